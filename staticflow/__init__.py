@@ -1,0 +1,1 @@
+"""staticflow: a static-program dataflow engine with Paddle's API."""

@@ -1,0 +1,75 @@
+"""Sums of products: the one primitive behind matmuls and convolutions."""
+
+from __future__ import annotations
+
+import string
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from staticflow.graph.core import Array, Primitive, Value
+from staticflow.graph.movement import reshape
+from staticflow.graph.types import TensorType, broadcast_shapes, known, sizes_agree
+
+
+@dataclass(frozen=True)
+class Contract(Primitive):
+    """An einsum of two operands. Each letter stands in at least two of the three terms."""
+
+    left: str
+    right: str
+    result: str
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        if a.dtype != b.dtype or a.dtype.kind == "b":
+            raise TypeError(f"operands must have one numeric dtype, but are {a} and {b}")
+        sizes = dict(zip(self.left, a.shape, strict=True))
+        for letter, size in zip(self.right, b.shape, strict=True):
+            if not sizes_agree(sizes.setdefault(letter, size), size):
+                raise ValueError(
+                    f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}: "
+                    f"sizes {sizes[letter]} and {size} must be equal"
+                )
+            if known(size):
+                sizes[letter] = size
+        return a.with_shape(sizes[letter] for letter in self.result)
+
+    def reference(self, a: Array, b: Array) -> Any:
+        exact = np.float64 if a.dtype.kind == "f" else a.dtype
+        formula = f"{self.left},{self.right}->{self.result}"
+        return np.einsum(formula, a.astype(exact), b.astype(exact), optimize=True).astype(a.dtype)
+
+    def vjp(self, grad: Value, out: Value, a: Value, b: Value) -> tuple[Value, Value]:
+        return (
+            Contract(self.result, self.right, self.left)(grad, b),
+            Contract(self.left, self.result, self.right)(a, grad),
+        )
+
+
+def contract(formula: str, a: Value, b: Value) -> Value:
+    """Apply a formula such as "mk,kn->mn"."""
+    return Contract(*formula.replace("->", ",").split(","))(a, b)
+
+
+def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    """Multiply as NumPy does: leading axes broadcast, and either operand may be a vector."""
+    if not a.ndim or not b.ndim:
+        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}: one is 0-d")
+    try:
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError as error:
+        shapes = f"{list(a.shape)} and {list(b.shape)}"
+        raise ValueError(f"cannot multiply shapes {shapes}: leading {error}") from None
+    letters = string.ascii_uppercase[: len(batch)]
+
+    def without_broadcast_axes(x: Value, matrix: str) -> tuple[Value, str]:
+        own = enumerate(x.shape[:-2], len(batch) - len(x.shape[:-2]))
+        kept = {letters[axis]: size for axis, size in own if size != 1 or batch[axis] == 1}
+        term = "".join(kept) + (matrix if x.ndim > 1 else "k")
+        return reshape(x, (*kept.values(), *x.shape[-2:])), term
+
+    result = letters + "m" * (a.ndim > 1) + "n" * (b.ndim > 1)
+    a, left = without_broadcast_axes(a, "km" if transpose_a else "mk")
+    b, right = without_broadcast_axes(b, "nk" if transpose_b else "kn")
+    return Contract(left, right, result)(a, b)

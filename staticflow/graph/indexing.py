@@ -1,0 +1,81 @@
+"""Primitives whose addresses come from data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from staticflow.graph.core import Array, Primitive, Value
+from staticflow.graph.elementwise import cast, check_index, equal, not_equal, where
+from staticflow.graph.movement import reshape
+from staticflow.graph.reduction import reduce_max, reduce_min
+from staticflow.graph.sources import iota
+from staticflow.graph.types import INT32, INT64, TensorType, normalize_axes, shapes_agree
+
+
+class Take(Primitive):
+    """`table[index]`. An index out of range reads the nearest row; `take` reports it first."""
+
+    def infer(self, table: TensorType, index: TensorType) -> TensorType:
+        if index.dtype != INT64:
+            raise TypeError(f"indices must be int64, not {index.dtype}")
+        if not table.shape or table.shape[0] == 0:
+            raise ValueError(f"a table of shape {list(table.shape)} has no rows to look up")
+        return table.with_shape(index.shape + table.shape[1:])
+
+    def reference(self, table: Array, index: Array) -> Array:
+        return np.take(table, index, axis=0, mode="clip")
+
+    def vjp(self, grad: Value, out: Value, table: Value, index: Value) -> tuple[Value, None]:
+        return ScatterAdd(table.shape[0])(grad, index), None
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Primitive):
+    """The adjoint of Take: adds the updates to a table of zeros, in order."""
+
+    rows: int
+
+    def infer(self, updates: TensorType, index: TensorType) -> TensorType:
+        table = updates.with_shape((self.rows, *updates.shape[len(index.shape) :]))
+        if not shapes_agree(Take().infer(table, index).shape, updates.shape):
+            raise ValueError(f"updates {updates} do not match indices {index}")
+        return table
+
+    def reference(self, updates: Array, index: Array) -> Array:
+        table = np.zeros((self.rows, *updates.shape[index.ndim :]), updates.dtype)
+        np.add.at(table, index.clip(0, self.rows - 1), updates)
+        return table
+
+    def vjp(self, grad: Value, out: Value, updates: Value, index: Value) -> tuple[Value, None]:
+        return Take()(grad, index), None
+
+
+def checked_indices(index: Value, limit: int) -> Value:
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, not {index.dtype}")
+    return check_index(cast(index, INT64), limit)
+
+
+def take(table: Value, index: Value) -> Value:
+    """Look up rows. An index out of range fails the run."""
+    return Take()(table, checked_indices(index, table.shape[0] if table.ndim else 0))
+
+
+def positions(x: Value, axes: tuple[int, ...]) -> Value:
+    """Return row-major positions within `axes`, shaped to broadcast against `x`."""
+    return iota([size if axis in axes else 1 for axis, size in enumerate(x.shape)], INT32)
+
+
+def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
+    """Return where `x` first equals `wanted`, or is NaN, within `axes`, which keep size 1."""
+    found = equal(x, wanted) | not_equal(x, x)
+    return reduce_min(where(found, positions(x, axes), np.iinfo(INT32).max), axes, keepdim=True)
+
+
+def argmax(x: Value, axis: int | None, keepdim: bool = False) -> Value:
+    """Return the int32 position of the first maximum along `axis`, or within the whole."""
+    axes = normalize_axes(axis, x.ndim)
+    first = first_position_of(x, reduce_max(x, axes, keepdim=True), axes)
+    return first if keepdim else reshape(first, [n for i, n in enumerate(x.shape) if i not in axes])

@@ -1,0 +1,98 @@
+"""Tensor types, and the size that is not known until a feed arrives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BOOL: DType = np.dtype("bool")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+UINT32: DType = np.dtype("uint32")
+UINT64: DType = np.dtype("uint64")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+
+class _Unknown(int):
+    """Equal to -1, and absorbing like NaN, so that shape arithmetic needs no special cases."""
+
+    def _absorb(self, other: object = None) -> Any:
+        return self if other is None or isinstance(other, int) else NotImplemented
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
+
+
+UNKNOWN: int = _Unknown(-1)
+
+
+def known(*sizes: int) -> bool:
+    return not any(size is UNKNOWN for size in sizes)
+
+
+def sizes_agree(a: int, b: int) -> bool:
+    return a == b or not known(a, b)
+
+
+def shapes_agree(a: Shape, b: Shape) -> bool:
+    return a == b or (len(a) == len(b) and all(map(sizes_agree, a, b)))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that NumPy's broadcasting gives."""
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        fixed = {size for size in sizes if size != 1 and known(size)}
+        if len(fixed) > 1:
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise ValueError(f"shapes {listed} do not broadcast")
+        result.append(fixed.pop() if fixed else 1 if known(*sizes) else UNKNOWN)
+    return tuple(result)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Return distinct non-negative axes in order. None means all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    given = list(axes) if isinstance(axes, Iterable) else [axes]
+    result = sorted({normalize_axis(axis, rank) for axis in given})
+    if len(result) < len(given):
+        raise ValueError(f"axes {given} name an axis twice")
+    return tuple(result)
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def with_shape(self, shape: Iterable[int]) -> TensorType:
+        return TensorType(tuple(shape), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"

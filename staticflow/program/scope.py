@@ -1,0 +1,124 @@
+"""Scopes own the state that outlives a run: parameters, statistics and optimizer state."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from staticflow.graph import Array
+
+CACHE_LINE = 64
+
+
+class StateLock:
+    """Held by a run and by each access to state, so nobody sees half of an update."""
+
+    lock = threading.RLock()
+
+    @classmethod
+    def renew(cls) -> None:
+        cls.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=StateLock.renew)
+
+
+def aligned_copy(array: Array) -> Array:
+    """Copy to native byte order and row-major memory that starts on a cache line."""
+    storage = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    start = -storage.ctypes.data % CACHE_LINE
+    copy = np.ndarray(array.shape, array.dtype.newbyteorder("="), storage, start)
+    copy[...] = array
+    return copy
+
+
+class Tensor:
+    """A scope's live value: `np.array(tensor)` reads it and `set` replaces it."""
+
+    _replacements: ClassVar[int] = 0
+    """Counts all changes of address, so a runner can tell that its pointers still hold."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._array: Array | None = None
+
+    def set(self, array: ArrayLike, place: object = None) -> None:
+        """Store a copy of `array`. Both places share the host's memory, so `place` is optional."""
+        given = np.asarray(array)
+        if given.dtype.kind not in "biuf":
+            raise TypeError(f"'{self._name}' can hold numbers only, not dtype {given.dtype}")
+        copy = aligned_copy(given)
+        with StateLock.lock:
+            self._array = copy
+            Tensor._replacements += 1
+
+    def shape(self) -> list[int]:
+        return [] if self._array is None else list(self._array.shape)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if self._array is None:
+            raise RuntimeError(f"'{self._name}' has no value yet; run the startup program first")
+        with StateLock.lock:
+            return np.array(self._array, dtype)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._name!r}, {self._array!r})"
+
+
+class ScopeVariable:
+    """A named entry of a scope."""
+
+    def __init__(self, name: str) -> None:
+        self._tensor = Tensor(name)
+
+    def get_tensor(self) -> Tensor:
+        return self._tensor
+
+
+class Scope:
+    """Values by name. Programs that use the same name in one scope share the value."""
+
+    def __init__(self) -> None:
+        self._variables: dict[str, ScopeVariable] = {}
+
+    def var(self, name: str) -> ScopeVariable:
+        """Return the entry of this name, adding an empty one if there is none."""
+        return self._variables.setdefault(name, ScopeVariable(name))
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        return self._variables.get(name)
+
+    def local_var_names(self) -> list[str]:
+        return list(self._variables)
+
+    def _array(self, name: str) -> Array | None:
+        """Return the live array, which a run updates in place."""
+        variable = self._variables.get(name)
+        return None if variable is None else variable._tensor._array
+
+
+_current = Scope()
+
+
+def global_scope() -> Scope:
+    """Return the scope that runs use unless they are given another."""
+    return _current
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[Any]:
+    """Make `scope` the global scope inside the block."""
+    global _current
+    if not isinstance(scope, Scope):
+        raise TypeError(f"scope_guard takes a Scope, not {type(scope).__name__}")
+    previous, _current = _current, scope
+    try:
+        yield
+    finally:
+        _current = previous
