@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 
     op: str = ""
     source: str = ""
-    index: int = -1
+    position: int = -1
     stage: int = 0
     phase: Phase = Phase.FORWARD
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -164,15 +164,15 @@ class Window(NamedTuple):
         return (length - extent) // self.stride + 1
 
 
-def _taps(windows: Sequence[Window], shape: Shape) -> Iterable[tuple[Shape, tuple[slice, ...]]]:
-    """Yield each position within the windows, with the elements that it visits."""
+def _taps(windows: Sequence[Window], shape: Shape) -> Iterable[tuple[Any, Any]]:
+    """Yield each position within the windows as indices of the unfolded and the plain tensor."""
     for tap in itertools.product(*[range(window.size) for window in windows]):
         index = [slice(None)] * len(shape)
         for offset, window in zip(tap, windows, strict=True):
             start = offset * window.dilation
             stop = start + window.stops(shape[window.axis]) * window.stride
             index[window.axis] = slice(start, stop, window.stride)
-        yield tap, tuple(index)
+        yield (..., *tap), tuple(index)
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class Unfold(Rearrangement):
     def reference(self, x: Array) -> Array:
         result = np.empty(self.infer(TensorType(x.shape, x.dtype)).shape, x.dtype)
         for tap, index in _taps(self.windows, x.shape):
-            result[(..., *tap)] = x[index]
+            result[tap] = x[index]
         return result
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
@@ -213,7 +213,7 @@ class Fold(Primitive):
     def reference(self, x: Array) -> Array:
         result = np.zeros(self.shape, x.dtype)
         for tap, index in _taps(self.windows, self.shape):
-            result[index] += x[(..., *tap)]
+            result[index] += x[tap]
         return result
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:

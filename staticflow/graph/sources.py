@@ -86,7 +86,7 @@ def constant(array: Array) -> Value:
     """Embed `array`, which nobody may change afterwards."""
     if array.size == 1:
         return full(array.shape, array.item(), array.dtype)
-    return Constant(np.require(array, requirements="CA"))()
+    return Constant(np.require(array, requirements=("C", "A")))()
 
 
 def iota(shape: Iterable[int], dtype: DTypeLike = INT64) -> Value:
