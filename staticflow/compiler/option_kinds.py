@@ -1,0 +1,141 @@
+"""The kinds of value that an IpuStrategy option can hold, and how each is validated."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LARGEST_INT = 2**64 - 1
+
+
+class Kind(ABC):
+    """What an option accepts. Stored values are never edited, so strategies can share them."""
+
+    @abstractmethod
+    def assign(self, name: str, current: Any, given: object) -> Any:
+        """Return the option's value after `given` is set, or raise ValueError."""
+
+
+class Flag(Kind):
+    def assign(self, name: str, current: Any, given: object) -> bool:
+        if not isinstance(given, bool | np.bool_):
+            raise mismatch(name, "True or False", given)
+        return bool(given)
+
+
+@dataclass(frozen=True)
+class Whole(Kind):
+    """A count, or an enum whose members are numbered from 0."""
+
+    largest: int = LARGEST_INT
+
+    def assign(self, name: str, current: Any, given: object) -> int:
+        if isinstance(given, bool) or not (
+            isinstance(given, int | np.integer) and 0 <= int(given) <= self.largest
+        ):
+            largest = "2**64 - 1" if self.largest == LARGEST_INT else self.largest
+            raise mismatch(name, f"an int from 0 to {largest}", given)
+        return int(given)
+
+
+class Real(Kind):
+    def assign(self, name: str, current: Any, given: object) -> float:
+        if isinstance(given, bool) or not isinstance(given, numbers.Real) or math.isnan(given):
+            raise mismatch(name, "a number", given)
+        return float(given)
+
+
+@dataclass(frozen=True)
+class Text(Kind):
+    choices: tuple[str, ...] = ()
+
+    def assign(self, name: str, current: Any, given: object) -> str:
+        if not isinstance(given, str):
+            raise mismatch(name, "a str", given)
+        if self.choices and given not in self.choices:
+            raise mismatch(name, one_of(self.choices), given)
+        return given
+
+
+class Function(Kind):
+    def assign(self, name: str, current: Any, given: object) -> object:
+        if not callable(given):
+            raise mismatch(name, "a callable", given)
+        return given
+
+
+@dataclass(frozen=True)
+class TextList(Kind):
+    """Strings that each assignment adds to, as in Paddle. Repeats are dropped."""
+
+    choices: tuple[str, ...] = ()
+
+    def assign(self, name: str, current: Any, given: object) -> list[str]:
+        if not isinstance(given, list | set):
+            raise mismatch(name, "a list of str", given)
+        items = [Text(self.choices).assign(f"an item of {name}", None, item) for item in given]
+        if isinstance(given, set):
+            items.sort()
+        return list(dict.fromkeys([*current, *items]))
+
+
+class Settings(Kind):
+    """Free-form keys that each assignment is merged into."""
+
+    def assign(self, name: str, current: Any, given: object) -> dict[str, str | int]:
+        if not isinstance(given, dict) or not all(
+            isinstance(key, str) and isinstance(value, str | int) for key, value in given.items()
+        ):
+            raise mismatch(name, "a dict from str to str or int", given)
+        return {**current, **given}
+
+
+@dataclass(frozen=True)
+class Record(Kind):
+    """Known keys, each of its own kind. Keys that an assignment omits keep their values."""
+
+    fields: Mapping[str, Kind]
+
+    def assign(self, name: str, current: Any, given: object) -> dict[str, Any]:
+        if not isinstance(given, dict):
+            raise mismatch(name, "a dict", given)
+        record = dict(current)
+        for key, value in given.items():
+            if key not in self.fields:
+                raise unknown(f"key of {name}", key, self.fields)
+            record[key] = self.fields[key].assign(f"{name}[{key!r}]", record.get(key), value)
+        return record
+
+
+class OuterFragment(Kind):
+    """One schedule, with the IPUs that it leaves out."""
+
+    def assign(self, name: str, current: Any, given: object) -> dict[int, list[int]]:
+        if isinstance(given, dict) and len(given) == 1:
+            ((schedule, excluded),) = given.items()
+            if isinstance(excluded, list):
+                ipus = [Whole().assign(f"an IPU of {name}", None, ipu) for ipu in excluded]
+                return {Whole(3).assign(f"the schedule of {name}", None, schedule): ipus}
+        raise mismatch(name, "a dict of one entry, {schedule: [excluded IPUs]}", given)
+
+
+def one_of(choices: Iterable[str]) -> str:
+    return "one of " + ", ".join(map(repr, choices))
+
+
+def mismatch(name: str, expected: str, given: object) -> ValueError:
+    return ValueError(
+        f"IpuStrategy: {name} must be {expected}, but got {given!r} ({type(given).__name__})."
+    )
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
+    (nearest,) = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)
+    return ValueError(f"IpuStrategy: unknown {what} {name!r}. The nearest is {nearest!r}.")
