@@ -1,0 +1,48 @@
+"""The dtypes, and the integer codes that stand for them in attributes and files."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from staticflow.graph import DType, Value
+
+_NAMES = {
+    0: "bool",
+    1: "int16",
+    2: "int32",
+    3: "int64",
+    4: "float16",
+    5: "float32",
+    6: "float64",
+    20: "uint8",
+    21: "int8",
+    22: "bfloat16",
+}
+_CODES = {name: code for code, name in _NAMES.items()}
+
+
+def as_dtype(dtype: DTypeLike | None) -> DType:
+    """Accept any of NumPy's spellings of a dtype that Paddle has. None means float32."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        raise NotImplementedError("bfloat16 is not supported yet; use float32")
+    name = "float32" if dtype is None else np.dtype(dtype).name
+    if name not in _CODES:
+        raise TypeError(f"dtype {name} is not one of {', '.join(_CODES)}")
+    return np.dtype(name)
+
+
+def dtype_code(dtype: DTypeLike | None) -> int:
+    return _CODES[as_dtype(dtype).name]
+
+
+def dtype_from_code(code: int) -> DType:
+    if code not in _NAMES:
+        raise ValueError(f"{code} is not the code of a dtype")
+    return as_dtype(_NAMES[code])
+
+
+def require_float(x: Value) -> Value:
+    if not x.type.is_float:
+        raise TypeError(f"the input must be float32 or float64, not {x.dtype}; cast it first")
+    return x

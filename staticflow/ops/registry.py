@@ -1,0 +1,108 @@
+"""Binds plain functions of primitives to Paddle's op types, slots and attributes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from staticflow.graph import Value, key_from_seed
+
+Attrs = Mapping[str, Any]
+Slots = dict[str, list[Value]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_FLOAT16 = np.dtype("float16")
+
+
+@dataclass(frozen=True)
+class OpDef:
+    """What an op computes. Applied to placeholders, it is also the op's shape rule."""
+
+    function: Callable[..., Any]
+    inputs: Mapping[str, str]
+    """Each slot with its mark: "" for one tensor, "?" for at most one, "*" for a list."""
+    outputs: tuple[str, ...]
+    attributes: frozenset[str]
+    draws: Callable[[Attrs], bool] | None
+
+    def is_random(self, attrs: Attrs) -> bool:
+        """Whether `apply` needs a key."""
+        return self.draws is not None and self.draws(attrs) and not attrs.get("seed")
+
+    def apply(self, inputs: Slots, attrs: Attrs, key: Value | None = None) -> Slots:
+        for slot, values in inputs.items():
+            if values and slot not in self.inputs:
+                raise NotImplementedError(f"the input {slot} is not supported yet")
+            _reject_half_precision(values)
+        operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
+        keywords = {name: attrs[name] for name in self.attributes if name in attrs}
+        if self.draws is not None:
+            keywords["key"] = key_from_seed(attrs["seed"]) if attrs.get("seed") else key
+        results = self.function(*operands, **keywords)
+        if len(self.outputs) == 1:
+            results = (results,)
+        outputs = {
+            slot: result if isinstance(result, list) else [result]
+            for slot, result in zip(self.outputs, results, strict=True)
+        }
+        for values in outputs.values():
+            _reject_half_precision(values)
+        return outputs
+
+
+def _operand(slot: str, mark: str, values: list[Value] | None) -> Value | list[Value] | None:
+    if not values:
+        if mark == "?":
+            return None
+        raise ValueError(f"the input {slot} needs a tensor")
+    if mark != "*" and len(values) > 1:
+        raise ValueError(f"the input {slot} takes one tensor, not {len(values)}")
+    return values if mark == "*" else values[0]
+
+
+def _reject_half_precision(values: Iterable[Value]) -> None:
+    if any(value.dtype == _FLOAT16 for value in values):
+        raise NotImplementedError("computing in float16 is not supported yet; use float32")
+
+
+_DEFINITIONS: dict[str, OpDef] = {}
+
+
+def op(
+    op_type: str,
+    inputs: str = "X",
+    outputs: str = "Out",
+    draws: Callable[[Attrs], bool] | None = None,
+) -> Callable[[Function], Function]:
+    """Define `op_type` by the decorated function.
+
+    Its positional parameters are the slots in `inputs`, such as "X Bias?", and its keyword-only
+    parameters are attributes. It returns a value, or a list of them, for each slot in `outputs`.
+    An op that may draw random numbers says when with `draws`, and gets the keyword `key`.
+    """
+
+    def register(function: Function) -> Function:
+        assert op_type not in _DEFINITIONS, f"{op_type} is defined twice"
+        parameters = inspect.signature(function).parameters.values()
+        _DEFINITIONS[op_type] = OpDef(
+            function,
+            {slot.rstrip("?*"): slot[-1] if slot[-1] in "?*" else "" for slot in inputs.split()},
+            tuple(outputs.split()),
+            frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
+            draws,
+        )
+        return function
+
+    return register
+
+
+def lookup(op_type: str) -> OpDef | None:
+    return _DEFINITIONS.get(op_type)
+
+
+def op_types() -> list[str]:
+    return sorted(_DEFINITIONS)

@@ -1,0 +1,115 @@
+"""The Program, and its copies for training and for testing."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterator
+
+from staticflow.program.block import Block
+from staticflow.program.labels import Role
+from staticflow.program.operator import Operator
+from staticflow.program.scope import Scope, Tensor, global_scope
+from staticflow.program.variable import Parameter, Variable
+
+
+class Program:
+    """A list of ops that the API appends to and an Executor runs."""
+
+    def __init__(self) -> None:
+        self.blocks = [Block(self, 0)]
+        self._random_seed = 0
+        self._version = 0
+        """Grows with every change that can change a run."""
+        self._lineage = object()
+        """Shared with clones, whose variables stand for one another."""
+
+    @property
+    def random_seed(self) -> int:
+        """If not 0, the fixed seed of each random op that is added from now on."""
+        return self._random_seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        self._random_seed = operator.index(seed)
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def global_block(self) -> Block:
+        return self.blocks[0]
+
+    def current_block(self) -> Block:
+        """Return the block that new ops go to."""
+        return self.blocks[0]
+
+    def block(self, index: int) -> Block:
+        return self.blocks[index]
+
+    def list_vars(self) -> Iterator[Variable]:
+        for block in self.blocks:
+            yield from list(block.vars.values())
+
+    def all_parameters(self) -> list[Parameter]:
+        return [parameter for block in self.blocks for parameter in block.all_parameters()]
+
+    def clone(self, for_test: bool = False) -> Program:
+        """Return an independent copy that shares this program's state, by name.
+
+        A copy for testing has no backward pass and no updates, no dropout, and frozen batch norm.
+        """
+        clone = Program()
+        clone._lineage, clone._random_seed = self._lineage, self._random_seed
+        source, block = self.global_block(), clone.global_block()
+        kept = _forward_ops(source.ops) if for_test else source.ops
+        unused = _names_in(source.ops) - _names_in(kept)
+        for variable in source.vars.values():
+            if variable.name not in unused or variable.is_data or isinstance(variable, Parameter):
+                twin = block._add_variable(copy.copy(variable))
+                twin.block = block
+                if isinstance(twin, Parameter):
+                    twin.optimize_attr = dict(twin.optimize_attr)
+        for op in kept:
+            attrs = op._attrs | ({"is_test": True} if for_test and op.has_attr("is_test") else {})
+            block._add_op(Operator(block, op.type, op._inputs, op._outputs, attrs, op._source))
+        return clone
+
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """Return the scope's live tensors for the "param"eters, the "opt"imizer or "all" state."""
+        if mode not in ("all", "param", "opt"):
+            raise ValueError(f"mode must be 'all', 'param' or 'opt', not {mode!r}")
+        scope = global_scope() if scope is None else scope
+        parameters = {parameter.name for parameter in self.all_parameters()}
+        updates = [op for op in self.global_block().ops if op._role == Role.OPTIMIZE]
+        forward = _names_in([op for op in self.global_block().ops if op._role == Role.FORWARD])
+        of_optimizer = _names_in(updates) - forward - parameters
+        wanted = {"param": parameters, "opt": of_optimizer, "all": parameters | of_optimizer}[mode]
+        state = {}
+        for variable in self.list_vars():
+            if variable.persistable and variable.name in wanted:
+                if scope._array(variable.name) is None:
+                    raise RuntimeError(
+                        f"'{variable.name}' has no value in this scope; run the startup program"
+                    )
+                state[variable.name] = scope.var(variable.name).get_tensor()
+        return state
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.blocks))
+
+
+def _names_in(ops: list[Operator]) -> set[str]:
+    return {name for op in ops for name in op.input_arg_names + op.output_arg_names}
+
+
+def _forward_ops(ops: list[Operator]) -> list[Operator]:
+    """Return the forward ops, and any gradients that they read, as a gradient penalty does."""
+    read: set[str] = set()
+    kept = []
+    for op in reversed(ops):
+        is_read = op._role == Role.BACKWARD and not read.isdisjoint(op.output_arg_names)
+        if op._role == Role.FORWARD or is_read:
+            read.update(op.input_arg_names)
+            kept.append(op)
+    return kept[::-1]

@@ -1,0 +1,142 @@
+"""Variables: the named tensors of a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from staticflow.graph import DType, Shape, TensorType, known
+from staticflow.program.transaction import user_line
+
+if TYPE_CHECKING:
+    from staticflow.program.block import Block
+    from staticflow.program.operator import Operator
+
+MAX_RANK = 9
+
+
+def _check_limits(type: TensorType) -> None:
+    sizes = [size for size in type.shape if known(size)]
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"shape {list(type.shape)} has a negative size")
+    if len(type.shape) > MAX_RANK:
+        raise ValueError(f"shape {list(type.shape)} has more than {MAX_RANK} axes")
+    if type.with_shape(sizes).nbytes >= 2**63:
+        raise ValueError(f"shape {list(type.shape)} of {type.dtype} takes 2^63 bytes or more")
+
+
+class Variable:
+    """A tensor that has a name and a type while the Program is built, and a value when it runs.
+
+    Its operators, and the functions that double as methods, are attached by `staticflow.tensor`.
+    """
+
+    __array_ufunc__ = None  # Makes `numpy_scalar * variable` use the reflected operators.
+
+    if TYPE_CHECKING:
+        _Binary = Callable[["Variable", "Variable | float"], "Variable"]
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __neg__: ClassVar[Callable[[Variable], Variable]]
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __init__(
+        self,
+        block: Block,
+        name: str,
+        type: TensorType,
+        *,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+        is_data: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a variable's name must be a non-empty string, not {name!r}")
+        _check_limits(type)
+        self.block = block
+        self.stop_gradient = stop_gradient
+        self.is_data = is_data
+        self._name = name
+        self._type = type
+        self._persistable = persistable
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes, with -1 for those that a feed decides."""
+        return tuple(map(int, self._type.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def persistable(self) -> bool:
+        """Whether the value lives in the Scope, from one run to the next."""
+        return self._persistable
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        self._persistable = bool(persistable)
+        self.block.program._version += 1
+
+    @property
+    def op(self) -> Operator | None:
+        """The last op that writes this variable."""
+        writers = (op for op in reversed(self.block.ops) if self.name in op.output_arg_names)
+        return next(writers, None)
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            f"'{self.name}' ({user_line()}) has no value while the program is built, so Python "
+            "cannot branch on it; branch inside the program, with static.nn.cond or where"
+        )
+
+    def __repr__(self) -> str:
+        kind = "data" if self.is_data else "state" if self.persistable else "var"
+        kind = "param" if isinstance(self, Parameter) else kind
+        return f"{kind} {self.name}: {self._type}" + " stop_gradient" * self.stop_gradient
+
+
+class Parameter(Variable):
+    """A persistable variable of a model, with the settings that optimizers read."""
+
+    def __init__(
+        self,
+        block: Block,
+        name: str,
+        type: TensorType,
+        *,
+        trainable: bool = True,
+        learning_rate: float = 1.0,
+        regularizer: Any = None,
+        need_clip: bool = True,
+    ) -> None:
+        super().__init__(block, name, type, persistable=True, stop_gradient=not trainable)
+        self.trainable = trainable
+        self.optimize_attr = {"learning_rate": learning_rate}
+        self.regularizer = regularizer
+        self.need_clip = need_clip
