@@ -12,7 +12,7 @@ from staticflow.ops.registry import op
 def _spread(vector: Value, shape: Shape) -> Value:
     """Give a scale, bias or statistic the shape in which it broadcasts against the input."""
     if not g.sizes_agree(vector.type.size, math.prod(shape)):
-        raise ValueError(f"{vector.type} does not hold one value for each of {math.prod(shape)}")
+        raise ValueError(f"{math.prod(shape)} features need as many values, not {vector.type}")
     return g.reshape(vector, shape)
 
 
@@ -26,7 +26,7 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Value:
     first = g.normalize_axis(begin_norm_axis, x.ndim)
-    scale, bias = (v and _spread(v, x.shape[first:]) for v in (scale, bias))
+    scale, bias = (None if v is None else _spread(v, x.shape[first:]) for v in (scale, bias))
     return g.normalize(x, range(first, x.ndim), epsilon, scale, bias)[0]
 
 
@@ -49,12 +49,12 @@ def batch_norm(
         raise ValueError("the input needs a batch axis and a channel axis")
     channel = x.ndim - 1 if data_layout == "NHWC" else 1
     shape = (x.shape[channel],) + (1,) * (x.ndim - 1 - channel)
-    scale, bias = (v and _spread(v, shape) for v in (scale, bias))
+    scale, bias = (None if v is None else _spread(v, shape) for v in (scale, bias))
     old_mean, old_variance = _spread(mean, shape), _spread(variance, shape)
 
     if use_global_stats or (is_test and not trainable_statistics):
-        y = (x - old_mean) * ((scale or 1) / g.sqrt(old_variance + epsilon))
-        return y + bias if bias else y, mean, variance
+        y = (x - old_mean) * ((1 if scale is None else scale) / g.sqrt(old_variance + epsilon))
+        return y if bias is None else y + bias, mean, variance
 
     def moved(running: Value, batch: Value) -> Value:
         batch = g.reshape(g.stop_gradient(batch), running.shape)

@@ -67,7 +67,8 @@ def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             with atomic():
                 return function(*args, **kwargs)
         except (ValueError, TypeError, NotImplementedError) as error:
-            error.args = (f"{call.__qualname__.removesuffix('.__init__')} ({user_line()}): {error}",)
+            name = call.__qualname__.removesuffix(".__init__")
+            error.args = (f"{name} ({user_line()}): {error}",)
             raise
         finally:
             _current.in_builder = False

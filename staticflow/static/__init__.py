@@ -1,0 +1,42 @@
+"""Programs, and the means to build and run them."""
+
+from staticflow.compiler.strategy import IpuStrategy
+from staticflow.nn.parameters import create_global_var, create_parameter
+from staticflow.program import (
+    Program,
+    Scope,
+    Variable,
+    append_backward,
+    default_main_program,
+    default_startup_program,
+    global_scope,
+    gradients,
+    ipu_shard_guard,
+    name_scope,
+    program_guard,
+    scope_guard,
+)
+from staticflow.static import nn
+from staticflow.static.inputs import data
+from staticflow.static.sharding import set_ipu_shard
+
+__all__ = [
+    "IpuStrategy",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "create_global_var",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "global_scope",
+    "gradients",
+    "ipu_shard_guard",
+    "name_scope",
+    "nn",
+    "program_guard",
+    "scope_guard",
+    "set_ipu_shard",
+]

@@ -1,0 +1,73 @@
+"""Checks that turn the user's arguments into plain attribute values."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from staticflow.program import Variable
+
+Ints = int | Sequence[int]
+
+
+def as_variable(x: object) -> Variable:
+    if not isinstance(x, Variable):
+        raise TypeError(f"expected a Variable, not {type(x).__name__}")
+    return x
+
+
+def _require(name: str, given: object, kind: Any, description: str) -> None:
+    if isinstance(given, Variable):
+        raise NotImplementedError(f"a Variable as {name} is not supported yet; pass {description}")
+    if not isinstance(given, kind):
+        raise TypeError(f"{name} must be {description}, not {given!r}")
+
+
+def as_int(name: str, given: Any, at_least: int | None = None) -> int:
+    _require(name, given, numbers.Integral, "an integer")
+    if at_least is not None and given < at_least:
+        raise ValueError(f"{name} must be at least {at_least}, not {given}")
+    return int(given)
+
+
+def as_ints(name: str, given: Any, at_least: int | None = None) -> list[int]:
+    """Accept one integer or a sequence of them."""
+    entries = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
+    return [as_int(name, entry, at_least) for entry in entries]
+
+
+def as_pair(name: str, given: Any) -> list[int]:
+    """Accept a positive size for height and width, or one for each."""
+    sizes = as_ints(name, given, at_least=1)
+    if len(sizes) not in (1, 2):
+        raise ValueError(f"{name} must be one size or two, not {given!r}")
+    return sizes * (2 // len(sizes))
+
+
+def as_number(name: str, given: Any) -> float:
+    """Return a Python float, or an int if that is what was given: a float would round it."""
+    _require(name, given, numbers.Real | np.bool_, "a number")
+    return int(given) if isinstance(given, numbers.Integral | np.bool_) else float(given)
+
+
+def as_float(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    number = float(as_number(name, given))
+    if number < low or number > high:
+        raise ValueError(f"{name} must be in [{low}, {high}], not {given}")
+    return number
+
+
+def as_choice(name: str, given: str, choices: Collection[str]) -> str:
+    if given not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {given!r}")
+    return given
+
+
+def reject_unsupported(**used: object) -> None:
+    """Raise for the first argument whose keyword is true here."""
+    for name, is_used in used.items():
+        if is_used:
+            raise NotImplementedError(f"{name} is not supported yet; leave it at its default")
