@@ -1,3 +1,3 @@
 """The version, in a module that setup.cfg can read without importing the package."""
 
-__version__ = "0.1.0"
+VERSION = "0.1.0"
