@@ -1,0 +1,183 @@
+"""A Program to and from the bytes of Paddle's ProgramDesc.
+
+The bytes hold what a run needs. As in Paddle, they leave out what only guides further building
+(`random_seed`, a parameter's regularizer, clipping and rate) and the learning-rate scheduler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from staticflow.formats import attributes
+from staticflow.formats.program_pb2 import Attr, OpDesc, ProgramDesc, VarDesc, VarType
+from staticflow.graph import UNKNOWN, TensorType
+from staticflow.ops import dtype_code, dtype_from_code
+from staticflow.program import Block, Operator, Parameter, Program, Role, Variable
+
+PADDLE_VERSION = 2_006_002
+
+_NO_VARIABLE = "@EMPTY@"  # Paddle's backward ops name it for a gradient that nobody wants.
+_PADDLE_ROLES = {
+    **{int(role): role for role in Role},
+    0x10: Role.OPTIMIZE,  # Steps a learning rate.
+    0x100: Role.FORWARD,  # Computes the loss.
+    0x101: Role.BACKWARD,  # Starts from the loss.
+}
+# Paddle's `assign_value` has an attribute for each type of element, where ours has `values`.
+_CONSTANT_ATTRS = {
+    "bool": ("bool_values", Attr.INTS),
+    "int8": ("int32_values", Attr.INTS),
+    "uint8": ("int32_values", Attr.INTS),
+    "int16": ("int32_values", Attr.INTS),
+    "int32": ("int32_values", Attr.INTS),
+    "int64": ("int64_values", Attr.LONGS),
+    "float16": ("fp32_values", Attr.FLOATS),
+    "float32": ("fp32_values", Attr.FLOATS),
+    "float64": ("fp64_values", Attr.FLOAT64S),
+}
+
+
+def serialize(program: Program) -> bytes:
+    """Return the program's bytes. Equal programs give equal bytes."""
+    (block,) = program.blocks
+    desc = ProgramDesc()
+    desc.blocks.add(
+        index=0,
+        parent_index=-1,
+        vars=map(_describe_variable, block.vars.values()),
+        ops=map(_describe_op, block.ops),
+    )
+    desc.version.number = PADDLE_VERSION
+    return desc.SerializeToString(deterministic=True)
+
+
+def parse(data: bytes) -> Program:
+    """Return the Program that `serialize` or Paddle wrote, or raise ValueError.
+
+    An inference program loses its `feed` and `fetch` ops, since each run names its own.
+    """
+    try:
+        return _build_program(ProgramDesc.FromString(data))
+    except (DecodeError, ValueError) as error:
+        raise ValueError(f"these {len(data)} bytes are not a valid Program: {error}") from error
+
+
+def _describe_variable(variable: Variable) -> VarDesc:
+    tensor = {"dtype": dtype_code(variable.dtype), "dims": variable.shape}
+    return VarDesc(
+        name=variable.name,
+        type={"kind": VarType.TENSOR, "dense": {"tensor": tensor}},
+        persistable=variable.persistable,
+        is_data=variable.is_data,
+        is_parameter=isinstance(variable, Parameter),
+        stop_gradient=variable.stop_gradient,
+    )
+
+
+def _describe_op(op: Operator) -> OpDesc:
+    def describe(name: str, value: Any) -> Attr:
+        if (op.type, name) != ("assign_value", "values"):
+            return attributes.encode(name, value)
+        dtype = dtype_from_code(op.attr("dtype"))
+        name, type = _CONSTANT_ATTRS[dtype.name]
+        flat = np.asarray(value, dtype).ravel()
+        return attributes.encode(name, flat.astype(int) if type == Attr.INTS else flat, type)
+
+    return OpDesc(
+        type=op.type,
+        inputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._inputs.items()],
+        outputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._outputs.items()],
+        attrs=[describe(name, value) for name, value in op._attrs.items()],
+        source=op._source,
+    )
+
+
+def _build_program(desc: ProgramDesc) -> Program:
+    if not desc.blocks or not desc.HasField("version"):
+        raise ValueError("they end before the blocks and the version do")
+    if len(desc.blocks) > 1:
+        raise NotImplementedError(f"a Program of {len(desc.blocks)} blocks is not supported yet")
+    if not desc.IsInitialized():
+        raise ValueError("a required field is missing, or holds an unknown code")
+    if desc.version.number > PADDLE_VERSION:
+        raise ValueError(f"their version, {desc.version.number}, is newer than {PADDLE_VERSION}")
+    _check_text(desc)
+    program = Program()
+    block = program.global_block()
+    for var in desc.blocks[0].vars:
+        if var.type.kind == VarType.TENSOR:
+            block._add_variable(_build_variable(block, var))
+    for op in desc.blocks[0].ops:
+        if op.type not in ("feed", "fetch"):
+            block._add_op(_build_op(block, op))
+    return program
+
+
+def _check_text(message: Message) -> None:
+    """proto2 does not check that strings are UTF-8, and returns bytes for those that are not."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(item, bytes):
+                    raise ValueError(f"{item!r} is not UTF-8")
+                if isinstance(item, Message):
+                    _check_text(item)
+
+
+def _build_variable(block: Block, var: VarDesc) -> Variable:
+    if not var.name or not var.type.HasField("dense"):
+        raise ValueError(f"the variable {var.name!r} lacks a name or a type")
+    if var.type.dense.lod_level:
+        raise NotImplementedError(f"{var.name!r} holds nested sequences, which are not supported")
+    tensor = var.type.dense.tensor
+    shape = tuple(UNKNOWN if size == -1 else size for size in tensor.dims)
+    type = TensorType(shape, dtype_from_code(tensor.dtype))
+    if var.is_parameter:
+        return Parameter(block, var.name, type, trainable=not var.stop_gradient)
+    return Variable(
+        block,
+        var.name,
+        type,
+        persistable=var.persistable,
+        stop_gradient=var.stop_gradient,
+        is_data=var.is_data,
+    )
+
+
+def _build_op(block: Block, desc: OpDesc) -> Operator:
+    attrs = {attr.name: attributes.decode(attr) for attr in desc.attrs}
+    if "op_role" in attrs:
+        role = attrs["op_role"]
+        if not isinstance(role, int) or role not in _PADDLE_ROLES:
+            raise ValueError(f"{desc.type} has the unknown role {role!r}")
+        attrs["op_role"] = int(_PADDLE_ROLES[role])
+    if desc.type == "assign_value":
+        attrs = _with_constant_as_array(attrs)
+    inputs, outputs = (_build_slots(block, slots) for slots in (desc.inputs, desc.outputs))
+    return Operator(block, desc.type, inputs, outputs, attrs, desc.source)
+
+
+def _build_slots(block: Block, slots: Iterable[OpDesc.Slot]) -> dict[str, list[str]]:
+    return {
+        slot.name: [name if name == _NO_VARIABLE else block.var(name).name for name in slot.vars]
+        for slot in slots
+    }
+
+
+def _with_constant_as_array(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        dtype = dtype_from_code(attrs["dtype"])
+        holder, _ = _CONSTANT_ATTRS[dtype.name]
+        values = np.array(attrs[holder], dtype).reshape(attrs["shape"])
+    except (KeyError, TypeError, OverflowError) as error:
+        raise ValueError(f"assign_value has a missing or bad attribute: {error}") from error
+    unused = {name for name, _ in _CONSTANT_ATTRS.values()} - {holder}
+    return dict(
+        ("values", values) if name == holder else (name, value)
+        for name, value in attrs.items()
+        if name not in unused
+    )
