@@ -6,7 +6,8 @@ import unittest
 import numpy as np
 
 from staticflow.compiler.options import HARDWARE_HINTS, OPTIONS, SEMANTIC
-from staticflow.compiler.strategy import IpuStrategy
+from staticflow.optimizer import SGD
+from staticflow.static import IpuStrategy
 
 PIPELINED = {"num_ipus": 2, "enable_manual_shard": True, "enable_pipelining": True}
 REPLICATED = {"num_ipus": 2, "enable_replicated_graphs": True, "replicated_graph_count": 2}
@@ -149,6 +150,9 @@ class MethodTest(unittest.TestCase):
             IpuStrategy().set_optimizer(object())
         with self.assertRaisesRegex(RuntimeError, "dynamic mode"):
             IpuStrategy().register_patch()
+
+    def test_an_optimizer_gives_its_rate(self):
+        self.assertEqual(IpuStrategy().parse_optimizer(SGD(learning_rate=0.25)), {"lr": 0.25})
 
     def test_patterns(self):
         strategy = IpuStrategy()
