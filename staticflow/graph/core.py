@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -192,16 +192,14 @@ def placeholder(type: TensorType, name: str = "") -> Value:
     return Value(type, Placeholder(name), (), _origin.get())
 
 
-def ancestors(roots: Iterable[Value], stop: Iterable[Value] = ()) -> list[Value]:
+def ancestors(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
     """Return `roots` and all they depend on, short of `stop`, in the order of creation."""
-    seen = set(stop)
-    found: list[Value] = []
+    found: set[Value] = set()
     pending = list(roots)
     while pending:
         value = pending.pop()
-        if value not in seen:
-            seen.add(value)
-            found.append(value)
+        if value not in found and value not in stop:
+            found.add(value)
             pending.extend(value.operands)
     return sorted(found, key=lambda value: value.serial)
 
@@ -218,7 +216,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> tuple[Value, ...]:
-        return tuple(ancestors(self.outputs, stop=self.inputs))
+        return tuple(ancestors(self.outputs, stop=set(self.inputs)))
 
     def __str__(self) -> str:
         names = {value: f"%{i}" for i, value in enumerate((*self.inputs, *self.nodes))}

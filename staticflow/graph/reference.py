@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from staticflow.graph.core import Array, Graph, Value
+from staticflow.graph.core import Array, Graph, Origin
 
 
-def blame(error: Exception, node: Value) -> Exception:
-    """Return `error` again, naming the op and the line behind `node`."""
-    return type(error)(f"{node.origin}: {error}")
+def blame(error: Exception, origin: Origin) -> Exception:
+    """Return `error` again, naming the op and the user's line."""
+    return type(error)(f"{origin}: {error}")
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -27,7 +27,7 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             except (IndexError, ZeroDivisionError) as error:
                 if not node.may_fail:
                     raise
-                raise blame(error, node) from None
+                raise blame(error, node.origin) from None
             arrays[node] = np.asarray(result)
             for operand in node.operands:
                 if last_reader.get(operand) is node:

@@ -1,0 +1,1 @@
+"""From a graph to machine code: simplify, lay out, fuse, plan memory, emit, cache. Internal."""

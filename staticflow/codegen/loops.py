@@ -1,0 +1,153 @@
+"""Appends steps that compute on views, choosing each result's layout as it goes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import staticflow.graph as g
+from staticflow.codegen.steps import Operation, PartialReduce, Step, ceil_div, round_up
+from staticflow.codegen.views import Access, Buffer, Literal, View, volume
+from staticflow.graph import DType, Shape, TensorType
+
+# How a sum is split decides its rounding, so these depend on neither threads nor processor.
+MAX_UNROLLED_TERMS = 32
+MAX_PARTIALS = 32
+MIN_PARTIAL_SIZE = 8192
+MIN_PARTIAL_TERMS = 16
+WIDEST_VECTOR = 64
+
+
+def literal(number: float, type: TensorType) -> View:
+    element = np.array(number).astype(type.dtype).tobytes()
+    return View(Literal(element), type.dtype, type.shape, (0,) * len(type.shape))
+
+
+def loop_order(operands: Sequence[View]) -> Shape:
+    """Follow the largest operand in memory, so that layouts spread from producers to readers."""
+    return max(operands, key=lambda view: (view.distinct, isinstance(view.base, Buffer))).order
+
+
+def terms(view: View, axes: Sequence[int]) -> Iterator[View]:
+    """Yield the slices that a reduction over `axes` combines."""
+    for index in itertools.product(*[range(view.shape[axis]) for axis in axes]):
+        spans = {axis: g.Span(i, 1) for axis, i in zip(axes, index, strict=True)}
+        yield view.sliced(g.region_of(view.shape, spans))
+
+
+def is_window(view: View, axes: Sequence[int]) -> bool:
+    """Whether `axes` span so few scattered elements that a loop over them is not worth having."""
+    count = math.prod(view.shape[axis] for axis in axes)
+    return count <= MAX_UNROLLED_TERMS and not view.is_dense(view.order)
+
+
+class Loops:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.origin = g.Origin()
+
+    def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:
+        return View.dense(Buffer(type, self.origin), type, order)
+
+    def append(
+        self,
+        operation: Operation,
+        operands: Sequence[View],
+        result: View,
+        order: Sequence[int],
+        shares_buffer: bool = False,
+    ) -> None:
+        if result.type.size:
+            accesses = tuple([operand.access(order) for operand in operands])
+            step = Step(operation, accesses, result.access(order), self.origin, shares_buffer)
+            self.steps.append(step)
+
+    def map(self, primitive: g.Elementwise, *operands: View) -> View:
+        types = [operand.type for operand in operands]
+        type = primitive.infer(*types)
+        bases = [x.base for x in operands if isinstance(x.base, Literal)]
+        if len(bases) == len(operands) and not primitive.may_fail(*types):
+            arrays = [np.frombuffer(b.element, t.dtype) for b, t in zip(bases, types, strict=True)]
+            with np.errstate(all="ignore"):
+                return literal(primitive.reference(*arrays)[0], type)
+        # Along an axis where every operand repeats, so does the result.
+        moves = map(any, zip(*[operand.strides for operand in operands], strict=True))
+        shape = tuple([n if moving else 1 for n, moving in zip(type.shape, moves, strict=True)])
+        if shape != type.shape:
+            operands = tuple(operand.restrided(shape, operand.strides) for operand in operands)
+        order = loop_order(operands)
+        result = self.allocate(type.with_shape(shape), order)
+        self.append(primitive, operands, result, order)
+        return result.broadcast(type.shape)
+
+    def write(self, source: View, destination: View, shares_buffer: bool = False) -> None:
+        order = loop_order([source, destination] if source.distinct > 1 else [destination])
+        self.append(g.identity, [source], destination, order, shares_buffer)
+
+    def copy(self, source: View) -> View:
+        return self.map(g.identity, source)
+
+    def row_major_copy(self, source: View) -> View:
+        result = self.allocate(source.type)
+        self.write(source, result)
+        return result
+
+    def in_memory(self, view: View) -> View:
+        return view if isinstance(view.base, Buffer) else self.row_major_copy(view)
+
+    def reshape(self, view: View, shape: Shape) -> View:
+        result = view.reshaped(shape) or self.row_major_copy(view).reshaped(shape)
+        assert result is not None
+        return result
+
+    def combine(self, primitive: g.Elementwise, views: Iterator[View]) -> View:
+        return functools.reduce(functools.partial(self.map, primitive), views)
+
+    def reduce(self, primitive: g.Reduce, view: View) -> View:
+        type, order = primitive.infer(view.type), view.order
+        if not view.type.size:
+            return literal(primitive.neutral(type.dtype), type)
+        if type == view.type or is_window(view, primitive.axes):
+            return self.combine(primitive.combine, terms(view, primitive.axes))
+        result = self.allocate(type, order)
+        source, spread = view.access(order), result.broadcast(view.shape).access(order)
+        kind = primitive.__class__(())  # The strides say which axes, and equal kernels are shared.
+        split = _split(kind, source, spread, type.size)
+        if split is None:
+            self.steps.append(Step(kind, (source,), spread, self.origin))
+            return result
+        count = ceil_div(view.type.size, split.grain)
+        partials = self.allocate_stack(count, type, order)
+        self.steps.append(Step(split, (source,), spread._replace(base=partials.base), self.origin))
+        return self.combine_stack(primitive.combine, partials)
+
+    def allocate_stack(self, count: int, type: TensorType, order: Sequence[int]) -> View:
+        stack = type.with_shape((count, *type.shape))
+        return self.allocate(stack, (0, *[axis + 1 for axis in order]))
+
+    def combine_stack(self, primitive: g.Elementwise, stack: View) -> View:
+        total = self.combine(primitive, terms(stack, [0]))
+        return total.restrided(total.shape[1:], total.strides[1:])
+
+    def filled(self, number: float, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
+        """Allocate a tensor that later steps write into."""
+        result = self.allocate(TensorType(shape, dtype), order)
+        self.write(literal(number, result.type), result, shares_buffer=True)
+        return result
+
+
+def _split(reduce: g.Reduce, source: Access, result: Access, kept: int) -> PartialReduce | None:
+    """Share a reduction among tasks if its outermost loop is one that it reduces."""
+    outer, size = result.dims[0], volume(result.dims)
+    if outer.stride:
+        return None
+    unit = size // outer.size
+    if unit == 1 and len(source.dims) > 1:
+        unit = source.dims[-1].size
+    wanted = max(MIN_PARTIAL_SIZE, MIN_PARTIAL_TERMS * kept, ceil_div(size, MAX_PARTIALS))
+    grain = round_up(wanted, unit if unit > 1 else WIDEST_VECTOR)
+    return PartialReduce(reduce, unit, grain) if grain < size else None

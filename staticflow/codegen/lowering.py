@@ -1,0 +1,120 @@
+"""Turns a simplified graph into steps. Rearrangements become strides and need none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import staticflow.graph as g
+from staticflow.codegen.loops import Loops, literal, loop_order
+from staticflow.codegen.products import lower_contraction
+from staticflow.codegen.steps import AddInto, Lookup
+from staticflow.codegen.target import Target
+from staticflow.codegen.views import Counting, Literal, View, external
+from staticflow.graph import Graph, Region, Shape, Span, Value
+
+
+def lower(loops: Loops, graph: Graph, inputs: Sequence[View], target: Target) -> list[View]:
+    """Append the steps of `graph` to `loops`, and return the views of its outputs."""
+    views = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        loops.origin = node.origin
+        if node.type.size:
+            views[node] = _lower_node(loops, node, [views[x] for x in node.operands], target)
+        else:
+            views[node] = literal(0, node.type)
+    return [views[output] for output in graph.outputs]
+
+
+def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target) -> View:
+    match node.primitive, operands:
+        case g.Contiguous(), [x]:
+            return x if x.is_row_major else loops.row_major_copy(x)
+        case g.Elementwise() as primitive, _:
+            return loops.map(primitive, *operands)
+        case g.Full(element), []:
+            return View(Literal(element), node.dtype, node.shape, (0,) * node.ndim)
+        case g.Broadcast(shape), [x]:
+            return x.broadcast(shape)
+        case g.Reshape(shape), [x]:
+            return loops.reshape(x, shape)
+        case g.Transpose(order), [x]:
+            return x.transposed(order)
+        case g.Slice(region), [x]:
+            return x.sliced(region)
+        case g.Unfold(windows), [x]:
+            return x.unfolded(windows)
+        case g.Iota(), []:
+            return View.dense(Counting(), node.type)
+        case g.Constant() as primitive, []:
+            return external(node.type, primitive.array)
+        case g.Reduce() as primitive, [x]:
+            return loops.reduce(primitive, x)
+        case g.Contract() as primitive, [a, b]:
+            return lower_contraction(loops, primitive, a, b, target)
+        case g.Assemble() as primitive, _:
+            return _assemble(loops, primitive, operands)
+        case g.Fold() as primitive, [x]:
+            return _fold(loops, primitive, x)
+        case g.Take(), [table, index]:
+            return _take(loops, loops.in_memory(table), index, node.type)
+        case g.ScatterAdd(), [updates, index]:
+            return _scatter_add(loops, updates, index, node.shape)
+    raise NotImplementedError(f"{node.origin}: there is no kernel for {node.primitive}")
+
+
+def _assemble(loops: Loops, primitive: g.Assemble, pieces: Sequence[View]) -> View:
+    result = loops.allocate(pieces[0].type.with_shape(primitive.shape), loop_order(pieces))
+    if sum(piece.type.size for piece in pieces) < result.type.size:
+        for region in _borders(primitive.regions, primitive.shape, result.order):
+            gap = result.sliced(region)
+            loops.write(literal(primitive.fill, gap.type), gap, shares_buffer=True)
+    for piece, region in zip(pieces, primitive.regions, strict=True):
+        loops.write(piece, result.sliced(region), shares_buffer=True)
+    return result
+
+
+def _borders(regions: Sequence[Region], shape: Shape, order: Shape) -> Iterator[Region]:
+    """Yield regions that cover what `regions` leave out: a frame if possible, or everything."""
+    inner = regions[0]
+    if len(regions) > 1 or any(span.step != 1 or not span.length for span in inner):
+        yield g.region_of(shape, {})
+        return
+    spans: dict[int, Span] = {}
+    for axis in order:
+        start, end = inner[axis].start, inner[axis].start + inner[axis].length
+        if start == shape[axis] - end == 1:
+            sides = [Span(0, 2, end)]
+        else:
+            sides = [Span(0, start), Span(end, shape[axis] - end)]
+        yield from (g.region_of(shape, spans | {axis: side}) for side in sides)
+        spans[axis] = inner[axis]
+
+
+def _fold(loops: Loops, primitive: g.Fold, x: View) -> View:
+    rank = len(primitive.shape)
+    result = loops.filled(0, primitive.shape, x.dtype, [axis for axis in x.order if axis < rank])
+    loops.append(AddInto(), [x], result.unfolded(primitive.windows), x.order, shares_buffer=True)
+    return result
+
+
+def _rows_and_index(table: View, index: View) -> tuple[View, View]:
+    """Spread a table's first row and the index over the shape of `table[index]`."""
+    shape = index.shape + table.shape[1:]
+    first_row = table.restrided(table.shape[1:], table.strides[1:]).broadcast(shape)
+    return first_row, index.restrided(shape, index.strides + (0,) * (len(table.shape) - 1))
+
+
+def _take(loops: Loops, table: View, index: View, type: g.TensorType) -> View:
+    result = loops.allocate(type)
+    lookup = Lookup(table.strides[0], table.shape[0])
+    loops.append(lookup, _rows_and_index(table, index), result, range(len(type.shape)))
+    return result
+
+
+def _scatter_add(loops: Loops, updates: View, index: View, shape: Shape) -> View:
+    table = loops.filled(0, shape, updates.dtype, range(len(shape)))
+    rows, index = _rows_and_index(table, index)
+    add = AddInto(math.prod(shape[1:]), shape[0])
+    loops.append(add, [updates, index], rows, range(len(rows.shape)), shares_buffer=True)
+    return table

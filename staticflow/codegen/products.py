@@ -1,0 +1,102 @@
+"""Maps a contraction onto a matrix product, by choosing which axis fills the vector lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import staticflow.graph as g
+from staticflow.codegen.loops import MAX_PARTIALS, Loops, is_window, literal, terms
+from staticflow.codegen.steps import Factor, Product, Step, ceil_div, round_up
+from staticflow.codegen.target import Target
+from staticflow.codegen.tiling import estimated_cycles
+from staticflow.codegen.views import View, volume
+
+Axes = Sequence[int]
+
+MIN_SLICE_DEPTH = 256
+SMALL_RESULT = 1 << 16
+"""A result with fewer elements gives too few tasks, so the sum is sliced as well."""
+
+
+class _Orientation(NamedTuple):
+    a: View
+    b: View
+    order: tuple[int, ...]
+    product: Product
+
+
+def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Target) -> View:
+    type = op.infer(a.type, b.type)
+    if not a.type.size or not b.type.size:
+        return literal(0, type)
+    letters = op.result + "".join(letter for letter in op.left if letter not in op.result)
+    sizes = dict(zip(op.left + op.right, a.shape + b.shape, strict=True))
+    shape = [sizes[letter] for letter in letters]
+
+    def spread(view: View, term: str) -> View:
+        strides = dict(zip(term, view.strides, strict=True))
+        return view.restrided(shape, [strides.get(letter, 0) for letter in letters])
+
+    def free(absent_from: str) -> list[int]:
+        return [i for i, x in enumerate(op.result) if x not in absent_from and shape[i] > 1]
+
+    left, right = free(op.right), free(op.left)
+    summed = range(len(op.result), len(letters))
+    if not (type.is_float and left and right and math.prod(shape[len(op.result) :]) > 1):
+        total = _multiply_and_sum(loops, spread(a, op.left), spread(b, op.right), summed)
+        return loops.reshape(total, type.shape)
+
+    a, b = spread(loops.in_memory(a), op.left), spread(loops.in_memory(b), op.right)
+    choices = [*_orientations(a, b, left, right, summed), *_orientations(b, a, right, left, summed)]
+
+    def cost(choice: _Orientation) -> float:
+        # Whoever reads the result is likely to want its last axis innermost.
+        misplaced = any(shape[axis] > 1 for axis in range(choice.order[-1] + 1, len(op.result)))
+        return estimated_cycles(choice.product, type.dtype, target) + misplaced * type.size
+
+    a, b, order, product = min(choices, key=cost)
+    stack = loops.allocate_stack(product.slices, type, order)
+    operands = (a.access(()), b.access(()))
+    loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
+    return loops.combine_stack(g.Add(), stack)
+
+
+def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
+    """Without reuse in both operands a tile gains nothing: matvecs, depthwise filters."""
+    if is_window(max(a, b, key=lambda view: view.distinct), summed):
+        pairs = zip(terms(a, summed), terms(b, summed), strict=True)
+        return loops.combine(g.Add(), (loops.map(g.Mul(), x, y) for x, y in pairs))
+    return loops.reduce(g.Sum(tuple(summed)), loops.map(g.Mul(), a, b))
+
+
+def _orientations(a: View, b: View, rows: Axes, free: Axes, summed: Axes) -> Iterator[_Orientation]:
+    """Yield a product for each run of b's `free` axes that is a single dim in memory."""
+    depth = sorted(summed, key=lambda axis: -abs(a.strides[axis]))
+    runs: list[list[int]] = []
+    for axis in free:
+        if runs and len(b.access([*runs[-1], axis]).dims) == 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    kept = len(a.shape) - len(summed)
+    for columns in runs:
+        if max(rows) > columns[-1]:  # The result is transposed anyway, so suit the operand.
+            rows = sorted(rows, key=lambda axis: -abs(a.strides[axis]))
+        batch = [axis for axis in range(kept) if axis not in (*rows, *columns)]
+
+        def factor(view: View, own: Axes, batch: Axes = batch) -> Factor:
+            return Factor(*[view.access(axes).dims for axes in (batch, own, depth)])
+
+        slice_depth = _slice_depth(factor(a, rows), math.prod(a.shape[:kept]))
+        product = Product(factor(a, rows), factor(b, columns), slice_depth)
+        yield _Orientation(a, b, (*batch, *rows, *columns), product)
+
+
+def _slice_depth(a: Factor, results: int) -> int:
+    depth = volume(a.depth)
+    wanted = max(SMALL_RESULT // results, min(depth // 2048, 16 * SMALL_RESULT // results))
+    slices = max(1, min(wanted, depth // MIN_SLICE_DEPTH, MAX_PARTIALS))
+    whole_runs = a.depth[-1].size if len(a.depth) > 1 else 8
+    return min(depth, round_up(ceil_div(depth, slices), whole_runs))

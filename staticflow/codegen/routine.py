@@ -1,0 +1,110 @@
+"""The driver of code generation: from a graph to kernel calls over planned memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from staticflow.codegen.fusion import fuse
+from staticflow.codegen.kernel import Call, make_call
+from staticflow.codegen.loops import Loops
+from staticflow.codegen.lowering import lower
+from staticflow.codegen.memory import pack, plan_arena
+from staticflow.codegen.simplify import simplify
+from staticflow.codegen.steps import Step
+from staticflow.codegen.target import Target
+from staticflow.codegen.views import Base, Buffer, Storage, View
+from staticflow.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    calls: tuple[Call, ...]
+    outputs: tuple[View, ...]
+    frame: Storage
+    """Holds the outputs that were given no destination."""
+    arena: Storage
+    """Holds temporaries, which nothing needs once the routine has ended."""
+
+
+def compile_graph(
+    graph: Graph,
+    inputs: Sequence[View],
+    destinations: Sequence[View | None],
+    target: Target,
+    threads: int,
+) -> Routine:
+    """Compile `graph` for operands at `inputs`.
+
+    An output goes to its destination, a row-major buffer that may also be an input. One without
+    a destination stays in the frame, in whatever layout its kernel finds natural.
+    """
+    loops = Loops()
+    outputs = lower(loops, simplify(graph), inputs, target)
+    bound: dict[Buffer, Buffer] = {}
+    for i, destination in enumerate(destinations):
+        if destination is not None:
+            loops.origin = graph.outputs[i].origin
+            if not _is_whole_temporary(outputs[i]) or outputs[i].base in bound:
+                outputs[i] = loops.row_major_copy(outputs[i])
+            bound[_buffer(outputs[i])] = _buffer(destination)
+    for i, destination in enumerate(destinations):
+        base = outputs[i].base
+        if destination is None and isinstance(base, Buffer) and (base.storage or base in bound):
+            outputs[i] = loops.copy(outputs[i])  # A frame must not depend on other memory.
+
+    exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
+    calls = _calls(loops.steps, set(exported), target, threads)
+    late = Loops()
+    for buffer in _write_in_place(calls, bound):
+        late.origin = buffer.origin or late.origin
+        late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
+    calls += _calls(late.steps, set(bound.values()), target, threads)
+    frame = pack(buffer for buffer in exported if buffer not in bound)
+    return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls))
+
+
+def _buffer(view: View) -> Buffer:
+    assert isinstance(view.base, Buffer)
+    return view.base
+
+
+def _is_whole_temporary(view: View) -> bool:
+    base = view.base
+    if not isinstance(base, Buffer) or base.storage:
+        return False
+    return view.is_row_major and view.type.size == base.type.size
+
+
+def _calls(steps: list[Step], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
+    groups = fuse(_live_steps(steps, outputs))
+    needed = set(outputs)
+    for group in groups:
+        read = {x.base for step in group.steps.values() for x in step.operands}
+        read -= {step.buffer for step in group.steps.values()}
+        needed.update(base for base in read if isinstance(base, Buffer))
+    return [make_call(group, needed, target, threads) for group in groups]
+
+
+def _live_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
+    live: set[Base] = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if step.buffer in live:
+            kept.append(step)
+            live.update(operand.base for operand in step.operands)
+    return kept[::-1]
+
+
+def _write_in_place(calls: Sequence[Call], bound: dict[Buffer, Buffer]) -> list[Buffer]:
+    """Move buffers onto their destinations, and return those whose old value is read too late."""
+    last_use = {buffer: i for i, call in enumerate(calls) for buffer, _ in call.arguments}
+    first_write = {b: i for i, call in reversed(list(enumerate(calls))) for b in call.writes}
+    refused = []
+    for new, old in bound.items():
+        read, write = last_use.get(old, -1), first_write.get(new, len(calls))
+        if read < write or (read == write and calls[write].may_overwrite(old, new)):
+            new.storage, new.offset = old.storage, old.offset
+        else:
+            refused.append(new)
+    return refused

@@ -1,0 +1,71 @@
+"""Graph rewrites that precede code generation. None changes a result's bits."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+
+import staticflow.graph as g
+from staticflow.graph import Graph, Value
+
+
+def simplify(graph: Graph) -> Graph:
+    return merge_equal_nodes(g.rewrite(graph, _simplified))
+
+
+def _simplified(node: Value) -> Value:
+    primitive, operands = node.primitive, node.operands
+    if isinstance(primitive, g.Composite):
+        return g.rewrite(Graph(operands, (primitive.expand(*operands),)), _simplified).outputs[0]
+    if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous):
+        return operands[0]
+    if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):
+        return operands[0]
+    if isinstance(primitive, g.Add):
+        return _joined(*operands) or node
+    return node
+
+
+def _is_one(value: Value) -> bool:
+    while isinstance(value.primitive, g.Broadcast):
+        value = value.operands[0]
+    return isinstance(value.primitive, g.Full) and value.primitive.number == 1
+
+
+def _joined(a: Value, b: Value) -> Value | None:
+    """Turn a sum of disjoint zero-padded pieces, such as the gradient of a split, into a join."""
+    first, second = a.primitive, b.primitive
+    if not (isinstance(first, g.Assemble) and isinstance(second, g.Assemble)):
+        return None
+    pairs = itertools.product(first.regions, second.regions)
+    if first.fill or second.fill or not all(any(map(_apart, *pair)) for pair in pairs):
+        return None
+    return g.Assemble(a.shape, first.regions + second.regions)(*a.operands, *b.operands)
+
+
+def _apart(a: g.Span, b: g.Span) -> bool:
+    return set(a.positions).isdisjoint(b.positions)
+
+
+def merge_equal_nodes(graph: Graph) -> Graph:
+    """Compute equal values once, unless keeping one costs more than computing it again.
+
+    That holds for cheap arithmetic, which fuses into its reader, and for any elementwise value
+    that would have to last from the forward pass to the backward pass.
+    """
+    seen: dict[Hashable, Value] = {}
+    first = {value: value for value in graph.inputs}
+    new = dict(first)
+    for node in graph.nodes:
+        same = tuple([first[x] for x in node.operands])
+        phase = node.origin.phase if isinstance(node.primitive, g.Elementwise) else None
+        first[node] = seen.setdefault((node.primitive, same, phase), node)
+        if first[node] is node or _is_cheap(node):
+            new[node] = node.rebuilt([new[x] for x in node.operands])
+        else:
+            new[node] = new[first[node]]
+    return Graph(graph.inputs, tuple(new[x] for x in graph.outputs))
+
+
+def _is_cheap(node: Value) -> bool:
+    return isinstance(node.primitive, g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal)
