@@ -1,0 +1,46 @@
+"""A whole step as one graph, with the places that its inputs come from and its results go to."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from staticflow.graph import Graph, TensorType, Value
+
+
+class Kind(enum.Enum):
+    FEED = enum.auto()
+    """One for each micro-batch."""
+    KEY = enum.auto()
+    """A random key for each micro-batch."""
+    COUNTER = enum.auto()
+    """The number of the micro-batch within its update."""
+    FETCH = enum.auto()
+    """One for each micro-batch."""
+    LATE_FETCH = enum.auto()
+    """One for each update."""
+    STATE = enum.auto()
+    """A variable of the scope, which only a committed update writes."""
+    CARRY = enum.auto()
+    """One for each replica, passed from micro-batch to micro-batch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    kind: Kind
+    name: str
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Dataflow:
+    reads: Mapping[Value, Slot]
+    writes: Mapping[Slot, Value]
+    gradients: Mapping[Value, str]
+    """The values that may be summed over micro-batches, with their names."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(tuple(self.reads), tuple(self.writes.values()))

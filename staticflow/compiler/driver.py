@@ -1,0 +1,59 @@
+"""Runs the passes in order."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+from staticflow.compiler.accumulation import accumulate
+from staticflow.compiler.dataflow import Dataflow
+from staticflow.compiler.lowering import lower
+from staticflow.compiler.partition import partition
+from staticflow.compiler.placement import Placement, place
+from staticflow.compiler.plan import Plan
+from staticflow.compiler.schedule import schedule
+from staticflow.compiler.selection import check_supported
+from staticflow.compiler.settings import Settings
+from staticflow.compiler.simulator import simulate
+from staticflow.compiler.staging import settle, shared_weights
+from staticflow.graph import TensorType
+from staticflow.program import Block, Operator
+
+
+def make_plan(
+    block: Block,
+    ops: Sequence[Operator],
+    feeds: Mapping[str, TensorType],
+    fetches: Sequence[str],
+    settings: Settings,
+) -> Plan:
+    """Compile `ops` for feeds of these types, which are those of one micro-batch."""
+    check_supported(ops)
+    placement = place(ops, settings)
+    ipu_numbers = tuple(sorted(set(placement.ipus)))
+    ipus = [ipu_numbers.index(number) for number in placement.ipus]
+
+    flow = settle(lower(block, ops, feeds, fetches, placement, settings), len(ipus))
+    tasks = partition(accumulate(flow, settings), ipus, settings.recomputes)
+    actions = tuple(schedule(tasks, ipu, len(ipus), settings) for ipu in range(len(ipu_numbers)))
+    simulate(actions)
+
+    if liberties := "; ".join(_liberties(flow, placement, settings)):
+        warnings.warn(f"this runs here, but a chip would refuse it: {liberties}", stacklevel=3)
+    counts = settings.updates, settings.micro_batches, settings.replicas
+    return Plan(tuple(tasks), actions, ipu_numbers, *counts)
+
+
+def _liberties(flow: Dataflow, placement: Placement, settings: Settings) -> Iterator[str]:
+    yield from placement.liberties
+    if not settings.pipelined:
+        return
+    if shared := shared_weights(flow, placement.ipus):
+        yield f"weights are used on several IPUs ({', '.join(shared)})"
+    stages = len(placement.ipus)
+    minimum = 2 * stages - 1 if settings.training else stages
+    option, count = "batches_per_step", settings.batches
+    if settings.accumulation > 1:
+        option, count = "accumulation_factor", settings.accumulation
+    if count < minimum:
+        yield f"{option} is {count}, and a chip's minimum for {stages} stages is {minimum}"

@@ -1,0 +1,110 @@
+"""A Plan: the graphs of each stage, and what each virtual IPU does with them, as data."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from staticflow.compiler.dataflow import Kind, Slot
+from staticflow.graph import Graph
+
+
+class Work(enum.Enum):
+    FORWARD = "F"
+    TURNAROUND = "FB"
+    """The last stage's forward and backward passes, which nothing comes between."""
+    BACKWARD = "B"
+    PREPARE = "P"
+    """The part of an update that may fail or needs other IPUs, and writes no state."""
+    UPDATE = "U"
+
+    @property
+    def is_per_update(self) -> bool:
+        return self in (Work.PREPARE, Work.UPDATE)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A graph that one IPU runs without waiting for another."""
+
+    work: Work
+    stage: int
+    ipu: int
+    graph: Graph
+    sources: tuple[Slot | Task, ...]
+    """Where each input comes from."""
+    destinations: tuple[Slot | None, ...]
+    """Where each output goes. None keeps it for later tasks."""
+
+    @cached_property
+    def producers(self) -> tuple[Task, ...]:
+        return tuple(dict.fromkeys(x for x in self.sources if isinstance(x, Task)))
+
+    def __str__(self) -> str:
+        return f"{self.work.name.lower()} of stage {self.stage}"
+
+
+class Run(NamedTuple):
+    task: Task
+    micro_batch: int
+
+
+@dataclass(frozen=True)
+class Send:
+    """Make the results of a run available to other IPUs."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Receive:
+    run: Run
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    """Sum these accumulators over the replicas, in one exchange."""
+
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Agree with every other worker that nothing has failed. Only then is state written."""
+
+
+Action = Run | Send | Receive | AllReduce | Commit
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each replica's IPUs take their `actions`, `updates` times over."""
+
+    tasks: tuple[Task, ...]
+    """Producers come before their readers."""
+    actions: tuple[tuple[Action, ...], ...]
+    """By IPU."""
+    ipu_numbers: tuple[int, ...]
+    """The user's index for each IPU. One without work is left out."""
+    updates: int
+    micro_batches: int
+    replicas: int
+
+    @cached_property
+    def read_slots(self) -> tuple[Slot, ...]:
+        return tuple(dict.fromkeys(x for t in self.tasks for x in t.sources if isinstance(x, Slot)))
+
+    @cached_property
+    def written_slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for task in self.tasks for slot in task.destinations if slot)
+
+    def slots(self, *kinds: Kind) -> list[Slot]:
+        return [x for x in dict.fromkeys(self.read_slots + self.written_slots) if x.kind in kinds]
+
+    def copies(self, slot: Slot) -> tuple[int, ...]:
+        """Return the leading axes of the array that a run holds for `slot`."""
+        if slot.kind in (Kind.FEED, Kind.KEY, Kind.FETCH):
+            return self.updates, self.micro_batches, self.replicas
+        return (self.updates,) if slot.kind is Kind.LATE_FETCH else ()

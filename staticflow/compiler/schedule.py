@@ -1,0 +1,69 @@
+"""Orders each IPU's runs, and adds the communication that the order needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from staticflow.compiler.accumulation import is_gradient_sum
+from staticflow.compiler.dataflow import Slot
+from staticflow.compiler.plan import Action, AllReduce, Commit, Receive, Run, Send, Task, Work
+from staticflow.compiler.settings import Settings
+from staticflow.graph import DType
+
+
+def one_f_one_b(tasks: Sequence[Task], stages: int, micro_batches: int) -> list[Run]:
+    """Start a micro-batch every second beat, and move each one position on at every beat.
+
+    An IPU with one stage then alternates between a forward and a backward pass once its pipeline
+    is full. Data always flows to a later beat, so no placement of stages can deadlock.
+    """
+
+    def beat(run: Run) -> tuple[int, int]:
+        stage = run.task.stage
+        position = 2 * (stages - 1) - stage if run.task.work is Work.BACKWARD else stage
+        return 2 * run.micro_batch + position, position
+
+    return sorted(one_at_a_time(tasks, micro_batches), key=beat)
+
+
+def one_at_a_time(tasks: Sequence[Task], micro_batches: int) -> list[Run]:
+    return [Run(task, m) for m in range(micro_batches) for task in tasks]
+
+
+def schedule(
+    tasks: Sequence[Task], ipu: int, stages: int, settings: Settings
+) -> tuple[Action, ...]:
+    """Return what `ipu` does for one update."""
+    own = [task for task in tasks if task.ipu == ipu]
+    sending = {source for task in tasks for source in task.producers if source.ipu != task.ipu}
+    repeated = [task for task in own if not task.work.is_per_update]
+    if settings.pipelined:
+        runs = one_f_one_b(repeated, stages, settings.micro_batches)
+    else:
+        runs = one_at_a_time(repeated, settings.micro_batches)
+
+    def receives(task: Task, micro_batch: int) -> list[Action]:
+        return [Receive(Run(x, micro_batch)) for x in task.producers if x.ipu != ipu]
+
+    def communicating(run: Run) -> list[Action]:
+        return [*receives(*run), run, *([Send(run)] if run.task in sending else [])]
+
+    actions = [action for run in runs for action in communicating(run)]
+    if settings.replicas > 1:
+        actions += _all_reduces(repeated, settings.merges_all_reduces)
+    for task in own:
+        if task.work is Work.PREPARE:
+            actions += communicating(Run(task, 0))
+    if any(task.work is Work.UPDATE for task in tasks):
+        updates = [Run(task, 0) for task in own if task.work is Work.UPDATE]
+        actions += [*[action for run in updates for action in receives(*run)], Commit(), *updates]
+    return tuple(actions)
+
+
+def _all_reduces(tasks: Sequence[Task], merged: bool) -> Iterator[AllReduce]:
+    buckets: dict[Slot | DType, list[Slot]] = {}
+    for task in tasks:
+        for slot in task.destinations:
+            if slot and is_gradient_sum(slot):
+                buckets.setdefault(slot.type.dtype if merged else slot, []).append(slot)
+    return (AllReduce(tuple(slots)) for slots in buckets.values())

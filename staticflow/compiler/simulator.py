@@ -1,0 +1,110 @@
+"""Plays a schedule without running a kernel: to prove it free of deadlock, size it, and draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from staticflow.compiler.plan import Action, AllReduce, Commit, Plan, Receive, Run, Send, Task
+
+_DIAGRAM_BEATS = 24
+
+
+class Event(NamedTuple):
+    start: int
+    finish: int
+    ipu: int
+    action: Action
+
+
+def simulate(actions: Sequence[Sequence[Action]]) -> list[Event]:
+    """Return one replica's events in an order that they can run in. Each pass takes one beat."""
+    events: list[Event] = []
+    clocks, done = [0] * len(actions), [0] * len(actions)
+    sent: dict[Run, int] = {}
+    at_commit: dict[int, int] = {}
+
+    def ready_at(ipu: int, action: Action) -> int | None:
+        if isinstance(action, Receive):
+            return sent.get(action.run)
+        if isinstance(action, Commit):
+            at_commit.setdefault(ipu, clocks[ipu])
+            return max(at_commit.values()) if len(at_commit) == len(actions) else None
+        return 0
+
+    while waiting := [ipu for ipu, own in enumerate(actions) if done[ipu] < len(own)]:
+        before = len(events), len(at_commit)
+        for ipu in waiting:
+            while done[ipu] < len(actions[ipu]):
+                action = actions[ipu][done[ipu]]
+                if (ready := ready_at(ipu, action)) is None:
+                    break
+                start = max(clocks[ipu], ready)
+                clocks[ipu] = start + (
+                    len(action.task.work.value) if isinstance(action, Run) else 0
+                )
+                events.append(Event(start, clocks[ipu], ipu, action))
+                done[ipu] += 1
+                if isinstance(action, Send):
+                    sent[action.run] = start
+        if before == (len(events), len(at_commit)):
+            stuck = "; ".join(f"IPU {i} waits {_awaited(actions[i][done[i]])}" for i in waiting)
+            raise ValueError(f"the schedule would deadlock: {stuck}")
+    return events
+
+
+def _awaited(action: Action) -> str:
+    if isinstance(action, Receive):
+        return f"for the {action.run.task}, micro-batch {action.run.micro_batch}"
+    return "to commit"
+
+
+def results_in_flight(events: Sequence[Event]) -> dict[Task, int]:
+    """Count the micro-batches whose results of each task are alive at once."""
+    runs = [(event, event.action) for event in events if isinstance(event.action, Run)]
+    released = {run: event.finish for event, run in runs}
+    for event, (task, micro_batch) in runs:
+        for producer in task.producers:
+            made = Run(producer, micro_batch)
+            released[made] = max(released[made], event.finish)
+    counts: dict[Task, int] = {}
+    for event, (task, micro_batch) in runs:
+        count = counts.get(task, 1)
+        while released.get(Run(task, micro_batch - count), 0) > event.start:
+            count += 1
+        counts[task] = count
+    return counts
+
+
+def diagram(plan: Plan) -> str:
+    """Draw a row for each IPU and a column for each beat."""
+    events = simulate(plan.actions)
+    beats = max((event.finish for event in events), default=0)
+    rows = [["."] * beats for _ in plan.actions]
+    for start, _, ipu, action in events:
+        if isinstance(action, Run):
+            suffix = "" if action.task.work.is_per_update else str(action.micro_batch)
+            for beat, letter in enumerate(action.task.work.value, start):
+                rows[ipu][beat] = letter + suffix
+    stages = {(task.ipu, task.stage) for task in plan.tasks}
+    lines = [
+        f"{len({stage for _, stage in stages})} stage(s) x {plan.replicas} replica(s); "
+        f"{plan.micro_batches} micro-batch(es) on each replica, {plan.updates} time(s) a run"
+    ]
+    width = len(str(plan.micro_batches - 1)) + 1
+    for ipu, row in enumerate(rows):
+        if beats > _DIAGRAM_BEATS:
+            row = [*row[: _DIAGRAM_BEATS // 2], "~", *row[-_DIAGRAM_BEATS // 2 :]]
+        cells = " ".join(cell.ljust(width) for cell in row)
+        exchanges = sum(isinstance(action, AllReduce) for action in plan.actions[ipu])
+        note = f"  ({exchanges} all-reduce(s) before the update)" if exchanges else ""
+        lines.append(f"IPU {plan.ipu_numbers[ipu]} | {cells}{note}".rstrip())
+    legend = {
+        "F": "forward",
+        "B": "backward",
+        "P": "prepare the update",
+        "U": "update",
+        ".": "idle",
+    }
+    drawn = {cell[0] for row in rows for cell in row}
+    return "\n".join([*lines, ", ".join(f"{k} {v}" for k, v in legend.items() if k in drawn)])

@@ -1,0 +1,107 @@
+"""A Plan that is ready to run: binds the scope's state, and holds the transaction around a run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from staticflow.compiler.dataflow import Kind, Slot
+from staticflow.compiler.plan import Plan
+from staticflow.graph import Array
+from staticflow.program.random_stream import RandomStream
+from staticflow.program.scope import Scope, StateLock, Tensor
+from staticflow.runtime.environment import Engine
+from staticflow.runtime.reference import ReferenceRunner
+from staticflow.runtime.runner import Progress, Runner
+
+
+class Executable:
+    def __init__(
+        self,
+        plan: Plan,
+        feed_names: Sequence[str],
+        engine: Engine,
+        progress: Progress | None = None,
+    ) -> None:
+        self.plan = plan
+        feeds, keys = plan.slots(Kind.FEED), plan.slots(Kind.KEY)
+        self.fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+        self._feed_order = [feed_names.index(slot.name) for slot in feeds]
+        self._key_count = math.prod(plan.copies(keys[0])) if keys else 0
+        self._bound: tuple[Scope, int] | None = None
+        self._unborn: dict[str, Array] = {}
+        streams = [*feeds, *self.fetches, *keys]
+
+        is_native, threads = engine.is_native, engine.threads
+        self.runner: Runner
+        with StateLock.lock:
+            if is_native and not _only_initializes(plan):
+                from staticflow.runtime.native.runner import NativeRunner  # Loads LLVM.
+
+                self.runner = NativeRunner(plan, streams, threads, progress)
+            else:
+                self.runner = ReferenceRunner(plan, streams)
+        self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
+
+    def run(self, feeds: Sequence[Array], scope: Scope, stream: RandomStream) -> list[Array]:
+        """Return an array for each of `fetches`, with the leading axes of `Plan.copies`."""
+        fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
+        arrays = [feeds[i] for i in self._feed_order] + fetched
+        with StateLock.lock:
+            if self._bound != (scope, Tensor._replacements):
+                self._bind(scope)
+            if self._key_count:
+                arrays.append(stream.peek(self._key_count))
+            try:
+                self.runner.run(arrays)
+            except BaseException as error:
+                if self.plan.updates > 1:
+                    done = self.runner.committed
+                    note = f"{done} of this run's {self.plan.updates} updates were committed"
+                    error.args = (f"{error}; {note}" if str(error) else note,)
+                raise
+            finally:
+                if self._key_count:
+                    stream.advance(self._key_count // self.plan.updates * self.runner.committed)
+                if self._unborn and self.runner.committed:
+                    self._publish(scope)
+        return fetched
+
+    def _bind(self, scope: Scope) -> None:
+        state: dict[Slot, Array] = {}
+        unborn: dict[str, Array] = {}
+        read = set(self.plan.read_slots)
+        for slot in self.plan.slots(Kind.STATE):
+            array = scope._array(slot.name)
+            if array is not None and (array.shape, array.dtype) == slot.type:
+                state[slot] = array
+            elif slot not in read:
+                state[slot] = unborn[slot.name] = np.empty(*slot.type)
+            elif array is None:
+                raise RuntimeError(
+                    f"'{slot.name}' has no value in the scope; run the startup program first, "
+                    "in the same scope: executor.run(startup_program)"
+                )
+            else:
+                raise ValueError(
+                    f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
+                    f"{array.dtype}{list(array.shape)}; set it again or run the startup program"
+                )
+        self.runner.bind(state)
+        self._bound, self._unborn = (scope, Tensor._replacements), unborn
+
+    def _publish(self, scope: Scope) -> None:
+        """Add to the scope the variables that this run has written for the first time."""
+        self.runner.bind({})
+        self._bound = None
+        while self._unborn:
+            name = next(iter(self._unborn))
+            scope.var(name).get_tensor().set(self._unborn.pop(name))
+
+
+def _only_initializes(plan: Plan) -> bool:
+    """A startup program runs once, in less time than compiling it would take."""
+    reads_nothing = all(slot.kind is Kind.KEY for slot in plan.read_slots)
+    return reads_nothing and (not plan.tasks or bool(plan.slots(Kind.STATE)))

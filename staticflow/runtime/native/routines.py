@@ -1,0 +1,111 @@
+"""Compiles each task of a Plan, and decides where in a worker's memory its tensors live."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import staticflow.graph as g
+from staticflow.codegen.memory import footprint, pack
+from staticflow.codegen.routine import Routine, compile_graph
+from staticflow.codegen.target import Target
+from staticflow.codegen.views import Buffer, Storage, View, external
+from staticflow.compiler.dataflow import Kind, Slot
+from staticflow.compiler.plan import AllReduce, Plan, Task
+from staticflow.compiler.simulator import results_in_flight, simulate
+from staticflow.graph import Graph, TensorType, Value
+
+
+class Home(NamedTuple):
+    """A storage in the memory of an IPU, as a ring of copies that micro-batches take in turn."""
+
+    ipu: int
+    offset: int
+    pitch: int = 0
+    copies: int = 1
+    replica: int | None = None
+    """Whose memory, if not that of the replica which is running."""
+
+    def offset_for(self, micro_batch: int) -> int:
+        return self.offset + micro_batch % self.copies * self.pitch
+
+
+class Routines:
+    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
+        self._plan, self._target, self._threads = plan, target, threads
+        self.by_source: dict[Task | AllReduce, Routine] = {}
+        self.homes: dict[Storage, Home] = {}
+        self.slots: dict[Storage, Slot] = {}
+        """The storages that belong to the caller of a run."""
+        self.ipu_bytes = [0] * len(plan.actions)
+        self._views: dict[Slot | Value, View] = {}
+
+        owners = {slot: task.ipu for task in plan.tasks for slot in task.destinations}
+        for ipu, exchange in self._exchanges():
+            self._compile_all_reduce(exchange, ipu)
+        for slot in plan.slots(*Kind):
+            if slot not in self._views:
+                storage = self._place([slot])
+                if slot.kind is Kind.CARRY:
+                    self._reserve(storage, owners[slot])
+                else:
+                    self.slots[storage] = slot
+        in_flight = results_in_flight(simulate(plan.actions))
+        for task in plan.tasks:
+            self._reserve(self._compile_task(task).frame, task.ipu, in_flight[task])
+        self._share_arenas()
+
+    def _exchanges(self) -> Iterator[tuple[int, AllReduce]]:
+        for ipu, actions in enumerate(self._plan.actions):
+            yield from ((ipu, action) for action in actions if isinstance(action, AllReduce))
+
+    def _place(self, slots: list[Slot]) -> Storage:
+        buffers = [Buffer(slot.type) for slot in slots]
+        self._views.update({s: View.dense(b, b.type) for s, b in zip(slots, buffers, strict=True)})
+        return pack(buffers)
+
+    def _reserve(self, storage: Storage, ipu: int, copies: int = 1) -> None:
+        pitch = footprint(storage.nbytes)
+        self.homes[storage] = Home(ipu, self.ipu_bytes[ipu], pitch, copies)
+        self.ipu_bytes[ipu] += pitch * copies
+
+    def _compile_task(self, task: Task) -> Routine:
+        pairs = zip(task.graph.inputs, task.sources, strict=True)
+        inputs = [self._views[source if isinstance(source, Slot) else x] for x, source in pairs]
+        destinations = [self._views[slot] if slot else None for slot in task.destinations]
+        routine = compile_graph(task.graph, inputs, destinations, self._target, self._threads)
+        for value, slot, view in zip(
+            task.graph.outputs, task.destinations, routine.outputs, strict=True
+        ):
+            if slot is None:
+                self._views[value] = view
+        self.by_source[task] = routine
+        return routine
+
+    def _compile_all_reduce(self, exchange: AllReduce, ipu: int) -> None:
+        """Sum into replica 0's accumulators, which lie side by side and so take a single loop."""
+        storage = self._place(list(exchange.slots))
+        self._reserve(storage, ipu)
+        dtype = exchange.slots[0].type.dtype
+        flat = TensorType((storage.nbytes // dtype.itemsize,), dtype)
+        views = [external(flat) for _ in range(self._plan.replicas)]
+        for replica, view in enumerate(views):
+            assert isinstance(view.base, Buffer) and view.base.storage
+            self.homes[view.base.storage] = self.homes[storage]._replace(replica=replica)
+        with g.originating(g.Origin("all_reduce", ", ".join(x.name for x in exchange.slots))):
+            terms = tuple(g.placeholder(flat) for _ in views)
+            graph = Graph(terms, (functools.reduce(Value.__add__, terms),))
+        self.by_source[exchange] = compile_graph(
+            graph, views, views[:1], self._target, self._threads
+        )
+
+    def _share_arenas(self) -> None:
+        """An IPU runs one routine at a time, so all its temporaries can overlap."""
+        ipus: dict[Task | AllReduce, int] = {task: task.ipu for task in self._plan.tasks}
+        ipus.update((exchange, ipu) for ipu, exchange in self._exchanges())
+        starts = list(self.ipu_bytes)
+        for source, ipu in ipus.items():
+            arena = self.by_source[source].arena
+            self.homes[arena] = Home(ipu, starts[ipu])
+            self.ipu_bytes[ipu] = max(self.ipu_bytes[ipu], starts[ipu] + footprint(arena.nbytes))

@@ -1,0 +1,122 @@
+"""Builds a Plan into kernels, tapes and memory once, and then runs it with one native call."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+import staticflow.graph as g
+from staticflow.codegen import jit
+from staticflow.codegen.memory import CACHE_LINE, PAGE
+from staticflow.codegen.steps import round_up
+from staticflow.codegen.target import host
+from staticflow.codegen.views import Storage
+from staticflow.compiler.dataflow import Kind, Slot
+from staticflow.compiler.plan import Plan, Run, Task
+from staticflow.graph import Array
+from staticflow.runtime.native.abi import Job, Pool
+from staticflow.runtime.native.pool import ThreadPool, pool_for
+from staticflow.runtime.native.routines import Routines
+from staticflow.runtime.native.tapes import WORKER_MEMORY, TapeWriter, address_of
+from staticflow.runtime.runner import Progress, located
+
+_blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def _working_memory(nbytes: int) -> Array:
+    """Runs take turns and leave nothing behind, so all executables can share a block."""
+    fitting = [block for size, block in _blocks.items() if size >= nbytes]
+    if fitting:
+        return min(fitting, key=len)
+    block = _blocks[nbytes] = np.empty(nbytes, np.uint8)
+    return block
+
+
+class NativeRunner:
+    def __init__(
+        self, plan: Plan, streams: Sequence[Slot], threads: int, progress: Progress | None
+    ) -> None:
+        self.plan, self.threads, self.committed = plan, threads, 0
+        self.workers = len(plan.actions) * plan.replicas
+        self.runs = 0
+        self.routines = routines = Routines(plan, host(), threads if self.workers <= threads else 1)
+
+        kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
+        self._libraries: dict[str, jit.Library] = {}
+        for key, kernel in kernels.items():
+            self._libraries[key] = jit.load_kernel(kernel)
+            if progress:
+                progress(len(self._libraries), len(kernels) + 1)
+        self._writer = TapeWriter(plan, routines, self._libraries, streams)
+        self.tapes = self._writer.tapes
+
+        scratch = max(
+            [CACHE_LINE, *[library.scratch_bytes for library in self._libraries.values()]]
+        )
+        pitch = round_up(scratch, PAGE)
+        scratch_bytes = pitch * max(threads, self.workers)
+        self._memory = self._allocate(
+            PAGE + scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
+        )
+        start = round_up(address_of(self._memory), PAGE)
+
+        self._counter = np.arange(plan.micro_batches, dtype=np.int32)
+        self._state: Mapping[Slot, Array] = {}
+        self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
+        self._regions[WORKER_MEMORY] = start + scratch_bytes
+        for owner, region in self._writer.regions.items():
+            if isinstance(owner, Storage) and owner.contents is not None:
+                self._regions[region] = address_of(owner.contents)
+            elif isinstance(owner, Slot) and owner.kind is Kind.COUNTER:
+                self._regions[region] = address_of(self._counter)
+        period = max(len(tape.words) for tape in self.tapes)
+        header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch, 0]
+        self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
+        self._job_address = address_of(self._job)
+
+    def _allocate(self, nbytes: int) -> Array:
+        try:
+            return _working_memory(nbytes)
+        except (MemoryError, ValueError):
+            stages = {x: s.stage for s, x in self.routines.by_source.items() if isinstance(s, Task)}
+            made = [
+                (b, n) for routine, n in stages.items() for c in routine.calls for b in c.writes
+            ]
+            buffer, stage = max(made, key=lambda pair: pair[0].type.nbytes)
+            raise MemoryError(
+                f"cannot allocate {nbytes} bytes for a step. Its largest tensor is {buffer.type}, "
+                f"{buffer.type.nbytes} bytes, from {buffer.origin} on stage {stage}; "
+                "use smaller micro-batches with gradient accumulation"
+            ) from None
+
+    def bind(self, state: Mapping[Slot, Array]) -> None:
+        self._state = state
+        for slot, array in state.items():
+            if region := self._writer.regions.get(slot):
+                self._regions[region] = address_of(array)
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        self.committed = self._job[Job.COMMITTED] = 0
+        for region, array in enumerate(arrays, 1):
+            self._regions[region] = array.ctypes.data
+        pool = pool_for(self.threads, self.workers)
+        try:
+            if not pool.run(self._job_address):
+                raise self._fault(pool)
+        except BaseException:
+            self.committed = int(self._job[Job.COMMITTED])
+            raise
+        self.committed = self.plan.updates
+        self.runs += 1
+
+    def _fault(self, pool: ThreadPool) -> Exception:
+        words = pool.words
+        run, call = self.tapes[words[Pool.FAULT_WORKER]].meanings[words[Pool.FAULT_INSTRUCTION]]
+        assert call and isinstance(run, Run)
+        step = call.steps[words[Pool.FAULT_STATUS] - 1]
+        assert isinstance(step.operation, g.Primitive)
+        error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
+        replica = words[Pool.FAULT_WORKER] // len(self.plan.actions)
+        return located(error, self.plan, run, replica, words[Pool.FAULT_UPDATE])

@@ -1,0 +1,26 @@
+"""Where a program runs. Both places are the host's cores, and give the same kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, repr=False)
+class CPUPlace:
+    """Runs a Program as it is written, and ignores its shard annotations."""
+
+    def __repr__(self) -> str:
+        return "Place(cpu)"
+
+
+@dataclass(frozen=True, repr=False)
+class IPUPlace:
+    """Runs programs from `IpuCompiledProgram.compile` on virtual IPUs, which are threads."""
+
+    def __repr__(self) -> str:
+        return "Place(ipu:0)"
+
+
+def is_compiled_with_ipu() -> bool:
+    """Return True: virtual IPUs need no hardware."""
+    return True

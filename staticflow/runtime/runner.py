@@ -1,0 +1,35 @@
+"""What the two backends have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from staticflow.compiler.dataflow import Slot
+from staticflow.compiler.plan import Plan, Run
+from staticflow.graph import Array
+
+Progress = Callable[[int, int], object]
+
+
+class Runner(Protocol):
+    """Executes a Plan over arrays that its caller owns."""
+
+    committed: int
+    """How many updates the last run completed, also if it failed."""
+
+    def bind(self, state: Mapping[Slot, Array]) -> None:
+        """Take the arrays that later runs read and update in place."""
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        """Run with an array for each of the streams that the runner was made for."""
+
+
+def located(error: Exception, plan: Plan, run: Run, replica: int, update: int) -> Exception:
+    """Return `error`, saying which worker met it if there is more than one candidate."""
+    if len(plan.actions) * plan.replicas * plan.micro_batches * plan.updates == 1:
+        return error
+    micro_batch = update * plan.micro_batches + run.micro_batch
+    return type(error)(
+        f"{error} [stage {run.task.stage}, replica {replica}, micro-batch {micro_batch}]"
+    )
