@@ -5,6 +5,8 @@ from staticflow._version import VERSION as __version__
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
 from staticflow.program.random_stream import seed
+from staticflow.runtime import CPUPlace, IPUPlace, is_compiled_with_ipu
+from staticflow.static.mode import enable_static, set_device
 from staticflow.tensor import (
     abs,
     add,
@@ -61,6 +63,8 @@ from staticflow.tensor import (
 )
 
 __all__ = [
+    "CPUPlace",
+    "IPUPlace",
     "ParamAttr",
     "__version__",
     "abs",
@@ -90,6 +94,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_compiled_with_ipu",
     "less_equal",
     "less_than",
     "log",
@@ -114,6 +119,7 @@ __all__ = [
     "reshape",
     "scale",
     "seed",
+    "set_device",
     "sign",
     "split",
     "sqrt",
@@ -144,7 +150,3 @@ int16 = _as_dtype("int16")
 int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
-
-
-def enable_static() -> None:
-    """Do nothing: static mode is the only mode."""

@@ -55,9 +55,12 @@ class Softmax(_Unary):
         super().__init__(F.softmax, axis, None, name)
 
 
-class Flatten(_Unary):
+class Flatten(_Bound):
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__(tensor.flatten, start_axis, stop_axis)
+
+    def forward(self, input: Variable) -> Variable:
+        return self._function(input, *self._settings)
 
 
 class MaxPool2D(_Unary):

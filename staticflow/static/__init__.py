@@ -1,6 +1,6 @@
 """Programs, and the means to build and run them."""
 
-from staticflow.compiler.strategy import IpuStrategy
+from staticflow.compiler import IpuStrategy, PlacementError
 from staticflow.nn.parameters import create_global_var, create_parameter
 from staticflow.program import (
     Program,
@@ -16,12 +16,16 @@ from staticflow.program import (
     program_guard,
     scope_guard,
 )
+from staticflow.runtime import Executor, IpuCompiledProgram
 from staticflow.static import nn
 from staticflow.static.inputs import data
 from staticflow.static.sharding import set_ipu_shard
 
 __all__ = [
+    "Executor",
+    "IpuCompiledProgram",
     "IpuStrategy",
+    "PlacementError",
     "Program",
     "Scope",
     "Variable",
