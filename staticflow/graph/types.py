@@ -29,6 +29,9 @@ class _Unknown(int):
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
 
+    def __reduce__(self) -> str:
+        return "UNKNOWN"  # It is recognised by identity, which copies and pickles must keep.
+
 
 UNKNOWN: int = _Unknown(-1)
 
