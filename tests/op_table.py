@@ -51,6 +51,7 @@ ELEMENTWISE = {
     "add": (paddle.add, np.add, M, ROW),
     "subtract": (paddle.subtract, np.subtract, (3, 1), ROW),
     "multiply": (paddle.multiply, np.multiply, M, ()),
+    "multiply bools": (paddle.multiply, np.multiply, MASK, MASK[0, ::-1]),
     "divide": (paddle.divide, np.divide, M, POSITIVE),
     "divide truncates": (paddle.divide, lambda a, b: (a / b).astype(int), INTS, DIVISORS),
     "floor_divide": (paddle.floor_divide, np.floor_divide, INTS, DIVISORS),

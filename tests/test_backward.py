@@ -48,6 +48,10 @@ class GradientsTest(ProgramTestCase):
         self.initialise()
         np.testing.assert_array_equal(self.fetch(grad, x=np.zeros(2, "float32")), [[1, 2]])
 
+    def test_a_result_is_constant_if_all_its_inputs_were(self):
+        x, w = static.data("x", [2]), parameter([1, 2])
+        self.assertEqual([y.stop_gradient for y in (x * 2, x * w, w > 0)], [True, False, True])
+
     def test_targets_add_up_with_their_weights(self):
         w = parameter([1, 2])
         (grad,) = static.gradients([w * 3, w * w], w, [None, paddle.full([2], 10)])

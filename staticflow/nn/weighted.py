@@ -110,10 +110,10 @@ class LayerNorm(Layer):
         self._shape = as_ints("normalized_shape", normalized_shape, at_least=1)
         self.weight = make_scale(self._full_name, math.prod(self._shape), self._dtype, weight_attr)
         self.bias = make_bias(self._full_name, math.prod(self._shape), self._dtype, bias_attr)
-        self._settings = epsilon, name
+        self._epsilon = epsilon
 
     def forward(self, input: Variable) -> Variable:
-        return F.layer_norm(input, self._shape, self.weight, self.bias, *self._settings)
+        return F.layer_norm(input, self._shape, self.weight, self.bias, self._epsilon)
 
 
 class _BatchNorm(Layer):

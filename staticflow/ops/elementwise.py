@@ -58,7 +58,7 @@ def _binary(op_type: str, combine: Callable[[Value, Value], Value]) -> None:
 
 _binary("elementwise_add", operator.add)
 _binary("elementwise_sub", operator.sub)
-_binary("elementwise_mul", operator.mul)
+_binary("elementwise_mul", lambda x, y: x & y if x.dtype == g.BOOL else x * y)
 _binary("elementwise_div", operator.truediv)
 _binary("elementwise_floordiv", lambda x, y: _quotient_and_remainder(x, y)[0])
 _binary("elementwise_mod", lambda x, y: _quotient_and_remainder(x, y)[1])

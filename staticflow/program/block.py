@@ -111,13 +111,14 @@ class Block:
             for slot, given in inputs.items()
             if given is not None
         }
+        is_constant = all(x.stop_gradient for given in operands.values() for x in given)
         results = {}
         for slot, types in _infer(op_type, operands, attrs).items():
             if into and slot in into:
                 results[slot] = [_check_target(self._own(into[slot]), *types)]
             else:
                 stem = names.generate(op_type) if stem is None else stem
-                results[slot] = [self._temporary(stem, type, not operands) for type in types]
+                results[slot] = [self._temporary(stem, type, is_constant) for type in types]
         self._record(op_type, operands, results, attrs)
         return [variable for variables in results.values() for variable in variables]
 
