@@ -15,7 +15,7 @@ with static.ipu_shard_guard(index=0, stage=0):
 with static.ipu_shard_guard(index=1, stage=1):
     x = F.gelu(nn.Conv2D(32, 64, 3, padding=1)(x))
     logits = nn.Linear(64 * 4 * 4, 10)(paddle.flatten(x, 1))
-    loss = F.cross_entropy(logits, label)
+    loss = F.cross_entropy(logits, label) + 0.05 * paddle.mean(paddle.square(logits))
 paddle.optimizer.Adam(learning_rate=0.003).minimize(loss)
 
 paddle.seed(0)

@@ -116,7 +116,7 @@ class _Model:
         # Restarting the counters gives every build the same parameter names.
         with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
             result = build(batch_size)
-        fetches = list(result) if isinstance(result, list | tuple) else [result]
+        fetches = list(result) if isinstance(result, Sequence) else [result]
         if not fetches or not all(isinstance(fetch, Variable) for fetch in fetches):
             raise TypeError(f"build must return the Variable or Variables to fetch, not {result!r}")
         return cls(main, startup, [fetch.name for fetch in fetches])

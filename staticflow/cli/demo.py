@@ -38,7 +38,6 @@ class Training:
 
     scope: static.Scope
     losses: Array
-    first_step_seconds: float
     samples_per_second: float
 
 
@@ -61,7 +60,9 @@ class Model:
             with static.ipu_shard_guard(index=1, stage=1):
                 x = nn.functional.gelu(nn.Conv2D(32, 64, 3, padding=1)(x))
                 self.logits = nn.Linear(64 * 4 * 4, 10)(paddle.flatten(x, 1))
-                self.loss = nn.functional.cross_entropy(self.logits, label)
+                # Penalizing confidence keeps the network from memorizing so few digits.
+                confidence = paddle.mean(paddle.square(self.logits))
+                self.loss = nn.functional.cross_entropy(self.logits, label) + 0.05 * confidence
             paddle.optimizer.Adam(learning_rate=0.003).minimize(self.loss)
 
     def initial_state(self, seed: int) -> static.Scope:
@@ -139,8 +140,8 @@ def train(
         seconds.append(time.perf_counter() - started)
         losses.append(fetched.mean(dtype=np.float64))
         progress.set_postfix_str(f"loss {losses[-1]:.4f}", refresh=False)
-    first, *warm = seconds
-    return Training(scope, np.array(losses), first, BATCH * len(warm) / sum(warm))
+    warm = seconds[1:]  # CPUPlace compiles in its first run.
+    return Training(scope, np.array(losses), BATCH * len(warm) / sum(warm))
 
 
 def report(model: Model, ipu: Training, cpu: Training, held_out: Samples) -> None:
@@ -155,7 +156,6 @@ def report(model: Model, ipu: Training, cpu: Training, held_out: Samples) -> Non
         *(f"{model.accuracy(run.scope, held_out):.1%}" for run in both),
     )
     row("Samples a second", *(f"{run.samples_per_second:,.0f}" for run in both))
-    row("First step, with any compiling", *(f"{run.first_step_seconds:.2f} s" for run in both))
     print("\nLargest difference from CPUPlace, given the same initial weights and batches:")
     for what, on_ipu, on_cpu in [
         ("losses", ipu.losses, cpu.losses),
