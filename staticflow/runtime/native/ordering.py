@@ -52,7 +52,7 @@ def orders_for(plan: Plan, ipu: int, replica: int, copies: Mapping[Task, int]) -
                 if (previous := micro_batch - copies[task]) >= 0:
                     yield from (done(Run(reader, previous)) for reader in remote_readers[task])
                 yield action
-                if task not in remote_readers and any(x.ipu != ipu for x in task.producers):
+                if not remote_readers[task] and any(x.ipu != ipu for x in task.producers):
                     yield Signal(action)
             case AllReduce() if replica:
                 yield Signal(action)
