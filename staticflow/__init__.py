@@ -1,6 +1,6 @@
 """staticflow: a static-program dataflow engine with Paddle's API."""
 
-from staticflow import nn, optimizer, regularizer, static, tensor, utils
+from staticflow import nn, optimizer, profiler, regularizer, static, tensor, utils
 from staticflow._version import VERSION as __version__
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
@@ -114,6 +114,7 @@ __all__ = [
     "ones_like",
     "optimizer",
     "pow",
+    "profiler",
     "regularizer",
     "remainder",
     "reshape",

@@ -93,7 +93,9 @@ class Routines:
         for replica, view in enumerate(views):
             assert isinstance(view.base, Buffer) and view.base.storage
             self.homes[view.base.storage] = self.homes[storage]._replace(replica=replica)
-        with g.originating(g.Origin("all_reduce", ", ".join(x.name for x in exchange.slots))):
+        first = next(task for task in self._plan.tasks if exchange.slots[0] in task.destinations)
+        origin = first.graph.outputs[first.destinations.index(exchange.slots[0])].origin
+        with g.originating(origin._replace(op="all_reduce", phase=g.Phase.UPDATE)):
             terms = tuple(g.placeholder(flat) for _ in views)
             graph = Graph(terms, (functools.reduce(Value.__add__, terms),))
         self.by_source[exchange] = compile_graph(

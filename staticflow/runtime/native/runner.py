@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 import staticflow.graph as g
 from staticflow.codegen import jit
+from staticflow.codegen.kernel import Call
 from staticflow.codegen.memory import CACHE_LINE, PAGE
 from staticflow.codegen.steps import round_up
 from staticflow.codegen.target import host
@@ -16,11 +17,14 @@ from staticflow.codegen.views import Storage
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import Plan, Run, Task
 from staticflow.graph import Array
-from staticflow.runtime.native.abi import Job, Pool
+from staticflow.runtime.native.abi import Instruction, Job, Pool
 from staticflow.runtime.native.pool import ThreadPool, pool_for
 from staticflow.runtime.native.routines import Routines
 from staticflow.runtime.native.tapes import WORKER_MEMORY, TapeWriter, address_of
 from staticflow.runtime.runner import Progress, located
+
+OBSERVERS: list[Callable[[NativeRunner], None]] = []
+"""Called after each run that succeeds."""
 
 _blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -40,7 +44,6 @@ class NativeRunner:
     ) -> None:
         self.plan, self.threads, self.committed = plan, threads, 0
         self.workers = len(plan.actions) * plan.replicas
-        self.runs = 0
         self.routines = routines = Routines(plan, host(), threads if self.workers <= threads else 1)
 
         kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
@@ -101,6 +104,8 @@ class NativeRunner:
         self.committed = self._job[Job.COMMITTED] = 0
         for region, array in enumerate(arrays, 1):
             self._regions[region] = array.ctypes.data
+        for tape in self.tapes if OBSERVERS else ():
+            tape.words[:, Instruction.NANOSECONDS] = 0
         pool = pool_for(self.threads, self.workers)
         try:
             if not pool.run(self._job_address):
@@ -109,7 +114,14 @@ class NativeRunner:
             self.committed = int(self._job[Job.COMMITTED])
             raise
         self.committed = self.plan.updates
-        self.runs += 1
+        for observer in OBSERVERS:
+            observer(self)
+
+    def timings(self) -> Iterator[tuple[Call | None, int]]:
+        """Yield the nanoseconds of each kernel call, or of None for a wait, in an observed run."""
+        for words, meanings in self.tapes:
+            times = words[:-1, Instruction.NANOSECONDS].tolist()
+            yield from zip([call for _, call in meanings], times, strict=True)
 
     def _fault(self, pool: ThreadPool) -> Exception:
         words = pool.words

@@ -1,0 +1,153 @@
+"""Shows where the time of a step goes: by kernel, and by the line of the model behind it.
+
+with staticflow.profiler.profile() as report:
+    executor.run(program, feed, fetch_list)
+print(report)
+"""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from staticflow.codegen import cost
+from staticflow.codegen.kernel import Call
+from staticflow.runtime.environment import Engine
+
+if TYPE_CHECKING:
+    from staticflow.runtime.native.runner import NativeRunner
+
+__all__ = ["KernelProfile", "Profile", "profile"]
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One kernel of a program. The counts are totals over all its calls."""
+
+    description: str
+    """The shape of its loops or its matrix product."""
+    ops: tuple[str, ...]
+    """The ops that were fused into it, the one with the most arithmetic first."""
+    source: str
+    """The user's line that made the first of those ops."""
+    phase: str
+    """One of forward, backward and update."""
+    stage: int
+    calls: int
+    seconds: float
+    flops: int
+    bytes: int
+
+    @property
+    def gflops_per_second(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile:
+    """What `profile` has recorded. `print` it for a table."""
+
+    def __init__(self) -> None:
+        self.runs = 0
+        self.waiting_seconds = 0.0
+        """Summed over virtual IPUs: the time spent waiting for, or helping, another."""
+        self._threads = 1
+        self._calls: dict[int, Call] = {}
+        self._counts: Counter[int] = Counter()
+        self._nanoseconds: Counter[int] = Counter()
+
+    def _record(self, runner: NativeRunner) -> None:
+        self.runs += 1
+        self._threads = max(self._threads, runner.threads, runner.workers)
+        for call, nanoseconds in runner.timings():
+            if call is None:
+                self.waiting_seconds += nanoseconds / 1e9
+                continue
+            self._calls[id(call)] = call
+            self._counts[id(call)] += runner.plan.updates
+            self._nanoseconds[id(call)] += nanoseconds
+
+    @property
+    def kernels(self) -> list[KernelProfile]:
+        """Every kernel that ran, the slowest first."""
+        return [
+            _summary(self._calls[key], self._counts[key], nanoseconds / 1e9)
+            for key, nanoseconds in self._nanoseconds.most_common()
+        ]
+
+    @property
+    def peak_gflops_per_second(self) -> float:
+        """The float32 rate that the threads in use reach on registers alone, measured once."""
+        from staticflow.runtime.native.peak import peak_flops
+
+        return peak_flops(self._threads) / 1e9
+
+    def table(self, limit: int | None = 20) -> str:
+        """Return the `limit` slowest kernels, or all for None. Times and bytes are for one run."""
+        kernels = self.kernels
+        if not kernels:
+            return "No native kernel ran."
+        peak, total = self.peak_gflops_per_second, sum(kernel.seconds for kernel in kernels)
+        rate = sum(kernel.flops for kernel in kernels) / total / 1e9
+        lines = [
+            f"{self.runs} run(s), each {total / self.runs * 1e3:.3f} ms in {len(kernels)} kernels "
+            f"and {self.waiting_seconds / self.runs * 1e3:.3f} ms waiting; {rate:.1f} GFLOP/s, "
+            f"{rate / peak:.0%} of the {peak:.0f} measured on {self._threads} thread(s)",
+            f"{'ms':>8} {'share':>6} {'GFLOP/s':>8} {'peak':>5} {'MB':>7}  {'phase':8} "
+            f"{'kernel':28} source and ops",
+        ]
+        for kernel in kernels[:limit]:
+            speed = kernel.gflops_per_second
+            lines.append(
+                f"{kernel.seconds / self.runs * 1e3:8.3f} {kernel.seconds / total:6.1%} "
+                f"{speed:8.1f} {speed / peak:5.0%} {kernel.bytes / self.runs / 1e6:7.2f}  "
+                f"{kernel.phase:8} {kernel.description:28} "
+                f"{os.path.basename(kernel.source)} {'+'.join(kernel.ops)}"
+            )
+        if limit is not None and (rest := kernels[limit:]):
+            seconds = sum(kernel.seconds for kernel in rest)
+            lines.append(
+                f"{seconds / self.runs * 1e3:8.3f} {seconds / total:6.1%} in {len(rest)} more"
+            )
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+def _summary(call: Call, calls: int, seconds: float) -> KernelProfile:
+    origins = [step.origin for step in sorted(call.steps, key=cost.step_flops, reverse=True)]
+    if product := call.kernel.product:
+        sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
+        description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
+    else:
+        description = f"loops {'x'.join(map(str, call.kernel.sizes))}"
+    return KernelProfile(
+        description=description,
+        ops=tuple(dict.fromkeys(origin.op for origin in origins if origin.op)),
+        source=origins[0].source,
+        phase=origins[0].phase.name.lower(),
+        stage=origins[0].stage,
+        calls=calls,
+        seconds=seconds,
+        flops=calls * cost.flops(call),
+        bytes=calls * cost.bytes_touched(call),
+    )
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record every run inside the block. The kernels are the same ones that run without it."""
+    if not Engine.current().is_native:
+        raise RuntimeError("the profiler times native kernels; unset STATICFLOW_BACKEND")
+    from staticflow.runtime.native.runner import OBSERVERS
+
+    report = Profile()
+    OBSERVERS.append(report._record)
+    try:
+        yield report
+    finally:
+        OBSERVERS.remove(report._record)
