@@ -54,7 +54,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
     def cost(choice: _Orientation) -> float:
         # Whoever reads the result is likely to want its last axis innermost.
         misplaced = any(shape[axis] > 1 for axis in range(choice.order[-1] + 1, len(op.result)))
-        return estimated_cycles(choice.product, type.dtype, target) + misplaced * type.size
+        return estimated_cycles(choice.product, type.dtype, target) + misplaced * 4 * type.size
 
     a, b, order, product = min(choices, key=cost)
     stack = loops.allocate_stack(product.slices, type, order)

@@ -21,7 +21,7 @@ BLOCK_DEPTH = 256
 MAX_BLOCK_ROWS = 264
 MIN_TASK_PRODUCTS = 1 << 17
 TASKS_PER_THREAD = 4
-FMAS_IN_FLIGHT = 10
+FMAS_IN_FLIGHT = 11
 """Independent sums that keep two FMA units busy."""
 
 
