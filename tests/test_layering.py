@@ -10,7 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 PADDLE_API = {"tensor", "nn", "optimizer", "regularizer", "io", "metric", "utils", "incubate"}
+PADDLE_API |= {"linalg", "vision"}
 TOP = {"__init__", "__main__", "static", "frontends", "testing", "cli", "datasets", "profiler"}
+TOP |= {"base", "device", "distributed", "framework", "jit", "version"}
 BUILDS_ON = {
     "_version": set(),
     "graph": set(),

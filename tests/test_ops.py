@@ -5,13 +5,7 @@ import numpy as np
 import staticflow as paddle
 from staticflow import ops, static
 from tests.building import ProgramTestCase
-from tests.op_table import ROWS
-
-# Their results are random or they write state, so other test modules cover them.
-UNTABULATED = {
-    *("uniform_random", "gaussian_random", "truncated_gaussian_random", "mul"),
-    *("sgd", "momentum", "adam", "adamw", "lamb", "squared_l2_norm", "clip_by_norm"),
-}
+from tests.op_table import ROWS, UNTABULATED
 
 
 def arrays_for(inputs, float_dtype):

@@ -17,9 +17,11 @@ from staticflow.program import (
     scope_guard,
 )
 from staticflow.runtime import Executor, IpuCompiledProgram
-from staticflow.static import nn
+from staticflow.static import host, nn, training
+from staticflow.static.host import *
 from staticflow.static.inputs import data
 from staticflow.static.sharding import set_ipu_shard
+from staticflow.static.training import *
 
 __all__ = [
     "Executor",
@@ -44,3 +46,5 @@ __all__ = [
     "scope_guard",
     "set_ipu_shard",
 ]
+__all__ += host.__all__
+__all__ += training.__all__

@@ -296,3 +296,5 @@ LOSSES = {
 }
 
 ROWS = ELEMENTWISE | OPERATORS | REDUCTIONS | SHAPES | LAYERS | WINDOWS | LOSSES
+
+UNTABULATED = {"uniform_random", "gaussian_random", "truncated_gaussian_random"}
