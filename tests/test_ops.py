@@ -1,119 +1,135 @@
-"""Every row of the op table, against NumPy and finite differences."""
+"""Every row of the op table, against NumPy and finite differences, on both places."""
+
+import os
+import unittest
+import warnings
+from unittest import mock
 
 import numpy as np
 
 import staticflow as paddle
 from staticflow import ops, static
 from tests.building import ProgramTestCase
-from tests.op_table import ROWS, UNTABULATED
+from tests.op_cases import Case, fresh_programs, initialise, is_float, run
+from tests.op_table import ALL_ROWS, ROWS, UNTABULATED
+
+ROWS_PER_PROGRAM = 40
+STEP = 1e-6
+TOLERANCES = {"float32": 1e-5, "float64": 1e-12}
+CPU, IPU = paddle.CPUPlace(), paddle.IPUPlace()
 
 
-def arrays_for(inputs, float_dtype):
-    random = np.random.default_rng(0)
-    arrays = [random.normal(size=x) if isinstance(x, tuple) else x for x in inputs]
-    return [np.array(x, float_dtype if x.dtype.kind == "f" else None, order="C") for x in arrays]
+def backend(name):
+    return mock.patch.dict(os.environ, STATICFLOW_BACKEND=name)
 
 
-def declare(arrays, unknown_batch=False):
-    variables = []
-    for position, array in enumerate(arrays):
-        shape = list(array.shape)
-        if unknown_batch and position == 0 and shape:
-            shape[0] = -1
-        variables.append(static.data(f"x{position}", shape, array.dtype.name))
-        variables[-1].stop_gradient = array.dtype.kind != "f"
-    return variables
+def assert_close(actual, desired, rtol, atol, what):
+    if (actual.shape, is_float(actual)) != (desired.shape, is_float(desired)):
+        raise AssertionError(f"{what}: {actual!r} should be {desired!r}")
+    if is_float(desired):
+        np.testing.assert_allclose(actual, desired, rtol, atol, err_msg=what)
+    else:
+        np.testing.assert_array_equal(actual, desired, err_msg=what)
 
 
-def feed_of(arrays):
-    return {f"x{position}": array for position, array in enumerate(arrays)}
+def assert_runs_agree(actual, desired, rtol, atol):
+    kinds = "result", "gradient", "curvature"
+    for kind, *groups in zip(kinds, actual, desired, strict=True):
+        for position, pair in enumerate(zip(*groups, strict=True)):
+            assert_close(*pair, rtol, atol, f"{kind} {position}")
 
 
-def as_list(results):
-    return results if isinstance(results, list) else [results]
+class OpTableTest(unittest.TestCase):
+    def check_rows(self, check, dtype, **settings):
+        """Check many rows in one Program. If that fails, find out which rows are to blame."""
 
+        def check_together(names):
+            with fresh_programs(), backend("reference"), warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # Rows use the quirks that warn.
+                cases = [Case(ROWS[name], dtype, **settings) for name in names]
+                initialise()
+                check(cases)
 
-def numeric_gradient(function, array, step=1e-6):
-    """Differentiate `function`, which reads `array`, by central differences."""
-    gradient = np.zeros_like(array)
-    for index in np.ndindex(array.shape):
-        original = array[index]
-        array[index] = original + step
-        above = function()
-        array[index] = original - step
-        gradient[index] = (above - function()) / (2 * step)
-        array[index] = original
-    return gradient
-
-
-class OpTableTest(ProgramTestCase):
-    def check_rows(self, check, *arguments):
-        for name, (call, meaning, *inputs) in ROWS.items():
-            with self.subTest(name), self.fresh():
-                check(call, meaning, inputs, *arguments)
-
-    def check_values(self, call, meaning, inputs, dtype, tolerance, unknown_batch):
-        arrays = arrays_for(inputs, dtype)
-        results = as_list(call(*declare(arrays, unknown_batch)))
-        fetched = self.fetch(*results, **feed_of(arrays))
-        expected = map(np.asarray, as_list(meaning(*arrays)))
-        for variable, actual, desired in zip(results, fetched, expected, strict=True):
-            float_dtype = dtype if inputs else "float32"
-            self.assertEqual(
-                actual.dtype, float_dtype if desired.dtype.kind == "f" else desired.dtype
-            )
-            self.assertEqual(actual.shape, desired.shape)
-            if desired.dtype.kind == "f":
-                np.testing.assert_allclose(actual, desired, rtol=tolerance, atol=tolerance)
+        names = list(ROWS)
+        for start in range(0, len(names), ROWS_PER_PROGRAM):
+            batch = names[start : start + ROWS_PER_PROGRAM]
+            try:
+                check_together(batch)
+            except Exception:
+                culprits = set(batch)
             else:
-                np.testing.assert_array_equal(actual, desired)
-            self.assertEqual(variable.dtype, actual.dtype)
+                continue
+            for name in batch:
+                with self.subTest(name):
+                    check_together([name])
+                    culprits.remove(name)
+            if not culprits:
+                with self.subTest(f"{batch[0]} to {batch[-1]} in one Program"):
+                    check_together(batch)
+
+    def assert_meaning(self, case, results):
+        rows = zip(case.results, results, case.expected, case.dtypes, strict=True)
+        for position, (variable, actual, desired, dtype) in enumerate(rows):
+            what, tolerance = f"result {position}", TOLERANCES.get(dtype.name, 0)
+            self.assertEqual((variable.dtype, actual.dtype), (dtype, dtype), what)
+            assert_close(actual, desired, tolerance, tolerance, what)
+            may_be_unknown = case.unknown_batch or case.row.has_run_time_sizes
             for declared, size in zip(variable.shape, actual.shape, strict=True):
-                self.assertIn(declared, (size, -1) if unknown_batch else (size,))
+                self.assertIn(declared, (size, -1) if may_be_unknown else (size,), what)
 
-    def check_gradients(self, call, meaning, inputs):
-        arrays = arrays_for(inputs, "float64")
-        variables = declare(arrays)
-        results = as_list(call(*variables))
-        if not arrays or any(result.dtype != paddle.float64 for result in results):
-            return
-        weights = [np.random.default_rng(1).integers(1, 9, x.shape) for x in results]
-        seeds = [paddle.assign(np.array(weight)).astype("float64") for weight in weights]
+    def check_values(self, cases):
+        for case, (results, _, _) in zip(cases, run(cases, CPU), strict=True):
+            self.assert_meaning(case, results)
 
-        def objective():
-            outputs = as_list(meaning(*arrays))
-            return sum((x * weight).sum() for x, weight in zip(outputs, weights, strict=True))
+    def check_derivatives(self, cases):
+        """Gradients against differences of the meaning; curvatures against those of gradients."""
+        runs = (run(cases, CPU, step) for step in (0, STEP, -STEP))
+        for case, here, above, below in zip(cases, *runs, strict=True):
+            results, gradients, curvatures = here
+            self.assert_meaning(case, results)
+            for i, gradient, direction in zip(
+                case.floats, gradients, case.directions, strict=False
+            ):
+                self.assertEqual(gradient.shape, direction.shape)
+                rise = case.objective(case.moved(STEP, i)) - case.objective(case.moved(-STEP, i))
+                slope = np.sum(gradient * direction)
+                assert_close(slope, np.float64(rise / (2 * STEP)), 1e-6, 1e-6, f"gradient {i}")
+            for i, curvature, a, b in zip(
+                case.floats, curvatures, above[1], below[1], strict=False
+            ):
+                assert_close(curvature, (a - b) / (2 * STEP), 1e-6, 1e-6, f"curvature {i}")
 
-        grads = static.gradients(results, variables, seeds) or [None]
-        found = [grad for grad in grads if grad is not None]
-        fetched = iter(self.fetch(*found, **feed_of(arrays)))
-        for array, grad in zip(arrays, grads, strict=True):
-            if array.dtype.kind == "f":
-                actual = 0 if grad is None else next(fetched)
-                np.testing.assert_allclose(actual, numeric_gradient(objective, array), 1e-6, 1e-6)
+    def check_machine_code(self, cases):
+        oracle = run(cases, CPU)
+        with backend("native"):
+            runs = run(cases, CPU), run(cases, IPU)
+        for case, desired, on_cpu, on_ipu in zip(cases, oracle, *runs, strict=True):
+            self.assert_meaning(case, on_cpu[0])
+            tolerance = 10 * max(TOLERANCES.get(dtype.name, 0) for dtype in case.dtypes)
+            assert_runs_agree(on_cpu, desired, tolerance, tolerance)
+            assert_runs_agree(on_ipu, on_cpu, 1e-6, 0)
 
-    def test_float32_values_with_an_unknown_batch_size(self):
-        self.check_rows(self.check_values, "float32", 1e-5, True)
+    def test_float32_with_an_unknown_batch_size(self):
+        self.check_rows(self.check_values, "float32", order=1, unknown_batch=True)
 
-    def test_float64_values(self):
-        self.check_rows(self.check_values, "float64", 1e-12, False)
+    def test_float64_values_and_two_orders_of_derivatives(self):
+        self.check_rows(self.check_derivatives, "float64", order=2)
 
-    def test_gradients(self):
-        self.check_rows(self.check_gradients)
+    def test_float32_machine_code_and_its_gradients_on_both_places(self):
+        self.check_rows(self.check_machine_code, "float32", order=1)
 
-
-class NativeOpTableTest(OpTableTest):
-    backend = "native"
+    def test_float64_machine_code_on_both_places(self):
+        self.check_rows(self.check_machine_code, "float64")
 
 
 class OpDefinitionTest(ProgramTestCase):
     def test_the_table_uses_every_op(self):
-        used = set()
-        for call, _, *inputs in ROWS.values():
-            with self.fresh():
-                call(*declare(arrays_for(inputs, "float32")))
-                used.update(self.op_types())
-        self.assertEqual(set(ops.op_types()) - used, UNTABULATED)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            for row in ALL_ROWS.values():
+                Case(row, "float32")
+        used = {op.type for block in self.main.blocks for op in block.ops}
+        self.assertEqual(set(ops.op_types()) - used - UNTABULATED, set())
 
     def test_only_ops_that_draw_fresh_numbers_need_a_key(self):
         dropout = ops.lookup("dropout")
