@@ -71,7 +71,8 @@ class ThreadPool:
     def run(self, job: int) -> bool:
         """Run the job at this address, and return whether no kernel failed."""
         try:
-            status = self._start(self._address, job)
+            if not (status := self._start(self._address, job)):
+                return True
             while status == Status.PAUSED:
                 status = self._resume(self._address, PAUSE_NANOSECONDS)
         except BaseException:

@@ -26,6 +26,7 @@ from staticflow.runtime.runner import Progress, located
 OBSERVERS: list[Callable[[NativeRunner], None]] = []
 """Called after each run that succeeds."""
 
+_COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
 _blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -101,9 +102,9 @@ class NativeRunner:
                 self._regions[region] = address_of(array)
 
     def run(self, arrays: Sequence[Array]) -> None:
-        self.committed = self._job[Job.COMMITTED] = 0
+        self.committed = self._job[_COMMITTED] = 0
         for region, array in enumerate(arrays, 1):
-            self._regions[region] = array.ctypes.data
+            self._regions[region] = address_of(array)
         for tape in self.tapes if OBSERVERS else ():
             tape.words[:, Instruction.NANOSECONDS] = 0
         pool = pool_for(self.threads, self.workers)
@@ -111,7 +112,7 @@ class NativeRunner:
             if not pool.run(self._job_address):
                 raise self._fault(pool)
         except BaseException:
-            self.committed = int(self._job[Job.COMMITTED])
+            self.committed = int(self._job[_COMMITTED])
             raise
         self.committed = self.plan.updates
         for observer in OBSERVERS:

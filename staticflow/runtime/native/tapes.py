@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,8 +24,13 @@ WORKER_MEMORY = 0
 """The region that holds every worker's memory, one after the other."""
 
 
+_word_at = ctypes.c_int64.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
 def address_of(array: Array) -> int:
-    return array.ctypes.data
+    """Read the pointer where NumPy's C ABI keeps it; `array.ctypes.data` takes a microsecond."""
+    return _word_at(id(array) + _OBJECT_HEADER).value
 
 
 class Tape(NamedTuple):
