@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from staticflow.graph import Graph, TensorType, Value
+from staticflow.graph import Graph, TensorType, Value, pruned_values
 
 
 class Kind(enum.Enum):
@@ -44,3 +44,11 @@ class Dataflow:
     @cached_property
     def graph(self) -> Graph:
         return Graph(tuple(self.reads), tuple(self.writes.values()))
+
+    def pruned(self) -> Dataflow:
+        """Drop the work in loops and branches that no write depends on."""
+        if not (new := pruned_values(self.graph)):
+            return self
+        writes = {slot: new[value] for slot, value in self.writes.items()}
+        gradients = {new[value]: name for value, name in self.gradients.items() if value in new}
+        return Dataflow(self.reads, writes, gradients)

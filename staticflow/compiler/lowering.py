@@ -30,12 +30,19 @@ def lower(
         stage = len(placement.ipus) - 1 if phase is Phase.BACKWARD else placement.stages.get(op, 0)
         origin = Origin(op.type, op._source, position, stage, phase)
         try:
-            with g.originating(origin):
+            with g.originating(origin), g.answering(_folded):
                 tracer.run(op)
         except (ValueError, TypeError) as error:
             fed = ", ".join(f"'{name}' {list(type.shape)}" for name, type in feeds.items())
             raise type(error)(f"{origin}: {error}. The inputs have shapes {fed}") from error
-    return tracer.finish(fetches)
+    return tracer.finish(fetches).pruned()
+
+
+def _folded(x: Value) -> g.Array:
+    graph = g.Graph((), (x,))
+    if any(isinstance(node.primitive, g.Placeholder) for node in graph.nodes):
+        raise NotImplementedError("a size that depends on data is not supported yet")
+    return g.evaluate(graph, [])[0]
 
 
 class _Tracer:

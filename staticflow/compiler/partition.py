@@ -35,7 +35,8 @@ class _Partitioner:
         """Values that cost nothing to make wherever they are read."""
         for node in flow.graph.nodes:
             is_view = isinstance(node.primitive, g.Rearrangement)
-            if not node.operands or (is_view and node.operands[0] in self._free):
+            is_source = not node.operands and not isinstance(node.primitive, g.Bundle)
+            if is_source or (is_view and node.operands[0] in self._free):
                 self._free.add(node)
 
     def _ipu(self, value: Value) -> int:
@@ -75,15 +76,21 @@ class _Partitioner:
 
     def _home(self, value: Value, reader: _Site) -> _Site:
         """Return the site that computes `value` for `reader`."""
+        if isinstance(value.primitive, g.Result):  # Only tensors can cross a cut.
+            return self._home(value.operands[0], reader)
         site = self._sites[value]
         if reader.time > 2 * self._turn:
             return site
+        if value in self._free:
+            return reader
         is_own_forward = site.time == 2 * self._turn - reader.time < reader.time
+        if not (self._recomputes and is_own_forward):
+            return site
         carried = any(
             self._flow.reads[x].kind is Kind.CARRY for x in value.operands if x in self._flow.reads
         )
-        recomputed = self._recomputes and is_own_forward and not carried
-        return reader if recomputed or value in self._free else site
+        calls_host = any(g.host_calls_in(Graph(value.operands, (value,))))
+        return site if carried or calls_host else reader
 
     def _write_site(self, slot: Slot, value: Value) -> _Site:
         if slot.kind is Kind.STATE:

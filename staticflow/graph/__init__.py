@@ -1,7 +1,9 @@
 """The frozen tensor IR: primitives, autodiff and the NumPy oracle. Internal."""
 
 from staticflow.graph.autodiff import gradients
+from staticflow.graph.bundles import Bundle, Result, custom_gradient, prune, pruned_values
 from staticflow.graph.contraction import Contract, contract, matmul
+from staticflow.graph.control import Cond, While, cond, while_loop
 from staticflow.graph.convolution import conv
 from staticflow.graph.core import (
     Array,
@@ -74,6 +76,7 @@ from staticflow.graph.elementwise import (
     tanh,
     where,
 )
+from staticflow.graph.host import HostFunction, host_call, host_calls_in
 from staticflow.graph.indexing import ScatterAdd, Take, argmax, take
 from staticflow.graph.movement import (
     Assemble,
@@ -107,6 +110,7 @@ from staticflow.graph.neural import (
     softmax,
     softmax_cross_entropy,
 )
+from staticflow.graph.queries import answering, sizes_of, value_of
 from staticflow.graph.random import KEY, fold_in, key_from_seed, normal, uniform
 from staticflow.graph.reduction import (
     Reduce,
@@ -118,8 +122,10 @@ from staticflow.graph.reduction import (
     sum_to,
     value_range,
 )
-from staticflow.graph.reference import blame, evaluate
+from staticflow.graph.reference import blame, evaluate, reworded
+from staticflow.graph.scans import Scan, scan
 from staticflow.graph.sources import Constant, Full, Iota, constant, full, full_like, iota
+from staticflow.graph.subgraphs import inline
 from staticflow.graph.types import (
     BOOL,
     FLOAT32,
@@ -136,4 +142,5 @@ from staticflow.graph.types import (
     normalize_axis,
     shapes_agree,
     sizes_agree,
+    types_agree,
 )

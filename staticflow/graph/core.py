@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 import itertools
+import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Union
 
@@ -68,6 +69,11 @@ class Primitive:
 
     def __call__(self, *operands: Value) -> Value:
         return Value(self.infer(*[x.type for x in operands]), self, operands, _origin.get())
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs that it runs. They read nothing but their inputs."""
+        return ()
 
     def may_fail(self, *operands: TensorType) -> bool:
         """Whether bad data can make this raise `failure`."""
@@ -192,6 +198,16 @@ def placeholder(type: TensorType, name: str = "") -> Value:
     return Value(type, Placeholder(name), (), _origin.get())
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """Contains the values that were made before the one with this serial, by default until now."""
+
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and value.serial < self.serial
+
+
 def ancestors(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
     """Return `roots` and all they depend on, short of `stop`, in the order of creation."""
     found: set[Value] = set()
@@ -225,6 +241,7 @@ class Graph:
             call = f"{node.primitive}({', '.join(names[x] for x in node.operands)})"
             note = f"  # {node.origin}" if node.origin.op else ""
             lines.append(f"{names[node]}: {node.type} = {call}{note}")
+            lines += [textwrap.indent(str(x), "    ") for x in node.primitive.subgraphs]
         return "\n".join([*lines, "return " + ", ".join(names[x] for x in self.outputs)])
 
 
@@ -236,6 +253,8 @@ def verify(graph: Graph) -> Graph:
         inferred = node.primitive.infer(*[x.type for x in node.operands])
         if inferred != node.type:
             raise ValueError(f"{node} of {node.origin} should have type {inferred}")
+        for subgraph in node.primitive.subgraphs:
+            verify(subgraph)
     return graph
 
 

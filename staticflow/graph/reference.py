@@ -7,11 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from staticflow.graph.core import Array, Graph, Origin
+from staticflow.graph.types import BUNDLE
 
 
 def blame(error: Exception, origin: Origin) -> Exception:
-    """Return `error` again, naming the op and the user's line."""
-    return type(error)(f"{origin}: {error}")
+    """Return `error`, naming the op and the user's line."""
+    return reworded(error, before=f"{origin}: ")
+
+
+def reworded(error: Exception, before: str = "", after: str = "") -> Exception:
+    """Extend the message in place, since a user's own exception may take any arguments."""
+    if len(error.args) <= 1 and all(isinstance(x, str) for x in error.args):
+        error.args = (f"{before}{''.join(error.args)}{after}",)
+    return error
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -24,11 +32,11 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         for node in graph.nodes:
             try:
                 result = node.primitive.reference(*[arrays[x] for x in node.operands])
-            except (IndexError, ZeroDivisionError) as error:
-                if not node.may_fail:
-                    raise
-                raise blame(error, node.origin) from None
-            arrays[node] = np.asarray(result)
+            except Exception as error:
+                if node.may_fail and not node.primitive.subgraphs:
+                    blame(error, node.origin)
+                raise
+            arrays[node] = result if node.type is BUNDLE else np.asarray(result)
             for operand in node.operands:
                 if last_reader.get(operand) is node:
                     arrays.pop(operand, None)

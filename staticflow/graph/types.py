@@ -98,4 +98,12 @@ class TensorType(NamedTuple):
         return TensorType(tuple(shape), self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return "bundle" if self is BUNDLE else f"{self.dtype}{list(self.shape)}"
+
+
+BUNDLE = TensorType((), np.dtype(object))
+"""The type of a node with several results. It is no tensor, and only a `Result` may read it."""
+
+
+def types_agree(a: TensorType, b: TensorType) -> bool:
+    return a.dtype == b.dtype and shapes_agree(a.shape, b.shape)

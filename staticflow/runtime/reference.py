@@ -61,8 +61,9 @@ class ReferenceRunner:
             ]
             try:
                 outputs = g.evaluate(task.graph, inputs)
-            except (IndexError, ZeroDivisionError) as error:
-                raise located(error, plan, run, replica, update) from None
+            except Exception as error:
+                located(error, plan, run, replica, update)
+                raise
             for value, slot, array in zip(
                 task.graph.outputs, task.destinations, outputs, strict=True
             ):

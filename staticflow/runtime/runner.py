@@ -7,7 +7,7 @@ from typing import Protocol
 
 from staticflow.compiler.dataflow import Slot
 from staticflow.compiler.plan import Plan, Run
-from staticflow.graph import Array
+from staticflow.graph import Array, reworded
 
 Progress = Callable[[int, int], object]
 
@@ -30,6 +30,6 @@ def located(error: Exception, plan: Plan, run: Run, replica: int, update: int) -
     if len(plan.actions) * plan.replicas * plan.micro_batches * plan.updates == 1:
         return error
     micro_batch = update * plan.micro_batches + run.micro_batch
-    return type(error)(
-        f"{error} [stage {run.task.stage}, replica {replica}, micro-batch {micro_batch}]"
+    return reworded(
+        error, after=f" [stage {run.task.stage}, replica {replica}, micro-batch {micro_batch}]"
     )
