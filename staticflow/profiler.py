@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from staticflow.codegen import cost
+from staticflow.codegen.instructions import HostCall
 from staticflow.codegen.kernel import Call
 from staticflow.runtime.environment import Engine
 
@@ -55,19 +56,19 @@ class Profile:
         self.waiting_seconds = 0.0
         """Summed over virtual IPUs: the time spent waiting for, or helping, another."""
         self._threads = 1
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, Call | HostCall] = {}
         self._counts: Counter[int] = Counter()
         self._nanoseconds: Counter[int] = Counter()
 
     def _record(self, runner: NativeRunner) -> None:
         self.runs += 1
         self._threads = max(self._threads, runner.threads, runner.workers)
-        for call, nanoseconds in runner.timings():
+        for call, nanoseconds, count in runner.timings():
             if call is None:
                 self.waiting_seconds += nanoseconds / 1e9
                 continue
             self._calls[id(call)] = call
-            self._counts[id(call)] += runner.plan.updates
+            self._counts[id(call)] += count
             self._nanoseconds[id(call)] += nanoseconds
 
     @property
@@ -118,7 +119,12 @@ class Profile:
         return self.table()
 
 
-def _summary(call: Call, calls: int, seconds: float) -> KernelProfile:
+def _summary(call: Call | HostCall, calls: int, seconds: float) -> KernelProfile:
+    if isinstance(call, HostCall):
+        op, source, _, stage, phase = call.origin
+        return KernelProfile(
+            "host call", (op,), source, phase.name.lower(), stage, calls, seconds, 0, 0
+        )
     origins = [step.origin for step in sorted(call.steps, key=cost.step_flops, reverse=True)]
     if product := call.kernel.product:
         sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]

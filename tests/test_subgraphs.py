@@ -7,7 +7,7 @@ import numpy as np
 
 import staticflow.graph as g
 from staticflow.graph import control
-from tests.graph_support import KernelTestCase, trace
+from tests.graph_support import KernelTestCase, run_native, trace
 
 
 def unrolled_scan(body, carries, sequences, reverse=False):
@@ -45,6 +45,7 @@ class SubgraphTestCase(KernelTestCase):
         for name, actual in {
             "whole": g.evaluate(graph, arrays),
             "pruned": g.evaluate(g.verify(g.prune(graph)), arrays),
+            "native": run_native(graph, arrays),
         }.items():
             for i, pair in enumerate(zip(actual, expected, strict=True)):
                 np.testing.assert_allclose(*pair, 1e-9, 1e-11, err_msg=f"{name}, output {i}")
@@ -119,8 +120,9 @@ class ScanTest(SubgraphTestCase):
             start = g.full([3], 2, "float32")
             (total,), (stack,) = g.scan(lambda c, x: ([c[0] + x[0]], c), [start], [xs])
             self.assertEqual(stack.shape, (length, 3))
-        (result,) = g.evaluate(g.Graph((xs,), (total,)), [np.zeros((0, 3), "float32")])
-        self.assertEqual(result.tolist(), [2, 2, 2])
+        for run in (g.evaluate, run_native):
+            result, _ = run(g.Graph((xs,), (total, stack)), [np.zeros((0, 3), "float32")])
+            self.assertEqual(result.tolist(), [2, 2, 2])
 
     def test_a_carry_keeps_its_type(self):
         xs = g.placeholder(g.TensorType((2, 3), g.FLOAT32))

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ import staticflow.graph as g
 from staticflow.codegen.steps import Operation, PartialReduce, Step, ceil_div, round_up
 from staticflow.codegen.views import Access, Buffer, Literal, View, volume
 from staticflow.graph import DType, Shape, TensorType
+
+if TYPE_CHECKING:
+    from staticflow.codegen.instructions import Nested
 
 # How a sum is split decides its rounding, so these depend on neither threads nor processor.
 MAX_UNROLLED_TERMS = 32
@@ -48,6 +52,8 @@ def is_window(view: View, axes: Sequence[int]) -> bool:
 class Loops:
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self.nested: list[tuple[int, Nested]] = []
+        """Loops, branches and host calls, each with the number of steps before it."""
         self.origin = g.Origin()
 
     def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import staticflow.graph as g
 from staticflow.codegen.loops import Loops, literal, loop_order
+from staticflow.codegen.nesting import Compiler, lower_bundle
 from staticflow.codegen.products import lower_contraction
 from staticflow.codegen.steps import AddInto, Lookup
 from staticflow.codegen.target import Target
@@ -14,15 +15,22 @@ from staticflow.codegen.views import Counting, Literal, View, external
 from staticflow.graph import Graph, Region, Shape, Span, Value
 
 
-def lower(loops: Loops, graph: Graph, inputs: Sequence[View], target: Target) -> list[View]:
+def lower(
+    loops: Loops, graph: Graph, inputs: Sequence[View], target: Target, compiler: Compiler
+) -> list[View]:
     """Append the steps of `graph` to `loops`, and return the views of its outputs."""
     views = dict(zip(graph.inputs, inputs, strict=True))
+    bundles: dict[Value, list[View]] = {}
     for node in graph.nodes:
         loops.origin = node.origin
-        if node.type.size:
-            views[node] = _lower_node(loops, node, [views[x] for x in node.operands], target)
-        else:
+        if isinstance(node.primitive, g.Bundle):
+            bundles[node] = lower_bundle(loops, node, [views[x] for x in node.operands], compiler)
+        elif not node.type.size:
             views[node] = literal(0, node.type)
+        elif isinstance(node.primitive, g.Result):
+            views[node] = bundles[node.operands[0]][node.primitive.index]
+        else:
+            views[node] = _lower_node(loops, node, [views[x] for x in node.operands], target)
     return [views[output] for output in graph.outputs]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterable, Sequence
 
+from staticflow.codegen.instructions import Nested
 from staticflow.codegen.kernel import Call
 from staticflow.codegen.steps import round_up
 from staticflow.codegen.views import Buffer, Storage
@@ -59,7 +60,7 @@ class _FreeList:
         self._holes.insert(i, (start, end))
 
 
-def plan_arena(calls: Sequence[Call]) -> Storage:
+def plan_arena(calls: Sequence[Call | Nested]) -> Storage:
     """Place every buffer that has no storage yet in a new one."""
     arena = Storage(0)
     free = _FreeList(arena)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 from staticflow.codegen.fusion import fuse
+from staticflow.codegen.instructions import Instruction, Nested
 from staticflow.codegen.kernel import Call, make_call
 from staticflow.codegen.loops import Loops
 from staticflow.codegen.lowering import lower
@@ -19,12 +21,21 @@ from staticflow.graph import Graph
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    calls: tuple[Call, ...]
+    parts: tuple[Call | Nested, ...]
     outputs: tuple[View, ...]
     frame: Storage
     """Holds the outputs that were given no destination."""
     arena: Storage
     """Holds temporaries, which nothing needs once the routine has ended."""
+
+    @cached_property
+    def code(self) -> tuple[Instruction, ...]:
+        return tuple(x for p in self.parts for x in (p.code if isinstance(p, Nested) else [p]))
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every kernel call, those in loops and branches too."""
+        return [x for x in self.code if isinstance(x, Call)]
 
 
 def compile_graph(
@@ -40,7 +51,8 @@ def compile_graph(
     a destination stays in the frame, in whatever layout its kernel finds natural.
     """
     loops = Loops()
-    outputs = lower(loops, simplify(graph), inputs, target)
+    compile_nested = partial(compile_graph, target=target, threads=threads)
+    outputs = lower(loops, simplify(graph), inputs, target, compile_nested)
     bound: dict[Buffer, Buffer] = {}
     for i, destination in enumerate(destinations):
         if destination is not None:
@@ -54,7 +66,7 @@ def compile_graph(
             outputs[i] = loops.copy(outputs[i])  # A frame must not depend on other memory.
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
-    calls = _calls(loops.steps, set(exported), target, threads)
+    calls = _parts(loops, set(exported), target, threads)
     late = Loops()
     for buffer in _write_in_place(calls, bound):
         late.origin = buffer.origin or late.origin
@@ -74,6 +86,21 @@ def _is_whole_temporary(view: View) -> bool:
     if not isinstance(base, Buffer) or base.storage:
         return False
     return view.is_row_major and view.type.size == base.type.size
+
+
+def _parts(loops: Loops, outputs: set[Buffer], target: Target, threads: int) -> list[Call | Nested]:
+    """Fuse each run of steps that no loop, branch or host call interrupts."""
+    backwards: list[Call | Nested] = []
+    needed, end = set(outputs), len(loops.steps)
+    for start, nested in reversed(loops.nested):
+        parts: list[Call | Nested] = [
+            nested,
+            *_calls(loops.steps[start:end], needed, target, threads),
+        ]
+        needed.update(buffer for part in parts for buffer, _ in part.arguments)
+        backwards += reversed(parts)
+        end = start
+    return [*_calls(loops.steps[:end], needed, target, threads), *reversed(backwards)]
 
 
 def _calls(steps: list[Step], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
@@ -96,7 +123,7 @@ def _live_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
     return kept[::-1]
 
 
-def _write_in_place(calls: Sequence[Call], bound: dict[Buffer, Buffer]) -> list[Buffer]:
+def _write_in_place(calls: Sequence[Call | Nested], bound: dict[Buffer, Buffer]) -> list[Buffer]:
     """Move buffers onto their destinations, and return those whose old value is read too late."""
     last_use = {buffer: i for i, call in enumerate(calls) for buffer, _ in call.arguments}
     first_write = {b: i for i, call in reversed(list(enumerate(calls))) for b in call.writes}

@@ -10,7 +10,7 @@ from staticflow.graph import Graph, Value
 
 
 def simplify(graph: Graph) -> Graph:
-    return merge_equal_nodes(g.rewrite(graph, _simplified))
+    return merge_equal_nodes(g.rewrite(g.prune(graph), _simplified))
 
 
 def _simplified(node: Value) -> Value:

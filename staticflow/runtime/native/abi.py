@@ -31,6 +31,10 @@ class Op(IntEnum):
     COMMIT = 4
     REPEAT = 5
     """Start the tape again for the next update, or finish."""
+    JUMP = 6
+    """By the JumpRecord at FIRST, with the bindings at SECOND. It checks for an abort."""
+    AIM = 7
+    """Move regions by the AimRecord at FIRST, with the bindings at SECOND."""
 
 
 class Instruction(IntEnum):
@@ -39,7 +43,8 @@ class Instruction(IntEnum):
     SECOND = 2
     NANOSECONDS = 3
     """The time spent on it so far, for the profiler."""
-    WORDS = 4
+    VISITS = 4
+    WORDS = 5
 
 
 class CallRecord(IntEnum):
@@ -48,6 +53,29 @@ class CallRecord(IntEnum):
     COUNT = 2
     ARGUMENTS = 3
     """COUNT pairs of a binding's number and an offset from it."""
+
+
+class JumpRecord(IntEnum):
+    FLAG = 0
+    """A pair, like an argument."""
+    WHEN = 2
+    DISTANCE = 3
+
+
+class AimRecord(IntEnum):
+    INDEX = 0
+    """A pair, like an argument. It is read only if a cursor has a stride."""
+    COUNT = 2
+    CURSORS = 3
+
+
+class CursorRecord(IntEnum):
+    """Sets the region of BINDING to START, a pair, plus STRIDE times the index."""
+
+    START = 0
+    STRIDE = 2
+    BINDING = 3
+    WORDS = 4
 
 
 class Binding(IntEnum):

@@ -9,14 +9,17 @@ from __future__ import annotations
 from staticflow.codegen.emit.builder import ADDRESS, Function, Module, Reg, Variable
 from staticflow.codegen.jit import CULPRIT_WORD, MEMO_WORD, Source
 from staticflow.codegen.target import Target
-from staticflow.graph import INT64
+from staticflow.graph import BOOL, INT64
 from staticflow.runtime.native.abi import (
     ABORTED_BIT,
     PAUSE_NANOSECONDS,
+    AimRecord,
     Binding,
     CallRecord,
+    CursorRecord,
     Instruction,
     Job,
+    JumpRecord,
     Op,
     Pool,
     Status,
@@ -127,16 +130,42 @@ def _wait(f: Function, target: Target) -> None:
         await_change(f, pool, seen, is_timed, target)
 
 
+def _regions(thread: Record) -> Record:
+    return thread.follow(Thread.POOL).follow(Pool.JOB).follow(Job.REGIONS)
+
+
+def _address(thread: Record, regions: Record, bindings: Record, pair: Record) -> Reg:
+    """Resolve a binding's number and an offset from it."""
+    binding = bindings.part(pair[0] * Binding.WORDS)
+    start = binding[Binding.OFFSET] + binding[Binding.STRIDE] * thread[Thread.UPDATE]
+    return regions[binding[Binding.REGION]] + start + pair[1]
+
+
+def _aim(f: Function, thread: Record, aim: Record, bindings: Record) -> None:
+    regions = _regions(thread)
+    with f.loop(0, aim[AimRecord.COUNT]) as i:
+        cursor = aim.part(i * CursorRecord.WORDS + AimRecord.CURSORS)
+        region = bindings.part(cursor[CursorRecord.BINDING] * Binding.WORDS)[Binding.REGION]
+        regions[region] = _address(thread, regions, bindings, cursor.part(CursorRecord.START))
+        with f.when(cursor[CursorRecord.STRIDE].differs(0)):
+            index = Record(_address(thread, regions, bindings, aim.part(AimRecord.INDEX)))[0]
+            regions[region] = regions[region] + index * cursor[CursorRecord.STRIDE]
+
+
+def _distance(thread: Record, jump: Record, bindings: Record) -> Reg:
+    flag = _address(thread, _regions(thread), bindings, jump.part(JumpRecord.FLAG))
+    is_taken = flag.pointer_to(BOOL).load().cast(INT64).equals(jump[JumpRecord.WHEN])
+    return is_taken.select(jump[JumpRecord.DISTANCE], 0)
+
+
 def _launch(f: Function) -> None:
     """launch(thread, call, bindings): run all the tasks of a kernel call."""
     thread, call, bindings = map(Record, f.parameters[:3])
     pool = thread.follow(Thread.POOL)
-    regions, count = pool.follow(Pool.JOB).follow(Job.REGIONS), pool[Pool.THREADS]
+    regions, count = _regions(thread), pool[Pool.THREADS]
     with f.loop(0, call[CallRecord.COUNT]) as i:
         argument = call.part(i * 2 + CallRecord.ARGUMENTS)
-        binding = bindings.part(argument[0] * Binding.WORDS)
-        start = binding[Binding.OFFSET] + binding[Binding.STRIDE] * thread[Thread.UPDATE]
-        thread[i + Thread.ARGUMENTS] = regions[binding[Binding.REGION]] + start + argument[1]
+        thread[i + Thread.ARGUMENTS] = _address(thread, regions, bindings, argument)
     tasks = call[CallRecord.TASKS]
     thread[Thread.KERNEL], thread[Thread.TASKS] = call[CallRecord.KERNEL], tasks
     thread[Thread.LAUNCH] = thread[Thread.LAUNCH] + count
@@ -171,11 +200,15 @@ def _play(f: Function) -> None:
         at, update = thread[Thread.INSTRUCTION], thread[Thread.UPDATE]
         instruction, base = tape.part(at * Instruction.WORDS), update * job[Job.PERIOD] + 1
         op, first, second = (instruction[field] for field in list(Instruction)[:3])
-        status = Variable(f.index(Status.DONE))
-        with f.when(op.equals(Op.CALL) & _is_aborted(pool)):
+        status, following = Variable(f.index(Status.DONE)), Variable(at + 1)
+        with f.when((op.equals(Op.CALL) | op.equals(Op.JUMP)) & _is_aborted(pool)):
             f.finish(Status.ABORTED)
         with f.when(op <= Op.WRITE):
             _call(f, "launch", thread, first, second)
+        with f.when(op.equals(Op.JUMP)):
+            following.set(at + 1 + _distance(thread, Record(first), Record(second)))
+        with f.when(op.equals(Op.AIM)):
+            _aim(f, thread, Record(first), Record(second))
         with f.when(op.equals(Op.WAIT)):
             progress = _thread(pool, first).part(Thread.PROGRESS)
             status.set(_call(f, "await", thread, progress, base + second, _HELPS | _ABORTABLE))
@@ -194,10 +227,11 @@ def _play(f: Function) -> None:
         instruction[Instruction.NANOSECONDS] = (
             instruction[Instruction.NANOSECONDS] + moment - clock.get()
         )
+        instruction[Instruction.VISITS] = instruction[Instruction.VISITS] + 1
         clock.set(moment)
         with f.when(status.get().differs(Status.DONE)):
             f.finish(status.get())
-        thread[Thread.INSTRUCTION] = at + 1
+        thread[Thread.INSTRUCTION] = following.get()
         with f.when(thread[Thread.DEADLINE].differs(0) & (moment > thread[Thread.DEADLINE])):
             f.finish(Status.PAUSED)
 

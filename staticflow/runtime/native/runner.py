@@ -9,6 +9,7 @@ import numpy as np
 
 import staticflow.graph as g
 from staticflow.codegen import jit
+from staticflow.codegen.instructions import HostCall
 from staticflow.codegen.kernel import Call
 from staticflow.codegen.memory import CACHE_LINE, PAGE
 from staticflow.codegen.steps import round_up
@@ -86,7 +87,7 @@ class NativeRunner:
         except (MemoryError, ValueError):
             stages = {x: s.stage for s, x in self.routines.by_source.items() if isinstance(s, Task)}
             made = [
-                (b, n) for routine, n in stages.items() for c in routine.calls for b in c.writes
+                (b, n) for routine, n in stages.items() for c in routine.parts for b in c.writes
             ]
             buffer, stage = max(made, key=lambda pair: pair[0].type.nbytes)
             raise MemoryError(
@@ -106,7 +107,7 @@ class NativeRunner:
         for region, array in enumerate(arrays, 1):
             self._regions[region] = address_of(array)
         for tape in self.tapes if OBSERVERS else ():
-            tape.words[:, Instruction.NANOSECONDS] = 0
+            tape.words[:, Instruction.NANOSECONDS :] = 0
         pool = pool_for(self.threads, self.workers)
         try:
             if not pool.run(self._job_address):
@@ -118,18 +119,25 @@ class NativeRunner:
         for observer in OBSERVERS:
             observer(self)
 
-    def timings(self) -> Iterator[tuple[Call | None, int]]:
-        """Yield the nanoseconds of each kernel call, or of None for a wait, in an observed run."""
+    def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
+        """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
         for words, meanings in self.tapes:
-            times = words[:-1, Instruction.NANOSECONDS].tolist()
-            yield from zip([call for _, call in meanings], times, strict=True)
+            times = words[:-1, Instruction.NANOSECONDS :].tolist()
+            for (_, call), (nanoseconds, visits) in zip(meanings, times, strict=True):
+                if visits and isinstance(call, Call | HostCall | None):
+                    yield call, nanoseconds, visits
 
-    def _fault(self, pool: ThreadPool) -> Exception:
+    def _fault(self, pool: ThreadPool) -> BaseException:
         words = pool.words
         run, call = self.tapes[words[Pool.FAULT_WORKER]].meanings[words[Pool.FAULT_INSTRUCTION]]
-        assert call and isinstance(run, Run)
-        step = call.steps[words[Pool.FAULT_STATUS] - 1]
-        assert isinstance(step.operation, g.Primitive)
-        error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
         replica = words[Pool.FAULT_WORKER] // len(self.plan.actions)
+        assert isinstance(run, Run) and isinstance(call, Call | HostCall)
+        if isinstance(call, HostCall):
+            error = self._writer.callbacks[call, replica].take_error()
+        else:
+            step = call.steps[words[Pool.FAULT_STATUS] - 1]
+            assert isinstance(step.operation, g.Primitive)
+            error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
+        if not isinstance(error, Exception):
+            return error
         return located(error, self.plan, run, replica, words[Pool.FAULT_UPDATE])

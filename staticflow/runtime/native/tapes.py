@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from staticflow.codegen.instructions import Address, Aim, HostCall, Instruction, Jump
 from staticflow.codegen.jit import KERNEL_SYMBOL, Library
 from staticflow.codegen.kernel import Call
 from staticflow.codegen.routine import Routine
@@ -16,7 +17,9 @@ from staticflow.codegen.views import Storage
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import AllReduce, Commit, Plan, Run, Work
 from staticflow.graph import Array
-from staticflow.runtime.native.abi import Op
+from staticflow.runtime.native import abi
+from staticflow.runtime.native.abi import MAX_ARGUMENTS, Op
+from staticflow.runtime.native.callbacks import Callback
 from staticflow.runtime.native.ordering import Order, Signal, Wait, orders_for
 from staticflow.runtime.native.routines import Routines
 
@@ -36,15 +39,15 @@ def address_of(array: Array) -> int:
 class Tape(NamedTuple):
     words: Array
     """A row for each instruction."""
-    meanings: list[tuple[Order, Call | None]]
+    meanings: list[tuple[Order, Instruction | None]]
     """What each instruction is part of, but for the last."""
 
 
 class _Linked(NamedTuple):
     ports: list[Storage]
     """What a run of the routine must bind."""
-    records: list[int]
-    """The address of each call."""
+    records: list[tuple[Op, int]]
+    """Each instruction, with the address of its record."""
 
 
 class TapeWriter:
@@ -59,8 +62,15 @@ class TapeWriter:
     ) -> None:
         self._plan, self._routines, self._libraries = plan, routines, libraries
         self._kept: list[Array] = []
-        self.regions: dict[Slot | Storage, int] = {slot: i for i, slot in enumerate(streams, 1)}
-        self._linked = {source: self._link(x) for source, x in routines.by_source.items()}
+        self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
+        """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
+        self.callbacks: dict[tuple[HostCall, int], Callback] = {}
+        """By replica."""
+        self._linked = {
+            (source, replica): self._link(routine, replica)
+            for source, routine in routines.by_source.items()
+            for replica in range(plan.replicas)
+        }
 
         copies = {
             task: routines.homes[routines.by_source[task].frame].copies for task in plan.tasks
@@ -83,46 +93,62 @@ class TapeWriter:
         self._kept.append(np.array(words, np.int64))
         return address_of(self._kept[-1])
 
-    def _link(self, routine: Routine) -> _Linked:
+    def _link(self, routine: Routine, replica: int) -> _Linked:
         ports: dict[Storage, int] = {}
+
+        def port(storage: Storage | None) -> int:
+            assert storage
+            return ports.setdefault(storage, len(ports))
+
+        def pairs(*addresses: Address) -> list[int]:
+            return [x for b, offset in addresses for x in (port(b.storage), b.offset + offset)]
+
         words: list[int] = []
         starts = []
-        for kernel, arguments, *_ in routine.calls:
-            starts.append(len(words))
-            words += [
-                self._libraries[kernel.key].symbols[KERNEL_SYMBOL],
-                kernel.tasks,
-                len(arguments),
-            ]
-            for buffer, offset in arguments:
-                assert buffer.storage
-                words += [ports.setdefault(buffer.storage, len(ports)), buffer.offset + offset]
+        for x in routine.code:
+            op = Op.JUMP if isinstance(x, Jump) else Op.AIM if isinstance(x, Aim) else Op.CALL
+            starts.append((op, len(words)))
+            if isinstance(x, Jump):
+                words += [*pairs(x.flag), x.when, x.distance]
+            elif isinstance(x, Aim):
+                words += [*(pairs(x.index) if x.index else [0, 0]), len(x.cursors)]
+                for cursor in x.cursors:
+                    words += [*pairs(cursor.start), cursor.stride, port(cursor.storage)]
+            else:
+                words += [*self._entry(x, replica), len(x.arguments), *pairs(*x.arguments)]
         base = self._keep(words)
-        return _Linked(list(ports), [base + 8 * start for start in starts])
+        return _Linked(list(ports), [(op, base + 8 * start) for op, start in starts])
 
-    def _calls(self, order: Order) -> Sequence[Call | None]:
+    def _entry(self, call: Call | HostCall, replica: int) -> tuple[int, int]:
+        """Return the address of the code, and the number of its tasks."""
+        if len(call.arguments) > MAX_ARGUMENTS:
+            raise ValueError(f"a single op can touch at most {MAX_ARGUMENTS} tensors")
+        if isinstance(call, Call):
+            return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.tasks
+        callback = self.callbacks[call, replica] = Callback(call)
+        return callback.address, 1
+
+    def _calls(self, order: Order) -> Sequence[Instruction | None]:
         if isinstance(order, Run | AllReduce):
-            return self._routines.by_source[order.task if isinstance(order, Run) else order].calls
+            return self._routines.by_source[order.task if isinstance(order, Run) else order].code
         return [None]
 
     def _words(self, orders: Sequence[Order], replica: int) -> Array:
-        rows: list[tuple[int, int, int, int]] = []
+        rows: list[tuple[int, int, int]] = []
         for order in orders:
             if isinstance(order, Wait):
-                rows.append((Op.WAIT, order.worker, self._signals[order], 0))
+                rows.append((Op.WAIT, order.worker, self._signals[order]))
             elif isinstance(order, Signal | Commit):
-                rows.append((Op.SIGNAL if isinstance(order, Signal) else Op.COMMIT, 0, 0, 0))
+                rows.append((Op.SIGNAL if isinstance(order, Signal) else Op.COMMIT, 0, 0))
             else:
                 source, micro_batch = order if isinstance(order, Run) else (order, 0)
-                ports, records = self._linked[source]
+                ports, records = self._linked[source, replica]
                 bindings = self._keep([self._bind(port, micro_batch, replica) for port in ports])
-                op = (
-                    Op.WRITE
-                    if isinstance(order, Run) and order.task.work is Work.UPDATE
-                    else Op.CALL
-                )
-                rows += [(op, record, bindings, 0) for record in records]
-        return np.array([*rows, (Op.REPEAT, 0, 0, 0)], np.int64)
+                writes = isinstance(order, Run) and order.task.work is Work.UPDATE
+                rows += [(Op.WRITE if writes else op, record, bindings) for op, record in records]
+        words = np.zeros((len(rows) + 1, abi.Instruction.WORDS), np.int64)
+        words[:, :3] = [*rows, (Op.REPEAT, 0, 0)]
+        return words
 
     def _bind(self, storage: Storage, micro_batch: int, replica: int) -> tuple[int, int, int]:
         """Return the region, the offset, and how far the offset moves with each update."""
@@ -131,7 +157,8 @@ class TapeWriter:
             start = (replica if home.replica is None else home.replica) * sum(sizes)
             return WORKER_MEMORY, start + sum(sizes[: home.ipu]) + home.offset_for(micro_batch), 0
         slot = self._routines.slots.get(storage)
-        region = self.regions.setdefault(slot or storage, len(self.regions) + 1)
+        owner = slot or (storage if storage.contents is not None else (storage, replica))
+        region = self.regions.setdefault(owner, len(self.regions) + 1)
         if slot is None or slot.kind is Kind.STATE:
             return region, 0, 0
         if slot.kind is Kind.COUNTER:

@@ -1,0 +1,58 @@
+"""Stands a Python function in a kernel's place."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Generator
+
+import numpy as np
+
+from staticflow.codegen.instructions import HostCall
+from staticflow.graph import Array, TensorType, blame
+
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
+"""Of a kernel's parameters, it needs only the first: the addresses of its arguments."""
+
+
+class Callback:
+    """Serves one worker. An exception cannot pass through native code, so it waits in here."""
+
+    def __init__(self, call: HostCall) -> None:
+        self._errors: list[BaseException] = []
+        server = _serve(call, self._errors)
+        next(server)
+        self._kernel = _Kernel(server.send)
+        self.address = ctypes.c_int64.from_buffer(self._kernel).value
+
+    def take_error(self) -> BaseException:
+        return self._errors.pop()
+
+
+def _serve(call: HostCall, errors: list[BaseException]) -> Generator[int, list[int], None]:
+    """Yield a kernel's status for each list of addresses.
+
+    A generator resumes inside its `try`. A function would meet a pending Ctrl-C before its own.
+    """
+    types = [*call.operands, *call.function.result_types(*call.operands)]
+    count, status = len(call.operands), 0
+    while True:
+        try:
+            while True:
+                addresses = yield status
+                arrays = [_array_at(addresses[i], type) for i, type in enumerate(types)]
+                for operand in arrays[:count]:
+                    operand.flags.writeable = False
+                with np.errstate(all="ignore"):
+                    results = call.function.reference(*arrays[:count])
+                for destination, result in zip(arrays[count:], results, strict=True):
+                    destination[...] = result
+                status = 0
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            errors[:] = [blame(error, call.origin) if isinstance(error, Exception) else error]
+            status = 1
+
+
+def _array_at(address: int, type: TensorType) -> Array:
+    return np.ndarray(type.shape, type.dtype, (ctypes.c_char * type.nbytes).from_address(address))
