@@ -30,10 +30,10 @@ class Cursor(NamedTuple):
 
 
 class Aim(NamedTuple):
-    """Place each cursor at its start, plus its stride times the int64 at `index`."""
+    """Place each cursor at its start, plus its stride times the int64 at `turn`."""
 
     cursors: tuple[Cursor, ...]
-    index: Address | None = None
+    turn: Address | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,4 +55,5 @@ def _serve(call: HostCall, errors: list[BaseException]) -> Generator[int, list[i
 
 
 def _array_at(address: int, type: TensorType) -> Array:
-    return np.ndarray(type.shape, type.dtype, (ctypes.c_char * type.nbytes).from_address(address))
+    memory = (ctypes.c_char * type.nbytes).from_address(address)
+    return np.ndarray(type.shape, type.dtype, memoryview(memory))

@@ -111,7 +111,7 @@ class TapeWriter:
             if isinstance(x, Jump):
                 words += [*pairs(x.flag), x.when, x.distance]
             elif isinstance(x, Aim):
-                words += [*(pairs(x.index) if x.index else [0, 0]), len(x.cursors)]
+                words += [*(pairs(x.turn) if x.turn else [0, 0]), len(x.cursors)]
                 for cursor in x.cursors:
                     words += [*pairs(cursor.start), cursor.stride, port(cursor.storage)]
             else:
