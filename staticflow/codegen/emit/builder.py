@@ -23,7 +23,7 @@ ADDRESS: DType = np.dtype("V8")
 
 def _element_type(dtype: DType) -> str:
     if dtype.kind == "f":
-        return {4: "float", 8: "double"}[dtype.itemsize]
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return {"b": "i1", "V": "ptr"}.get(dtype.kind) or f"i{dtype.itemsize * 8}"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 import staticflow.graph as g
-from staticflow.codegen.emit import transcendental
+from staticflow.codegen.emit import half, transcendental
 from staticflow.codegen.emit.builder import Reg
 
 Fail = Callable[[Reg, Reg], None]
@@ -77,6 +77,10 @@ def combine(reduce: g.Reduce, term: Reg, total: Reg) -> Reg:
 
 def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail) -> Reg:
     match primitive, operands:
+        case g.Cast(dtype), [x] if x.dtype == half.FLOAT16:
+            return half.widen(x).cast(dtype)
+        case g.Cast(half.FLOAT16), [x] if x.dtype == g.FLOAT32:
+            return half.narrow(x)
         case g.Cast(dtype), [x]:
             return x.cast(dtype)
         case g.ShiftRight(bits), [x]:
