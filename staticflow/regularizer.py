@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 from staticflow.program import Variable, builder
-from staticflow.tensor import scale, sign
+from staticflow.tensor import sign
 from staticflow.tensor.arguments import as_float
 
 __all__ = ["L1Decay", "L2Decay"]
 
 
 class WeightDecayRegularizer:
+    """The base of the regularizers."""
+
     @builder
     def __init__(self, coeff: float = 0.0) -> None:
         self._coeff = as_float("coeff", coeff)
 
-    def _gradient(self, parameter: Variable) -> Variable:
-        """Return the gradient of the penalty."""
+    @staticmethod
+    def _slope(parameter: Variable) -> Variable:
+        """Return the gradient of the penalty for a coefficient of 1."""
         raise NotImplementedError
 
 
 class L1Decay(WeightDecayRegularizer):
     """Adds `coeff * sign(weight)` to the gradient."""
 
-    def _gradient(self, parameter: Variable) -> Variable:
-        return scale(sign(parameter), self._coeff)
+    @staticmethod
+    def _slope(parameter: Variable) -> Variable:
+        return sign(parameter)
 
 
 class L2Decay(WeightDecayRegularizer):
     """Adds `coeff * weight` to the gradient."""
 
-    def _gradient(self, parameter: Variable) -> Variable:
-        return scale(parameter, self._coeff)
+    @staticmethod
+    def _slope(parameter: Variable) -> Variable:
+        return parameter

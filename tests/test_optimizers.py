@@ -4,7 +4,17 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import nn, static
-from staticflow.optimizer import SGD, Adam, AdamW, Lamb, Momentum
+from staticflow.optimizer import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lamb,
+    Momentum,
+    RMSProp,
+)
 from staticflow.regularizer import L1Decay, L2Decay
 from tests.building import ProgramTestCase, parameter
 
@@ -31,15 +41,18 @@ PADDLE_RESULTS = [
     (lambda: Lamb(0.1, epsilon=0.01), [0.628176, -1.622406, 0.873461]),
     (lambda: Lamb(0.1, 0.0, epsilon=0.01), ADAM_RESULT),
     (lambda: Lamb(0.1, epsilon=0.01, exclude_from_weight_decay_fn=lambda p: True), ADAM_RESULT),
+    (lambda: Adamax(0.1, epsilon=0.01), [0.720748, -1.713182, 0.779389]),
+    (lambda: Adagrad(0.1, 0.01), [0.783881, -1.779347, 0.740417]),
+    (lambda: Adadelta(0.1, 0.01), [0.901474, -1.900315, 0.629328]),
+    (lambda: RMSProp(0.1, epsilon=0.01), [0.329381, -1.239852, 1.643295]),
+    (lambda: RMSProp(0.1, 0.95, 0.01, 0.5, centered=True), [0.009058, -0.862301, 2.229908]),
 ]
 
 
 class OptimizerTest(ProgramTestCase):
-    def train(self, optimizer, steps, start=START, **attrs):
+    def train(self, optimizer, steps, start=START):
         w = parameter(start, name="w")
-        updates, _ = optimizer.minimize((w * w * paddle.assign(CURVATURE)).sum() * 0.5)
-        for name, value in attrs.items():
-            updates[0]._set_attr(name, value)
+        optimizer.minimize((w * w * paddle.assign(CURVATURE)).sum() * 0.5)
         self.initialise()
         for _ in range(steps):
             self.fetch()
@@ -71,13 +84,13 @@ class OptimizerTest(ProgramTestCase):
     def test_adam_without_bias_correction(self):
         grad = CURVATURE * START
         expected = START - 0.1 * (0.5 * grad) / (np.sqrt(0.25 * grad**2) + 0.5)
-        actual = self.train(Adam(0.1, 0.5, 0.75, 0.5), 1, bias_correction=False)
+        actual = self.train(Adam(0.1, 0.5, 0.75, 0.5, bias_correction=False), 1)
         np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
     def test_lamb_steps_by_the_capped_norm_of_the_weight(self):
         for cap, length in (np.inf, np.linalg.norm(START)), (0.5, 0.5):
             with self.subTest(cap), self.fresh():
-                moved = self.train(Lamb(0.1, 0.0, always_adapt=True), 1, max_weight_norm=cap)
+                moved = self.train(Lamb(0.1, 0.0, always_adapt=True, max_weight_norm=cap), 1)
                 self.assertAlmostEqual(np.linalg.norm(moved - START), 0.1 * length, places=6)
 
     def test_lamb_survives_zero_norms(self):
@@ -136,7 +149,7 @@ class OptimizerTest(ProgramTestCase):
         ratios = iter(["not a number", 1])
         optimizer, loss = AdamW(lr_ratio=lambda p: next(ratios)), parameter([1], name="w").sum()
         before = str(self.main), str(self.startup)
-        self.assertRaises(ValueError, optimizer.minimize, loss)
+        self.assertRaises(TypeError, optimizer.minimize, loss)
         self.assertEqual((str(self.main), str(self.startup)), before)
         (update,), _ = optimizer.minimize(loss)
         self.assertEqual(update.input("Grad") + update.input("Moment1"), ["w@GRAD", "w_moment1_0"])

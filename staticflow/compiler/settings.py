@@ -44,7 +44,7 @@ class Settings:
         averages = option("accumulation_and_replication_reduction_type") == _MEAN
         running = option("mean_accumulation_and_replication_reduction_strategy") == _RUNNING
         adam = {"bias_correction": False} if option("use_no_bias_optimizer") else {}
-        lamb = {**adam, "max_weight_norm": option("max_weight_norm")}
+        lamb = {**adam, "strategy_max_weight_norm": option("max_weight_norm")}
         collectives = option("replicated_collectives_settings")
         return Settings(
             training=option("is_training"),

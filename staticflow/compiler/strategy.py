@@ -128,7 +128,8 @@ class IpuStrategy:
         """Raise RuntimeError: this belongs to Paddle's dynamic mode."""
         raise RuntimeError(
             "IpuStrategy: set_optimizer is for dynamic mode. "
-            "In a static program, call optimizer.minimize(loss) instead."
+            "In a static program, call optimizer.minimize(loss), and later change its values "
+            "with optimizer.set_hyperparameters or optimizer.update_from."
         )
 
     def register_patch(self) -> NoReturn:

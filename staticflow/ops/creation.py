@@ -11,7 +11,7 @@ from staticflow.ops.dtypes import dtype_from_code
 from staticflow.ops.registry import op
 
 
-@op("fill_constant", inputs="")
+@op("fill_constant", inputs="", stores_half=True)
 def fill_constant(*, shape: list[int], dtype: int, value: float = 0, str_value: str = "") -> Value:
     """`str_value` wins, because a file holds `value` as a float32."""
     if str_value:

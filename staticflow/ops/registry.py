@@ -28,6 +28,7 @@ class OpDef:
     outputs: tuple[str, ...]
     attributes: frozenset[str]
     draws: Callable[[Attrs], bool] | None
+    stores_half: bool
 
     def is_random(self, attrs: Attrs) -> bool:
         """Whether `apply` needs a key."""
@@ -37,7 +38,7 @@ class OpDef:
         for slot, values in inputs.items():
             if values and slot not in self.inputs:
                 raise NotImplementedError(f"the input {slot} is not supported yet")
-            _reject_half_precision(values)
+            self._check_precision(values)
         operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
         keywords = {name: attrs[name] for name in self.attributes if name in attrs}
         if self.draws is not None:
@@ -50,8 +51,12 @@ class OpDef:
             for slot, result in zip(self.outputs, results, strict=True)
         }
         for values in outputs.values():
-            _reject_half_precision(values)
+            self._check_precision(values)
         return outputs
+
+    def _check_precision(self, values: Iterable[Value]) -> None:
+        if not self.stores_half and any(value.dtype == _FLOAT16 for value in values):
+            raise NotImplementedError("computing in float16 is not supported yet; use float32")
 
 
 def _operand(slot: str, mark: str, values: list[Value] | None) -> Value | list[Value] | None:
@@ -64,11 +69,6 @@ def _operand(slot: str, mark: str, values: list[Value] | None) -> Value | list[V
     return values if mark == "*" else values[0]
 
 
-def _reject_half_precision(values: Iterable[Value]) -> None:
-    if any(value.dtype == _FLOAT16 for value in values):
-        raise NotImplementedError("computing in float16 is not supported yet; use float32")
-
-
 _DEFINITIONS: dict[str, OpDef] = {}
 
 
@@ -77,12 +77,14 @@ def op(
     inputs: str = "X",
     outputs: str = "Out",
     draws: Callable[[Attrs], bool] | None = None,
+    stores_half: bool = False,
 ) -> Callable[[Function], Function]:
     """Define `op_type` by the decorated function.
 
     Its positional parameters are the slots in `inputs`, such as "X Bias?", and its keyword-only
     parameters are attributes. It returns a value, or a list of them, for each slot in `outputs`.
     An op that may draw random numbers says when with `draws`, and gets the keyword `key`.
+    Only an op that `stores_half`, and does no arithmetic in it, may see float16.
     """
 
     def register(function: Function) -> Function:
@@ -94,6 +96,7 @@ def op(
             tuple(outputs.split()),
             frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
             draws,
+            stores_half,
         )
         return function
 

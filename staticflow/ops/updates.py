@@ -1,129 +1,279 @@
-"""The update rules, and the optimizer ops that are their presets.
-
-Factors are combined while they are still scalars, so that each element costs as little as it can.
-"""
+"""The optimizer ops, which are presets of the update rules."""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 import staticflow.graph as g
-from staticflow.graph import Value
-from staticflow.ops.reduction import squared_norm
-from staticflow.ops.registry import op
+from staticflow.graph import DType, Value
+from staticflow.ops.registry import Function, op
+from staticflow.ops.update_rules import Hyper, adam_rule, may_be_nonzero, momentum_rule, rms_rule
+
+Results = tuple[Value | None, ...]
 
 
-class Moments(NamedTuple):
-    """Adam's state. After t updates, each power is its beta to the t + 1."""
-
-    first: Value
-    second: Value
-    beta1_power: Value
-    beta2_power: Value
+def tensor_slot(attribute: str) -> str:
+    """Name the input that may stand in for an attribute: Beta1Tensor for beta1."""
+    return attribute.title().replace("_", "") + "Tensor"
 
 
-def momentum_rule(
-    w: Value, grad: Value, rate: Value, velocity: Value | None, mu: float, nesterov: bool = False
-) -> tuple[Value, Value]:
-    """Return the new weight and velocity. With no velocity to keep, this is plain descent."""
-    velocity = grad if velocity is None else velocity * mu + grad
-    return w - (grad + velocity * mu if nesterov else velocity) * _scalar(rate, w), velocity
+def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
+    """Define an op by a function of weight, gradient, rate and `state`, all in the weight's dtype.
+
+    The function returns the new weight and state, which go back to the dtypes they came in. Each
+    attribute that it annotates as `Hyper` gets an optional input that replaces it.
+    """
+    slots = state.split()
+
+    def register(function: Function) -> Function:
+        hypers = [name for name, kind in function.__annotations__.items() if kind == "Hyper"]
+
+        @functools.wraps(function)
+        def apply(
+            w: Value, grad: Value, rate: Value, *rest: Value | None, **attrs: Hyper
+        ) -> object:
+            if w.dtype not in (g.FLOAT32, g.FLOAT64):
+                raise TypeError(f"only float32 and float64 weights can be updated, not {w.dtype}")
+            stored, tensors = (w, *rest[: len(slots)]), rest[len(slots) :]
+            for name, tensor in zip(hypers, tensors, strict=True):
+                if tensor is not None:
+                    attrs[name] = g.cast(_scalar(tensor), w.dtype)
+                elif name in attrs:  # Rounded like a tensor, so that both give one result.
+                    attrs[name] = float(w.dtype.type(attrs[name]))
+            widened = [x and g.cast(x, w.dtype) for x in stored[1:]]
+            results = function(w, grad, g.cast(_scalar(rate), w.dtype), *widened, **attrs)
+            outputs: list[object] = [
+                [] if old is None else _stored_as(new, old.dtype)
+                for old, new in zip(stored, results, strict=True)
+            ]
+            return outputs if slots else outputs[0]
+
+        inputs = ["Param Grad LearningRate", *slots, *[f"{tensor_slot(x)}?" for x in hypers]]
+        outputs = [f"{slot.rstrip('?')}Out" for slot in ["Param", *slots]]
+        op(op_type, " ".join(inputs), " ".join(outputs), stores_half=True)(apply)
+        return function
+
+    return register
 
 
-def adam_rule(
+def _scalar(x: Value) -> Value:
+    return g.reshape(x, ())
+
+
+def _stored_as(x: Value, dtype: DType) -> Value:
+    """Kernels reach float16 through float32 only."""
+    return g.cast(x if dtype == g.FLOAT64 else g.cast(x, g.FLOAT32), dtype)
+
+
+@_update_op("sgd")
+def sgd(w: Value, grad: Value, rate: Value) -> Results:
+    return momentum_rule(w, grad, rate)[:1]
+
+
+@_update_op("momentum", "Velocity Step?")
+def momentum(
     w: Value,
     grad: Value,
     rate: Value,
-    state: Moments,
-    betas: tuple[float, float],
-    epsilon: float,
-    bias_correction: bool,
-    decay: float = 0,
-    trust_cap: float = 0,
-) -> tuple[Value, ...]:
-    """Return the new weight, then the new state. A `trust_cap` of 0 turns the trust ratio off."""
-    rate = _scalar(rate, w)
-    # Rounded as their powers are, so that the first correction cancels 1 - beta exactly.
-    beta1, beta2 = (g.full((), beta, w.dtype) for beta in betas)
-    first = state.first * beta1 + grad * (1 - beta1)
-    second = state.second * beta2 + grad * grad * (1 - beta2)
-    gain = root = g.full((), 1, w.dtype)
-    if bias_correction:
-        root = g.sqrt(1 - _scalar(state.beta2_power, w))
-        gain = root / (1 - _scalar(state.beta1_power, w))
-    direction = first / (g.sqrt(second) + root * epsilon)
-    if trust_cap:
-        step = direction * gain + w * decay if decay else direction * gain
-        w = w - step * (rate * _trust_ratio(w, step, trust_cap))
-    else:
-        w = (w * (1 - rate * decay) if decay else w) - direction * (rate * gain)
-    return w, first, second, state.beta1_power * beta1, state.beta2_power * beta2
+    velocity: Value,
+    step: Value | None,
+    *,
+    mu: Hyper,
+    use_nesterov: bool = False,
+    regularization_coeff: Hyper = 0,
+    dampening: Hyper = 0,
+    velocity_scaling: Hyper = 1,
+) -> Results:
+    """A step count makes the velocity a combined accumulator."""
+    w, velocity = momentum_rule(
+        w,
+        grad,
+        rate,
+        velocity,
+        mu=mu,
+        dampening=dampening,
+        nesterov=use_nesterov,
+        l2=regularization_coeff,
+        scaling=velocity_scaling,
+        updates_done=step and _scalar(step),
+    )
+    return w, velocity, step and step + 1
 
 
-def _scalar(x: Value, like: Value) -> Value:
-    return g.cast(g.reshape(x, ()), like.dtype)
+def _power(beta: Hyper, stored: Value, step: Value | None) -> Value:
+    """Return beta to the number of this update. A beta that may change needs the count itself."""
+    return stored if step is None else g.power(g.full_like(step, 0) + beta, step + 1)
 
 
-def _trust_ratio(w: Value, step: Value, cap: float) -> Value:
-    weight_norm, step_norm = g.sqrt(squared_norm(w)), g.sqrt(squared_norm(step))
-    undefined = g.equal(weight_norm, 0) | g.equal(step_norm, 0)
-    return g.where(undefined, 1, g.minimum(weight_norm, cap) / step_norm)
+_ADAM_STATE = "Moment1 Moment2 Beta1Pow Beta2Pow Step?"
 
 
-@op("sgd", "Param Grad LearningRate", "ParamOut")
-def sgd(w: Value, grad: Value, rate: Value) -> Value:
-    return momentum_rule(w, grad, rate, velocity=None, mu=0)[0]
-
-
-@op("momentum", "Param Grad LearningRate Velocity", "ParamOut VelocityOut")
-def momentum(
-    w: Value, grad: Value, rate: Value, velocity: Value, *, mu: float, use_nesterov: bool = False
-) -> tuple[Value, Value]:
-    return momentum_rule(w, grad, rate, velocity, mu, use_nesterov)
-
-
-_ADAM_INPUTS = "Param Grad LearningRate Moment1 Moment2 Beta1Pow Beta2Pow"
-_ADAM_OUTPUTS = "ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut"
-
-
-@op("adam", _ADAM_INPUTS, _ADAM_OUTPUTS)
-@op("adamw", _ADAM_INPUTS, _ADAM_OUTPUTS)
+@_update_op("adam", _ADAM_STATE)
+@_update_op("adamw", _ADAM_STATE)
 def adam(
     w: Value,
     grad: Value,
     rate: Value,
-    *state: Value,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
+    first: Value,
+    second: Value,
+    beta1_power: Value,
+    beta2_power: Value,
+    step: Value | None,
+    *,
+    beta1: Hyper,
+    beta2: Hyper,
+    epsilon: Hyper,
     bias_correction: bool = True,
     with_decay: bool = False,
-    coeff: float = 0,
+    coeff: Hyper = 0,
     lr_ratio: float = 1,
-) -> tuple[Value, ...]:
-    rate = rate if lr_ratio == 1 else rate * lr_ratio
-    decay = coeff if with_decay else 0
-    return adam_rule(
-        w, grad, rate, Moments(*state), (beta1, beta2), epsilon, bias_correction, decay
+    lazy_mode: bool = False,
+    trust_cap: Value | float = 0,
+) -> Results:
+    """`trust_cap` serves `lamb`. In `lazy_mode`, a row without gradient only decays."""
+    beta1_power, beta2_power = _power(beta1, beta1_power, step), _power(beta2, beta2_power, step)
+    moved: tuple[Value, ...] = adam_rule(
+        w,
+        grad,
+        rate * lr_ratio,
+        first,
+        second,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        beta1_power=_scalar(beta1_power) if bias_correction else None,
+        beta2_power=_scalar(beta2_power) if bias_correction else None,
+        decay=coeff if with_decay else 0,
+        trust_cap=trust_cap,
+    )
+    if lazy_mode:
+        is_idle = g.equal(g.reshape(g.reduce_max(g.absolute(grad), 1), (w.shape[0], 1)), 0)
+        decayed = w * (1 - rate * lr_ratio * coeff) if with_decay else w
+        moved = tuple(map(functools.partial(g.where, is_idle), (decayed, first, second), moved))
+    return *moved, beta1_power * beta1, beta2_power * beta2, step and step + 1
+
+
+@_update_op("lamb", _ADAM_STATE)
+def lamb(
+    *operands: Value,
+    beta1: Hyper,
+    beta2: Hyper,
+    epsilon: Hyper,
+    weight_decay: Hyper,
+    always_adapt: bool = False,
+    bias_correction: bool = True,
+    max_weight_norm: Hyper = math.inf,
+    strategy_max_weight_norm: float = math.inf,
+) -> Results:
+    cap: Hyper
+    if isinstance(max_weight_norm, Value):
+        cap = g.minimum(max_weight_norm, strategy_max_weight_norm)
+    else:
+        cap = min(max_weight_norm, strategy_max_weight_norm)
+    if not always_adapt and isinstance(weight_decay, Value):
+        cap = g.where(g.equal(weight_decay, 0), g.full_like(weight_decay, 0), cap)
+    return adam(
+        *operands,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        bias_correction=bias_correction,
+        with_decay=True,
+        coeff=weight_decay,
+        trust_cap=cap if always_adapt or may_be_nonzero(weight_decay) else 0,
     )
 
 
-@op("lamb", _ADAM_INPUTS, _ADAM_OUTPUTS)
-def lamb(
+@_update_op("adamax", "Moment InfNorm Beta1Pow Step?")
+def adamax(
     w: Value,
     grad: Value,
     rate: Value,
-    *state: Value,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    weight_decay: float,
-    always_adapt: bool = False,
-    bias_correction: bool = True,
-    max_weight_norm: float = math.inf,
-) -> tuple[Value, ...]:
-    cap = max_weight_norm if weight_decay or always_adapt else 0
-    return adam_rule(
-        w, grad, rate, Moments(*state), (beta1, beta2), epsilon, bias_correction, weight_decay, cap
+    first: Value,
+    largest: Value,
+    beta1_power: Value,
+    step: Value | None,
+    *,
+    beta1: Hyper,
+    beta2: Hyper,
+    epsilon: Hyper,
+    epsilon_inside: bool = True,
+    weight_decay: Hyper = 0,
+) -> Results:
+    beta1_power = _power(beta1, beta1_power, step)
+    moved = adam_rule(
+        w,
+        grad,
+        rate,
+        first,
+        largest,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        beta1_power=_scalar(beta1_power),
+        norm="max_with_epsilon" if epsilon_inside else "max",
+        decay=weight_decay,
     )
+    return *moved, beta1_power * beta1, step and step + 1
+
+
+@_update_op("adagrad", "Moment Velocity?")
+def adagrad(
+    *operands: Value, epsilon: Hyper, momentum: Hyper = 0, weight_decay: Hyper = 0
+) -> Results:
+    w, square, _, velocity = rms_rule(
+        *operands, rho=None, epsilon=epsilon, epsilon_inside=False, mu=momentum, decay=weight_decay
+    )
+    return w, square, velocity
+
+
+@_update_op("adadelta", "AvgSquaredGrad AvgSquaredUpdate Velocity?")
+def adadelta(
+    *operands: Value, rho: Hyper, epsilon: Hyper, momentum: Hyper = 0, weight_decay: Hyper = 0
+) -> Results:
+    w, grad, rate, square, mean_update, velocity = operands
+    return rms_rule(
+        w,
+        grad,
+        rate,
+        square,
+        velocity,
+        rho=rho,
+        epsilon=epsilon,
+        epsilon_inside=True,
+        mean_update=mean_update,
+        mu=momentum,
+        decay=weight_decay,
+    )
+
+
+@_update_op("rmsprop", "MeanSquare MeanGrad Moment")
+def rmsprop(
+    *operands: Value,
+    decay: Hyper,
+    epsilon: Hyper,
+    momentum: Hyper = 0,
+    centered: bool = False,
+    epsilon_inside: bool = True,
+    rate_early: bool = True,
+    weight_decay: Hyper = 0,
+) -> Results:
+    """`decay` is rho."""
+    w, grad, rate, square, mean_grad, velocity = operands
+    w, square, new_mean, velocity = rms_rule(
+        w,
+        grad,
+        rate,
+        square,
+        velocity,
+        rho=decay,
+        epsilon=epsilon,
+        epsilon_inside=epsilon_inside,
+        mean_grad=mean_grad if centered else None,
+        mu=momentum,
+        rate_early=rate_early,
+        decay=weight_decay,
+    )
+    return w, square, new_mean or mean_grad, velocity

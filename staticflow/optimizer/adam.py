@@ -2,67 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar
 
 from staticflow.nn.clip import ClipGradBase
-from staticflow.optimizer.base import Optimizer, WeightDecay
-from staticflow.program import Variable, builder
-from staticflow.program.backward import Named
-from staticflow.tensor.arguments import as_float, reject_unsupported
+from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay
+from staticflow.optimizer.hyperparameters import DECAY, Parameters
+from staticflow.program import Role, Variable, builder
+from staticflow.tensor.arguments import as_choice, as_float
+
+_DEFAULT_BETAS = {"beta1": 0.9, "beta2": 0.999}
 
 
 class _AdamFamily(Optimizer):
-    _op_type: str
+    _ACCUMULATORS: ClassVar[tuple[str, ...]] = ("moment1", "moment2")
 
-    def _set_moments(self, beta1: float, beta2: float, epsilon: float) -> None:
-        self._attrs = {
-            "beta1": as_float("beta1", beta1, 0, 1),
-            "beta2": as_float("beta2", beta2, 0, 1),
-            "epsilon": as_float("epsilon", epsilon, low=0),
-        }
-        if 1 in (beta1, beta2):
-            raise ValueError(f"beta1 and beta2 must be below 1, not {beta1} and {beta2}")
-
-    def _own_attrs(self, parameter: Variable) -> dict[str, Any]:
-        """Return the attributes that this preset adds for one parameter."""
-        return {}
-
-    def _update(self, parameter: Variable, grad: Variable, rate: Variable) -> None:
+    def _moments_update(
+        self, op_type: str, parameter: Variable, values: Mapping[str, Factor], **attrs: Any
+    ) -> Update:
+        """Describe an update of two moments. Adamax has no power of beta2."""
         state = {
-            "Param": parameter,
-            "Moment1": self._accumulator(parameter, "moment1"),
-            "Moment2": self._accumulator(parameter, "moment2"),
-            "Beta1Pow": self._accumulator(parameter, "beta1_pow_acc", self._attrs["beta1"], [1]),
-            "Beta2Pow": self._accumulator(parameter, "beta2_pow_acc", self._attrs["beta2"], [1]),
+            suffix.title().replace("_", ""): self._accumulator(parameter, suffix)
+            for suffix in self._ACCUMULATORS
         }
-        attrs = self._attrs | self._own_attrs(parameter)
-        self._emit_update(self._op_type, grad, rate, state, attrs)
+        group = self._hyper.group_of(parameter)
+        for beta in ["beta1"] if op_type == "adamax" else _DEFAULT_BETAS:
+            is_tensor = isinstance(group.values[beta], Variable)
+            start = _DEFAULT_BETAS[beta] if is_tensor else group.number(beta)
+            state[f"{beta.title()}Pow"] = self._accumulator(parameter, f"{beta}_pow_acc", start)
+        if not self._hyper.variable.isdisjoint(_DEFAULT_BETAS):
+            state["Step"] = self._accumulator(parameter, "step")
+        return Update(op_type, state, {x: values[x] for x in [*_DEFAULT_BETAS, "epsilon"]} | attrs)
+
+    def _adam_attrs(self, parameter: Variable) -> dict[str, bool]:
+        return {
+            "bias_correction": self._options["bias_correction"],
+            "lazy_mode": self._options["lazy_mode"] and _has_sparse_gradient(parameter),
+        }
+
+
+def _has_sparse_gradient(parameter: Variable) -> bool:
+    """Whether only embeddings that ask for sparse gradients read `parameter`."""
+    readers = [
+        op
+        for op in parameter.block.ops
+        if op._role is Role.FORWARD and parameter.name in op.input_arg_names
+    ]
+    return bool(readers) and all(op._attrs.get("is_sparse") for op in readers)
 
 
 class Adam(_AdamFamily):
-    """Steps by the mean gradient over the root of the mean squared gradient, both debiased."""
+    """Steps by the mean gradient over the root of the mean squared gradient, both debiased.
 
-    _op_type = "adam"
+    In `lazy_mode`, a row of a sparse embedding stands still while it has no gradient.
+    """
 
     @builder
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        parameters: Named | None = None,
+        learning_rate: Rate = 0.001,
+        beta1: Factor = 0.9,
+        beta2: Factor = 0.999,
+        epsilon: Factor = 1e-08,
+        parameters: Parameters | None = None,
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
         lazy_mode: bool = False,
         multi_precision: bool = False,
         use_multi_tensor: bool = False,
         name: str | None = None,
+        *,
+        bias_correction: bool = True,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        reject_unsupported(lazy_mode=lazy_mode)
-        self._set_moments(beta1, beta2, epsilon)
+        super().__init__(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+        self._options = {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        return self._moments_update("adam", parameter, values, **self._adam_attrs(parameter))
 
 
 class AdamW(_AdamFamily):
@@ -72,69 +102,155 @@ class AdamW(_AdamFamily):
     `apply_decay_param_fun` maps a parameter's name to whether it decays.
     """
 
-    _op_type = "adamw"
-
     @builder
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-08,
-        parameters: Named | None = None,
-        weight_decay: float = 0.01,
+        learning_rate: Rate = 0.001,
+        beta1: Factor = 0.9,
+        beta2: Factor = 0.999,
+        epsilon: Factor = 1e-08,
+        parameters: Parameters | None = None,
+        weight_decay: Factor = 0.01,
         lr_ratio: Callable[[Variable], float] | None = None,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: ClipGradBase | None = None,
         lazy_mode: bool = False,
         multi_precision: bool = False,
         name: str | None = None,
+        *,
+        bias_correction: bool = True,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, None, grad_clip, name)
-        reject_unsupported(lazy_mode=lazy_mode)
-        self._set_moments(beta1, beta2, epsilon)
-        self._decay = as_float("weight_decay", weight_decay)
+        super().__init__(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
+            decoupled_weight_decay=True,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+        self._options = {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
 
-    def _own_attrs(self, parameter: Variable) -> dict[str, Any]:
-        return {
-            "coeff": self._decay,
-            "with_decay": self._decays is None or bool(self._decays(parameter.name)),
-            "lr_ratio": 1.0 if self._lr_ratio is None else float(self._lr_ratio(parameter)),
-        }
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        ratio = 1.0 if self._lr_ratio is None else as_float("lr_ratio", self._lr_ratio(parameter))
+        return self._moments_update(
+            "adamw",
+            parameter,
+            values,
+            coeff=values[DECAY],
+            with_decay=self._decays is None or bool(self._decays(parameter.name)),
+            lr_ratio=ratio,
+            **self._adam_attrs(parameter),
+        )
 
 
-class Lamb(_AdamFamily):
-    """AdamW, with each tensor's step scaled to the norm of its weight.
+class Adamax(_AdamFamily):
+    """Adam, with a fading maximum of the gradient's size in place of the root.
 
-    As in Paddle, a parameter without decay gets plain Adam, unless `always_adapt` is set.
+    The `variant` "paddle" adds epsilon inside that maximum, and "popart" after it.
     """
 
-    _op_type = "lamb"
+    _ACCUMULATORS = ("moment", "inf_norm")
 
     @builder
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        lamb_weight_decay: float = 0.01,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-06,
-        parameters: Named | None = None,
+        learning_rate: Rate = 0.001,
+        beta1: Factor = 0.9,
+        beta2: Factor = 0.999,
+        epsilon: Factor = 1e-08,
+        parameters: Parameters | None = None,
+        weight_decay: WeightDecay = None,
+        grad_clip: ClipGradBase | None = None,
+        name: str | None = None,
+        *,
+        variant: str = "paddle",
+        decoupled_weight_decay: bool = False,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
+            decoupled_weight_decay=decoupled_weight_decay,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+        )
+        self._options = {"variant": as_choice("variant", variant, ["paddle", "popart"])}
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        inside = self._options["variant"] == "paddle"
+        return self._moments_update(
+            "adamax", parameter, values, epsilon_inside=inside, weight_decay=values[DECAY]
+        )
+
+
+class Lamb(_AdamFamily):
+    """AdamW, with each tensor's step scaled to the norm of its weight, up to `max_weight_norm`.
+
+    As in Paddle, a parameter without decoupled decay gets plain Adam, unless `always_adapt` is set.
+    """
+
+    @builder
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        lamb_weight_decay: Factor = 0.01,
+        beta1: Factor = 0.9,
+        beta2: Factor = 0.999,
+        epsilon: Factor = 1e-06,
+        parameters: Parameters | None = None,
         grad_clip: ClipGradBase | None = None,
         exclude_from_weight_decay_fn: Callable[[Variable], bool] | None = None,
         multi_precision: bool = False,
         always_adapt: bool = False,
         name: str | None = None,
+        *,
+        bias_correction: bool = True,
+        max_weight_norm: Factor | None = None,
+        decoupled_weight_decay: bool = True,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, None, grad_clip, name)
-        self._set_moments(beta1, beta2, epsilon)
-        self._decay = as_float("lamb_weight_decay", lamb_weight_decay)
-        self._is_excluded, self._always_adapt = exclude_from_weight_decay_fn, bool(always_adapt)
-
-    def _own_attrs(self, parameter: Variable) -> dict[str, Any]:
-        excluded = self._is_excluded is not None and self._is_excluded(parameter)
-        return {
-            "weight_decay": 0.0 if excluded else self._decay,
-            "always_adapt": self._always_adapt,
+        super().__init__(
+            learning_rate,
+            parameters,
+            lamb_weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
+            decoupled_weight_decay=decoupled_weight_decay,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            max_weight_norm=math.inf if max_weight_norm is None else max_weight_norm,
+        )
+        self._options = {
+            "bias_correction": bool(bias_correction),
+            "always_adapt": bool(always_adapt),
         }
+        self._is_excluded = exclude_from_weight_decay_fn
+
+    def _regularized(
+        self, parameter: Variable, grad: Variable, decay: Factor
+    ) -> tuple[Variable, Factor]:
+        is_excluded = self._is_excluded is not None and self._is_excluded(parameter)
+        return super()._regularized(parameter, grad, 0.0 if is_excluded else decay)
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        own = {name: values[name] for name in (DECAY, "max_weight_norm")}
+        return self._moments_update("lamb", parameter, values, **own, **self._options)

@@ -2,62 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from staticflow.graph import TensorType
+from numpy.typing import DTypeLike
+
+from staticflow.graph import DType, TensorType
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
-from staticflow.nn.initializer import Constant
-from staticflow.nn.parameters import declare_state
+from staticflow.ops import as_dtype
+from staticflow.ops.updates import tensor_slot
+from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
+from staticflow.optimizer.lr import LRScheduler
+from staticflow.optimizer.state import OptimizerState
 from staticflow.program import (
     Operator,
     Program,
     Role,
+    Scope,
     Variable,
     append_backward,
     builder,
     default_main_program,
-    names,
+    global_scope,
     on_failure,
     program_guard,
     role_guard,
 )
 from staticflow.program.backward import Named, block_of
+from staticflow.program.scope import StateLock
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
-from staticflow.tensor import add_n, scale
-from staticflow.tensor.arguments import as_float
+from staticflow.tensor import add_n, reshape
+from staticflow.tensor.arguments import as_choice, as_float, as_variable
 from staticflow.tensor.building import emit
+from staticflow.tensor.elementwise import converted
 
-WeightDecay = float | WeightDecayRegularizer | None
+Factor = float | Variable
+Rate = float | LRScheduler | Variable
+WeightDecay = Factor | WeightDecayRegularizer | None
+Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
+
+_SCHEDULER_KEY = "LR_Scheduler"
+
+
+class Update(NamedTuple):
+    """The op that updates one parameter."""
+
+    op_type: str
+    state: Mapping[str, Variable | None]
+    """By slot. The op writes each back as its slot + "Out", unless it is `read_only`."""
+    attrs: Mapping[str, Any]
+    """A Variable among them becomes an input."""
+    read_only: Collection[str] = ()
 
 
 class Optimizer:
-    """The base of the optimizers. A number as `weight_decay` means `L2Decay`."""
+    """The base of the optimizers.
+
+    `parameters` lists parameters, or groups of them as dicts. A number as `weight_decay` means
+    `L2Decay`. The learning rate and the hyper-parameters named in `variable` may change between
+    runs. `accumulator_dtype` is one dtype for all accumulators, or a dict by their suffixes.
+    """
+
+    _ACCUMULATORS: ClassVar[tuple[str, ...]] = ()
+    """The suffixes of the state that has the shape of its parameter."""
+    _OP_APPLIES_L2: ClassVar[bool] = False
 
     @builder
     def __init__(
         self,
-        learning_rate: float,
-        parameters: Named | None = None,
+        learning_rate: Rate,
+        parameters: Parameters | None = None,
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
         name: str | None = None,
+        *,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
+        decoupled_weight_decay: bool = False,
+        **hyperparameters: Factor,
     ) -> None:
-        if isinstance(parameters, Variable | str | dict):
-            raise TypeError(f"parameters must be a list, not the single {parameters!r}")
-        self._parameters = None if parameters is None else list(parameters)
-        if any(isinstance(entry, dict) for entry in self._parameters or ()):
-            raise NotImplementedError("parameter groups are not supported yet; use ParamAttr")
-        if not isinstance(grad_clip, ClipGradBase | None):
-            raise TypeError(f"grad_clip must be one of nn.ClipGradBy*, not {grad_clip!r}")
-        if not isinstance(weight_decay, WeightDecayRegularizer | None):
-            weight_decay = L2Decay(as_float("weight_decay", weight_decay))
-        self._learning_rate = as_float("learning_rate", learning_rate)
-        self._regularizer, self._grad_clip, self._name = weight_decay, grad_clip, name
-        self._state_names: dict[str, str] = {}
-
-    def get_lr(self) -> float:
-        return self._learning_rate
+        values = {RATE: learning_rate, DECAY: weight_decay, **hyperparameters}
+        self._hyper = Hyperparameters(values, parameters, grad_clip, variable)
+        self._name, self._decouples = name, bool(decoupled_weight_decay)
+        if self._decouples and any(x.penalty is not L2Decay for x in self._hyper.all_groups):
+            raise TypeError("a decoupled weight decay must be a number, not L1Decay")
+        self._dtypes = _dtypes_by_suffix(accumulator_dtype, self._ACCUMULATORS)
+        self._state = OptimizerState()
+        self._options: dict[str, Any] = {}
+        """The preset's switches, which are fixed."""
 
     @builder
     def minimize(
@@ -72,8 +105,7 @@ class Optimizer:
         Return the update ops, and each trained parameter with its gradient before clipping.
         """
         params_grads = self.backward(loss, startup_program, parameters, no_grad_set)
-        with program_guard(loss.block.program, startup_program):
-            return self.apply_gradients(params_grads), params_grads
+        return self.apply_optimize(loss, startup_program, params_grads), params_grads
 
     @builder
     def backward(
@@ -85,7 +117,17 @@ class Optimizer:
         callbacks: None = None,
     ) -> ParamsGrads:
         """The first half of `minimize`: return each parameter with its gradient."""
-        return append_backward(loss, parameters or self._parameters, no_grad_set, callbacks)
+        return append_backward(loss, parameters or self._hyper.members, no_grad_set, callbacks)
+
+    @builder
+    def apply_optimize(
+        self, loss: Variable, startup_program: Program | None, params_grads: ParamsGrads
+    ) -> list[Operator]:
+        """Do `apply_gradients`, with the new state initialised by `startup_program`."""
+        with program_guard(block_of(loss).program, startup_program):
+            return self.apply_gradients(params_grads)
+
+    _apply_optimize = apply_optimize  # Its name in Paddle 2.6.
 
     @builder
     def apply_gradients(
@@ -99,59 +141,216 @@ class Optimizer:
         ]
         if not pairs:
             return []
-        block = block_of(pairs[0][0])
-        with program_guard(block.program), role_guard(Role.OPTIMIZE):
-            if self._grad_clip is not None:
-                pairs = self._grad_clip(pairs)
-            widest = max(parameter.dtype for parameter, _ in pairs)
-            rate = self._state("learning_rate", TensorType((), widest), self._learning_rate)
-            updates = []
-            for parameter, grad in pairs:
-                if not parameter.persistable or grad._type != parameter._type:
-                    raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
-                self._update(
-                    parameter, self._regularized(parameter, grad), _own_rate(parameter, rate)
-                )
-                updates.append(block.ops[-1])
+        program = block_of(pairs[0][0]).program
+        for parameter, grad in pairs:
+            if not parameter.persistable or getattr(grad, "_type", None) != parameter._type:
+                raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
+        widest = max(parameter.dtype for parameter, _ in pairs)
+        with program_guard(program), role_guard(Role.OPTIMIZE):
+            factors = functools.cache(lambda group: self._factors(group, widest))
+            updates = [
+                self._append_update(parameter, grad, factors(self._hyper.group_of(parameter)))
+                for parameter, grad in self._clipped(pairs)
+            ]
+        self._attach(program)
         return updates
 
-    def _update(self, parameter: Variable, grad: Variable, rate: Variable) -> None:
-        """Append the op that updates one parameter, with `_emit_update`."""
+    def get_lr(self) -> float:
+        """Return the learning rate of the next run."""
+        return self._hyper.default.number(RATE)
+
+    def set_lr(self, value: float) -> None:
+        """Change the learning rate from the next run on."""
+        if self._scheduler is not None:
+            raise RuntimeError(
+                "a scheduler decides this optimizer's learning rate; "
+                "to drop it, call set_hyperparameters(learning_rate=...)"
+            )
+        self.set_hyperparameters(learning_rate=as_float("the learning rate", value))
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Take the learning rate from `scheduler` from the next run on."""
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"expected an LRScheduler, not {scheduler!r}")
+        self.set_hyperparameters(learning_rate=scheduler)
+
+    def get_hyperparameters(self, group: int | None = None) -> dict[str, Any]:
+        """Return the optimizer's hyper-parameters, or those of one parameter group."""
+        return dict(self._hyper.numbered(group).values)
+
+    @builder
+    def set_hyperparameters(self, group: int | None = None, **values: Rate) -> None:
+        """Change variable hyper-parameters from the next run on, with no new compilation."""
+        self._hyper.change({self._hyper.numbered(group): values})
+        self._check_values()
+
+    @builder
+    def update_from(self, other: Optimizer) -> None:
+        """Take the hyper-parameters of another optimizer of this form, and keep the state."""
+        if type(other) is not type(self):
+            raise TypeError(f"a {type(self).__name__} cannot follow a {type(other).__name__}")
+        ours, theirs = self._form(), other._form()
+        if different := [name for name in ours if ours[name] != theirs[name]]:
+            raise ValueError(
+                f"the optimizers differ in {', '.join(different)}, which cannot change"
+            )
+        pairs = zip(self._hyper.all_groups, other._hyper.all_groups, strict=True)
+        self._hyper.change({own: source.values.maps[0] for own, source in pairs}, replaces=True)
+
+    @builder
+    def state_dict(self, *, scope: Scope | None = None) -> dict[str, Any]:
+        """Return a copy of the accumulators, the variable hyper-parameters and the scheduler."""
+        scope = scope or global_scope()
+        self._hyper.host.write(scope)
+        state: dict[str, Any] = self._state.read(scope)
+        if self._scheduler is not None:
+            state[_SCHEDULER_KEY] = self._scheduler.state_dict()
+        return state
+
+    @builder
+    def set_state_dict(self, state_dict: Mapping[str, Any], *, scope: Scope | None = None) -> None:
+        """Restore a `state_dict`, after `minimize` and the startup program."""
+        if not self._state.types:
+            raise RuntimeError("this optimizer has no state yet; call minimize first")
+        groups, scheduler = self._hyper.all_groups, self._scheduler
+        if scheduler is not None and _SCHEDULER_KEY not in state_dict:
+            raise ValueError(f"the state lacks '{_SCHEDULER_KEY}', which the scheduler needs")
+        arrays = self._state.fitted(state_dict, [y for x in groups for y in x.scalars.values()])
+        self._hyper.restore(arrays)
+        if scheduler is not None:
+            scheduler.set_state_dict(state_dict[_SCHEDULER_KEY])
+        with StateLock.lock:
+            for name, array in arrays.items():
+                (scope or global_scope()).var(name).get_tensor().set(array)
+
+    def get_opti_var_name_list(self) -> list[str]:
+        """Return the names of the accumulators."""
+        scalars = {name for group in self._hyper.all_groups for name in group.scalars.values()}
+        return [name for name in self._state.types if name not in scalars]
+
+    def step(self) -> NoReturn:
+        """Raise NotImplementedError: this belongs to Paddle's dynamic mode."""
+        raise NotImplementedError(
+            "step is for dynamic mode; call minimize(loss) once, and Executor.run for each step"
+        )
+
+    def clear_grad(self, set_to_zero: bool = True) -> NoReturn:
+        """Raise NotImplementedError: this belongs to Paddle's dynamic mode."""
+        raise NotImplementedError(
+            "clear_grad is for dynamic mode; leave it out, since each run computes its gradients"
+        )
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        """Describe a parameter's update. Its `weight_decay` is the part that the op must apply."""
         raise NotImplementedError("use one of Optimizer's subclasses")
 
-    def _regularized(self, parameter: Variable, grad: Variable) -> Variable:
-        regularizer = getattr(parameter, "regularizer", None) or self._regularizer
-        return grad if regularizer is None else add_n([grad, regularizer._gradient(parameter)])
+    def _check_values(self) -> None:
+        """Raise if hyper-parameters that are each valid do not go together."""
 
-    def _state(self, key: str, type: TensorType, start: float) -> Variable:
-        """Return this optimizer's variable for `key`. Every program that it trains shares it."""
-        if key not in self._state_names:
-            self._state_names[key] = names.generate(key)
-            on_failure(lambda: self._state_names.pop(key))
-        block = default_main_program().global_block()
-        state = Variable(block, self._state_names[key], type, persistable=True, stop_gradient=True)
-        return declare_state(state, Constant(start))
+    @property
+    def _scheduler(self) -> LRScheduler | None:
+        rate = self._hyper.default.values[RATE]
+        return rate if isinstance(rate, LRScheduler) else None
 
-    def _accumulator(
-        self, parameter: Variable, suffix: str, start: float = 0, shape: Sequence[int] | None = None
-    ) -> Variable:
-        key = "_".join(filter(None, [parameter.name, self._name, suffix]))
-        type = parameter._type if shape is None else parameter._type.with_shape(shape)
-        return self._state(key, type, start)
+    def _form(self) -> dict[str, object]:
+        groups = self._hyper.all_groups
+        return {
+            "parameter groups": [group.member_names for group in self._hyper.groups],
+            "grad_clip": [x.clip and (type(x.clip), vars(x.clip)) for x in groups],
+            "the kind of weight_decay": [self._decouples, *[x.penalty for x in groups]],
+            "accumulator_dtype": self._dtypes,
+            **self._options,
+        }
 
-    @staticmethod
-    def _emit_update(
-        op_type: str,
-        grad: Variable,
-        rate: Variable,
-        state: Mapping[str, Variable],
-        attrs: Mapping[str, Any],
-    ) -> None:
-        """Append an op that reads each slot of `state` and writes it back as its slot + "Out"."""
-        into = {f"{slot}Out": variable for slot, variable in state.items()}
-        emit(op_type, {**state, "Grad": grad, "LearningRate": rate}, attrs, into=into)
+    def _clipped(self, pairs: ParamsGrads) -> ParamsGrads:
+        """Clip together the gradients whose groups share a clip, so that their norm is one."""
+        shares: dict[ClipGradBase | None, ParamsGrads] = {}
+        for pair in pairs:
+            shares.setdefault(self._hyper.group_of(pair[0]).clip, []).append(pair)
+        clipped = {p.name: g for clip, share in shares.items() if clip for p, g in clip(share)}
+        return [(parameter, clipped.get(parameter.name, grad)) for parameter, grad in pairs]
+
+    def _factors(self, group: Group, dtype: DType) -> dict[str, Factor]:
+        """Return a group's hyper-parameters as numbers and 0-d variables."""
+        rate = self._factor(self._hyper.default, RATE, dtype)
+        factors = {name: self._factor(group, name, dtype) for name in group.values}
+        if group is not self._hyper.default:
+            factors[RATE] = rate * factors[RATE]
+        return factors
+
+    def _factor(self, group: Group, name: str, dtype: DType) -> Factor:
+        value = group.values[name]
+        if isinstance(value, Variable):
+            return reshape(value, []) if value.ndim else value
+        if name not in self._hyper.variable:
+            return group.number(name)
+        scalar = self._state.declare(name, TensorType((), dtype), group.number(name), group)
+        if name not in group.scalars:
+            group.scalars[name] = scalar.name
+            on_failure(lambda: group.scalars.pop(name))
+        return scalar
+
+    def _append_update(
+        self, parameter: Variable, grad: Variable, factors: Mapping[str, Factor]
+    ) -> Operator:
+        grad, decay = self._regularized(parameter, grad, factors[DECAY])
+        multiplier = getattr(parameter, "optimize_attr", {}).get(RATE, 1)
+        rate = as_variable(factors[RATE] if multiplier == 1 else factors[RATE] * multiplier)
+        op_type, state, attrs, read_only = self._update(parameter, {**factors, DECAY: decay})
+        state = {"Param": parameter, **state}
+        tensors = {tensor_slot(name): x for name, x in attrs.items() if isinstance(x, Variable)}
+        emit(
+            op_type,
+            {**state, "Grad": grad, "LearningRate": rate, **tensors},
+            {name: x for name, x in attrs.items() if not isinstance(x, Variable)},
+            into={f"{k}Out": x for k, x in state.items() if x is not None and k not in read_only},
+        )
+        return default_main_program().global_block().ops[-1]
+
+    def _regularized(
+        self, parameter: Variable, grad: Variable, decay: Factor
+    ) -> tuple[Variable, Factor]:
+        """Return the gradient with its penalty, and the decay that is left to the op."""
+        left, coeff = (decay, 0.0) if self._decouples else (0.0, decay)
+        penalty = self._hyper.group_of(parameter).penalty
+        if own := getattr(parameter, "regularizer", None):
+            penalty, coeff = type(own), own._coeff
+        if self._OP_APPLIES_L2 and penalty is L2Decay:
+            return grad, coeff
+        if is_zero(coeff):
+            return grad, left
+        coeff = converted(coeff, grad.dtype) if isinstance(coeff, Variable) else coeff
+        return add_n([grad, penalty._slope(parameter) * coeff]), left
+
+    def _accumulator(self, parameter: Variable, suffix: str, start: float = 0) -> Variable:
+        """Return a tensor like `parameter` for one of `_ACCUMULATORS`, or else one number."""
+        shape = parameter._type.shape if suffix in self._ACCUMULATORS else (1,)
+        type = TensorType(shape, self._dtypes.get(suffix, parameter.dtype))
+        return self._state.declare(
+            "_".join(filter(None, [parameter.name, self._name, suffix])), type, start
+        )
+
+    def _attach(self, program: Program) -> None:
+        """Let the runs of `program` follow the scheduler, and values that are set later."""
+        on_failure(functools.partial(setattr, self._hyper, "is_folded", self._hyper.is_folded))
+        self._hyper.is_folded = True
+        self._hyper.publish()
+        if self._hyper.host not in program._host_values:
+            program._host_values.append(self._hyper.host)
+            on_failure(program._host_values.pop)
+        if self._scheduler is not None:
+            program.lr_scheduler = self._scheduler
 
 
-def _own_rate(parameter: Variable, rate: Variable) -> Variable:
-    multiplier = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
-    return rate if multiplier == 1 else scale(rate, multiplier)
+def is_zero(factor: Rate) -> bool:
+    return not isinstance(factor, Variable) and factor == 0
+
+
+def _dtypes_by_suffix(given: Dtypes, suffixes: Collection[str]) -> dict[str, DType]:
+    if given is None:
+        return {}
+    chosen: Any = given if isinstance(given, Mapping) else dict.fromkeys(suffixes, given)
+    dtypes = {as_choice("an accumulator", x, suffixes): as_dtype(chosen[x]) for x in chosen}
+    if wrong := [dtype for dtype in dtypes.values() if dtype.kind != "f"]:
+        raise TypeError(f"an accumulator is float16, float32 or float64, not {wrong[0]}")
+    return dtypes

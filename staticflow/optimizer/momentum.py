@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Collection, Mapping
+
 from staticflow.nn.clip import ClipGradBase
-from staticflow.optimizer.base import Optimizer, WeightDecay
+from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
+from staticflow.optimizer.hyperparameters import DECAY, Parameters
 from staticflow.program import Variable, builder
-from staticflow.program.backward import Named
-from staticflow.tensor.arguments import as_float, reject_unsupported
+from staticflow.tensor.arguments import as_float
 
 
 class SGD(Optimizer):
@@ -15,28 +18,39 @@ class SGD(Optimizer):
     @builder
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        parameters: Named | None = None,
+        learning_rate: Rate = 0.001,
+        parameters: Parameters | None = None,
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
         multi_precision: bool = False,
         name: str | None = None,
+        *,
+        variable: Collection[str] = (),
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, name, variable=variable
+        )
 
-    def _update(self, parameter: Variable, grad: Variable, rate: Variable) -> None:
-        self._emit_update("sgd", grad, rate, {"Param": parameter}, {})
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        return Update("sgd", {}, {})
 
 
 class Momentum(Optimizer):
-    """`v = momentum * v + g`, then `w -= lr * v`. Nesterov's form steps by `g + momentum * v`."""
+    """`v = momentum * v + (1 - dampening) * g`, then `w -= lr * v`.
+
+    Nesterov's form steps by `g + momentum * v`. The velocity is stored times `velocity_scaling`.
+    A `combined_accumulator` stores it with the next update's momentum and decay already applied.
+    """
+
+    _ACCUMULATORS = ("velocity",)
+    _OP_APPLIES_L2 = True
 
     @builder
     def __init__(
         self,
-        learning_rate: float = 0.001,
-        momentum: float = 0.9,
-        parameters: Named | None = None,
+        learning_rate: Rate = 0.001,
+        momentum: Factor = 0.9,
+        parameters: Parameters | None = None,
         use_nesterov: bool = False,
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
@@ -44,11 +58,51 @@ class Momentum(Optimizer):
         rescale_grad: float = 1.0,
         use_multi_tensor: bool = False,
         name: str | None = None,
+        *,
+        dampening: Factor = 0.0,
+        velocity_scaling: Factor = 1.0,
+        combined_accumulator: bool = False,
+        variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        reject_unsupported(rescale_grad=rescale_grad != 1)
-        self._attrs = {"mu": as_float("momentum", momentum), "use_nesterov": bool(use_nesterov)}
+        super().__init__(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
+            momentum=momentum,
+            dampening=dampening,
+            velocity_scaling=velocity_scaling,
+        )
+        self._options = {
+            "use_nesterov": bool(use_nesterov),
+            "combined_accumulator": bool(combined_accumulator),
+        }
+        self._check_values()
+        if as_float("rescale_grad", rescale_grad) != 1:
+            warnings.warn(
+                "rescale_grad has no effect, as in Paddle on a CPU; scale the loss instead",
+                stacklevel=3,
+            )
 
-    def _update(self, parameter: Variable, grad: Variable, rate: Variable) -> None:
-        state = {"Param": parameter, "Velocity": self._accumulator(parameter, "velocity")}
-        self._emit_update("momentum", grad, rate, state, self._attrs)
+    def _check_values(self) -> None:
+        dampens = any(not is_zero(x.values["dampening"]) for x in self._hyper.all_groups)
+        if dampens and self._options["use_nesterov"]:
+            raise ValueError("Nesterov's form has no dampening; leave one of them out")
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        state = {"Velocity": self._accumulator(parameter, "velocity")}
+        if self._options["combined_accumulator"]:
+            state["Step"] = self._accumulator(parameter, "step")
+        attrs = {
+            "mu": values["momentum"],
+            "use_nesterov": self._options["use_nesterov"],
+            "regularization_method": "" if is_zero(values[DECAY]) else "l2_decay",
+            "regularization_coeff": values[DECAY],
+            "dampening": values["dampening"],
+            "velocity_scaling": values["velocity_scaling"],
+        }
+        return Update("momentum", state, attrs)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterator
 
 from staticflow.program.block import Block
+from staticflow.program.host_values import HostValues
 from staticflow.program.labels import Role
 from staticflow.program.operator import Operator
 from staticflow.program.scope import Scope, Tensor, global_scope
@@ -16,6 +17,9 @@ from staticflow.program.variable import Parameter, Variable
 class Program:
     """A list of ops that the API appends to and an Executor runs."""
 
+    lr_scheduler: object
+    """Present, as in Paddle, only if an optimizer of this Program has a scheduler."""
+
     def __init__(self) -> None:
         self.blocks = [Block(self, 0)]
         self._random_seed = 0
@@ -23,6 +27,7 @@ class Program:
         """Grows with every change that can change a run."""
         self._lineage = object()
         """Shared with clones, whose variables stand for one another."""
+        self._host_values: list[HostValues] = []
 
     @property
     def random_seed(self) -> int:
@@ -61,6 +66,9 @@ class Program:
         """
         clone = Program()
         clone._lineage, clone._random_seed = self._lineage, self._random_seed
+        clone._host_values = [] if for_test else list(self._host_values)
+        if hasattr(self, "lr_scheduler"):
+            clone.lr_scheduler = self.lr_scheduler
         source, block = self.global_block(), clone.global_block()
         kept = _forward_ops(source.ops) if for_test else source.ops
         unused = _names_in(source.ops) - _names_in(kept)

@@ -61,6 +61,9 @@ class Executor:
         if not (scope is None or isinstance(scope, Scope)):
             raise TypeError(f"the scope must be a Scope, not {type(scope).__name__}")
         names = names_of(fetch_list, program, "fetch")
+        for values in program._host_values:
+            if values.sources:
+                values.write(scope or getattr(program, "_scope", None) or global_scope())
 
         if not isinstance(program, IpuProgram):
             fetched = cache_of(program).run(

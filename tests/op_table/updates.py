@@ -1,3 +1,14 @@
 """Update rules write state, so the optimizers' tests cover them."""
 
-UNTABULATED = {"sgd", "momentum", "adam", "adamw", "lamb", "squared_l2_norm", "clip_by_norm"}
+UNTABULATED = {
+    "sgd",
+    "momentum",
+    "adam",
+    "adamw",
+    "adamax",
+    "lamb",
+    "adagrad",
+    "adadelta",
+    "rmsprop",
+}
+UNTABULATED |= {"squared_l2_norm", "clip_by_norm"}

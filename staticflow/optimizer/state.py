@@ -1,0 +1,51 @@
+"""The variables that an optimizer keeps in the scope, and their way out and in again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from staticflow.graph import Array, TensorType
+from staticflow.nn.initializer import Constant
+from staticflow.nn.parameters import declare_state
+from staticflow.program import Scope, Variable, default_main_program, names, on_failure
+from staticflow.program.scope import StateLock
+
+
+class OptimizerState:
+    """Every Program that one optimizer trains shares these variables, by name."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, TensorType] = {}
+        self._names: dict[tuple[str, object], str] = {}
+
+    def declare(self, stem: str, type: TensorType, start: float, owner: object = None) -> Variable:
+        """Return the variable of this stem and owner, in the default Programs."""
+        key = stem, owner
+        if key not in self._names:
+            self._names[key] = names.generate(stem)
+            self.types[self._names[key]] = type
+            on_failure(lambda: self.types.pop(self._names.pop(key)))
+        block, name = default_main_program().global_block(), self._names[key]
+        state = Variable(block, name, self.types[name], persistable=True, stop_gradient=True)
+        return declare_state(state, Constant(start))
+
+    def read(self, scope: Scope) -> dict[str, Array]:
+        with StateLock.lock:
+            return {name: np.array(scope.var(name).get_tensor()) for name in self.types}
+
+    def fitted(self, given: Mapping[str, Any], optional: Collection[str]) -> dict[str, Array]:
+        """Return the arrays that belong to this state. Raise unless all are there and fit."""
+        arrays = {name: np.asarray(given[name]) for name in self.types if name in given}
+        mistakes = [
+            f"'{name}' should be {type}, but is "
+            + (f"{arrays[name].dtype}{list(arrays[name].shape)}" if name in arrays else "missing")
+            for name, type in self.types.items()
+            if (name not in optional or name in arrays)
+            and (name not in arrays or (arrays[name].shape, arrays[name].dtype) != type)
+        ]
+        if mistakes:
+            raise ValueError("the state does not fit this optimizer: " + "; ".join(mistakes))
+        return arrays
