@@ -149,6 +149,13 @@ class MovementTest(KernelTestCase):
 
         self.check(with_gradients(shuffle), self.normal(4, 7, 19), self.normal(2, 4, 19))
 
+    def test_large_transposes_are_blocked(self):
+        for shape in [(128, 2, 96), (97, 3, 67), (9, 80, 48)]:
+            for order in [(2, 1, 0), (1, 2, 0), (0, 2, 1)]:
+                x, y = self.normal(*shape), self.normal(*[shape[axis] for axis in order])
+                count = g.cast(g.iota(y.shape), "float32")
+                self.check(lambda x, y, o=order, c=count: y * 2 - g.transpose(x, o) + c, x, y)
+
     def test_overlapping_pooling_with_ties(self):
         for axes, stride in itertools.product([(1, 2), (2, 3)], (1, 2, 3)):
 

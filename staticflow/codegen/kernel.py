@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import staticflow.graph as g
+from staticflow.codegen.blocking import Loop, blocked_loops
 from staticflow.codegen.fusion import Group
 from staticflow.codegen.steps import (
     Operation,
@@ -57,6 +58,7 @@ class Local:
 
 
 Source = Memory | Number | Position | Local
+Strided = TypeVar("Strided", bound=Memory | Position)
 
 
 class Statement(NamedTuple):
@@ -144,14 +146,35 @@ def make_call(group: Group, needed: Collection[Buffer], target: Target, threads:
         tiling = choose_tiling(product, steps[0].result.dtype, target, threads)
         kernel = Kernel(statements, sizes, row_start, tiling=tiling)
     else:
-        unit, grain = nest.split or _share_out(group, periods, len(arguments), threads)
+        smallest = max(nest.min_unit, min(nest.cuts, default=1))
+        is_free = nest.row <= 1 and not nest.accumulates
+        if is_free and (loops := blocked_loops(sizes, _strides_in(statements))):
+            statements = tuple(_along(statement, loops) for statement in statements)
+            sizes = tuple(loop.size for loop in loops)
+            periods = [math.prod(sizes[i:]) for i in range(len(sizes) + 1)]
+            row_start, smallest = len(sizes) - 1, sizes[-1]
+        units = [period for period in periods if period >= smallest]
+        unit, grain = nest.split or _share_out(group, units, len(arguments), threads)
         outer = periods.index(unit)
         kernel = Kernel(statements, sizes, row_start, outer, grain // unit)
     writes = tuple(step.buffer for step, s in zip(steps, statements, strict=True) if s.store)
     return Call(kernel, arguments, tuple(steps), writes)
 
 
-def _share_out(group: Group, periods: list[int], streams: int, threads: int) -> tuple[int, int]:
+def _strides_in(statements: Sequence[Statement]) -> list[Shape]:
+    return [x.strides for s in statements for x in (*s.operands, s.store) if isinstance(x, Memory)]
+
+
+def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
+    def restrided(x: Strided) -> Strided:
+        return replace(x, strides=tuple(x.strides[loop.axis] * loop.step for loop in loops))
+
+    operands = [restrided(x) if isinstance(x, Memory | Position) else x for x in statement.operands]
+    store = statement.store and restrided(statement.store)
+    return statement._replace(operands=tuple(operands), store=store)
+
+
+def _share_out(group: Group, units: list[int], streams: int, threads: int) -> tuple[int, int]:
     """Choose the iterations in one turn of the flattened loops, and in one task."""
     operations = [step.operation for step in group.steps.values()]
     cost = sum(_COSTS.get(type(x), 1) for x in operations) + _MEMORY_COST * streams
@@ -159,8 +182,7 @@ def _share_out(group: Group, periods: list[int], streams: int, threads: int) -> 
     if tasks < 2 or threads == 1:
         return group.size, group.size
     grain = ceil_div(group.size, tasks)
-    smallest = max(group.nest.min_unit, min(group.nest.cuts, default=1))
-    unit = max(period for period in periods if period <= max(grain, smallest))
+    unit = max((unit for unit in units if unit <= grain), default=min(units))
     return unit, round_up(grain, unit if unit > 1 else 64)
 
 

@@ -102,6 +102,14 @@ class Loops:
         self.write(source, result)
         return result
 
+    def laid_out(self, source: View, order: Sequence[int]) -> View:
+        """Copy the distinct elements, so that their axes lie in `order`."""
+        shape = [n if stride else 1 for n, stride in zip(source.shape, source.strides, strict=True)]
+        distinct = source.restrided(shape, source.strides)
+        result = self.allocate(distinct.type, order)
+        self.append(g.identity, [distinct], result, order)
+        return result.broadcast(source.shape)
+
     def in_memory(self, view: View) -> View:
         return view if isinstance(view.base, Buffer) else self.row_major_copy(view)
 

@@ -10,11 +10,12 @@ import staticflow.graph as g
 from staticflow.codegen.loops import MAX_PARTIALS, Loops, is_window, literal, terms
 from staticflow.codegen.steps import Factor, Product, Step, ceil_div, round_up
 from staticflow.codegen.target import Target
-from staticflow.codegen.tiling import estimated_cycles
-from staticflow.codegen.views import View, volume
+from staticflow.codegen.tiling import Packing, estimated_cycles, packing_of
+from staticflow.codegen.views import Buffer, View, volume
 
 Axes = Sequence[int]
 
+MIN_COPIED_SIZE = 1 << 15
 MIN_SLICE_DEPTH = 256
 SMALL_RESULT = 1 << 16
 """A result with fewer elements gives too few tasks, so the sum is sliced as well."""
@@ -23,8 +24,18 @@ SMALL_RESULT = 1 << 16
 class _Orientation(NamedTuple):
     a: View
     b: View
-    order: tuple[int, ...]
-    product: Product
+    batch: Axes
+    rows: Axes
+    columns: Axes
+    depth: Axes
+
+    @property
+    def product(self) -> Product:
+        a, b = (
+            Factor(*[view.access(axes).dims for axes in (self.batch, own, self.depth)])
+            for view, own in ((self.a, self.rows), (self.b, self.columns))
+        )
+        return Product(a, b, _slice_depth(a, volume(a.batch) * volume(a.free) * volume(b.free)))
 
 
 def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Target) -> View:
@@ -53,14 +64,26 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
 
     def cost(choice: _Orientation) -> float:
         # Whoever reads the result is likely to want its last axis innermost.
-        misplaced = any(shape[axis] > 1 for axis in range(choice.order[-1] + 1, len(op.result)))
+        misplaced = any(shape[axis] > 1 for axis in range(choice.columns[-1] + 1, len(op.result)))
         return estimated_cycles(choice.product, type.dtype, target) + misplaced * 4 * type.size
 
-    a, b, order, product = min(choices, key=cost)
-    stack = loops.allocate_stack(product.slices, type, order)
-    operands = (a.access(()), b.access(()))
+    best = _with_streaming_b(loops, min(choices, key=cost), target)
+    product = best.product
+    stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
+    operands = (best.a.access(()), best.b.access(()))
     loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
     return loops.combine_stack(g.Add(), stack)
+
+
+def _with_streaming_b(loops: Loops, choice: _Orientation, target: Target) -> _Orientation:
+    """Copy a large b, such as a filter, that packing would otherwise pick apart over and over."""
+    b = choice.b
+    assert isinstance(b.base, Buffer)
+    is_gathered = packing_of(choice.product, target.lanes(b.dtype)) is Packing.GATHER
+    if not (is_gathered and MIN_COPIED_SIZE <= b.distinct <= b.base.type.size):
+        return choice
+    order = (*choice.batch, *choice.rows, *choice.depth, *choice.columns)
+    return choice._replace(b=loops.laid_out(b, order))
 
 
 def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
@@ -85,13 +108,7 @@ def _orientations(a: View, b: View, rows: Axes, free: Axes, summed: Axes) -> Ite
         if max(rows) > columns[-1]:  # The result is transposed anyway, so suit the operand.
             rows = sorted(rows, key=lambda axis: -abs(a.strides[axis]))
         batch = [axis for axis in range(kept) if axis not in (*rows, *columns)]
-
-        def factor(view: View, own: Axes, batch: Axes = batch) -> Factor:
-            return Factor(*[view.access(axes).dims for axes in (batch, own, depth)])
-
-        slice_depth = _slice_depth(factor(a, rows), math.prod(a.shape[:kept]))
-        product = Product(factor(a, rows), factor(b, columns), slice_depth)
-        yield _Orientation(a, b, (*batch, *rows, *columns), product)
+        yield _Orientation(a, b, batch, rows, columns, depth)
 
 
 def _slice_depth(a: Factor, results: int) -> int:

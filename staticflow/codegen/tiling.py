@@ -63,26 +63,25 @@ def packing_of(product: Product, lanes: int) -> Packing:
 
 
 @functools.lru_cache(maxsize=4096)
-def _best_tile(rows: int, vectors: int, registers: int) -> tuple[float, int, int]:
+def _best_tile(rows: int, vectors: int, target: Target) -> tuple[float, int, int]:
     """Return the cycles for one term of every element, and the tile's rows and vectors."""
+
+    def cycles(r: int, v: int) -> float:
+        # Loads cost a little, and those of b, which streams from the L2 cache, by their width.
+        loads = (r + v) / 10 + v * target.vector_bytes / 200
+        return (max(r * v, r + v, FMAS_IN_FLIGHT) + loads) / 2
+
     return min(
-        (
-            ceil_div(rows, r) * ceil_div(vectors, v) * max(r * v, r + v, FMAS_IN_FLIGHT) / 2
-            + (r + v) / (r * v) / 64,
-            r,
-            v,
-        )
+        (ceil_div(rows, r) * ceil_div(vectors, v) * cycles(r, v), r, v)
         for r in range(1, min(rows, 8) + 1)
         for v in range(1, min(vectors, 4) + 1)
-        if r * v + v + 1 <= registers
+        if r * v + v + 1 <= target.vector_registers
     )
 
 
 def estimated_cycles(product: Product, dtype: DType, target: Target) -> float:
     lanes = target.lanes(dtype)
-    tiles, _, _ = _best_tile(
-        product.rows, ceil_div(product.columns, lanes), target.vector_registers
-    )
+    tiles, _, _ = _best_tile(product.rows, ceil_div(product.columns, lanes), target)
     packing = packing_of(product, lanes).value * max(product.columns, lanes)
     return product.batches * product.depth * (tiles + packing)
 
@@ -95,7 +94,7 @@ def _even_block(total: int, limit: int, multiple: int) -> int:
 
 def choose_tiling(product: Product, dtype: DType, target: Target, threads: int) -> Tiling:
     a, rows, columns, lanes = product.a, product.rows, product.columns, target.lanes(dtype)
-    _, tile_rows, vectors = _best_tile(rows, ceil_div(columns, lanes), target.vector_registers)
+    _, tile_rows, vectors = _best_tile(rows, ceil_div(columns, lanes), target)
     tile_columns = vectors * lanes
 
     # Walking down the columns of a wide matrix would use few cache sets, and little of each line.

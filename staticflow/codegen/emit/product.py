@@ -6,7 +6,7 @@ from staticflow.codegen.emit.builder import Index, Pointer, Reg, Variable, dot, 
 from staticflow.codegen.emit.frame import Frame
 from staticflow.codegen.emit.rows import Rows
 from staticflow.codegen.kernel import Kernel, Memory
-from staticflow.codegen.memory import footprint
+from staticflow.codegen.memory import CACHE_LINE, footprint
 from staticflow.codegen.tiling import Packing, packing_of
 from staticflow.codegen.views import Dims
 
@@ -191,10 +191,30 @@ class ProductEmitter:
                 a_rows = [self.a.at(_offset(at, product.a.free)) for at in inside]
             sums = self.sums.at((row - self.rows[0]) * self.sums_pitch if self.is_blocked else 0)
             sums = sums.at(0 - self.columns[0])
+            streams = self._epilogue_streams(row)
             with f.loop(*self.columns, tiling.tile_columns, nonempty=True) as column:
+                for stream, is_written in streams:
+                    for at in range(0, tiling.tile_columns, CACHE_LINE // stream.dtype.itemsize):
+                        stream.at(column + at).prefetch(is_written)
                 self._tile(a_rows, self._panel(column), sums.at(column), start, stop)
             with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
                 self._finish_rows(row, sums)
+
+    def _epilogue_streams(self, first: Index) -> list[tuple[Pointer, bool]]:
+        """Return the rows that the epilogue will touch, to fetch them while the sums are made."""
+        statements = self.kernel.statements
+        touched = {x: False for statement in statements[1:] for x in statement.operands}
+        touched |= {statement.store: True for statement in statements if statement.store}
+        rows = [
+            unravel(self.first_result_row + first + i, self.kernel.sizes[:-1])
+            for i in range(self.tiling.tile_rows)
+        ]
+        return [
+            (self.epilogue.pointers[x.argument].at(dot(row, x.strides)), is_written)
+            for x, is_written in touched.items()
+            if isinstance(x, Memory) and x.strides[-1] == 1 and any(x.strides[:-1])
+            for row in rows
+        ]
 
     def _tile(
         self, a_rows: list[Pointer], panel: Pointer, sums: Pointer, start: Index, stop: Index
