@@ -127,6 +127,7 @@ class ProductTest(KernelTestCase):
             (10, 10, (7, 7), (3, 3), (1, 2), ((1, 1), (1, 1)), (1, 1), 10),
             (1, 1, (20, 20), (7, 7), (1, 1), ((0, 0), (0, 0)), (1, 1), 1),
             (130, 20, (16, 17), (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1), 1),
+            (72, 60, (9, 9), (3, 3), (2, 1), ((1, 1), (1, 1)), (1, 1), 1),
             (4, 7, (30,), (5,), (2,), ((2, 2),), (1,), 1),
         ]
         for channels, filters, size, taps, *options in cases:
@@ -153,8 +154,11 @@ class MovementTest(KernelTestCase):
         for shape in [(128, 2, 96), (97, 3, 67), (9, 80, 48)]:
             for order in [(2, 1, 0), (1, 2, 0), (0, 2, 1)]:
                 x, y = self.normal(*shape), self.normal(*[shape[axis] for axis in order])
-                count = g.cast(g.iota(y.shape), "float32")
-                self.check(lambda x, y, o=order, c=count: y * 2 - g.transpose(x, o) + c, x, y)
+
+                def mixed(x, y, order=order):
+                    return y * 2 - g.transpose(x, order) + g.cast(g.iota(y.shape), "float32") / 4096
+
+                self.check(mixed, x, y)
 
     def test_overlapping_pooling_with_ties(self):
         for axes, stride in itertools.product([(1, 2), (2, 3)], (1, 2, 3)):

@@ -28,7 +28,7 @@ class Full(Primitive):
         return self.type
 
     def reference(self) -> Array:
-        return np.full(self.type.shape, self.number, self.type.dtype)
+        return np.broadcast_to(np.frombuffer(self.element, self.type.dtype)[0], self.type.shape)
 
     def __str__(self) -> str:
         return f"Full[{self.number}]"

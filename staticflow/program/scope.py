@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from staticflow.graph import Array
+from staticflow.graph import Array, TensorType
 
 CACHE_LINE = 64
 
@@ -29,13 +29,10 @@ class StateLock:
 os.register_at_fork(after_in_child=StateLock.renew)
 
 
-def aligned_copy(array: Array) -> Array:
-    """Copy to native byte order and row-major memory that starts on a cache line."""
-    storage = np.empty(array.nbytes + CACHE_LINE, np.uint8)
-    start = -storage.ctypes.data % CACHE_LINE
-    copy = np.ndarray(array.shape, array.dtype.newbyteorder("="), storage, start)
-    copy[...] = array
-    return copy
+def aligned_empty(type: TensorType) -> Array:
+    """Allocate row-major memory that starts on a cache line."""
+    storage = np.empty(type.nbytes + CACHE_LINE, np.uint8)
+    return np.ndarray(type.shape, type.dtype, storage, -storage.ctypes.data % CACHE_LINE)
 
 
 class Tensor:
@@ -53,9 +50,13 @@ class Tensor:
         given = np.asarray(array)
         if given.dtype.kind not in "biuf":
             raise TypeError(f"'{self._name}' can hold numbers only, not dtype {given.dtype}")
-        copy = aligned_copy(given)
+        copy = aligned_empty(TensorType(given.shape, given.dtype.newbyteorder("=")))
+        copy[...] = given
+        self._adopt(copy)
+
+    def _adopt(self, array: Array) -> None:
         with StateLock.lock:
-            self._array = copy
+            self._array = array
             Tensor._replacements += 1
 
     def shape(self) -> list[int]:

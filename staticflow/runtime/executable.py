@@ -11,7 +11,7 @@ from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import Plan
 from staticflow.graph import Array
 from staticflow.program.random_stream import RandomStream
-from staticflow.program.scope import Scope, StateLock, Tensor
+from staticflow.program.scope import Scope, StateLock, Tensor, aligned_empty
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.reference import ReferenceRunner
 from staticflow.runtime.runner import Progress, Runner
@@ -78,7 +78,7 @@ class Executable:
             if array is not None and (array.shape, array.dtype) == slot.type:
                 state[slot] = array
             elif slot not in read:
-                state[slot] = unborn[slot.name] = np.empty(*slot.type)
+                state[slot] = unborn[slot.name] = aligned_empty(slot.type)
             elif array is None:
                 raise RuntimeError(
                     f"'{slot.name}' has no value in the scope; run the startup program first, "
@@ -98,7 +98,7 @@ class Executable:
         self._bound = None
         while self._unborn:
             name = next(iter(self._unborn))
-            scope.var(name).get_tensor().set(self._unborn.pop(name))
+            scope.var(name).get_tensor()._adopt(self._unborn.pop(name))
 
 
 def _only_initializes(plan: Plan) -> bool:

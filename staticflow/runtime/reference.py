@@ -70,7 +70,8 @@ class ReferenceRunner:
                 if slot is None:
                     results[value, m, replica] = array
                 elif slot.kind is Kind.STATE:
-                    new_state[slot] = array.copy()
+                    is_state = any(np.may_share_memory(array, operand) for operand in inputs)
+                    new_state[slot] = array.copy() if is_state else array
                 elif slot.kind is Kind.CARRY:
                     carries[replica][slot] = array
                 else:
