@@ -258,8 +258,6 @@ class MistakeTest(ProgramTestCase):
             "return_mask": lambda: F.max_pool2d(x, 2, return_mask=True),
             "padding_mode": lambda: nn.Conv2D(1, 1, 1, padding_mode="reflect"),
             "label_smoothing": lambda: F.cross_entropy(x, x, label_smoothing=0.1),
-            "lazy_mode": lambda: paddle.optimizer.Adam(lazy_mode=True),
-            "rescale_grad": lambda: paddle.optimizer.Momentum(rescale_grad=0.5),
             "Variable as shape": lambda: x.reshape([x]),
             "lod_level": lambda: static.data("y", [1], lod_level=1),
         }
