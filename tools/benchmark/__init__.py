@@ -1,0 +1,1 @@
+"""Times a training step on staticflow and on its peers: `python -m tools.benchmark --help`."""
