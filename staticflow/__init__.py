@@ -1,41 +1,71 @@
 """staticflow: a static-program dataflow engine with Paddle's API."""
 
-from staticflow import nn, optimizer, profiler, regularizer, static, tensor, utils
+import typing as _typing
+
+from staticflow import device, metric, nn, optimizer, profiler, regularizer, static, tensor, utils
 from staticflow._version import VERSION as __version__
+from staticflow.device import *
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
 from staticflow.program.random_stream import seed
-from staticflow.runtime import CPUPlace, IPUPlace, is_compiled_with_ipu
-from staticflow.static.mode import enable_static, set_device
+from staticflow.runtime import CPUPlace
+from staticflow.static.mode import (
+    disable_static,
+    enable_grad,
+    enable_static,
+    in_dynamic_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from staticflow.tensor import *
+from staticflow.utils import namespaces as _namespaces
+from staticflow.utils.reader import batch
+
+if _typing.TYPE_CHECKING:  # These are imported on first use.
+    from staticflow import base, distributed, framework, incubate, io, jit, version
 
 __all__ = [
     "CPUPlace",
-    "IPUPlace",
     "ParamAttr",
     "__version__",
+    "base",
+    "batch",
     "bool",
     "create_parameter",
+    "device",
+    "disable_static",
+    "distributed",
+    "enable_grad",
     "enable_static",
     "float16",
     "float32",
     "float64",
+    "framework",
+    "in_dynamic_mode",
+    "incubate",
     "int8",
     "int16",
     "int32",
     "int64",
-    "is_compiled_with_ipu",
+    "io",
+    "is_grad_enabled",
+    "jit",
+    "metric",
     "nn",
+    "no_grad",
     "optimizer",
     "profiler",
     "regularizer",
     "seed",
-    "set_device",
+    "set_grad_enabled",
     "static",
     "tensor",
     "uint8",
     "utils",
+    "version",
 ]
+__all__ += device.__all__
 __all__ += tensor.__all__
 
 bool = _as_dtype("bool")
@@ -47,3 +77,5 @@ int16 = _as_dtype("int16")
 int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
+
+_namespaces.complete(__name__)

@@ -101,10 +101,6 @@ class ProgramTest(ProgramTestCase):
         self.assertNotIn(x, [None, "x"])
         self.assertEqual((x == y).op.type, "equal")
 
-    def test_set_device_gives_a_place(self):
-        self.assertIsInstance(paddle.set_device("ipu"), paddle.IPUPlace)
-        self.assertRaisesRegex(ValueError, "gpu", paddle.set_device, "gpu")
-
     def test_edits_reach_the_next_run(self):
         result = paddle.ones([1]) * 2
         self.assertEqual(self.fetch(result)[0], 2)

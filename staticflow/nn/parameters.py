@@ -99,6 +99,7 @@ def make_parameter(
         learning_rate=attr.learning_rate,
         regularizer=attr.regularizer,
         need_clip=attr.need_clip,
+        do_model_average=attr.do_model_average,
     )
     initializer = attr.initializer or default_initializer
     if initializer is None:

@@ -30,7 +30,6 @@ from staticflow.program import (
     role_guard,
 )
 from staticflow.program.backward import Named, block_of
-from staticflow.program.scope import StateLock
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
 from staticflow.tensor import add_n, reshape
 from staticflow.tensor.arguments import as_choice, as_float, as_variable
@@ -219,9 +218,7 @@ class Optimizer:
         self._hyper.restore(arrays)
         if scheduler is not None:
             scheduler.set_state_dict(state_dict[_SCHEDULER_KEY])
-        with StateLock.lock:
-            for name, array in arrays.items():
-                (scope or global_scope()).var(name).get_tensor().set(array)
+        (scope or global_scope())._store(arrays)
 
     def get_opti_var_name_list(self) -> list[str]:
         """Return the names of the accumulators."""

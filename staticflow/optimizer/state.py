@@ -11,7 +11,7 @@ from staticflow.graph import Array, TensorType
 from staticflow.nn.initializer import Constant
 from staticflow.nn.parameters import declare_state
 from staticflow.program import Scope, Variable, default_main_program, names, on_failure
-from staticflow.program.scope import StateLock
+from staticflow.program.scope import StateLock, fitted_arrays
 
 
 class OptimizerState:
@@ -38,14 +38,5 @@ class OptimizerState:
 
     def fitted(self, given: Mapping[str, Any], optional: Collection[str]) -> dict[str, Array]:
         """Return the arrays that belong to this state. Raise unless all are there and fit."""
-        arrays = {name: np.asarray(given[name]) for name in self.types if name in given}
-        mistakes = [
-            f"'{name}' should be {type}, but is "
-            + (f"{arrays[name].dtype}{list(arrays[name].shape)}" if name in arrays else "missing")
-            for name, type in self.types.items()
-            if (name not in optional or name in arrays)
-            and (name not in arrays or (arrays[name].shape, arrays[name].dtype) != type)
-        ]
-        if mistakes:
-            raise ValueError("the state does not fit this optimizer: " + "; ".join(mistakes))
-        return arrays
+        needed = {x: type for x, type in self.types.items() if x in given or x not in optional}
+        return fitted_arrays(needed, given)

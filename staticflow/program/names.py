@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from staticflow.program.transaction import on_failure
 
 
-class NameGenerator:
-    def __init__(self, prefix: str = "") -> None:
-        self._prefix = prefix
+class UniqueNameGenerator:
+    """A set of counters. Calling it with a key gives the prefix, the key and its next number."""
+
+    def __init__(self, prefix: str | None = None) -> None:
+        self._prefix = prefix or ""
         self._counts: Counter[str] = Counter()
 
     def __call__(self, key: str) -> str:
@@ -21,7 +23,7 @@ class NameGenerator:
         return f"{self._prefix}{key}_{number}"
 
 
-_generator = NameGenerator()
+_generator = UniqueNameGenerator()
 
 
 def generate(key: str) -> str:
@@ -29,15 +31,23 @@ def generate(key: str) -> str:
     return _generator(key)
 
 
-@contextmanager
-def guard(new_generator: str | bytes | None = None) -> Iterator[None]:
-    """Count from 0 inside the block, and put the string, if any, before each name."""
+def switch(
+    new_generator: UniqueNameGenerator | None = None, new_para_name_checker: None = None
+) -> tuple[UniqueNameGenerator, None]:
+    """Count with `new_generator`, or from 0. Return the arguments that switch back."""
     global _generator
-    prefix = new_generator.decode() if isinstance(new_generator, bytes) else new_generator
-    if not isinstance(prefix, str | None):
-        raise TypeError(f"unique_name.guard takes a prefix, not {type(prefix).__name__}")
-    previous, _generator = _generator, NameGenerator(prefix or "")
+    if not isinstance(new_generator, UniqueNameGenerator | None):
+        raise TypeError(f"expected a UniqueNameGenerator, not {type(new_generator).__name__}")
+    previous, _generator = _generator, new_generator or UniqueNameGenerator()
+    return previous, None
+
+
+@contextmanager
+def guard(new_generator: UniqueNameGenerator | str | bytes | None = None) -> Iterator[None]:
+    """Inside the block, count with this generator, or from 0 with this prefix."""
+    given = new_generator.decode() if isinstance(new_generator, bytes) else new_generator
+    previous = switch(UniqueNameGenerator(given) if isinstance(given, str) else given)
     try:
         yield
     finally:
-        _generator = previous
+        switch(*previous)

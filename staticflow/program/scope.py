@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -102,6 +102,26 @@ class Scope:
         """Return the live array, which a run updates in place."""
         variable = self._variables.get(name)
         return None if variable is None else variable._tensor._array
+
+    def _store(self, arrays: Mapping[str, Array]) -> None:
+        """Set several values, with no run in between."""
+        with StateLock.lock:
+            for name, array in arrays.items():
+                self.var(name).get_tensor().set(array)
+
+
+def fitted_arrays(types: Mapping[str, TensorType], given: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the array for each of `types`, or raise an error that lists all that do not fit."""
+    arrays = {name: np.asarray(given[name]) for name in types if name in given}
+    found = {name: TensorType(array.shape, array.dtype) for name, array in arrays.items()}
+    mistakes = [
+        f"'{name}' should be {type}, but is {found.get(name, 'missing')}"
+        for name, type in types.items()
+        if found.get(name) != type
+    ]
+    if mistakes:
+        raise ValueError("the state does not fit: " + "; ".join(mistakes))
+    return arrays
 
 
 _current = Scope()

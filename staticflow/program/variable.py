@@ -134,9 +134,11 @@ class Parameter(Variable):
         learning_rate: float = 1.0,
         regularizer: Any = None,
         need_clip: bool = True,
+        do_model_average: bool = True,
     ) -> None:
         super().__init__(block, name, type, persistable=True, stop_gradient=not trainable)
         self.trainable = trainable
         self.optimize_attr = {"learning_rate": learning_rate}
         self.regularizer = regularizer
         self.need_clip = need_clip
+        self.do_model_average = do_model_average

@@ -18,19 +18,13 @@ from staticflow.graph import Array, TensorType, known
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.random_stream import GLOBAL_STREAM, RandomStream
 from staticflow.program.scope import Scope, global_scope
+from staticflow.runtime.backend import IpuBackend
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.executable import Executable
 from staticflow.runtime.feeds import Inputs, names_of
 from staticflow.runtime.runner import Progress
 
 _UNSET_SEED = 2**64 - 1
-
-
-class _Backend:
-    """Paddle scripts call this before they save. The scope is always current here."""
-
-    def weights_to_host(self) -> None:
-        pass
 
 
 class IpuCompiledProgram:
@@ -48,7 +42,7 @@ class IpuCompiledProgram:
         self._program = default_main_program() if program is None else program
         self._scope = scope or global_scope()
         self._strategy = ipu_strategy or IpuStrategy()
-        self._backend = _Backend()
+        self._backend = IpuBackend.get_instance()
 
     def compile(
         self, feed_list: Sequence[Variable | str], fetch_list: Sequence[Variable | str]

@@ -8,33 +8,24 @@ from typing import Any
 from staticflow.graph import Array
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.scope import Scope, Tensor, global_scope
+from staticflow.runtime.build_strategy import CompiledProgram
 from staticflow.runtime.compiled_program import IpuProgram
 from staticflow.runtime.feeds import names_of
-from staticflow.runtime.places import CPUPlace, IPUPlace
+from staticflow.runtime.places import CPUPlace, IPUPlace, as_place
 from staticflow.runtime.program_cache import cache_of
-
-_PLACES: dict[str | None, CPUPlace | IPUPlace] = {
-    None: CPUPlace(),
-    "cpu": CPUPlace(),
-    "ipu": IPUPlace(),
-}
 
 
 class Executor:
     """Runs Programs. Threads may share one; their runs take turns."""
 
     def __init__(self, place: CPUPlace | IPUPlace | str | None = None) -> None:
-        if not isinstance(place, CPUPlace | IPUPlace):
-            if not (place is None or isinstance(place, str)) or place not in _PLACES:
-                raise ValueError(f"the place must be CPUPlace() or IPUPlace(), not {place!r}")
-            place = _PLACES[place]
-        self.place = place
+        self.place = as_place(place)
         self._is_closed = False
 
     def run(
         self,
-        program: Program | None = None,
-        feed: Mapping[str, Any] | None = None,
+        program: Program | CompiledProgram | None = None,
+        feed: Mapping[str, Any] | list[dict[str, Any]] | None = None,
         fetch_list: Sequence[Variable | str] | Variable | str | None = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
@@ -54,10 +45,9 @@ class Executor:
         program = default_main_program() if program is None else program
         feed = {} if feed is None else feed
         if not isinstance(program, Program):
-            hint = "; call its compile() first" if hasattr(program, "compile") else ""
-            raise TypeError(f"run takes a Program, not {type(program).__name__}{hint}")
+            program = _unwrapped(program)
         if not isinstance(feed, dict | Mapping):
-            raise TypeError(f"the feed must be a dict of arrays by name, not {type(feed).__name__}")
+            feed = _only_feed(feed)
         if not (scope is None or isinstance(scope, Scope)):
             raise TypeError(f"the scope must be a Scope, not {type(scope).__name__}")
         names = names_of(fetch_list, program, "fetch")
@@ -81,6 +71,21 @@ class Executor:
     def close(self) -> None:
         """Refuse further runs."""
         self._is_closed = True
+
+
+def _unwrapped(given: object) -> Program:
+    if not isinstance(given, CompiledProgram):
+        hint = "; call its compile() first" if hasattr(given, "compile") else ""
+        raise TypeError(f"run takes a Program, not {type(given).__name__}{hint}")
+    return given._program
+
+
+def _only_feed(given: object) -> Mapping[str, Any]:
+    """Accept what a DataLoader yields: a list with the feed of each place."""
+    match given:
+        case [Mapping() as feed]:
+            return feed
+    raise TypeError(f"the feed must be a dict of arrays by name, not {type(given).__name__}")
 
 
 def _as_tensor(name: str, array: Array) -> Tensor:

@@ -24,3 +24,19 @@ class IPUPlace:
 def is_compiled_with_ipu() -> bool:
     """Return True: virtual IPUs need no hardware."""
     return True
+
+
+default: CPUPlace | IPUPlace = CPUPlace()
+"""The place of an Executor that is given none."""
+
+
+def as_place(given: object) -> CPUPlace | IPUPlace:
+    """Accept a place, its name, or None for the default."""
+    if given is None:
+        return default
+    if isinstance(given, CPUPlace | IPUPlace):
+        return given
+    name = given.lower().removesuffix(":0") if isinstance(given, str) else None
+    if name not in ("cpu", "ipu"):
+        raise ValueError(f"the place must be CPUPlace(), IPUPlace(), 'cpu' or 'ipu', not {given!r}")
+    return CPUPlace() if name == "cpu" else IPUPlace()

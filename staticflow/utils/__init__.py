@@ -2,4 +2,4 @@
 
 from staticflow.utils import unique_name
 
-__all__ = ["unique_name"]
+__all__ = ["cpp_extension", "unique_name"]

@@ -1,0 +1,30 @@
+"""The names that scripts take from Paddle's compiled core."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+from staticflow.device import is_compiled_with_cuda, is_compiled_with_ipu
+from staticflow.ops import as_dtype
+from staticflow.program import Scope
+from staticflow.runtime import CPUPlace, IPUPlace
+from staticflow.runtime.backend import IpuBackend
+
+__all__ = [
+    "CPUPlace",
+    "IPUPlace",
+    "IpuBackend",
+    "Scope",
+    "VarDesc",
+    "is_compiled_with_cuda",
+    "is_compiled_with_ipu",
+]
+
+
+class VarDesc:
+    """Holds `VarType`: the dtypes under the names FP32, INT64, BOOL and so on."""
+
+    VarType = SimpleNamespace(
+        **{f"FP{bits}": as_dtype(f"float{bits}") for bits in (16, 32, 64)},
+        **{x.upper(): as_dtype(x) for x in ("bool", "uint8", "int8", "int16", "int32", "int64")},
+    )

@@ -1,0 +1,11 @@
+"""`python -m paddle.distributed.launch`, which says what to do instead."""
+
+from typing import NoReturn
+
+
+def launch() -> NoReturn:
+    """Raise NotImplementedError: ask an `IpuStrategy` for replicas instead."""
+    raise NotImplementedError(
+        "distributed.launch is not supported. Start the script once, with `staticflow run`, and "
+        "compile its Program with an IpuStrategy that sets replicated_graph_count or pipelining"
+    )

@@ -1,0 +1,19 @@
+"""Paddle's `framework`."""
+
+from staticflow.base import CPUPlace, IPUPlace, ParamAttr, core
+from staticflow.program import Block, Parameter, Program
+from staticflow.program.random_stream import seed
+from staticflow.static.mode import in_dynamic_mode, no_grad
+
+__all__ = [
+    "Block",
+    "CPUPlace",
+    "IPUPlace",
+    "ParamAttr",
+    "Parameter",
+    "Program",
+    "core",
+    "in_dynamic_mode",
+    "no_grad",
+    "seed",
+]

@@ -1,0 +1,119 @@
+"""Processes that make batches ahead of their use. They take turns, so the order is fixed."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from staticflow.io.batches import BatchReader
+
+
+class WorkerInfo(NamedTuple):
+    id: int
+    num_workers: int
+    dataset: Any
+    seed: int
+
+
+class _Worker:
+    """What a worker process keeps between tasks."""
+
+    info: ClassVar[WorkerInfo | None] = None
+    reader: ClassVar[BatchReader]
+    initialise: ClassVar[Callable[[int], object] | None]
+    stream: ClassVar[Iterator[Any]]
+
+    @classmethod
+    def adopt(
+        cls, info: WorkerInfo, reader: BatchReader, initialise: Callable[[int], object] | None
+    ) -> None:
+        cls.info, cls.reader, cls.initialise = info, reader, initialise
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
+        random.seed(info.seed)
+        np.random.seed(info.seed % 2**32)
+
+    @classmethod
+    def start(cls) -> None:
+        if cls.initialise and cls.info:
+            cls.initialise(cls.info.id)
+
+    @classmethod
+    def rewind(cls) -> None:
+        cls.stream = cls.reader.stream()
+
+    @classmethod
+    def read(cls, indices: Any) -> list[Any]:
+        """Return one batch, or none at the end of a stream."""
+        return [*itertools.islice(cls.stream, 1)] if indices is None else [cls.reader.at(indices)]
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a DataLoader's worker, return its `id`, `num_workers`, `dataset` and `seed`."""
+    return _Worker.info
+
+
+class Workers:
+    def __init__(
+        self,
+        count: int,
+        reader: BatchReader,
+        initialise: Callable[[int], object] | None,
+        timeout: float,
+    ) -> None:
+        seed, fork = int(np.random.randint(sys.maxsize)), multiprocessing.get_context("fork")
+        infos = [WorkerInfo(i, count, reader.dataset, seed + i) for i in range(count)]
+        # Forked, so neither the dataset nor the functions have to be picklable.
+        self._pools = [
+            futures.ProcessPoolExecutor(1, fork, _Worker.adopt, (info, reader, initialise))
+            for info in infos
+        ]
+        self._timeout = timeout or None
+        self._pids = [pool.submit(os.getpid).result() for pool in self._pools]
+        self._starts = [pool.submit(_Worker.start) for pool in self._pools]
+
+    def batches(self, index_lists: Iterable[Any] | None, ahead: int) -> Iterator[Any]:
+        """Yield the batch for each list of indices or, with None, of each worker's stream."""
+        rewinds = [pool.submit(_Worker.rewind) for pool in self._pools if index_lists is None]
+        for task in self._starts + rewinds:
+            self._result(task)
+        requests = itertools.repeat(None) if index_lists is None else iter(index_lists)
+        pending: deque[tuple[futures.Executor, futures.Future[list[Any]]]] = deque()
+
+        def ask(pool: futures.Executor) -> None:
+            pending.extend(
+                (pool, pool.submit(_Worker.read, x)) for x in itertools.islice(requests, 1)
+            )
+
+        for pool in self._pools * ahead:
+            ask(pool)
+        while pending:
+            asked, reply = pending.popleft()
+            for batch in self._result(reply):
+                ask(asked)
+                yield batch
+
+    def close(self) -> None:
+        """End the processes, whatever they are doing."""
+        for child in multiprocessing.active_children():
+            if child.pid in self._pids:
+                child.kill()
+        for pool in self._pools:
+            pool.shutdown(cancel_futures=True)
+
+    def _result(self, task: futures.Future[Any]) -> Any:
+        if not futures.wait([task], self._timeout).done:
+            raise RuntimeError(f"a DataLoader worker gave no batch in {self._timeout} s")
+        try:
+            return task.result()
+        except futures.BrokenExecutor:
+            raise RuntimeError("a DataLoader worker died; try num_workers=0 to see why") from None

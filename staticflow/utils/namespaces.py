@@ -1,0 +1,33 @@
+"""What a public module does about an attribute that it lacks. Internal."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+import sys
+from types import ModuleType
+
+
+def complete(module_name: str) -> None:
+    """Have a module, and the public ones below it, load late parts and suggest near names.
+
+    A name of `__all__` that the module does not define is a submodule, imported on first use.
+    """
+    module = sys.modules[module_name]
+    vars(module).setdefault("__getattr__", functools.partial(_absent, module))
+    vars(module).setdefault("__dir__", lambda: sorted({*vars(module), *module.__all__}))
+    for name in module.__all__:
+        part = vars(module).get(name)
+        if isinstance(part, ModuleType) and hasattr(part, "__all__"):
+            complete(part.__name__)
+
+
+def _absent(module: ModuleType, name: str) -> ModuleType:
+    if name in module.__all__:
+        part = importlib.import_module(f"{module.__name__}.{name}")
+        complete(part.__name__)
+        return part
+    nearest = difflib.get_close_matches(name, module.__all__, n=1)
+    hint = f" (is '{nearest[0]}' meant?)" if nearest else ""
+    raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'{hint}")
