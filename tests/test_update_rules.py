@@ -1,5 +1,7 @@
 """Every preset and variant, against the three rules written in NumPy and float64."""
 
+import itertools
+
 import numpy as np
 
 import staticflow as paddle
@@ -16,6 +18,7 @@ from staticflow.optimizer import (
     RMSProp,
 )
 from tests.building import ProgramTestCase, parameter
+from tests.model_support import strategy
 
 START, TARGET = np.random.default_rng(0).normal(size=(2, 3, 7)).astype("float32")
 RATE, STEPS = 0.05, 4
@@ -190,6 +193,22 @@ class NativeRuleTest(TrainingTestCase):
         actual = self.train(make(Adam, accumulator_dtype=dtypes))
         self.assertEqual({x: self.state(f"w_{x}_0").dtype for x in dtypes}, dtypes)
         self.assertTrue(1e-6 < abs(actual - expected(adam)).max() < RATE * STEPS * 2**-10)
+
+    def test_the_sum_of_gradients_has_its_dtype(self):
+        """In float16, 2048 + 1 is 2048. The replicas take the micro-batches in turn."""
+        grads = np.float32([[2048], [2], [1], [1], [1], [1]])
+        for backend, (dtype, total) in itertools.product(
+            ["native", "reference"], [("float16", 2052), ("float64", 2054)]
+        ):
+            self.backend = backend
+            with self.subTest(backend=backend, dtype=dtype), self.fresh():
+                w = parameter([0], name="w")
+                loss = (w * static.data("g", [1])).sum()
+                SGD(6.0, accumulator_dtype={"gradient": dtype}).minimize(loss)
+                self.initialise()
+                compiler = static.IpuCompiledProgram(self.main, ipu_strategy=strategy(A=3, R=2))
+                self.fetch(program=compiler.compile(["g"], [loss]), g=grads)
+                np.testing.assert_allclose(self.state("w"), [-total], rtol=1e-6)
 
     def test_float16_is_loaded_and_stored_as_numpy_does(self):
         halves = np.arange(2**16, dtype="uint16").view("float16")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import staticflow.graph as g
 from staticflow.compiler.dataflow import Dataflow, Kind, Slot
 from staticflow.compiler.placement import PlacementError
 from staticflow.compiler.settings import Settings
-from staticflow.graph import Origin, Phase, TensorType, Value
+from staticflow.graph import DType, Origin, Phase, TensorType, Value
+from staticflow.ops.dtypes import dtype_from_code, stored_as
+from staticflow.program import Operator
 
 GRADIENT_SUM = "@SUM"
 
@@ -15,10 +19,21 @@ def is_gradient_sum(slot: Slot) -> bool:
     return slot.kind is Kind.CARRY and slot.name.endswith(GRADIENT_SUM)
 
 
-def accumulate(flow: Dataflow, settings: Settings) -> Dataflow:
+def accumulate(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Dataflow:
     if settings.micro_batches * settings.replicas == 1:
         return flow
-    return _Accumulator(flow, settings).run()
+    dtypes = {
+        op.attr("summed_gradient"): dtype_from_code(op.attr("sum_dtype"))
+        for op in ops
+        if op.has_attr("summed_gradient")
+    }
+    return _Accumulator(flow, settings, dtypes).run()
+
+
+def add_sums(a: Value, b: Value) -> Value:
+    """Add two accumulators, which may be float16."""
+    wide = max(a.dtype, g.FLOAT32)
+    return stored_as(g.cast(a, wide) + g.cast(b, wide), a.dtype)
 
 
 def _in_update(origin: Origin) -> Origin:
@@ -26,8 +41,8 @@ def _in_update(origin: Origin) -> Origin:
 
 
 class _Accumulator:
-    def __init__(self, flow: Dataflow, settings: Settings) -> None:
-        self._flow, self._settings = flow, settings
+    def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
+        self._flow, self._settings, self._dtypes = flow, settings, dtypes
         self._reads, self._writes = dict(flow.reads), dict[Slot, Value]()
         self._counter = self._read(Slot(Kind.COUNTER, "micro-batch", TensorType((), g.INT32)))
         self._per_micro_batch: dict[Value, Value] = {}
@@ -100,16 +115,18 @@ class _Accumulator:
 
     def _sum(self, grad: Value, name: str) -> Value:
         """Add `grad` to an accumulator, and return the gradient that the update gets."""
-        settings, slot = self._settings, Slot(Kind.CARRY, name + GRADIENT_SUM, grad.type)
+        stored, dtype = TensorType(grad.shape, self._dtypes.get(name, grad.dtype)), grad.dtype
+        settings, slot = self._settings, Slot(Kind.CARRY, name + GRADIENT_SUM, stored)
         terms = settings.replicas * (1 if settings.keeps_running_mean else settings.accumulation)
         with g.originating(grad.origin):
+            grad = g.cast(grad, max(dtype, stored.dtype))
             if settings.accumulation > 1:
-                so_far, k = self._read(slot), g.cast(self._counter, grad.dtype)
+                so_far, k = g.cast(self._read(slot), grad.dtype), g.cast(self._counter, grad.dtype)
                 if settings.keeps_running_mean:
                     total = so_far * (k / (k + 1)) + grad / (k + 1)
                 else:
                     total = so_far + grad
                 grad = g.where(g.equal(self._counter, 0), grad, total)
-            self._writes[slot] = grad
+            self._writes[slot] = stored_as(grad, stored.dtype)
         with g.originating(_in_update(grad.origin)):
-            return self._read(slot) / (terms if settings.averages else 1)
+            return g.cast(self._read(slot), dtype) / (terms if settings.averages else 1)

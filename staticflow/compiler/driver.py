@@ -34,7 +34,7 @@ def make_plan(
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
 
     flow = settle(lower(block, ops, feeds, fetches, placement, settings), len(ipus))
-    tasks = partition(accumulate(flow, settings), ipus, settings.recomputes)
+    tasks = partition(accumulate(flow, ops, settings), ipus, settings.recomputes)
     actions = tuple(schedule(tasks, ipu, len(ipus), settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)
 

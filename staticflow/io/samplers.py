@@ -58,6 +58,7 @@ class RandomSampler(Sampler):
 
     @property
     def num_samples(self) -> int:
+        """How many indices one pass yields."""
         return self._count or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
+import staticflow.graph as g
 from staticflow.graph import DType, Value
 
 _NAMES = {
@@ -46,3 +47,8 @@ def require_float(x: Value) -> Value:
     if not x.type.is_float:
         raise TypeError(f"the input must be float32 or float64, not {x.dtype}; cast it first")
     return x
+
+
+def stored_as(x: Value, dtype: DType) -> Value:
+    """Cast a float to the dtype of an accumulator. Kernels reach float16 through float32 only."""
+    return g.cast(x if dtype == g.FLOAT64 else g.cast(x, g.FLOAT32), dtype)

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 
 import staticflow.graph as g
-from staticflow.graph import DType, Value
+from staticflow.graph import Value
+from staticflow.ops.dtypes import stored_as
 from staticflow.ops.registry import Function, op
 from staticflow.ops.update_rules import Hyper, adam_rule, may_be_nonzero, momentum_rule, rms_rule
 
@@ -45,7 +46,7 @@ def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
             widened = [x and g.cast(x, w.dtype) for x in stored[1:]]
             results = function(w, grad, g.cast(_scalar(rate), w.dtype), *widened, **attrs)
             outputs: list[object] = [
-                [] if old is None else _stored_as(new, old.dtype)
+                [] if old is None else stored_as(new, old.dtype)
                 for old, new in zip(stored, results, strict=True)
             ]
             return outputs if slots else outputs[0]
@@ -60,11 +61,6 @@ def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
 
 def _scalar(x: Value) -> Value:
     return g.reshape(x, ())
-
-
-def _stored_as(x: Value, dtype: DType) -> Value:
-    """Kernels reach float16 through float32 only."""
-    return g.cast(x if dtype == g.FLOAT64 else g.cast(x, g.FLOAT32), dtype)
 
 
 @_update_op("sgd")

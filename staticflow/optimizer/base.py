@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from staticflow.graph import DType, TensorType
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
-from staticflow.ops import as_dtype
+from staticflow.ops import as_dtype, dtype_code
 from staticflow.ops.updates import tensor_slot
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
 from staticflow.optimizer.lr import LRScheduler
@@ -42,6 +42,8 @@ WeightDecay = Factor | WeightDecayRegularizer | None
 Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
 
 _SCHEDULER_KEY = "LR_Scheduler"
+_SUM = "gradient"
+"""In `accumulator_dtype`, the sum of the gradient over micro-batches and replicas."""
 
 
 class Update(NamedTuple):
@@ -151,6 +153,9 @@ class Optimizer:
                 self._append_update(parameter, grad, factors(self._hyper.group_of(parameter)))
                 for parameter, grad in self._clipped(pairs)
             ]
+        for update, (_, grad) in zip(updates, pairs, strict=True) if _SUM in self._dtypes else ():
+            update._set_attr("summed_gradient", grad.name)
+            update._set_attr("sum_dtype", dtype_code(self._dtypes[_SUM]))
         self._attach(program)
         return updates
 
@@ -347,7 +352,9 @@ def _dtypes_by_suffix(given: Dtypes, suffixes: Collection[str]) -> dict[str, DTy
     if given is None:
         return {}
     chosen: Any = given if isinstance(given, Mapping) else dict.fromkeys(suffixes, given)
-    dtypes = {as_choice("an accumulator", x, suffixes): as_dtype(chosen[x]) for x in chosen}
+    dtypes = {
+        as_choice("an accumulator", x, [*suffixes, _SUM]): as_dtype(chosen[x]) for x in chosen
+    }
     if wrong := [dtype for dtype in dtypes.values() if dtype.kind != "f"]:
         raise TypeError(f"an accumulator is float16, float32 or float64, not {wrong[0]}")
     return dtypes

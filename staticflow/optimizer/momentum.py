@@ -26,9 +26,16 @@ class SGD(Optimizer):
         name: str | None = None,
         *,
         variable: Collection[str] = (),
+        accumulator_dtype: Dtypes = None,
     ) -> None:
         super().__init__(
-            learning_rate, parameters, weight_decay, grad_clip, name, variable=variable
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            name,
+            variable=variable,
+            accumulator_dtype=accumulator_dtype,
         )
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
