@@ -35,6 +35,10 @@ class ExampleTest(unittest.TestCase):
         output = subprocess.check_output(command, cwd=ROOT, text=True)
         self.assertGreaterEqual(number_after("Held-out accuracy", output), 97)
 
+    def test_the_optimizers_example_learns(self):
+        command = [sys.executable, "-c", first_example("docs/optimizers.md") + "print(error)"]
+        self.assertLess(float(subprocess.check_output(command, cwd=ROOT)), 1e-3)
+
     def test_the_testing_example_passes(self):
         names = {}
         exec(first_example("docs/testing.md"), names)
