@@ -161,6 +161,13 @@ class RuleTest(TrainingTestCase):
                 self.state("w_velocity_0"), 37.5 * grad + 7.5 * w, 1e-5, 1e-5
             )
 
+    def test_adam_debiases_a_sparse_embedding_one_update_ahead_like_paddle(self):
+        table = nn.Embedding(1, 1, sparse=True, weight_attr=nn.initializer.Constant(0))
+        Adam(1.0, 0.5, 0.75, 0.0).minimize(table(static.data("ids", [1], "int64")).sum())
+        self.initialise()
+        step = (0.5 / (1 - 0.5**2)) / np.sqrt(0.25 / (1 - 0.75**2))
+        np.testing.assert_allclose(self.fetch(table.weight, ids=[0])[0], [[-step]], rtol=1e-6)
+
     def test_lazy_mode_leaves_the_rows_of_a_sparse_embedding_that_were_not_read(self):
         for sparse in True, False:
             with self.subTest(sparse=sparse), self.fresh():

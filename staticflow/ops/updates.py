@@ -126,10 +126,13 @@ def adam(
     coeff: Hyper = 0,
     lr_ratio: float = 1,
     lazy_mode: bool = False,
+    debiases_ahead: bool = False,
     trust_cap: Value | float = 0,
 ) -> Results:
     """`trust_cap` serves `lamb`. In `lazy_mode`, a row without gradient only decays."""
     beta1_power, beta2_power = _power(beta1, beta1_power, step), _power(beta2, beta2_power, step)
+    next1, next2 = beta1_power * beta1, beta2_power * beta2
+    power1, power2 = (next1, next2) if debiases_ahead else (beta1_power, beta2_power)
     moved: tuple[Value, ...] = adam_rule(
         w,
         grad,
@@ -139,8 +142,8 @@ def adam(
         beta1=beta1,
         beta2=beta2,
         epsilon=epsilon,
-        beta1_power=_scalar(beta1_power) if bias_correction else None,
-        beta2_power=_scalar(beta2_power) if bias_correction else None,
+        beta1_power=_scalar(power1) if bias_correction else None,
+        beta2_power=_scalar(power2) if bias_correction else None,
         decay=coeff if with_decay else 0,
         trust_cap=trust_cap,
     )
@@ -148,7 +151,7 @@ def adam(
         is_idle = g.equal(g.reshape(g.reduce_max(g.absolute(grad), 1), (w.shape[0], 1)), 0)
         decayed = w * (1 - rate * lr_ratio * coeff) if with_decay else w
         moved = tuple(map(functools.partial(g.where, is_idle), (decayed, first, second), moved))
-    return *moved, beta1_power * beta1, beta2_power * beta2, step and step + 1
+    return *moved, next1, next2, step and step + 1
 
 
 @_update_op("lamb", _ADAM_STATE)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from staticflow.nn.clip import ClipGradBase
-from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay
+from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
-from staticflow.program import Role, Variable, builder
+from staticflow.program import Program, Role, Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float
 
 _DEFAULT_BETAS = {"beta1": 0.9, "beta2": 0.999}
@@ -38,18 +38,16 @@ class _AdamFamily(Optimizer):
     def _adam_attrs(self, parameter: Variable) -> dict[str, bool]:
         return {
             "bias_correction": self._options["bias_correction"],
-            "lazy_mode": self._options["lazy_mode"] and _has_sparse_gradient(parameter),
+            "lazy_mode": self._options["lazy_mode"] and parameter.name in self._sparse,
         }
 
-
-def _has_sparse_gradient(parameter: Variable) -> bool:
-    """Whether only embeddings that ask for sparse gradients read `parameter`."""
-    readers = [
-        op
-        for op in parameter.block.ops
-        if op._role is Role.FORWARD and parameter.name in op.input_arg_names
-    ]
-    return bool(readers) and all(op._attrs.get("is_sparse") for op in readers)
+    def _survey(self, program: Program) -> None:
+        """Find the weights that only embeddings with sparse gradients read."""
+        read: dict[bool, set[str]] = {True: set(), False: set()}
+        for op in program.global_block().ops:
+            if op._role is Role.FORWARD:
+                read[bool(op._attrs.get("is_sparse"))].update(op.input_arg_names)
+        self._sparse = read[True] - read[False]
 
 
 class Adam(_AdamFamily):
@@ -92,7 +90,13 @@ class Adam(_AdamFamily):
         self._options = {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
-        return self._moments_update("adam", parameter, values, **self._adam_attrs(parameter))
+        # Paddle's kernel for sparse gradients takes the betas' powers of the next update.
+        # A penalty makes the gradient dense.
+        decay = self._hyper.group_of(parameter).values[DECAY]
+        is_penalized = getattr(parameter, "regularizer", None) or not is_zero(decay)
+        ahead = not is_penalized and parameter.name in self._sparse
+        attrs = self._adam_attrs(parameter)
+        return self._moments_update("adam", parameter, values, debiases_ahead=ahead, **attrs)
 
 
 class AdamW(_AdamFamily):

@@ -146,6 +146,7 @@ class Optimizer:
         for parameter, grad in pairs:
             if not parameter.persistable or getattr(grad, "_type", None) != parameter._type:
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
+        self._survey(program)
         widest = max(parameter.dtype for parameter, _ in pairs)
         with program_guard(program), role_guard(Role.OPTIMIZE):
             factors = functools.cache(lambda group: self._factors(group, widest))
@@ -245,6 +246,9 @@ class Optimizer:
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         """Describe a parameter's update. Its `weight_decay` is the part that the op must apply."""
         raise NotImplementedError("use one of Optimizer's subclasses")
+
+    def _survey(self, program: Program) -> None:
+        """Gather, in one pass, what the coming calls of `_update` need to know of the ops."""
 
     def _check_values(self) -> None:
         """Raise if hyper-parameters that are each valid do not go together."""
