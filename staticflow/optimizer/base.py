@@ -12,19 +12,16 @@ from staticflow.graph import DType, TensorType
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.ops import as_dtype, dtype_code
 from staticflow.ops.updates import tensor_slot
+from staticflow.optimizer.controls import OptimizerControls, Rate
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
-from staticflow.optimizer.lr import LRScheduler
-from staticflow.optimizer.state import OptimizerState
 from staticflow.program import (
     Operator,
     Program,
     Role,
-    Scope,
     Variable,
     append_backward,
     builder,
     default_main_program,
-    global_scope,
     on_failure,
     program_guard,
     role_guard,
@@ -32,16 +29,14 @@ from staticflow.program import (
 from staticflow.program.backward import Named, block_of
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
 from staticflow.tensor import add_n, reshape
-from staticflow.tensor.arguments import as_choice, as_float, as_variable
+from staticflow.tensor.arguments import as_choice, as_variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.elementwise import converted
 
 Factor = float | Variable
-Rate = float | LRScheduler | Variable
 WeightDecay = Factor | WeightDecayRegularizer | None
 Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
 
-_SCHEDULER_KEY = "LR_Scheduler"
 _SUM = "gradient"
 """In `accumulator_dtype`, the sum of the gradient over micro-batches and replicas."""
 
@@ -57,7 +52,7 @@ class Update(NamedTuple):
     read_only: Collection[str] = ()
 
 
-class Optimizer:
+class Optimizer(OptimizerControls):
     """The base of the optimizers.
 
     `parameters` lists parameters, or groups of them as dicts. A number as `weight_decay` means
@@ -84,12 +79,11 @@ class Optimizer:
         **hyperparameters: Factor,
     ) -> None:
         values = {RATE: learning_rate, DECAY: weight_decay, **hyperparameters}
-        self._hyper = Hyperparameters(values, parameters, grad_clip, variable)
+        super().__init__(Hyperparameters(values, parameters, grad_clip, variable))
         self._name, self._decouples = name, bool(decoupled_weight_decay)
         if self._decouples and any(x.penalty is not L2Decay for x in self._hyper.all_groups):
             raise TypeError("a decoupled weight decay must be a number, not L1Decay")
         self._dtypes = _dtypes_by_suffix(accumulator_dtype, self._ACCUMULATORS)
-        self._state = OptimizerState()
         self._options: dict[str, Any] = {}
         """The preset's switches, which are fixed."""
 
@@ -160,77 +154,6 @@ class Optimizer:
         self._attach(program)
         return updates
 
-    def get_lr(self) -> float:
-        """Return the learning rate of the next run."""
-        return self._hyper.default.number(RATE)
-
-    def set_lr(self, value: float) -> None:
-        """Change the learning rate from the next run on."""
-        if self._scheduler is not None:
-            raise RuntimeError(
-                "a scheduler decides this optimizer's learning rate; "
-                "to drop it, call set_hyperparameters(learning_rate=...)"
-            )
-        self.set_hyperparameters(learning_rate=as_float("the learning rate", value))
-
-    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
-        """Take the learning rate from `scheduler` from the next run on."""
-        if not isinstance(scheduler, LRScheduler):
-            raise TypeError(f"expected an LRScheduler, not {scheduler!r}")
-        self.set_hyperparameters(learning_rate=scheduler)
-
-    def get_hyperparameters(self, group: int | None = None) -> dict[str, Any]:
-        """Return the optimizer's hyper-parameters, or those of one parameter group."""
-        return dict(self._hyper.numbered(group).values)
-
-    @builder
-    def set_hyperparameters(self, group: int | None = None, **values: Rate) -> None:
-        """Change variable hyper-parameters from the next run on, with no new compilation."""
-        self._hyper.change({self._hyper.numbered(group): values})
-        self._check_values()
-
-    @builder
-    def update_from(self, other: Optimizer) -> None:
-        """Take the hyper-parameters of another optimizer of this form, and keep the state."""
-        if type(other) is not type(self):
-            raise TypeError(f"a {type(self).__name__} cannot follow a {type(other).__name__}")
-        ours, theirs = self._form(), other._form()
-        if different := [name for name in ours if ours[name] != theirs[name]]:
-            raise ValueError(
-                f"the optimizers differ in {', '.join(different)}, which cannot change"
-            )
-        pairs = zip(self._hyper.all_groups, other._hyper.all_groups, strict=True)
-        self._hyper.change({own: source.values.maps[0] for own, source in pairs}, replaces=True)
-
-    @builder
-    def state_dict(self, *, scope: Scope | None = None) -> dict[str, Any]:
-        """Return a copy of the accumulators, the variable hyper-parameters and the scheduler."""
-        scope = scope or global_scope()
-        self._hyper.host.write(scope)
-        state: dict[str, Any] = self._state.read(scope)
-        if self._scheduler is not None:
-            state[_SCHEDULER_KEY] = self._scheduler.state_dict()
-        return state
-
-    @builder
-    def set_state_dict(self, state_dict: Mapping[str, Any], *, scope: Scope | None = None) -> None:
-        """Restore a `state_dict`, after `minimize` and the startup program."""
-        if not self._state.types:
-            raise RuntimeError("this optimizer has no state yet; call minimize first")
-        groups, scheduler = self._hyper.all_groups, self._scheduler
-        if scheduler is not None and _SCHEDULER_KEY not in state_dict:
-            raise ValueError(f"the state lacks '{_SCHEDULER_KEY}', which the scheduler needs")
-        arrays = self._state.fitted(state_dict, [y for x in groups for y in x.scalars.values()])
-        self._hyper.restore(arrays)
-        if scheduler is not None:
-            scheduler.set_state_dict(state_dict[_SCHEDULER_KEY])
-        (scope or global_scope())._store(arrays)
-
-    def get_opti_var_name_list(self) -> list[str]:
-        """Return the names of the accumulators."""
-        scalars = {name for group in self._hyper.all_groups for name in group.scalars.values()}
-        return [name for name in self._state.types if name not in scalars]
-
     def step(self) -> NoReturn:
         """Raise NotImplementedError: this belongs to Paddle's dynamic mode."""
         raise NotImplementedError(
@@ -250,23 +173,9 @@ class Optimizer:
     def _survey(self, program: Program) -> None:
         """Gather, in one pass, what the coming calls of `_update` need to know of the ops."""
 
-    def _check_values(self) -> None:
-        """Raise if hyper-parameters that are each valid do not go together."""
-
-    @property
-    def _scheduler(self) -> LRScheduler | None:
-        rate = self._hyper.default.values[RATE]
-        return rate if isinstance(rate, LRScheduler) else None
-
     def _form(self) -> dict[str, object]:
-        groups = self._hyper.all_groups
-        return {
-            "parameter groups": [group.member_names for group in self._hyper.groups],
-            "grad_clip": [x.clip and (type(x.clip), vars(x.clip)) for x in groups],
-            "the kind of weight_decay": [self._decouples, *[x.penalty for x in groups]],
-            "accumulator_dtype": self._dtypes,
-            **self._options,
-        }
+        own = {"decoupled_weight_decay": self._decouples, "accumulator_dtype": self._dtypes}
+        return super()._form() | own | self._options
 
     def _clipped(self, pairs: ParamsGrads) -> ParamsGrads:
         """Clip together the gradients whose groups share a clip, so that their norm is one."""
@@ -335,17 +244,6 @@ class Optimizer:
         return self._state.declare(
             "_".join(filter(None, [parameter.name, self._name, suffix])), type, start
         )
-
-    def _attach(self, program: Program) -> None:
-        """Let the runs of `program` follow the scheduler, and values that are set later."""
-        on_failure(functools.partial(setattr, self._hyper, "is_folded", self._hyper.is_folded))
-        self._hyper.is_folded = True
-        self._hyper.publish()
-        if self._hyper.host not in program._host_values:
-            program._host_values.append(self._hyper.host)
-            on_failure(program._host_values.pop)
-        if self._scheduler is not None:
-            program.lr_scheduler = self._scheduler
 
 
 def is_zero(factor: Rate) -> bool:
