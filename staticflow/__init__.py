@@ -9,6 +9,7 @@ from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
 from staticflow.program.random_stream import seed
 from staticflow.runtime import CPUPlace
+from staticflow.static.flags import get_flags, set_flags
 from staticflow.static.mode import (
     disable_static,
     enable_grad,
@@ -42,6 +43,7 @@ __all__ = [
     "float32",
     "float64",
     "framework",
+    "get_flags",
     "in_dynamic_mode",
     "incubate",
     "int8",
@@ -58,6 +60,7 @@ __all__ = [
     "profiler",
     "regularizer",
     "seed",
+    "set_flags",
     "set_grad_enabled",
     "static",
     "tensor",

@@ -21,6 +21,12 @@ class OlderNamesTest(ProgramTestCase):
             names.append(base.unique_name.generate("x"))
         self.assertEqual(names, ["t_x_0", "x_0", "t_x_1", "x_1"])
 
+    def test_flags_are_kept_unless_they_would_matter(self):
+        paddle.set_flags({"FLAGS_cudnn_deterministic": True})
+        flags = {"FLAGS_cudnn_deterministic": False, "FLAGS_check_nan_inf": True}
+        self.assertRaisesRegex(NotImplementedError, "check_nan_inf", paddle.set_flags, flags)
+        self.assertEqual(paddle.get_flags(list(flags)), {name: not flags[name] for name in flags})
+
     def test_what_is_out_of_scope_says_what_to_use(self):
         for remedy, call in [
             ("static.data", paddle.disable_static),
