@@ -140,6 +140,7 @@ class _Nest:
         loops, (count, *operands) = self._loops, operands
         first, end = scan.carries, scan.carries + scan.sequences
         zero, one = literal(0, count.type), literal(1, count.type)
+        count = loops.map(g.Minimum(), count, literal(scan.length, count.type))
         index = self._copy(loops.map(g.Sub(), count, one) if scan.reverse else zero)
         flag = self._copy(loops.map(g.Less(), zero, count))
         carries = [self._copy(x) for x in operands[:first]]

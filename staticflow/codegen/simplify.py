@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Hashable
 
 import staticflow.graph as g
 from staticflow.graph import Graph, Value
+from staticflow.graph.subgraphs import closed
 
 
 def simplify(graph: Graph) -> Graph:
-    return merge_equal_nodes(g.rewrite(g.prune(graph), _simplified))
+    # The rules look at how their operands were made, which must stop at the inputs.
+    graph = g.prune(closed(graph.inputs, graph.outputs))
+    return merge_equal_nodes(g.rewrite(graph, _simplified))
 
 
 def _simplified(node: Value) -> Value:
@@ -44,7 +48,13 @@ def _joined(a: Value, b: Value) -> Value | None:
 
 
 def _apart(a: g.Span, b: g.Span) -> bool:
-    return set(a.positions).isdisjoint(b.positions)
+    """Whether they follow each other, or interleave. Other disjoint spans are rare."""
+    if not (a.length and b.length):
+        return True
+    (low, high), (other_low, other_high) = (sorted(x.positions[i] for i in (0, -1)) for x in (a, b))
+    return (
+        high < other_low or other_high < low or bool((low - other_low) % math.gcd(a.step, b.step))
+    )
 
 
 def merge_equal_nodes(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ from staticflow.ops.dtypes import dtype_from_code, stored_as
 from staticflow.program import Operator
 
 GRADIENT_SUM = "@SUM"
+COUNTER = TensorType((), g.INT32)
 
 
 def is_gradient_sum(slot: Slot) -> bool:
@@ -44,7 +45,7 @@ class _Accumulator:
     def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
         self._flow, self._settings, self._dtypes = flow, settings, dtypes
         self._reads, self._writes = dict(flow.reads), dict[Slot, Value]()
-        self._counter = self._read(Slot(Kind.COUNTER, "micro-batch", TensorType((), g.INT32)))
+        self._counter = self._read(Slot(Kind.COUNTER, "micro-batch", COUNTER))
         self._per_micro_batch: dict[Value, Value] = {}
         self._per_update: dict[Value, Value] = {}
         self._carries = {

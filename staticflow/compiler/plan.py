@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.graph import Graph
+from staticflow.graph import Graph, Value
 
 
 class Work(enum.Enum):
@@ -41,6 +42,12 @@ class Task:
     @cached_property
     def producers(self) -> tuple[Task, ...]:
         return tuple(dict.fromkeys(x for x in self.sources if isinstance(x, Task)))
+
+    @cached_property
+    def kept(self) -> Mapping[Value, int]:
+        """The outputs that later tasks may read, with their positions."""
+        pairs = enumerate(zip(self.graph.outputs, self.destinations, strict=True))
+        return {value: position for position, (value, slot) in pairs if slot is None}
 
     def __str__(self) -> str:
         return f"{self.work.name.lower()} of stage {self.stage}"

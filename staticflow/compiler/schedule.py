@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from staticflow.compiler.accumulation import is_gradient_sum
 from staticflow.compiler.dataflow import Slot
@@ -34,13 +34,21 @@ def schedule(
     tasks: Sequence[Task], ipu: int, stages: int, settings: Settings
 ) -> tuple[Action, ...]:
     """Return what `ipu` does for one update."""
-    own = [task for task in tasks if task.ipu == ipu]
-    sending = {source for task in tasks for source in task.producers if source.ipu != task.ipu}
-    repeated = [task for task in own if not task.work.is_per_update]
+    repeated = [task for task in tasks if task.ipu == ipu and not task.work.is_per_update]
     if settings.pipelined:
         runs = one_f_one_b(repeated, stages, settings.micro_batches)
     else:
         runs = one_at_a_time(repeated, settings.micro_batches)
+    exchanges = _all_reduces(repeated, settings.merges_all_reduces) if settings.replicas > 1 else ()
+    return actions_around(runs, exchanges, tasks, ipu)
+
+
+def actions_around(
+    runs: Iterable[Run], exchanges: Iterable[AllReduce], tasks: Sequence[Task], ipu: int
+) -> tuple[Action, ...]:
+    """Add to an IPU's runs what they send and receive, and the update that follows them."""
+    own = [task for task in tasks if task.ipu == ipu]
+    sending = {source for task in tasks for source in task.producers if source.ipu != task.ipu}
 
     def receives(task: Task, micro_batch: int) -> list[Action]:
         return [Receive(Run(x, micro_batch)) for x in task.producers if x.ipu != ipu]
@@ -49,8 +57,7 @@ def schedule(
         return [*receives(*run), run, *([Send(run)] if run.task in sending else [])]
 
     actions = [action for run in runs for action in communicating(run)]
-    if settings.replicas > 1:
-        actions += _all_reduces(repeated, settings.merges_all_reduces)
+    actions += exchanges
     for task in own:
         if task.work is Work.PREPARE:
             actions += communicating(Run(task, 0))

@@ -53,6 +53,13 @@ class Result(Primitive):
     def reference(self, bundle: Sequence[Array]) -> Array:
         return bundle[self.index]
 
+    def check(self, bundle: Value) -> None:
+        """Raise ValueError unless `bundle` has this result, which its type cannot tell."""
+        maker, operands = bundle.primitive, [x.type for x in bundle.operands]
+        types = maker.result_types(*operands) if isinstance(maker, Bundle) else []
+        if not 0 <= self.index < len(types) or types[self.index] != self.type:
+            raise ValueError(f"{bundle} has no result {self.index} of type {self.type}")
+
 
 def results_of(bundle: Value) -> list[Value]:
     assert isinstance(bundle.primitive, Bundle)

@@ -24,6 +24,13 @@ class Contract(Primitive):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         if a.dtype != b.dtype or a.dtype.kind == "b":
             raise TypeError(f"operands must have one numeric dtype, but are {a} and {b}")
+        terms = self.left, self.right, self.result
+        letters = "".join(terms)
+        is_repeated = any(len(set(term)) < len(term) for term in terms)
+        if is_repeated or not all(
+            x in string.ascii_letters and letters.count(x) > 1 for x in letters
+        ):
+            raise ValueError(f"{self.left},{self.right}->{self.result} is no contraction")
         sizes = dict(zip(self.left, a.shape, strict=True))
         for letter, size in zip(self.right, b.shape, strict=True):
             if not sizes_agree(sizes.setdefault(letter, size), size):

@@ -41,7 +41,8 @@ class Cond(ControlFlow):
         return self.if_true, self.if_false
 
     def result_types(self, *operands: TensorType) -> list[TensorType]:
-        require_types(operands, [FLAG, *[x.type for x in self.if_true.inputs]], "cond's operands")
+        for branch in self.subgraphs:
+            require_types(operands, [FLAG, *[x.type for x in branch.inputs]], "cond's operands")
         first, second = ([x.type for x in branch.outputs] for branch in self.subgraphs)
         require_types(second, first, "the results of the second branch")
         return first
@@ -100,7 +101,8 @@ class While(ControlFlow):
 
     def result_types(self, *operands: TensorType) -> list[TensorType]:
         expected = [x.type for x in self.body.inputs]
-        require_types(operands, [FLAG, *expected[1:]], "a loop's operands")
+        require_types(operands, expected, "a loop's operands")
+        require_types(expected[: self.carries][:1], [FLAG], "a loop's first carry")
         require_types([x.type for x in self.body.outputs], expected[: self.carries], "the carries")
         return expected[: self.carries]
 

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Union
 import numpy as np
 
 import staticflow.graph as g  # Operators resolve through the package: primitives import this file.
-from staticflow.graph.types import DType, Shape, TensorType
+from staticflow.graph.types import BUNDLE, DType, Shape, TensorType
 
 Array = np.ndarray[Any, Any]
 Operand = Union["Value", float]
@@ -253,8 +253,14 @@ def verify(graph: Graph) -> Graph:
         inferred = node.primitive.infer(*[x.type for x in node.operands])
         if inferred != node.type:
             raise ValueError(f"{node} of {node.origin} should have type {inferred}")
+        if isinstance(node.primitive, g.Result):
+            node.primitive.check(*node.operands)
+        elif any(x.type is BUNDLE for x in node.operands):
+            raise ValueError(f"{node} reads a bundle as if it were a tensor")
         for subgraph in node.primitive.subgraphs:
             verify(subgraph)
+    if any(x.type is BUNDLE for x in graph.outputs):
+        raise ValueError("a bundle cannot be an output")
     return graph
 
 

@@ -276,6 +276,10 @@ class ShiftRight(Elementwise):
     bits: int
     kinds = "u"
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.bits < 64:
+            raise ValueError(f"cannot shift by {self.bits} bits")
+
     def reference(self, x: Array) -> Any:
         return x >> x.dtype.type(self.bits)
 

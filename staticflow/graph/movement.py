@@ -17,6 +17,7 @@ from staticflow.graph.types import (
     Shape,
     TensorType,
     known,
+    normalize_axes,
     normalize_axis,
     shapes_agree,
     sizes_agree,
@@ -183,6 +184,7 @@ class Unfold(Rearrangement):
 
     def infer(self, x: TensorType) -> TensorType:
         shape = list(x.shape)
+        normalize_axes([window.axis for window in self.windows], len(shape))
         for window in self.windows:
             shape[window.axis] = window.stops(shape[window.axis])
         return x.with_shape(shape + [window.size for window in self.windows])

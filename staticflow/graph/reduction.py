@@ -36,6 +36,8 @@ class Reduce(Primitive):
 
     def infer(self, x: TensorType) -> TensorType:
         self.combine.infer(x, x)
+        if self.axes != normalize_axes(self.axes, len(x.shape)):
+            raise ValueError(f"axes {list(self.axes)} are not in order from 0 up")
         return x.with_shape(1 if axis in self.axes else n for axis, n in enumerate(x.shape))
 
     def over(self, x: Value, keepdim: bool) -> Value:

@@ -52,6 +52,8 @@ class Scan(ControlFlow):
     def result_types(self, *operands: TensorType) -> list[TensorType]:
         body, carries = self.body, self.carries
         expected = [x.type for x in body.inputs]
+        if not 0 <= carries <= carries + self.sequences <= len(expected):
+            raise ValueError(f"the body lacks {carries} carries and {self.sequences} sequences")
         rows = slice(carries, carries + self.sequences)
         expected[rows] = map(self._stacked, body.inputs[rows])
         require_types(operands, [TensorType((), INT64), *expected], "a scan's operands")
@@ -62,7 +64,7 @@ class Scan(ControlFlow):
         end = self.carries + self.sequences
         carries, sequences = list(operands[: self.carries]), operands[self.carries : end]
         stacks = [np.zeros(*self._stacked(row)) for row in self.body.outputs[self.carries :]]
-        for i in range(int(count))[:: -1 if self.reverse else 1]:
+        for i in range(min(int(count), self.length))[:: -1 if self.reverse else 1]:
             inputs = [*carries, *[x[i, ...] for x in sequences], *operands[end:]]
             outputs = g.evaluate(self.body, inputs)
             carries = outputs[: self.carries]

@@ -25,6 +25,8 @@ class Full(Primitive):
         return number
 
     def infer(self) -> TensorType:
+        if len(self.element) != self.type.dtype.itemsize:
+            raise ValueError(f"{len(self.element)} bytes are no {self.type.dtype}")
         return self.type
 
     def reference(self) -> Array:
