@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -39,6 +40,7 @@ class _Worker:
     ) -> None:
         cls.info, cls.reader, cls.initialise = info, reader, initialise
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         random.seed(info.seed)
         np.random.seed(info.seed % 2**32)
 
@@ -55,6 +57,13 @@ class _Worker:
     def read(cls, indices: Any) -> list[Any]:
         """Return one batch, or none at the end of a stream."""
         return [*itertools.islice(cls.stream, 1)] if indices is None else [cls.reader.at(indices)]
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def get_worker_info() -> WorkerInfo | None:
