@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import signal
+import threading
 import unittest
 from unittest import mock
 
@@ -45,6 +47,37 @@ class ProgramTestCase(unittest.TestCase):
     def op_types(self, program=None):
         program = self.main if program is None else program
         return [op.type for op in program.global_block().ops]
+
+
+class BothPlacesTestCase(ProgramTestCase):
+    backend = "native"
+
+    def places(self, fetches, feed_names, **options):
+        """Yield a function from feeds to fetches for each place, with the state initialised."""
+        strategy = static.IpuStrategy()
+        strategy.set_options(options)
+        compiled = static.IpuCompiledProgram(self.main, ipu_strategy=strategy)
+        ipu_program = compiled.compile(list(feed_names), fetches)
+        for place, program in [(paddle.CPUPlace(), self.main), (paddle.IPUPlace(), ipu_program)]:
+            self.initialise()
+            executor = static.Executor(place)
+            yield lambda e=executor, p=program, **feed: e.run(p, feed, fetches)
+
+    @contextlib.contextmanager
+    def interrupted(self, after_seconds=0.1):
+        self.addCleanup(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        timer = threading.Timer(after_seconds, os.kill, [os.getpid(), signal.SIGINT])
+        self.addCleanup(timer.cancel)
+        with self.assertRaises(KeyboardInterrupt):
+            timer.start()
+            yield
+
+    def expect(self, fetches, expected, **feed):
+        for run in self.places(fetches, feed):
+            for i, (actual, wanted) in enumerate(zip(run(**feed), expected, strict=True)):
+                self.assertEqual(actual.shape, np.shape(wanted), f"fetch {i}")
+                np.testing.assert_allclose(actual, wanted, 1e-6, err_msg=f"fetch {i}")
 
 
 def parameter(values, dtype="float32", **attr):

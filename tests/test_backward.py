@@ -41,7 +41,8 @@ class AppendBackwardTest(ProgramTestCase):
 class GradientsTest(ProgramTestCase):
     def test_data_has_no_gradient_until_it_asks(self):
         x, w = static.data("x", [2]), parameter([1, 2])
-        self.assertEqual(static.gradients(x * w, x), [])
+        with self.assertWarnsRegex(UserWarning, r"no gradient reaches \['x'\]"):
+            self.assertEqual(static.gradients(x * w, x), [])
         self.assertIsNone(static.gradients(x * w, [x, w])[0])
         x.stop_gradient = False
         (grad,) = static.gradients(x * w, x)

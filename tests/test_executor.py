@@ -6,6 +6,7 @@ import threading
 import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 
@@ -21,13 +22,14 @@ from tests.model_support import (
     chunks,
     environment,
     noisy,
+    on,
     samples,
     strategy,
 )
 
 
-def on_both_places():
-    return [Model(), Model().compile(strategy(3))]
+def on_both_places(*definition, rows=ROWS):
+    return [Model(*definition), Model(*definition).compile(strategy(3, rows=rows))]
 
 
 class FeedTest(unittest.TestCase):
@@ -35,10 +37,12 @@ class FeedTest(unittest.TestCase):
         feed = samples(ROWS)
         x = feed["x"] = feed["x"].astype("float16").astype("float32")
         unaligned = np.frombuffer(b"-" + x.tobytes(), "float32", offset=1).reshape(x.shape)
+        read_only = np.broadcast_to(x, x.shape)
         forms = [x.tolist(), np.asfortranarray(x), x.repeat(2, 1)[:, ::2], x.astype(">f4")]
         expected = Model().run(feed)
-        for form in [*forms, unaligned, x.astype("float16")]:
-            self.assertEqual(Model().run({"x": form, "y": feed["y"].astype("int32")}), expected)
+        for form in [*forms, unaligned, read_only, x.astype("float16")]:
+            for model in on_both_places():
+                self.assertEqual(model.run({"x": form, "y": feed["y"].astype("int32")}), expected)
 
     def test_bad_feeds_change_nothing(self):
         good = samples(ROWS)
@@ -48,6 +52,7 @@ class FeedTest(unittest.TestCase):
             (good | {"y": [0.5] * ROWS}, "'y' expects int64.*float64"),
             (good | {"x": [[1.0], [1.0, 2.0]]}, "'x'.*ragged"),
             (good | {"x": good["x"][:, 1:]}, r"'x'.*\[3, 11\]"),
+            (good | {"x": good["x"][0]}, r"'x'.*\[12\]"),
             (good | {"y": good["y"][1:]}, r"'y'.*\[2\]"),
             (samples(0), "'x'"),
         ]
@@ -67,11 +72,12 @@ class FeedTest(unittest.TestCase):
             model.run(samples(119))
 
     def test_an_unknown_key_warns_once(self):
-        model, feed = Model(), samples(ROWS) | {"extra": 1}
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            model.run(feed), model.run(feed)
-        self.assertEqual(["'extra'" in str(warning.message) for warning in caught], [True])
+        feed = samples(ROWS) | {"extra": 1}
+        for model in on_both_places():
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                model.run(feed), model.run(feed)
+            self.assertEqual(["'extra'" in str(warning.message) for warning in caught], [True])
         self.assertIn("extra", feed)
 
     def test_inference_on_an_empty_batch(self):
@@ -95,11 +101,22 @@ class FetchTest(unittest.TestCase):
                 model.run(samples(ROWS), Model().loss)
 
     def test_fetches_are_copies(self):
-        model, feed, name = Model(), samples(ROWS), "linear_0.w_0"
-        fetched = model.executor.run(model.main, feed, [name, name, "x"], scope=model.scope)
-        fetched[0][...] = fetched[2][...] = 0
-        np.testing.assert_array_equal(fetched[1], model.state()[name])
-        np.testing.assert_array_equal(feed["x"], samples(ROWS)["x"])
+        feed, name = samples(ROWS), "linear_0.w_0"
+        for model in (Model(), Model().compile(strategy(3), [name, "x"])):
+            fetched = model.executor.run(model.program, feed, [name, name, "x"], scope=model.scope)
+            fetched[0][...] = fetched[2][...] = 0
+            np.testing.assert_array_equal(fetched[1], model.state()[name])
+            np.testing.assert_array_equal(feed["x"], samples(ROWS)["x"])
+
+    def test_a_feed_that_is_edited_afterwards_leaves_state_and_fetches_alone(self):
+        def remember(x, y):
+            kept = static.create_global_var([ROWS, WIDTH], 0, "float32", True, name="kept")
+            return paddle.assign(x, kept)
+
+        for model in on_both_places(remember, None):
+            fetched = model.run(feed := samples(ROWS))
+            feed["x"][...] = 0
+            np.testing.assert_equal([fetched, model.state()["kept"]], [samples(ROWS)["x"]] * 2)
 
     def test_every_op_runs_unless_pruned(self):
         model = Model()
@@ -139,10 +156,13 @@ class FaultTest(unittest.TestCase):
     def test_unsupported_ops_are_listed_together(self):
         model = Model(optimizer=None)
         block = model.main.global_block()
-        for name in ("yolo_box", "warpctc"):
+        next(op for op in block.ops if op.type == "matmul_v2")._set_attr("serialize_factor", 2)
+        for name in ("warp_drive", "tractor_beam"):
             block._add_op(Operator(block, name, {}, {}, {}, "model.py:3"))
-        with self.assertRaisesRegex(NotImplementedError, r"warpctc \(model.py:3\), yolo_box"):
-            model.run(samples(ROWS))
+        message = r"matmul_v2 with a serialize_factor .*, tractor_beam \(model.py:3\), warp_drive"
+        for attempt in (lambda: model.run(samples(ROWS)), lambda: model.compile(strategy(3))):
+            with self.assertRaisesRegex(NotImplementedError, message):
+                attempt()
 
     def test_a_bad_label_keeps_the_updates_before_it_and_the_random_stream(self):
         good, options = samples(3 * 8 * ROWS), {"ipus": 2, "pipelined": True, "A": 4, "R": 2}
@@ -165,9 +185,55 @@ class FaultTest(unittest.TestCase):
                 np.testing.assert_equal(model.state(), expected[4][1])
 
     def test_a_bad_embedding_index(self):
-        model = Model(lambda x, y: paddle.mean(nn.Embedding(CLASSES, 4)(y)))
-        with self.assertRaisesRegex(IndexError, r"lookup_table_v2 .*index 5 .*\[0, 5\)"):
-            model.run({"y": [1, 5]})
+        for model in on_both_places(lambda x, y: paddle.mean(nn.Embedding(CLASSES, 4)(y))):
+            before = model.state()
+            for index in (5, -1):
+                with self.assertRaisesRegex(IndexError, rf"table_v2 .*index {index} .*\[0, 5\)"):
+                    model.run({"y": [1, index, 0]})
+            np.testing.assert_equal(model.state(), before)
+
+    def test_an_ignored_label_is_exempt(self):
+        def loss(x, y):
+            return F.cross_entropy(x, y, ignore_index=-1, reduction="none")
+
+        for model in on_both_places(loss, None):
+            self.assertEqual(model.run(samples(ROWS) | {"y": [0, -1, 2]})[1], 0)
+            with self.assertRaisesRegex(IndexError, r"index -2 .*\[0, 12\)"):
+                model.run(samples(ROWS) | {"y": [0, -2, 2]})
+
+    def test_integer_division_by_zero(self):
+        for operator, name in [(paddle.floor_divide, "floordiv"), (paddle.remainder, "mod")]:
+            for model in on_both_places(lambda x, y, f=operator: f(y + 1, y), None):
+                with self.assertRaisesRegex(ZeroDivisionError, rf"_{name} \(test_executor.py"):
+                    model.run({"y": [1, 0, 2]})
+
+    def test_nan_and_infinity_propagate(self):
+        x = np.resize(np.float32([-1, 0, np.inf, np.nan]), (ROWS, WIDTH))
+        for model in on_both_places(lambda x, y: paddle.log(x) * 2, None):
+            np.testing.assert_equal(model.run({"x": x})[0, :4], [np.nan, -np.inf, np.inf, np.nan])
+
+    def test_floating_point_checks_name_the_first_op(self):
+        def roots(x, y):
+            with on(0):
+                root = paddle.sqrt(x * paddle.create_parameter([1], "float32").abs())
+            with on(1):
+                pooled = F.max_pool2d(paddle.exp(root).reshape([-1, 1, 3, 4]), 2, padding=1)
+                return paddle.mean(pooled)
+
+        good = abs(samples(4 * ROWS)["x"])
+        options = {"ipus": 2, "pipelined": True, "A": 4}
+        faults = [(-1, "sqrt .*its result"), (1e30, "exp .*its result"), (0, "sqrt .*its gradient")]
+        for backend in ("native", "reference"):
+            with self.subTest(backend), environment(BACKEND=backend):
+                plain = Model(roots).compile(strategy(**options))
+                model = Model(roots).compile(strategy(**options, enable_floating_point_checks=True))
+                for number, message in faults:
+                    bad = good.copy()
+                    bad[ROWS, 0] = number
+                    with self.assertRaisesRegex(FloatingPointError, f"^{message}.*micro-batch 1"):
+                        model.run({"x": bad})
+                np.testing.assert_equal(model.run({"x": good}), plain.run({"x": good}))
+                np.testing.assert_equal(model.state(), plain.state())
 
     def test_a_failure_after_the_optimizer_undoes_nothing_because_nothing_was_written(self):
         model = Model()
@@ -186,8 +252,22 @@ class FaultTest(unittest.TestCase):
             )
             return paddle.sum(paddle.matmul(outer, outer))
 
-        with self.assertRaisesRegex(MemoryError, r"\d+ bytes.*120000, 120000, 120000.*stage 0"):
-            Model(huge, None).run(samples(10_000))
+        model, message = Model(huge, None), r"\d+ bytes.*120000, 120000, 120000.*stage 0"
+        with self.assertRaisesRegex(MemoryError, message):
+            model.run(samples(10_000))
+        with self.assertRaisesRegex(MemoryError, message):
+            model.compile(strategy(rows=10_000))
+
+    def test_a_fetch_or_a_parameter_too_large_to_allocate(self):
+        with self.assertRaisesRegex(MemoryError, r"\d+ bytes for 'w'.*test_executor.py.*stage 0"):
+            Model(lambda x, y: paddle.create_parameter([2**25, 2**25], "float32", "w"), None)
+
+        def huge(x, y):
+            return x.reshape([-1, 1, 1]) * x.reshape([-1, 1]) * x.reshape([-1])
+
+        for model in on_both_places(huge, None, rows=10_000):
+            with self.assertRaisesRegex(MemoryError, r"\d+ bytes.*120000, 120000, 120000.*stage 0"):
+                model.run(samples(10_000))
 
     def test_bad_environment_variables(self):
         for variables in ({"BACKEND": "gpu"}, {"NUM_THREADS": "0"}, {"NUM_THREADS": "two"}):
@@ -200,13 +280,17 @@ class FaultTest(unittest.TestCase):
 
 class ConcurrencyTest(unittest.TestCase):
     def test_threads_that_share_an_executor_take_turns(self):
-        serial, shared, feed = Model(), Model(), samples(ROWS)
+        serial, feed = Model(), samples(ROWS)
         expected = [serial.run(feed) for _ in range(40)]
-        with ThreadPoolExecutor(4) as pool:
-            self.assertEqual(sorted(pool.map(shared.run, [feed] * 40)), sorted(expected))
+        for shared in on_both_places():
+            with ThreadPoolExecutor(4) as pool:
+                self.assertEqual(sorted(pool.map(shared.run, [feed] * 40)), sorted(expected))
 
     def test_a_forked_child_continues_like_its_parent(self):
-        model, feed = Model(noisy).compile(strategy(2, True, A=4)), samples(4 * ROWS)
+        for model in (Model(noisy), Model(noisy).compile(strategy(2, True, A=4))):
+            self.check_fork(model, samples(4 * ROWS))
+
+    def check_fork(self, model, feed):
         model.run(feed)
         reader, writer = os.pipe()
         with warnings.catch_warnings():
@@ -222,6 +306,17 @@ class ConcurrencyTest(unittest.TestCase):
         with os.fdopen(reader, "rb") as pipe:
             self.assertEqual(pipe.read(), model.run(feed).tobytes())
         os.waitpid(child, 0)
+
+    def test_ctrl_c_in_a_compilation_loses_nothing(self):
+        def interrupt(kernel):
+            raise KeyboardInterrupt
+
+        feed = samples(ROWS)
+        expected, model = Model(noisy).run(feed), Model(noisy)
+        with mock.patch("staticflow.codegen.jit.load_kernel", interrupt):
+            self.assertRaises(KeyboardInterrupt, model.run, feed)
+            self.assertRaises(KeyboardInterrupt, model.compile, strategy(2))
+        self.assertEqual(model.run(feed), expected)
 
     def test_ctrl_c_stops_a_long_run_between_updates(self):
         def slow(x, y):

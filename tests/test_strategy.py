@@ -250,13 +250,11 @@ class CompileCheckTest(unittest.TestCase):
             "is_dynamic": True,
             "enable_non_stable_softmax": True,
             "group_norm_strided_channel_grouping": True,
-            "enable_floating_point_checks": True,
             "synthetic_data_mode": 1,
             "batch_serialization_settings.factor": 2,
             "location_weight": {"use_replicated_tensor_sharding": 1},
             "location_accumulator": {"use_replicated_tensor_sharding": 1},
             "location_optimizer": {"sharding_domain_with_consecutive": 2},
-            "custom_op": {"paddle_op": "mine"},
         }
         with self.assertRaises(NotImplementedError) as caught:
             strategy_with(REPLICATED | options)._check()

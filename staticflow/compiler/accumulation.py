@@ -77,7 +77,7 @@ class _Accumulator:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
                 with g.originating(_in_update(value.origin)):
                     self._writes[slot] = g.identity(self._read(self._carries[slot]))
-            elif slot.kind is Kind.FETCH:
+            elif slot.kind is Kind.FETCH or value.origin.phase is not Phase.UPDATE:
                 self._writes[slot] = self._per_micro_batch.get(value, value)
             else:
                 self._writes[slot] = self._per_update[value]

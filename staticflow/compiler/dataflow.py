@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from staticflow.graph import Graph, TensorType, Value, pruned_values
+
+PROBE = "@PROBE"
+"""The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
 
 
 class Kind(enum.Enum):
@@ -44,6 +47,11 @@ class Dataflow:
     @cached_property
     def graph(self) -> Graph:
         return Graph(tuple(self.reads), tuple(self.writes.values()))
+
+    def with_effects(self, effects: Iterable[Value]) -> Dataflow:
+        """Have these values computed, although nobody reads them."""
+        sinks = {Slot(Kind.CARRY, "@EFFECT", effect.type): effect for effect in effects}
+        return Dataflow(self.reads, {**self.writes, **sinks}, self.gradients)
 
     def pruned(self) -> Dataflow:
         """Drop the work in loops and branches that no write depends on."""

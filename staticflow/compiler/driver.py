@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from staticflow.compiler.accumulation import accumulate
 from staticflow.compiler.dataflow import Dataflow
+from staticflow.compiler.float_checks import check_floats
 from staticflow.compiler.lowering import lower
 from staticflow.compiler.partition import partition
 from staticflow.compiler.placement import Placement, place
@@ -16,7 +17,7 @@ from staticflow.compiler.selection import check_supported
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.simulator import simulate
 from staticflow.compiler.staging import settle, shared_weights
-from staticflow.graph import TensorType
+from staticflow.graph import Array, TensorType
 from staticflow.program import Block, Operator
 
 
@@ -26,14 +27,20 @@ def make_plan(
     feeds: Mapping[str, TensorType],
     fetches: Sequence[str],
     settings: Settings,
+    answers: Sequence[Array] = (),
 ) -> Plan:
-    """Compile `ops` for feeds of these types, which are those of one micro-batch."""
+    """Compile `ops` for feeds of these types, which are those of one micro-batch.
+
+    If the plan `is_probe`, run it, and compile again with its result added to `answers`.
+    """
     check_supported(ops)
     placement = place(ops, settings)
     ipu_numbers = tuple(sorted(set(placement.ipus)))
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
 
-    flow = settle(lower(block, ops, feeds, fetches, placement, settings), len(ipus))
+    flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
+    if settings.checks_floats:
+        flow = check_floats(flow)
     tasks = partition(accumulate(flow, ops, settings), ipus, settings.recomputes)
     actions = tuple(schedule(tasks, ipu, len(ipus), settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)

@@ -37,7 +37,6 @@ _UNIMPLEMENTED = (
     "is_dynamic",
     "enable_non_stable_softmax",
     "group_norm_strided_channel_grouping",
-    "enable_floating_point_checks",
     "synthetic_data_mode",
 )
 _UNIMPLEMENTED_IN_TRAINING = ("loss_scaling", "weight_decay_mode", *_STATE_TYPES)
@@ -112,7 +111,6 @@ def unimplemented(values: Values) -> Iterator[str]:
         "scaled_optimizer_state": training and rescaled and values["scaled_optimizer_state"],
         "partials_type_matmuls": values["partials_type_matmuls"] == "half",
         "batch_serialization_settings.factor": values["batch_serialization_settings.factor"] > 1,
-        "custom_ops": bool(values["custom_ops"]),
     }
     yield from (f"{name}={values[name]!r}" for name, matters in would_matter.items() if matters)
     if _convolution_partials(values) == "half":

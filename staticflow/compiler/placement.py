@@ -64,8 +64,20 @@ def _spread_evenly(ops: Sequence[Operator], settings: Settings) -> dict[Operator
     return {op: _Spot(index, index) for op, index in zip(ops, indices, strict=True)}
 
 
+def _label(op: Operator, name: str) -> int:
+    """Return the shard label of `op` or of the ops inside it, or -1 if there is none."""
+    labelled = {x._attrs[name]: x for x in op._with_nested() if x._attrs.get(name, -1) >= 0}
+    if len(labelled) > 1:
+        found = " and ".join(f"{_named(x)} has {name} {label}" for label, x in labelled.items())
+        raise PlacementError(
+            f"{_named(op)} must run on one stage as a whole, but {found}; "
+            "put one ipu_shard_guard around it"
+        )
+    return int(next(iter(labelled), -1))
+
+
 def _annotations(ops: Sequence[Operator], settings: Settings) -> dict[Operator, _Spot]:
-    indices = {op: index for op in ops if (index := op._attrs.get("ipu_index", -1)) >= 0}
+    indices = {op: index for op in ops if (index := _label(op, "ipu_index")) >= 0}
     for op, index in indices.items():
         if index >= settings.ipus_per_replica:
             raise PlacementError(
@@ -74,7 +86,7 @@ def _annotations(ops: Sequence[Operator], settings: Settings) -> dict[Operator, 
                 f"{settings.replicas} replica(s) only {settings.ipus_per_replica}; "
                 "raise num_ipus or lower the index"
             )
-    stages = {op: stage for op in indices if (stage := op._attrs.get("ipu_stage", -1)) >= 0}
+    stages = {op: stage for op in indices if (stage := _label(op, "ipu_stage")) >= 0}
     if not stages or not settings.pipelined:
         return {op: _Spot(index, index) for op, index in indices.items()}
 

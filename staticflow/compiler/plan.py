@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.graph import Graph, Value
+from staticflow.compiler.dataflow import PROBE, Kind, Slot
+from staticflow.graph import Graph, Value, host_calls_in
 
 
 class Work(enum.Enum):
@@ -106,6 +106,15 @@ class Plan:
     @cached_property
     def written_slots(self) -> tuple[Slot, ...]:
         return tuple(slot for task in self.tasks for slot in task.destinations if slot)
+
+    @cached_property
+    def is_probe(self) -> bool:
+        return any(slot.name == PROBE for slot in self.written_slots)
+
+    @property
+    def host_calls(self) -> list[Value]:
+        """The nodes that Python runs, each with its function as `primitive`, and its `origin`."""
+        return [node for task in self.tasks for node in host_calls_in(task.graph)]
 
     def slots(self, *kinds: Kind) -> list[Slot]:
         return [x for x in dict.fromkeys(self.read_slots + self.written_slots) if x.kind in kinds]

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from staticflow import ops as op_definitions
+from staticflow.compiler.tracer import RULES
 from staticflow.program import BACKWARD_OP, Block, Operator, Role
 
 
-def needed_by(ops: Sequence[Operator], names: Iterable[str]) -> list[Operator]:
+def needed_by(
+    ops: Sequence[Operator], names: Iterable[str], keeps: Container[Operator] = ()
+) -> list[Operator]:
     live, kept = set(names), []
     for op in reversed(ops):
-        if not live.isdisjoint(op.output_arg_names):
+        if op in keeps or not live.isdisjoint(op.output_arg_names):
             kept.append(op)
             live.update(op.input_arg_names)
     return kept[::-1]
 
 
+def with_effects(ops: Sequence[Operator]) -> set[Operator]:
+    """Return the ops that matter even if nothing reads their results, such as a print."""
+
+    def has_effect(op: Operator) -> bool:
+        definition = op_definitions.lookup(op.type)
+        return definition is not None and op_definitions.EFFECT in definition.outputs
+
+    return {op for op in ops if any(map(has_effect, op._with_nested()))}
+
+
 def without_training(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
     """Keep the forward ops, and the gradients that they or the fetches read."""
     ops = [op for op in ops if op._role is not Role.OPTIMIZE]
-    forward = [name for op in ops if op._role is Role.FORWARD for name in op.output_arg_names]
-    return needed_by(ops, [*forward, *fetches])
+    return needed_by(ops, fetches, {op for op in ops if op._role is Role.FORWARD})
 
 
 def pruned(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
@@ -43,15 +55,20 @@ def inputs_of(block: Block, ops: Sequence[Operator], fetches: Sequence[str]) -> 
         read.update((name, None) for name in op.input_arg_names if name not in written)
         written.update(op.output_arg_names)
     read.update((name, None) for name in fetches if name not in written)
-    return [name for name in read if not block.vars[name].persistable]
+    return [
+        name for name in read if not (block.vars[name].persistable or block.vars[name]._is_array)
+    ]
 
 
 def check_supported(ops: Sequence[Operator]) -> None:
-    missing = {
-        op.type: op._source
-        for op in reversed(ops)
-        if op.type != BACKWARD_OP and op_definitions.lookup(op.type) is None
-    }
+    missing = {}
+    for op in reversed([x for outer in ops for x in outer._with_nested()]):
+        if op.type not in RULES and op_definitions.lookup(op.type) is None:
+            missing[op.type] = op._source
+        elif (
+            op._attrs.get("serialize_factor", 1) != 1 and op._attrs.get("serialize_mode") != "none"
+        ):
+            missing[f"{op.type} with a serialize_factor"] = op._source
     if missing:
         listed = ", ".join(f"{name} ({source})" for name, source in sorted(missing.items()))
         raise NotImplementedError(f"staticflow does not have these ops: {listed}")

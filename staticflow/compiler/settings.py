@@ -24,6 +24,7 @@ class Settings:
     averages: bool = True
     keeps_running_mean: bool = False
     merges_all_reduces: bool = False
+    checks_floats: bool = False
     attr_overrides: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """By op type."""
 
@@ -59,5 +60,6 @@ class Settings:
             averages=averages,
             keeps_running_mean=averages and running,
             merges_all_reduces=collectives["merge_all_reduce_collectives"],
+            checks_floats=option("enable_floating_point_checks"),
             attr_overrides={"adam": adam, "adamw": adam, "lamb": lamb},
         )

@@ -17,10 +17,12 @@ from staticflow.formats.program_pb2 import Attr, OpDesc, ProgramDesc, VarDesc, V
 from staticflow.graph import UNKNOWN, TensorType
 from staticflow.ops import dtype_code, dtype_from_code
 from staticflow.program import Block, Operator, Parameter, Program, Role, Variable
+from staticflow.program.operator import BLOCK_ATTRS
 
 PADDLE_VERSION = 2_006_002
 
 _NO_VARIABLE = "@EMPTY@"  # Paddle's backward ops name it for a gradient that nobody wants.
+_SCOPE_SLOTS = ("Scope", "StepScopes")  # Where Paddle keeps the variables of a sub-block.
 _PADDLE_ROLES = {
     **{int(role): role for role in Role},
     0x10: Role.OPTIMIZE,  # Steps a learning rate.
@@ -43,14 +45,14 @@ _CONSTANT_ATTRS = {
 
 def serialize(program: Program) -> bytes:
     """Return the program's bytes. Equal programs give equal bytes."""
-    (block,) = program.blocks
     desc = ProgramDesc()
-    desc.blocks.add(
-        index=0,
-        parent_index=-1,
-        vars=map(_describe_variable, block.vars.values()),
-        ops=map(_describe_op, block.ops),
-    )
+    for block in program.blocks:
+        desc.blocks.add(
+            index=block.idx,
+            parent_index=block.parent_idx,
+            vars=map(_describe_variable, block.vars.values()),
+            ops=map(_describe_op, block.ops),
+        )
     desc.version.number = PADDLE_VERSION
     return desc.SerializeToString(deterministic=True)
 
@@ -68,9 +70,12 @@ def parse(data: bytes) -> Program:
 
 def _describe_variable(variable: Variable) -> VarDesc:
     tensor = {"dtype": dtype_code(variable.dtype), "dims": variable.shape}
+    kind, field = (
+        (VarType.TENSOR_ARRAY, "item") if variable._is_array else (VarType.TENSOR, "dense")
+    )
     return VarDesc(
         name=variable.name,
-        type={"kind": VarType.TENSOR, "dense": {"tensor": tensor}},
+        type={"kind": kind, field: {"tensor": tensor}},
         persistable=variable.persistable,
         is_data=variable.is_data,
         is_parameter=isinstance(variable, Parameter),
@@ -81,7 +86,7 @@ def _describe_variable(variable: Variable) -> VarDesc:
 def _describe_op(op: Operator) -> OpDesc:
     def describe(name: str, value: Any) -> Attr:
         if (op.type, name) != ("assign_value", "values"):
-            return attributes.encode(name, value)
+            return attributes.encode(name, value, Attr.BLOCK if name in BLOCK_ATTRS else None)
         dtype = dtype_from_code(op.attr("dtype"))
         name, type = _CONSTANT_ATTRS[dtype.name]
         flat = np.asarray(value, dtype).ravel()
@@ -99,21 +104,23 @@ def _describe_op(op: Operator) -> OpDesc:
 def _build_program(desc: ProgramDesc) -> Program:
     if not desc.blocks or not desc.HasField("version"):
         raise ValueError("they end before the blocks and the version do")
-    if len(desc.blocks) > 1:
-        raise NotImplementedError(f"a Program of {len(desc.blocks)} blocks is not supported yet")
     if not desc.IsInitialized():
         raise ValueError("a required field is missing, or holds an unknown code")
     if desc.version.number > PADDLE_VERSION:
         raise ValueError(f"their version, {desc.version.number}, is newer than {PADDLE_VERSION}")
     _check_text(desc)
     program = Program()
-    block = program.global_block()
-    for var in desc.blocks[0].vars:
-        if var.type.kind == VarType.TENSOR:
-            block._add_variable(_build_variable(block, var))
-    for op in desc.blocks[0].ops:
-        if op.type not in ("feed", "fetch"):
-            block._add_op(_build_op(block, op))
+    for index, described in enumerate(desc.blocks[1:], 1):
+        if described.index != index or not 0 <= described.parent_index < index:
+            raise ValueError(f"block {index} is misnumbered, or comes before its parent")
+        program.blocks.append(Block(program, index, described.parent_index))
+    for block, described in zip(program.blocks, desc.blocks, strict=True):
+        for var in described.vars:
+            if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY):
+                block._add_variable(_build_variable(block, var))
+        for op in described.ops:
+            if op.type not in ("feed", "fetch"):
+                block._add_op(_build_op(block, op))
     return program
 
 
@@ -129,16 +136,18 @@ def _check_text(message: Message) -> None:
 
 
 def _build_variable(block: Block, var: VarDesc) -> Variable:
-    if not var.name or not var.type.HasField("dense"):
+    is_array = var.type.kind == VarType.TENSOR_ARRAY
+    dense = var.type.item if is_array else var.type.dense
+    if not var.name or not dense.HasField("tensor"):
         raise ValueError(f"the variable {var.name!r} lacks a name or a type")
-    if var.type.dense.lod_level:
+    if dense.lod_level:
         raise NotImplementedError(f"{var.name!r} holds nested sequences, which are not supported")
-    tensor = var.type.dense.tensor
+    tensor = dense.tensor
     shape = tuple(UNKNOWN if size == -1 else size for size in tensor.dims)
     type = TensorType(shape, dtype_from_code(tensor.dtype))
     if var.is_parameter:
         return Parameter(block, var.name, type, trainable=not var.stop_gradient)
-    return Variable(
+    variable = Variable(
         block,
         var.name,
         type,
@@ -146,6 +155,8 @@ def _build_variable(block: Block, var: VarDesc) -> Variable:
         stop_gradient=var.stop_gradient,
         is_data=var.is_data,
     )
+    variable._is_array = is_array
+    return variable
 
 
 def _build_op(block: Block, desc: OpDesc) -> Operator:
@@ -157,14 +168,20 @@ def _build_op(block: Block, desc: OpDesc) -> Operator:
         attrs["op_role"] = int(_PADDLE_ROLES[role])
     if desc.type == "assign_value":
         attrs = _with_constant_as_array(attrs)
+    children = [x.idx for x in block.program.blocks if x.parent_idx == block.idx]
+    if any(attrs[name] not in children for name in BLOCK_ATTRS if name in attrs):
+        raise ValueError(f"{desc.type} names a block that is no child of its own")
     inputs, outputs = (_build_slots(block, slots) for slots in (desc.inputs, desc.outputs))
     return Operator(block, desc.type, inputs, outputs, attrs, desc.source)
 
 
 def _build_slots(block: Block, slots: Iterable[OpDesc.Slot]) -> dict[str, list[str]]:
     return {
-        slot.name: [name if name == _NO_VARIABLE else block.var(name).name for name in slot.vars]
+        slot.name: [
+            name if name == _NO_VARIABLE else block._var_recursive(name).name for name in slot.vars
+        ]
         for slot in slots
+        if slot.name not in _SCOPE_SLOTS
     }
 
 

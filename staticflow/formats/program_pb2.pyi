@@ -52,15 +52,19 @@ class VarDesc(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[VarType, _Mapping]] = ..., persistable: _Optional[bool] = ..., is_data: _Optional[bool] = ..., is_parameter: _Optional[bool] = ..., stop_gradient: _Optional[bool] = ...) -> None: ...
 
 class VarType(_message.Message):
-    __slots__ = ("kind", "dense")
+    __slots__ = ("kind", "dense", "item")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         TENSOR: _ClassVar[VarType.Kind]
         FEED: _ClassVar[VarType.Kind]
         FETCH: _ClassVar[VarType.Kind]
+        STEP_SCOPES: _ClassVar[VarType.Kind]
+        TENSOR_ARRAY: _ClassVar[VarType.Kind]
     TENSOR: VarType.Kind
     FEED: VarType.Kind
     FETCH: VarType.Kind
+    STEP_SCOPES: VarType.Kind
+    TENSOR_ARRAY: VarType.Kind
     class Dense(_message.Message):
         __slots__ = ("tensor", "lod_level")
         TENSOR_FIELD_NUMBER: _ClassVar[int]
@@ -70,9 +74,11 @@ class VarType(_message.Message):
         def __init__(self, tensor: _Optional[_Union[TensorDesc, _Mapping]] = ..., lod_level: _Optional[int] = ...) -> None: ...
     KIND_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
+    ITEM_FIELD_NUMBER: _ClassVar[int]
     kind: VarType.Kind
     dense: VarType.Dense
-    def __init__(self, kind: _Optional[_Union[VarType.Kind, str]] = ..., dense: _Optional[_Union[VarType.Dense, _Mapping]] = ...) -> None: ...
+    item: VarType.Dense
+    def __init__(self, kind: _Optional[_Union[VarType.Kind, str]] = ..., dense: _Optional[_Union[VarType.Dense, _Mapping]] = ..., item: _Optional[_Union[VarType.Dense, _Mapping]] = ...) -> None: ...
 
 class TensorDesc(_message.Message):
     __slots__ = ("dtype", "dims")

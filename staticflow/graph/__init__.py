@@ -1,13 +1,14 @@
 """The frozen tensor IR: primitives, autodiff and the NumPy oracle. Internal."""
 
 from staticflow.graph.autodiff import gradients
-from staticflow.graph.bundles import Bundle, Result, custom_gradient, prune, pruned_values
+from staticflow.graph.bundles import Bundle, Result, custom_gradient, pack, prune, pruned_values
 from staticflow.graph.contraction import Contract, contract, matmul
 from staticflow.graph.control import Cond, While, cond, while_loop
 from staticflow.graph.convolution import conv
 from staticflow.graph.core import (
     Array,
     Composite,
+    Earlier,
     Graph,
     Operand,
     Origin,
@@ -125,9 +126,10 @@ from staticflow.graph.reduction import (
 from staticflow.graph.reference import blame, evaluate, reworded
 from staticflow.graph.scans import Scan, scan
 from staticflow.graph.sources import Constant, Full, Iota, constant, full, full_like, iota
-from staticflow.graph.subgraphs import inline
+from staticflow.graph.subgraphs import ControlFlow, captures_of, closed, inline
 from staticflow.graph.types import (
     BOOL,
+    BUNDLE,
     FLOAT32,
     FLOAT64,
     INT32,

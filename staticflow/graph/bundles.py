@@ -74,6 +74,16 @@ def require_types(given: Sequence[TensorType], wanted: Sequence[TensorType], wha
         raise ValueError(f"{what} must be ({expected}), not ({found})")
 
 
+class Pack(Bundle):
+    """A list of tensors, for as long as a graph is being built. Readers take its operands."""
+
+    def result_types(self, *operands: TensorType) -> Sequence[TensorType]:
+        return operands
+
+
+pack = Pack()
+
+
 @dataclass(frozen=True)
 class CustomGradient(Bundle):
     """Passes on its first `count` operands, as if `rule` derived them from the others."""

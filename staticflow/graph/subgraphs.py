@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable, Sequence
 
-from staticflow.graph.bundles import Bundle, prune
+from staticflow.graph.bundles import Bundle, Result, prune
 from staticflow.graph.core import Graph, Placeholder, Value, ancestors, placeholder
 from staticflow.graph.types import TensorType
 
@@ -33,15 +33,18 @@ def closed(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
 def captures_of(
     outputs: Sequence[Value], parameters: Collection[Value], outside: Container[Value]
 ) -> list[Value]:
-    """Return the values that `outputs` take from `outside`. Constants are copied instead."""
-    inside = [x for x in ancestors(outputs, stop=outside) if x.operands]
-    read = dict.fromkeys([*[x for node in inside for x in node.operands], *outputs])
-    return [
-        x
-        for x in read
-        if x not in parameters
-        and (isinstance(x.primitive, Placeholder) or (x.operands and x in outside))
-    ]
+    """Return the tensors that `outputs` take from `outside`."""
+    captures: dict[Value, None] = {}
+    seen, pending = set(parameters), list(outputs)
+    while pending:
+        if (x := pending.pop()) not in seen:
+            seen.add(x)
+            maker = x.operands[0] if isinstance(x.primitive, Result) else x
+            if maker in outside or isinstance(x.primitive, Placeholder):
+                captures[x] = None
+            else:
+                pending += x.operands
+    return list(captures)
 
 
 def inputs_read(graph: Graph) -> set[int]:

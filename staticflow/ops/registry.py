@@ -15,6 +15,9 @@ Attrs = Mapping[str, Any]
 Slots = dict[str, list[Value]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+EFFECT = "Effect"
+"""An output slot that gets no variable. Its bool is computed in every run, though none reads it."""
+
 _FLOAT16 = np.dtype("float16")
 
 
@@ -24,7 +27,7 @@ class OpDef:
 
     function: Callable[..., Any]
     inputs: Mapping[str, str]
-    """Each slot with its mark: "" for one tensor, "?" for at most one, "*" for a list."""
+    """Each slot with its mark: "" for one tensor, "?" for at most one, "*" for a list, or "*?"."""
     outputs: tuple[str, ...]
     attributes: frozenset[str]
     draws: Callable[[Attrs], bool] | None
@@ -61,12 +64,12 @@ class OpDef:
 
 def _operand(slot: str, mark: str, values: list[Value] | None) -> Value | list[Value] | None:
     if not values:
-        if mark == "?":
+        if "?" in mark:
             return None
         raise ValueError(f"the input {slot} needs a tensor")
-    if mark != "*" and len(values) > 1:
+    if "*" not in mark and len(values) > 1:
         raise ValueError(f"the input {slot} takes one tensor, not {len(values)}")
-    return values if mark == "*" else values[0]
+    return values if "*" in mark else values[0]
 
 
 _DEFINITIONS: dict[str, OpDef] = {}
@@ -92,7 +95,7 @@ def op(
         parameters = inspect.signature(function).parameters.values()
         _DEFINITIONS[op_type] = OpDef(
             function,
-            {slot.rstrip("?*"): slot[-1] if slot[-1] in "?*" else "" for slot in inputs.split()},
+            {slot.rstrip("?*"): slot.removeprefix(slot.rstrip("?*")) for slot in inputs.split()},
             tuple(outputs.split()),
             frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
             draws,

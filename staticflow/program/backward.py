@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from staticflow.graph import shapes_agree
 from staticflow.program.block import Block
 from staticflow.program.labels import Role, role_guard
+from staticflow.program.nesting import LOOP_OP
 from staticflow.program.operator import Operator
-from staticflow.program.transaction import builder
+from staticflow.program.transaction import builder, warn_user
 from staticflow.program.variable import Variable
 
 BACKWARD_OP = "backward"
@@ -22,31 +23,43 @@ def append_backward(
     loss: Variable,
     parameter_list: Named | None = None,
     no_grad_set: Named | None = None,
-    callbacks: None = None,
-    checkpoints: None = None,
+    callbacks: Sequence[Callable[..., object]] | None = None,
+    checkpoints: Named | None = None,
     distop_context: None = None,
 ) -> list[tuple[Variable, Variable]]:
     """Return each trainable parameter that `loss` depends on, paired with its gradient.
 
-    The gradients of the variables on the way can be fetched too, as `name@GRAD`.
+    The gradients of the variables on the way can be fetched too, as `name@GRAD`. Each callback
+    is called once, with `block` and a `context` from the gradients' names to their variables'.
     """
-    if callbacks or checkpoints or distop_context:
-        raise NotImplementedError("callbacks, checkpoints and distop_context are not supported yet")
+    if distop_context:
+        raise NotImplementedError("distop_context is not supported; place ops with ipu_shard_guard")
+    if not isinstance(callbacks, list | tuple | None) or not all(map(callable, callbacks or ())):
+        raise TypeError(f"callbacks must be a list of functions, not {callbacks!r}")
     block = block_of(loss)
+    loss, visible = block._own(loss), _visible(block)
+    _resolve(block, checkpoints or ())
     parameters: Sequence[Variable] = (
         _resolve(block, parameter_list)
         if parameter_list
-        else [parameter for parameter in block.all_parameters() if parameter.trainable]
+        else [parameter for parameter in block.program.all_parameters() if parameter.trainable]
     )
     blocked = _blocked(block, no_grad_set)
     influential = _influences(block, [loss], blocked)
-    varying = {x.name for x in block.vars.values() if x.is_data or x.persistable} & influential
+    varying = {x.name for x in visible.values() if x.is_data or x.persistable} & influential
     varying |= {parameter.name for parameter in parameters} & influential
     for op in _differentiable_ops(block):
         if not varying.isdisjoint(op.input_arg_names):
             varying.update(influential.intersection(op.output_arg_names))
-    sources = [variable for name, variable in block.vars.items() if name in varying]
+    sources = [x for name, x in visible.items() if name in varying and not x._is_array]
     grads = _append_backward_op(block, [loss], [None], sources, blocked)
+    count = len(block.ops)
+    for callback in callbacks or ():
+        callback(block=block, context={grad.name: name for name, grad in grads.items()})
+    if len(block.ops) != count:
+        raise NotImplementedError(
+            "a callback cannot add ops to the backward pass; change a gradient with custom_op"
+        )
     return [(x, grads[x.name]) for x in parameters if x.name in grads]
 
 
@@ -73,13 +86,23 @@ def gradients(
     influential = _influences(block, targets, blocked)
     sources = {x.name: x for x in inputs if x.name in influential}
     grads = _append_backward_op(block, targets, seeds, list(sources.values()), blocked)
+    if inputs and not grads:
+        warn_user(
+            f"no gradient reaches {[x.name for x in inputs]}; if the targets depend on them, set "
+            "stop_gradient = False on each before it is used"
+        )
     return [grads.get(x.name) for x in inputs] if grads or len(inputs) > 1 else []
 
 
 def block_of(variable: object) -> Block:
+    """Return the block that new ops on `variable` go to."""
     if not isinstance(variable, Variable):
         raise TypeError(f"expected a Variable, not {type(variable).__name__}")
-    return variable.block
+    return variable.block.program.current_block()
+
+
+def _visible(block: Block) -> dict[str, Variable]:
+    return {name: x for outer in reversed(block._enclosing()) for name, x in outer.vars.items()}
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -90,30 +113,46 @@ def _resolve(block: Block, named: Named) -> list[Variable]:
     """Return the distinct variables that these variables and names stand for."""
     if isinstance(named, str | Variable):
         raise TypeError(f"expected a list of variables or names, not the single {named!r}")
-    variables = [block.var(x) if isinstance(x, str) else block._own(x) for x in named]
+    variables = [block._var_recursive(x) if isinstance(x, str) else block._own(x) for x in named]
     return list({variable.name: variable for variable in variables}.values())
 
 
 def _blocked(block: Block, no_grad_set: Named | None) -> set[str]:
-    stopped = {name for name, variable in block.vars.items() if variable.stop_gradient}
+    stopped = {x.name for x in block.program.list_vars() if x.stop_gradient}
     return stopped | {x.name for x in _resolve(block, () if no_grad_set is None else no_grad_set)}
 
 
 def _differentiable_ops(block: Block) -> list[Operator]:
-    return [op for op in block.ops if op._role != Role.OPTIMIZE]
+    return [op for x in reversed(block._enclosing()) for op in x.ops if op._role != Role.OPTIMIZE]
 
 
 def _influences(block: Block, targets: Sequence[Variable], blocked: set[str]) -> set[str]:
     """Return the names that a gradient reaches from `targets`."""
 
     def open_to_gradients(names: Iterable[str]) -> set[str]:
-        return {name for name in names if name not in blocked and block.vars[name]._type.is_float}
+        return {x for x in names if x not in blocked and block._var_recursive(x)._type.is_float}
 
-    reached = open_to_gradients(target.name for target in targets)
+    read = {target.name for target in targets}
+    reached = open_to_gradients(read)
     for op in reversed(_differentiable_ops(block)):
+        if op.type == LOOP_OP:
+            _warn_of_stopped_carries(op, read, blocked)
         if not reached.isdisjoint(op.output_arg_names):
             reached |= open_to_gradients(op.input_arg_names)
+        if not read.isdisjoint(op.output_arg_names):
+            read.update(op.input_arg_names)
     return reached
+
+
+def _warn_of_stopped_carries(loop: Operator, read: set[str], blocked: set[str]) -> None:
+    for op in loop._sub_blocks[0].ops:
+        if op.type == "assign":
+            (source,), (target,) = op.input_arg_names, op.output_arg_names
+            if target in read and target in blocked and source not in blocked:
+                warn_user(
+                    f"as in Paddle, no gradient passes the loop variable '{target}' "
+                    f"({loop._source}); set its stop_gradient = False before the loop"
+                )
 
 
 def _append_backward_op(
@@ -145,7 +184,7 @@ def _append_backward_op(
 
 def _gradient_variable(block: Block, source: Variable) -> Variable:
     name, repeats = f"{source.name}@GRAD", 0
-    while name in block.vars:
+    while block._is_taken(name):
         repeats += 1
         name = f"{source.name}@GRAD_{repeats}"
     return block._add_variable(Variable(block, name, source._type))

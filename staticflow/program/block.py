@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from numpy.typing import DTypeLike
+
 from staticflow import ops
-from staticflow.graph import KEY, TensorType, placeholder, shapes_agree
+from staticflow.graph import KEY, UNKNOWN, TensorType, placeholder, shapes_agree
 from staticflow.program import names
 from staticflow.program.labels import current_labels
 from staticflow.program.operator import Operator
-from staticflow.program.transaction import on_failure, user_line
+from staticflow.program.transaction import builder, on_failure, user_line
 from staticflow.program.variable import Parameter, Variable
 
 if TYPE_CHECKING:
@@ -25,9 +28,10 @@ _ANY_KEY = placeholder(KEY)
 
 
 class Block:
-    def __init__(self, program: Program, idx: int) -> None:
+    def __init__(self, program: Program, idx: int, parent_idx: int = -1) -> None:
         self.program = program
         self.idx = idx
+        self.parent_idx = parent_idx
         self.ops: list[Operator] = []
         self.vars: dict[str, Variable] = {}
         self._written: set[str] = set()
@@ -43,9 +47,54 @@ class Block:
     def all_parameters(self) -> list[Parameter]:
         return [variable for variable in self.vars.values() if isinstance(variable, Parameter)]
 
+    @builder
+    def create_var(
+        self,
+        name: str | None = None,
+        shape: Sequence[int | None] = (),
+        dtype: DTypeLike | None = None,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+    ) -> Variable:
+        """Declare a variable for an op to write, such as the `out` of `py_func`."""
+        sizes = tuple(
+            UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape
+        )
+        home = self.program.global_block() if persistable else self
+        name = self._new_name("_generated_var") if name is None else name
+        type = TensorType(sizes, ops.as_dtype(dtype))
+        return home._declare(
+            Variable(home, name, type, persistable=persistable, stop_gradient=stop_gradient)
+        )
+
+    def _enclosing(self) -> list[Block]:
+        """Return this block and those around it, from the inside out."""
+        return [self, *self.program.blocks[self.parent_idx]._enclosing()] if self.idx else [self]
+
+    def _find(self, name: str) -> Variable | None:
+        if name in self.vars or not self.idx:
+            return self.vars.get(name)
+        return self.program.blocks[self.parent_idx]._find(name)
+
+    def _var_recursive(self, name: str) -> Variable:
+        """Return the variable of this block, or of one around it."""
+        found = self._find(name)
+        return self.var(name) if found is None else found
+
+    def _is_taken(self, name: str) -> bool:
+        """A name means one variable in the whole Program."""
+        return any(name in block.vars for block in self.program.blocks)
+
+    def _new_name(self, stem: str) -> str:
+        # unique_name.guard restarts the counters, so a generated name may be in use.
+        while self._is_taken(name := names.generate(stem)):
+            pass
+        return name
+
     def _add_variable(self, variable: SomeVariable) -> SomeVariable:
-        if variable.name in self.vars:
-            raise ValueError(f"the name is taken by {self.vars[variable.name]}; choose another")
+        if self._is_taken(variable.name):
+            taker = next(x for x in self.program.list_vars() if x.name == variable.name)
+            raise ValueError(f"the name is taken by {taker}; choose another")
         self.vars[variable.name] = variable
         self.program._version += 1
         on_failure(lambda: self.vars.pop(variable.name))
@@ -81,12 +130,19 @@ class Block:
         on_failure(undo)
         return op
 
-    def _own(self, variable: object) -> Variable:
+    def _own(self, variable: object, may_be_array: bool = False) -> Variable:
         """Return this block's counterpart of a variable of this Program or of a clone."""
         if not isinstance(variable, Variable):
             raise TypeError(f"expected a Variable, not {type(variable).__name__}")
-        own = self.vars.get(variable.name)
+        own = self._find(variable.name)
         related = variable.block.program._lineage is self.program._lineage
+        if own is None and related and variable.block.idx:
+            raise ValueError(
+                f"'{variable.name}' was made inside a branch or a loop, and exists only there; "
+                "return it from that function"
+            )
+        if variable._is_array and not may_be_array:
+            raise TypeError(f"'{variable.name}' is an array; take a tensor from it with array_read")
         if own is None or not related or own._type != variable._type:
             raise ValueError(
                 f"'{variable.name}' belongs to another Program; "
@@ -139,21 +195,19 @@ class Block:
         )
 
     def _temporary(self, stem: str, type: TensorType, is_constant: bool) -> Variable:
-        # unique_name.guard restarts the counters, so a generated name may be in use.
-        while (name := names.generate(f"{stem}.tmp")) in self.vars:
-            pass
+        name = self._new_name(f"{stem}.tmp")
         stop_gradient = is_constant or not type.is_float
         return self._add_variable(Variable(self, name, type, stop_gradient=stop_gradient))
 
     def __str__(self) -> str:
-        lines = [f"block {self.idx}:"]
+        lines = [f"block {self.idx}" + f", in block {self.parent_idx}" * (self.idx > 0) + ":"]
         lines += [f"  {x}" for x in self.vars.values() if x.is_data or x.persistable]
         role = None
         for op in self.ops:
             if op._role != role:
                 role = op._role
                 lines.append(f"  {role.name.lower()}:")
-            results = [self.vars[name] for name in op.output_arg_names if name in self.vars]
+            results = [x for x in map(self._find, op.output_arg_names) if x is not None]
             typed = f": {results[0]._type} = " if len(results) == 1 else " = "
             lines.append("    " + str(op).replace(" = ", typed, 1))
         return "\n".join(lines)
@@ -171,6 +225,7 @@ def _infer(
         shown = [f"{slot}='{x.name}' {x._type}" for slot, given in operands.items() for x in given]
         error.args = (f"{error}, in {op_type}({', '.join(shown)})",)
         raise
+    results.pop(ops.EFFECT, None)
     return {slot: [value.type for value in values] for slot, values in results.items()}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from staticflow.program.labels import Role
 
 if TYPE_CHECKING:
     from staticflow.program.block import Block
+
+BLOCK_ATTRS = ("sub_block", "backward_block")
+"""The attributes that hold the index of a block."""
 
 _LONGEST_LIST_SHOWN = 8
 
@@ -76,6 +79,16 @@ class Operator:
     def _role(self) -> Role:
         return Role(self._attrs.get("op_role", Role.FORWARD))
 
+    @property
+    def _sub_blocks(self) -> list[Block]:
+        return [self.block.program.blocks[self._attrs[x]] for x in BLOCK_ATTRS if x in self._attrs]
+
+    def _with_nested(self) -> Iterator[Operator]:
+        yield self
+        for block in self._sub_blocks:
+            for op in block.ops:
+                yield from op._with_nested()
+
     def _set_attr(self, name: str, val: Any) -> None:
         plain = np.asarray(val)
         if plain.ndim > 1 or plain.dtype.kind not in "biufU":
@@ -108,6 +121,8 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _shown(value: Any) -> str:
+    if callable(value):
+        return str(getattr(value, "__name__", value))
     if isinstance(value, np.ndarray):
         return f"<{value.size} values>"
     return f"[{_listed([repr(x) for x in value])}]" if isinstance(value, list) else repr(value)

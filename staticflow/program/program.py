@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from staticflow.program.block import Block
 from staticflow.program.host_values import HostValues
@@ -22,6 +22,7 @@ class Program:
 
     def __init__(self) -> None:
         self.blocks = [Block(self, 0)]
+        self.current_block_idx = 0
         self._random_seed = 0
         self._version = 0
         """Grows with every change that can change a run."""
@@ -47,7 +48,7 @@ class Program:
 
     def current_block(self) -> Block:
         """Return the block that new ops go to."""
-        return self.blocks[0]
+        return self.blocks[self.current_block_idx]
 
     def block(self, index: int) -> Block:
         return self.blocks[index]
@@ -69,18 +70,22 @@ class Program:
         clone._host_values = [] if for_test else list(self._host_values)
         if hasattr(self, "lr_scheduler"):
             clone.lr_scheduler = self.lr_scheduler
-        source, block = self.global_block(), clone.global_block()
-        kept = _forward_ops(source.ops) if for_test else source.ops
-        unused = _names_in(source.ops) - _names_in(kept)
-        for variable in source.vars.values():
+        clone.blocks = [Block(clone, block.idx, block.parent_idx) for block in self.blocks]
+        kept = [_forward_ops(block.ops) if for_test else block.ops for block in self.blocks]
+        unused = _names_in(op for block in self.blocks for op in block.ops)
+        unused -= _names_in(op for ops in kept for op in ops)
+        for variable in self.list_vars():
             if variable.name not in unused or variable.is_data or isinstance(variable, Parameter):
-                twin = block._add_variable(copy.copy(variable))
-                twin.block = block
+                twin = copy.copy(variable)
+                twin.block = clone.blocks[variable.block.idx]
+                twin.block.vars[twin.name] = twin
                 if isinstance(twin, Parameter):
                     twin.optimize_attr = dict(twin.optimize_attr)
-        for op in kept:
-            attrs = op._attrs | ({"is_test": True} if for_test and op.has_attr("is_test") else {})
-            block._add_op(Operator(block, op.type, op._inputs, op._outputs, attrs, op._source))
+        for block, ops in zip(clone.blocks, kept, strict=True):
+            for op in ops:
+                is_test = {"is_test": True} if for_test and op.has_attr("is_test") else {}
+                attrs = op._attrs | is_test
+                block._add_op(Operator(block, op.type, op._inputs, op._outputs, attrs, op._source))
         return clone
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
@@ -89,8 +94,9 @@ class Program:
             raise ValueError(f"mode must be 'all', 'param' or 'opt', not {mode!r}")
         scope = global_scope() if scope is None else scope
         parameters = {parameter.name for parameter in self.all_parameters()}
-        updates = [op for op in self.global_block().ops if op._role == Role.OPTIMIZE]
-        forward = _names_in([op for op in self.global_block().ops if op._role == Role.FORWARD])
+        ops = [op for block in self.blocks for op in block.ops if not op._sub_blocks]
+        updates = [op for op in ops if op._role == Role.OPTIMIZE]
+        forward = _names_in(op for op in ops if op._role == Role.FORWARD)
         of_optimizer = _names_in(updates) - forward - parameters
         wanted = {"param": parameters, "opt": of_optimizer, "all": parameters | of_optimizer}[mode]
         state = {}
@@ -107,7 +113,7 @@ class Program:
         return "\n".join(map(str, self.blocks))
 
 
-def _names_in(ops: list[Operator]) -> set[str]:
+def _names_in(ops: Iterable[Operator]) -> set[str]:
     return {name for op in ops for name in op.input_arg_names + op.output_arg_names}
 
 

@@ -26,6 +26,11 @@ class RandomStream:
     def advance(self, count: int) -> None:
         self._next_key = (self._position() + count) % 2**64
 
+    def copy(self) -> RandomStream:
+        twin = RandomStream()
+        twin._next_key = self._position()
+        return twin
+
     def _position(self) -> int:
         if self._next_key is None:
             self._next_key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])

@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -25,11 +26,22 @@ class _Transaction(threading.local):
 _current = _Transaction()
 
 
+def _user_frame() -> tuple[FrameType, int]:
+    """Return the innermost caller outside this package, and how many calls away it is."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn_user(message: str) -> None:
+    """Warn at the user's line, which Python does once for each."""
+    warnings.warn(message, stacklevel=_user_frame()[1])
+
+
 def user_line() -> str:
     """Return "file.py:LINE" for the innermost caller outside this package."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame, _ = _user_frame()
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
@@ -53,6 +65,15 @@ def atomic() -> Iterator[None]:
         raise
     finally:
         _current.undo_log = outer
+
+
+def call_user(function: Callable[..., Result], *args: object) -> Result:
+    """Call the user's function from a builder. Errors of the builders inside name their lines."""
+    outer, _current.in_builder = _current.in_builder, False
+    try:
+        return function(*args)
+    finally:
+        _current.in_builder = outer
 
 
 def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

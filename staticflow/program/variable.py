@@ -32,6 +32,8 @@ class Variable:
     """
 
     __array_ufunc__ = None  # Makes `numpy_scalar * variable` use the reflected operators.
+    _is_array = False
+    """Whether it is a list of tensors. Its type is then that of an item."""
 
     if TYPE_CHECKING:
         _Binary = Callable[["Variable", "Variable | float"], "Variable"]

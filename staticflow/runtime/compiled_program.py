@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from staticflow.compiler.dataflow import Kind
 from staticflow.compiler.driver import make_plan
-from staticflow.compiler.selection import inputs_of, needed_by, without_training
+from staticflow.compiler.options import UNSET_SEED
+from staticflow.compiler.selection import inputs_of, needed_by, with_effects, without_training
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.simulator import diagram
 from staticflow.compiler.strategy import IpuStrategy
 from staticflow.graph import Array, TensorType, known
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.random_stream import GLOBAL_STREAM, RandomStream
-from staticflow.program.scope import Scope, global_scope
+from staticflow.program.scope import Scope, StateLock, global_scope
 from staticflow.runtime.backend import IpuBackend
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.executable import Executable
 from staticflow.runtime.feeds import Inputs, names_of
 from staticflow.runtime.runner import Progress
-
-_UNSET_SEED = 2**64 - 1
+from staticflow.runtime.variants import Variants
 
 
 class IpuCompiledProgram:
@@ -51,24 +51,38 @@ class IpuCompiledProgram:
         settings, program = Settings.of(self._strategy), self._program
         feeds = names_of(feed_list, program, "feed")
         fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
+        program = program.clone()
         block = program.global_block()
         ops = block.ops if settings.training else without_training(block.ops, fetches)
         state = [name for name, variable in block.vars.items() if variable.persistable]
-        needed = inputs_of(block, needed_by(ops, [*fetches, *state]), fetches)
+        essential = needed_by(ops, [*fetches, *state], with_effects(ops))
+        needed = inputs_of(block, essential, fetches)
         if missing := [name for name in needed if name not in feeds]:
             raise ValueError(f"the Program reads {missing}, so feed_list must name them")
         unfed = set(inputs_of(block, ops, fetches)) - set(needed)
-        ops = needed_by(ops, [*fetches, *state]) if unfed else ops
+        ops = essential if unfed else ops
 
         inputs = Inputs(program, needed)
         rows = self._strategy.get_option("micro_batch_size")
         types = {name: _micro_batch_type(name, type, rows) for name, type in inputs.types.items()}
-        plan = make_plan(block, ops, types, fetches, settings)
+        plan, engine = make_plan(block, ops, types, fetches, settings), Engine.current()
         progress = _progress_reporter(self._strategy)
         progress(0, 1)
-        executable = Executable(plan, needed, Engine.current(), progress)
+        executable = Executable(plan, needed, engine, progress)
         progress(1, 1)
-        return IpuProgram(self, settings, executable, inputs, types)
+        if not plan.is_probe:
+            return IpuProgram(self, settings, executable, inputs, types)
+
+        def build(answers: Sequence[Array]) -> Executable:
+            if not answers:
+                return executable
+            return Executable(
+                make_plan(block, ops, types, fetches, settings, answers), needed, engine
+            )
+
+        return _ProbingProgram(
+            IpuProgram(self, settings, executable, inputs, types), build, fetches
+        )
 
 
 def _micro_batch_type(name: str, declared: TensorType, rows: int) -> TensorType:
@@ -106,7 +120,8 @@ class IpuProgram(Program):
         types: Mapping[str, TensorType],
     ) -> None:
         vars(self).update(vars(source._program.clone()))
-        self.global_block().program = self
+        for block in self.blocks:
+            block.program = self
         self._scope, self._strategy = source._scope, source._strategy
         self._settings, self._executable, self._inputs, self._types = (
             settings,
@@ -120,7 +135,7 @@ class IpuProgram(Program):
 
         option = self._strategy.get_option
         seed = option("random_seed")
-        self._stream = GLOBAL_STREAM if seed == _UNSET_SEED else RandomStream(seed)
+        self._stream = GLOBAL_STREAM if seed == UNSET_SEED else RandomStream(seed)
         # Paddle lists these axes in the reverse of their order in memory.
         self._leading_axes = (
             *([settings.replicas] if option("enable_replicated_graphs") else []),
@@ -131,6 +146,11 @@ class IpuProgram(Program):
     def describe_schedule(self) -> str:
         """Return a diagram of what each virtual IPU does for one update."""
         return diagram(self._executable.plan)
+
+    def describe_host_calls(self) -> list[str]:
+        """Return the op, the user's line and the stage of each call that Python must serve."""
+        origins = [node.origin for node in self._executable.plan.host_calls]
+        return [f"{x}, {x.phase.name.lower()} on stage {x.stage}" for x in origins]
 
     def _run(
         self, feed: Mapping[str, Any], fetches: Sequence[str], scope: Scope | None
@@ -166,3 +186,26 @@ class IpuProgram(Program):
                     f"It was fed shape {list(array.shape)} ({array.size} elements); "
                     "drop or fill a short batch"
                 )
+
+
+class _ProbingProgram(IpuProgram):
+    """Has sizes that depend on data, so each run first finds the executable that suits it."""
+
+    def __init__(
+        self,
+        program: IpuProgram,
+        build: Callable[[Sequence[Array]], Executable],
+        fetches: Sequence[str],
+    ) -> None:
+        vars(self).update(vars(program))
+        self._build, self._variants, self._fetch_names = build, Variants(), set(fetches)
+
+    def _run(
+        self, feed: Mapping[str, Any], fetches: Sequence[str], scope: Scope | None
+    ) -> dict[str, Array]:
+        arrays = self._inputs.arrays(feed)
+        self._refuse_sizes(arrays)
+        with StateLock.lock:
+            chosen = scope or self._scope
+            self._executable = self._variants.find(self._build, arrays, chosen, self._stream)
+            return super()._run(feed, fetches, scope)

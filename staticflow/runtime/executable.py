@@ -14,7 +14,7 @@ from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor, aligned_empty
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.reference import ReferenceRunner
-from staticflow.runtime.runner import Progress, Runner
+from staticflow.runtime.runner import Progress, Runner, memory_refused
 
 
 class Executable:
@@ -47,7 +47,10 @@ class Executable:
 
     def run(self, feeds: Sequence[Array], scope: Scope, stream: RandomStream) -> list[Array]:
         """Return an array for each of `fetches`, with the leading axes of `Plan.copies`."""
-        fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
+        try:
+            fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
+        except MemoryError:
+            raise self._refusal(self.fetches, "the fetches") from None
         arrays = [feeds[i] for i in self._feed_order] + fetched
         with StateLock.lock:
             if self._bound != (scope, Tensor._replacements):
@@ -78,7 +81,10 @@ class Executable:
             if array is not None and (array.shape, array.dtype) == slot.type:
                 state[slot] = array
             elif slot not in read:
-                state[slot] = unborn[slot.name] = aligned_empty(slot.type)
+                try:
+                    state[slot] = unborn[slot.name] = aligned_empty(slot.type)
+                except MemoryError:
+                    raise self._refusal([slot], f"'{slot.name}'") from None
             elif array is None:
                 raise RuntimeError(
                     f"'{slot.name}' has no value in the scope; run the startup program first, "
@@ -91,6 +97,13 @@ class Executable:
                 )
         self.runner.bind(state)
         self._bound, self._unborn = (scope, Tensor._replacements), unborn
+
+    def _refusal(self, slots: Sequence[Slot], purpose: str) -> MemoryError:
+        nbytes = sum(math.prod(self.plan.copies(slot)) * slot.type.nbytes for slot in slots)
+        largest = max(slots, key=lambda slot: slot.type.nbytes)
+        task = next(task for task in self.plan.tasks if largest in task.destinations)
+        origin = task.graph.outputs[task.destinations.index(largest)].origin
+        return memory_refused(nbytes, purpose, largest.type, origin, task.stage)
 
     def _publish(self, scope: Scope) -> None:
         """Add to the scope the variables that this run has written for the first time."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from staticflow.compiler.driver import make_plan
@@ -18,6 +19,7 @@ from staticflow.program.scope import Scope, StateLock
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.executable import Executable
 from staticflow.runtime.feeds import Inputs
+from staticflow.runtime.variants import Variants
 
 MAX_SHAPES = 32
 
@@ -25,6 +27,8 @@ MAX_SHAPES = 32
 class _Request(NamedTuple):
     inputs: Inputs
     by_shapes: OrderedDict[Hashable, Executable]
+    variants: Variants
+    """Used instead if sizes depend on data."""
 
 
 class ProgramCache:
@@ -47,17 +51,20 @@ class ProgramCache:
         request = self._requests.get((fetches, prunes, engine))
         if request is None:
             needed = inputs_of(program.global_block(), _ops(program, fetches, prunes), fetches)
-            request = _Request(Inputs(program, needed), OrderedDict())
+            request = _Request(Inputs(program, needed), OrderedDict(), Variants())
             self._requests[fetches, prunes, engine] = request
         arrays = request.inputs.arrays(feed)
         shapes = tuple([array.shape for array in arrays])
         with StateLock.lock:
             executable = request.by_shapes.get(shapes)
             if executable is None:
-                executable = _compile(program, request.inputs, arrays, fetches, prunes, engine)
-                request.by_shapes[shapes] = executable
-                self._trim(request)
-            request.by_shapes.move_to_end(shapes)
+                build = partial(_compile, program, request.inputs, arrays, fetches, prunes, engine)
+                executable = request.variants.find(build, arrays, scope, GLOBAL_STREAM)
+                if executable not in request.variants:
+                    request.by_shapes[shapes] = executable
+                    self._trim(request)
+            else:
+                request.by_shapes.move_to_end(shapes)
             fetched = executable.run(arrays, scope, GLOBAL_STREAM)
         return {
             slot.name: array.reshape(slot.type.shape)
@@ -88,12 +95,14 @@ def _compile(
     fetches: tuple[str, ...],
     prunes: bool,
     engine: Engine,
+    answers: Sequence[Array],
 ) -> Executable:
     ops, types = _ops(program, fetches, prunes), inputs.fitted(arrays)
     empty = [name for name, type in types.items() if not type.size]
     if empty and any(op.type == BACKWARD_OP for op in ops):
         raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
-    plan = make_plan(program.global_block(), ops, types, list(dict.fromkeys(fetches)), Settings())
+    distinct = list(dict.fromkeys(fetches))
+    plan = make_plan(program.global_block(), ops, types, distinct, Settings(), answers)
     return Executable(plan, list(types), engine)
 
 

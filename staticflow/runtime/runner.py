@@ -7,7 +7,7 @@ from typing import Protocol
 
 from staticflow.compiler.dataflow import Slot
 from staticflow.compiler.plan import Plan, Run
-from staticflow.graph import Array, reworded
+from staticflow.graph import Array, Origin, TensorType, reworded
 
 Progress = Callable[[int, int], object]
 
@@ -32,4 +32,14 @@ def located(error: Exception, plan: Plan, run: Run, replica: int, update: int) -
     micro_batch = update * plan.micro_batches + run.micro_batch
     return reworded(
         error, after=f" [stage {run.task.stage}, replica {replica}, micro-batch {micro_batch}]"
+    )
+
+
+def memory_refused(
+    nbytes: int, purpose: str, largest: TensorType, origin: Origin | None, stage: int
+) -> MemoryError:
+    return MemoryError(
+        f"cannot allocate {nbytes} bytes for {purpose}. The largest tensor is {largest}, "
+        f"{largest.nbytes} bytes, from {origin} on stage {stage}; make it smaller, for example "
+        "by smaller micro-batches with gradient accumulation"
     )

@@ -18,6 +18,7 @@ from staticflow.program import (
 )
 from staticflow.runtime import Executor, IpuCompiledProgram
 from staticflow.static import host, nn, training
+from staticflow.static.custom import custom_op
 from staticflow.static.host import *
 from staticflow.static.inputs import data
 from staticflow.static.sharding import set_ipu_shard
@@ -34,6 +35,7 @@ __all__ = [
     "append_backward",
     "create_global_var",
     "create_parameter",
+    "custom_op",
     "data",
     "default_main_program",
     "default_startup_program",

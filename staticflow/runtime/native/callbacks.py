@@ -33,25 +33,28 @@ def _serve(call: HostCall, errors: list[BaseException]) -> Generator[int, list[i
 
     A generator resumes inside its `try`. A function would meet a pending Ctrl-C before its own.
     """
-    types = [*call.operands, *call.function.result_types(*call.operands)]
-    count, status = len(call.operands), 0
+    status = 0
     while True:
         try:
             while True:
-                addresses = yield status
-                arrays = [_array_at(addresses[i], type) for i, type in enumerate(types)]
-                for operand in arrays[:count]:
-                    operand.flags.writeable = False
-                with np.errstate(all="ignore"):
-                    results = call.function.reference(*arrays[:count])
-                for destination, result in zip(arrays[count:], results, strict=True):
-                    destination[...] = result
+                _run(call, (yield status))
                 status = 0
         except GeneratorExit:
             return
         except BaseException as error:
+            # Whoever clears the frames of a traceback would close this generator.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             errors[:] = [blame(error, call.origin) if isinstance(error, Exception) else error]
             status = 1
+
+
+def _run(call: HostCall, addresses: list[int]) -> None:
+    """The function gets copies, which a traceback may keep for longer than the memory lasts."""
+    operands = [_array_at(addresses[i], type).copy() for i, type in enumerate(call.operands)]
+    with np.errstate(all="ignore"):
+        results = call.function.reference(*operands)
+    for i, result in enumerate(results, len(operands)):
+        _array_at(addresses[i], TensorType(result.shape, result.dtype))[...] = result
 
 
 def _array_at(address: int, type: TensorType) -> Array:

@@ -22,7 +22,7 @@ from staticflow.runtime.native.abi import Instruction, Job, Pool
 from staticflow.runtime.native.pool import ThreadPool, pool_for
 from staticflow.runtime.native.routines import Routines
 from staticflow.runtime.native.tapes import WORKER_MEMORY, TapeWriter, address_of
-from staticflow.runtime.runner import Progress, located
+from staticflow.runtime.runner import Progress, located, memory_refused
 
 OBSERVERS: list[Callable[[NativeRunner], None]] = []
 """Called after each run that succeeds."""
@@ -90,11 +90,7 @@ class NativeRunner:
                 (b, n) for routine, n in stages.items() for c in routine.parts for b in c.writes
             ]
             buffer, stage = max(made, key=lambda pair: pair[0].type.nbytes)
-            raise MemoryError(
-                f"cannot allocate {nbytes} bytes for a step. Its largest tensor is {buffer.type}, "
-                f"{buffer.type.nbytes} bytes, from {buffer.origin} on stage {stage}; "
-                "use smaller micro-batches with gradient accumulation"
-            ) from None
+            raise memory_refused(nbytes, "a step", buffer.type, buffer.origin, stage) from None
 
     def bind(self, state: Mapping[Slot, Array]) -> None:
         self._state = state

@@ -1,7 +1,11 @@
 """Layers as single calls, and control flow."""
 
-from staticflow.static.nn import layers
+from staticflow.static.custom import static_pylayer
+from staticflow.static.host import py_func
+from staticflow.static.nn import control_flow, layers
+from staticflow.static.nn.control_flow import *
 from staticflow.static.nn.layers import *
 
-__all__: list[str] = []
+__all__ = ["py_func", "static_pylayer"]
+__all__ += control_flow.__all__
 __all__ += layers.__all__

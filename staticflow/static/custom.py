@@ -1,0 +1,120 @@
+"""Ops that users define as functions of other ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from staticflow.graph import types_agree
+from staticflow.program import Block, Variable, builder, default_main_program
+from staticflow.program.nesting import CUSTOM_OP, append_owner, copy_into, outer_reads, sub_block
+from staticflow.program.transaction import call_user
+from staticflow.static.structures import leaves, map_leaves
+from staticflow.tensor.arguments import as_variable
+
+Function = Callable[..., Any]
+
+
+def custom_op(forward: Function, gradient: Function | None = None) -> Function:
+    """Return a function that appends `forward` as one op. It also serves as a decorator.
+
+    Positional arguments are the op's tensors, and keyword arguments its settings.
+    `gradient(grad, out, *tensors, **settings)` returns a gradient, or None, for each tensor; `grad`
+    has the structure of `out`, which `forward` returned. Without it, `forward` is differentiated.
+    """
+    if not callable(forward) or not (gradient is None or callable(gradient)):
+        raise TypeError(f"custom_op takes functions, not {forward!r} and {gradient!r}")
+    name = getattr(forward, "__name__", CUSTOM_OP)
+
+    @functools.wraps(forward)
+    def apply(*tensors: Variable, **settings: Any) -> Any:
+        def backward(grad: Any, out: Any) -> Any:
+            assert gradient
+            return gradient(grad, out, *tensors, **settings)
+
+        operands = [as_variable(x) for x in tensors]
+        return _append(name, lambda: forward(*tensors, **settings), operands, gradient and backward)
+
+    return builder(apply)
+
+
+@builder
+def static_pylayer(
+    forward_fn: Function,
+    inputs: Sequence[Any],
+    backward_fn: Function | None = None,
+    name: str | None = None,
+) -> Any:
+    """Return `forward_fn(*inputs)`, whose gradient is `backward_fn(*gradients of the results)`.
+
+    Without `backward_fn`, no gradient passes.
+    """
+    if not isinstance(inputs, list | tuple):
+        raise TypeError(f"inputs must be a list, not {inputs!r}")
+
+    def backward(grad: Any, out: Any) -> Any:
+        assert backward_fn
+        return backward_fn(*leaves(grad))
+
+    operands = [x for x in leaves(inputs) if isinstance(x, Variable)]
+    out = _append(
+        name or "pylayer", lambda: forward_fn(*inputs), operands, backward_fn and backward
+    )
+    for result in leaves(out) if backward_fn is None else ():
+        result.stop_gradient = True
+    return out
+
+
+def _append(
+    name: str, forward: Callable[[], Any], operands: Sequence[Variable], backward: Function | None
+) -> Any:
+    outer = default_main_program().current_block()
+    operands = [outer._own(x) for x in operands]
+
+    def exported(leaf: object) -> Variable:
+        result = as_variable(leaf)
+        sources = operands if backward else [result]
+        is_constant = all(x.stop_gradient for x in sources)
+        return copy_into(outer._temporary(name, result._type, is_constant), result)
+
+    with sub_block(outer.program) as block:
+        out = map_leaves(exported, call_user(forward))
+    if not (results := [x.name for x in leaves(out)]):
+        raise ValueError("a custom op must return a tensor")
+    given = {x.name for x in operands}.union(results)
+    captures = {x.name: x for x in outer_reads(block) if x.name not in given}
+    attrs = {"name": name, "results": results}
+    if backward:
+        if lost := [x.name for x in captures.values() if x._type.is_float and not x.stop_gradient]:
+            raise ValueError(
+                f"the op's own gradient would leave out {lost}, which it reads; "
+                "pass them as arguments, or detach them"
+            )
+        backward_block, backward_attrs = _backward_block(backward, out, operands)
+        captures.update((x.name, x) for x in outer_reads(backward_block) if x.name not in given)
+        attrs |= backward_attrs
+    append_owner(CUSTOM_OP, block, {"X": operands, "Captures": list(captures.values())}, attrs)
+    return out
+
+
+def _backward_block(
+    backward: Function, out: Any, operands: Sequence[Variable]
+) -> tuple[Block, dict[str, Any]]:
+    with sub_block(default_main_program()) as block:
+        seeds = map_leaves(lambda x: block._temporary("grad", x._type, is_constant=False), out)
+        returned = call_user(backward, seeds, out)
+        grads = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if len(grads) != len(operands):
+            raise ValueError(f"{len(operands)} tensors cannot have {len(grads)} gradients")
+        names = []
+        for x, grad in zip(operands, grads, strict=True):
+            if grad is not None and not types_agree(as_variable(grad)._type, x._type):
+                raise ValueError(f"'{x.name}' is {x._type}, but its gradient is {grad._type}")
+            kept = block._temporary("grad", x._type, is_constant=False)
+            names.append("" if grad is None else copy_into(kept, grad).name)
+    return block, {
+        "backward_block": block.idx,
+        "result_grads": [x.name for x in leaves(seeds)],
+        "operand_grads": names,
+    }

@@ -1,0 +1,244 @@
+"""Branches and loops inside a Program. Each function that they are given is called once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from staticflow import tensor
+from staticflow.graph import UNKNOWN, TensorType, types_agree
+from staticflow.program import Block, Variable, builder, default_main_program
+from staticflow.program.nesting import (
+    BRANCH_OP,
+    LOOP_OP,
+    SELECT_OP,
+    append_owner,
+    copy_into,
+    outer_reads,
+    sub_block,
+)
+from staticflow.program.transaction import call_user, on_failure, warn_user
+from staticflow.static.host import Assert as Assert
+from staticflow.static.structures import map_leaves
+
+__all__ = ["case", "cond", "switch_case", "while_loop"]
+
+Branch = Callable[[], Any]
+
+
+def _current() -> Block:
+    return default_main_program().current_block()
+
+
+def _single(name: str, given: object, kinds: str) -> Variable:
+    if not isinstance(given, Variable) or given.dtype.kind not in kinds:
+        wanted = "a bool" if kinds == "b" else "an integer"
+        raise TypeError(f"{name} must be {wanted} Variable, not {given!r}")
+    if any(size not in (1, -1) for size in given.shape):
+        raise TypeError(f"{name} must have one element, not shape {list(given.shape)}")
+    return _current()._own(given)
+
+
+def _require_callable(name: str, given: object) -> None:
+    if not callable(given):
+        raise TypeError(f"{name} must be a function, such as a lambda, not {given!r}")
+
+
+@builder
+def cond(
+    pred: Variable,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    name: str | None = None,
+    return_names: Sequence[str] | None = None,
+) -> Any:
+    """Return what `true_fn` gives if `pred` holds when the Program runs, or else `false_fn`.
+
+    Both return one structure of variables and numbers. Only the ops of the chosen one are run.
+    """
+    pred = _single("pred", pred, "b")
+    if_true = None if true_fn is None else _branch(pred, "true_fn", true_fn)
+    if_false = None if false_fn is None else _branch(tensor.logical_not(pred), "false_fn", false_fn)
+    mask = functools.cache(lambda: tensor.cast(pred, "int32"))
+    return map_leaves(functools.partial(_select, mask), if_false, if_true)
+
+
+def _branch(pred: Variable, name: str, function: Branch) -> Any:
+    _require_callable(name, function)
+    outer = _current()
+
+    def exported(leaf: object) -> object:
+        if not isinstance(leaf, Variable):
+            return leaf
+        return copy_into(_variable_like(outer, leaf._type, [leaf]), leaf)
+
+    with sub_block(outer.program) as block:
+        results = map_leaves(exported, call_user(function))
+    inputs = {"Cond": [pred], "Input": outer_reads(block)}
+    append_owner(BRANCH_OP, block, inputs, {"is_scalar_condition": True})
+    return results
+
+
+def _variable_like(block: Block, type: TensorType, sources: Sequence[Variable]) -> Variable:
+    variable = block._temporary("cond", type, all(x.stop_gradient for x in sources))
+    variable._is_array = any(x._is_array for x in sources)
+    return variable
+
+
+def _select(mask: Callable[[], Variable], if_false: Any, if_true: Any) -> Any:
+    pair = if_false, if_true
+    if not any(isinstance(x, Variable) for x in pair) and if_false == if_true:
+        return if_true
+    choices = [_as_variable(x, other) for x, other in (pair, pair[::-1])]
+    result = _variable_like(_current(), _widened(*[x._type for x in choices]), choices)
+    _current()._record(SELECT_OP, {"X": choices, "Mask": [mask()]}, {"Out": [result]}, {})
+    return result
+
+
+def _as_variable(leaf: Any, other: Any) -> Variable:
+    """A number takes the type of the variable that the other branch gives, if it fits."""
+    if isinstance(leaf, Variable):
+        return leaf
+    if not isinstance(leaf, int | float):
+        raise TypeError(f"a branch can return variables and numbers, not {leaf!r}")
+    if isinstance(other, Variable) and other.dtype.kind == np.asarray(leaf).dtype.kind:
+        return tensor.full(other.shape if other._type.size == 1 else [], leaf, other.dtype)
+    return tensor.full(
+        [], leaf, np.result_type(leaf, leaf if isinstance(other, Variable) else other)
+    )
+
+
+def _widened(old: TensorType, new: TensorType) -> TensorType:
+    """Return a type for a variable that may hold either. Where none fits both, `new` wins."""
+    if len(old.shape) != len(new.shape):
+        return new
+    return new.with_shape(
+        a if a == b else UNKNOWN for a, b in zip(old.shape, new.shape, strict=True)
+    )
+
+
+@builder
+def case(
+    pred_fn_pairs: Sequence[tuple[Variable, Branch]],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Run the function of the first pair whose condition holds, or `default`, or else the last."""
+    pairs = _pairs("pred_fn_pairs", pred_fn_pairs)
+    chosen = pairs.pop()[1] if default is None else default
+    _require_callable("default", chosen)
+    for pred, function in reversed(pairs):
+        chosen = functools.partial(cond, pred, function, chosen)
+    return chosen()
+
+
+@builder
+def switch_case(
+    branch_index: Variable,
+    branch_fns: Mapping[int, Branch] | Sequence[Branch] | Sequence[tuple[int, Branch]],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Run the function with this index, or `default`, or else the one with the largest index."""
+    index = tensor.cast(_single("branch_index", branch_index, "iu"), "int64")
+    given: Any = list(branch_fns.items()) if isinstance(branch_fns, Mapping) else branch_fns
+    if isinstance(given, list | tuple) and all(map(callable, given)):
+        given = list(enumerate(given))
+    functions: dict[int, Branch] = {}
+    for key, function in _pairs("branch_fns", given):
+        if not isinstance(key, int):
+            raise TypeError(f"an index in branch_fns must be an int, not {key!r}")
+        if key in functions:
+            raise ValueError(f"branch_fns has the index {key} twice")
+        functions[key] = function
+    pairs = [
+        (tensor.equal(index, tensor.full([], k, "int64")), functions[k]) for k in sorted(functions)
+    ]
+    return case(pairs, default)
+
+
+def _pairs(name: str, given: object) -> list[tuple[Any, Branch]]:
+    if not isinstance(given, list | tuple):
+        raise TypeError(f"{name} must be a list or a tuple, not {given!r}")
+    if not given:
+        raise ValueError(f"{name} is empty; give at least one branch")
+    for pair in given:
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise TypeError(f"each item of {name} must be a tuple of two, not {pair!r}")
+        _require_callable(f"a branch in {name}", pair[1])
+    return list(given)
+
+
+@builder
+def while_loop(
+    cond: Callable[..., Variable],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    is_test: bool = False,
+    name: str | None = None,
+) -> list[Any]:
+    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+
+    As in Paddle, the loop writes the variables that it was given, and returns those.
+    """
+    _require_callable("cond", cond)
+    _require_callable("body", body)
+    if not isinstance(loop_vars, list | tuple):
+        raise TypeError(f"loop_vars must be a list or a tuple, not {loop_vars!r}")
+    if not loop_vars:
+        raise ValueError("loop_vars is empty; give at least one variable")
+
+    def goes_on(variables: Sequence[Any]) -> Variable:
+        return _single("the result of cond", call_user(cond, *variables), "b")
+
+    flag = tensor.assign(goes_on(loop_vars))
+    with sub_block(default_main_program()) as block:
+        results = call_user(body, *map_leaves(lambda leaf: leaf, loop_vars))
+        results = results if isinstance(results, list | tuple) else [results]
+        updates: list[tuple[Any, Any]] = []
+        map_leaves(lambda *update: updates.append(update), loop_vars, results)
+        next_flag = goes_on(results)
+        _assign_in_order(updates)
+        copy_into(flag, next_flag)
+    inputs = {"Condition": [flag], "X": outer_reads(block)}
+    append_owner(LOOP_OP, block, inputs, {"is_test": bool(is_test)})
+    return list(loop_vars)
+
+
+def _assign_in_order(updates: Sequence[tuple[Any, Any]]) -> None:
+    written: set[str] = set()
+    for variable, result in updates:
+        if result is variable:
+            continue
+        if not isinstance(variable, Variable):
+            warn_user(
+                f"while_loop cannot update the Python value {variable!r}, which stays as it is; "
+                "make it a variable, with full"
+            )
+            continue
+        if not isinstance(result, Variable):
+            result = tensor.full_like(variable, result)
+        if result.name in written:
+            warn_user(
+                f"as in Paddle, while_loop writes its variables one by one, so '{variable.name}' "
+                f"gets the new value of '{result.name}'; return assign(...) of it for the old one"
+            )
+        if not variable._is_array:
+            _make_room(_current()._own(variable), result._type)
+        written.add(copy_into(variable, result).name)
+
+
+def _make_room(variable: Variable, type: TensorType) -> None:
+    old = variable._type
+    if types_agree(old, type):
+        return
+    if variable.is_data or variable.persistable:
+        raise ValueError(
+            f"the body turns '{variable.name}' from {old} into {type}, but an input or state "
+            "cannot change its type; loop over assign(...) of it"
+        )
+    variable._type = _widened(old, type)
+    on_failure(lambda: setattr(variable, "_type", old))

@@ -1,0 +1,73 @@
+"""Tensor arrays: lists of tensors that a loop can fill."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from staticflow.graph import INT64, TensorType
+from staticflow.ops import as_dtype
+from staticflow.program import Variable, builder, default_main_program, on_failure
+from staticflow.tensor.creation import full
+
+__all__ = ["array_length", "array_read", "array_write", "create_array"]
+
+
+@builder
+def create_array(dtype: DTypeLike, initialized_list: Sequence[Variable] | None = None) -> Variable:
+    """Return an array, which starts each run empty or with these tensors."""
+    if not isinstance(initialized_list, list | tuple | None):
+        raise TypeError(f"initialized_list must be a list or a tuple, not {initialized_list!r}")
+    block = default_main_program().current_block()
+    array = block._temporary("array", TensorType((), as_dtype(dtype)), is_constant=False)
+    array._is_array = True
+    for position, x in enumerate(initialized_list or ()):
+        array_write(x, full([1], position, INT64), array)
+    return array
+
+
+@builder
+def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
+    """Put `x` at position `i` of `array`, or of a new array, and return that."""
+    block = default_main_program().current_block()
+    x = block._own(x)
+    own = _array(create_array(x.dtype) if array is None else array)
+    old, own._type = own._type, x._type
+    on_failure(lambda: setattr(own, "_type", old))
+    block._record(
+        "write_to_array", {"X": [x], "I": [_position(i)], "Array": [own]}, {"Out": [own]}, {}
+    )
+    return own
+
+
+@builder
+def array_read(array: Variable, i: Variable) -> Variable:
+    """Return the tensor at position `i`."""
+    block, array = default_main_program().current_block(), _array(array)
+    item = block._temporary("array_read", array._type, array.stop_gradient)
+    block._record("read_from_array", {"X": [array], "I": [_position(i)]}, {"Out": [item]}, {})
+    return item
+
+
+@builder
+def array_length(array: Variable) -> Variable:
+    """Return the number of tensors, as int64 of shape [1]."""
+    block = default_main_program().current_block()
+    length = block._temporary("array_length", TensorType((1,), INT64), is_constant=True)
+    block._record("lod_array_length", {"X": [_array(array)]}, {"Out": [length]}, {})
+    return length
+
+
+def _array(given: object) -> Variable:
+    array = default_main_program().current_block()._own(given, may_be_array=True)
+    if not array._is_array:
+        raise TypeError(f"'{array.name}' is a tensor, not an array; make one with create_array")
+    return array
+
+
+def _position(given: object) -> Variable:
+    i = default_main_program().current_block()._own(given)
+    if i.dtype.kind != "i" or i._type.size != 1:
+        raise TypeError(f"a position must be a single integer, not {i._type}")
+    return i
