@@ -39,6 +39,16 @@ class ExampleTest(unittest.TestCase):
         command = [sys.executable, "-c", first_example("docs/optimizers.md") + "print(error)"]
         self.assertLess(float(subprocess.check_output(command, cwd=ROOT)), 1e-3)
 
+    def test_the_control_flow_and_custom_op_examples_give_what_their_comments_say(self):
+        for page, expected in {
+            "control-flow": [2, 0.25],
+            "extending": [[0.5, 1.5], [1, 3]],
+        }.items():
+            names = {}
+            with self.subTest(page), paddle.static.program_guard(paddle.static.Program()):
+                exec(first_example(f"docs/{page}.md"), names)
+                np.testing.assert_allclose(names["results"], expected)
+
     def test_the_testing_example_passes(self):
         names = {}
         exec(first_example("docs/testing.md"), names)

@@ -90,6 +90,24 @@ class PyFuncTest(BothPlacesTestCase):
                 run(x=2)
             self.assertEqual(run(x=0.25)[0].tolist(), [0.75])
 
+    def test_calls_on_one_tensor_are_all_made_in_order(self):
+        x, seen = static.data("x", []), []
+        for label in "aab":
+            static.py_func(lambda _, label=label: seen.append(label), x, None)
+        for run in self.places([], ["x"]):
+            run(x=1)
+        self.assertEqual("".join(seen), "aab" * 2)
+
+    def test_a_function_cannot_reenter_the_run(self):
+        x, w = static.data("x", []), parameter([1.0])
+        for stage in range(2):
+            with static.ipu_shard_guard(stage):
+                x = x * w
+                static.py_func(lambda x, s=stage: s and self.state(w.name), x, None)
+        for run in self.places([x], ["x"], num_ipus=2, enable_manual_shard=True):
+            with self.assertRaisesRegex(RuntimeError, "py_func.*nor touch a Scope"):
+                run(x=1)
+
     def test_a_result_of_another_shape(self):
         x = static.data("x", [2])
         out = static.py_func(lambda x: x[:1], x, result_like(x))

@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 import staticflow.graph as g
 from staticflow.compiler.tracer import NeedsUnrolling, Tracer, rule
 from staticflow.graph import Phase, Value
@@ -213,6 +215,19 @@ def _read_from_array(tracer: Tracer, op: Operator) -> None:
 @rule("lod_array_length")
 def _array_length(tracer: Tracer, op: Operator) -> None:
     _write_results(tracer, op, [g.full([1], len(tracer.inputs(op, "X")[0].operands), g.INT64)])
+
+
+@rule("tensor_array_to_tensor")
+def _join_array(tracer: Tracer, op: Operator) -> None:
+    items, axis = list(tracer.inputs(op, "X")[0].operands), op._attrs["axis"]
+    if not items:
+        raise ValueError("the array is empty, so there is nothing to join")
+    if op._attrs["use_stack"]:
+        axis = g.normalize_axis(axis, items[0].ndim + 1)
+        items = [g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in items]
+    tracer.write(op._outputs["Out"][0], g.concat(items, axis))
+    sizes = np.array([x.shape[axis] for x in items], g.INT32)
+    tracer.write(op._outputs["OutIndex"][0], g.constant(sizes))
 
 
 def _index(tracer: Tracer, op: Operator) -> int:

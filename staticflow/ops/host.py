@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,24 @@ from staticflow.ops.registry import EFFECT, op
 _DONE = TensorType((), g.BOOL)
 
 
-# These are compared by identity, so that two calls are never merged into one.
+class _Observable(g.HostFunction):
+    """Equals only itself, so that two calls are never merged into one."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
 @dataclass(frozen=True, eq=False)
-class PrintTensor(g.HostFunction):
+class PrintTensor(_Observable):
     name: str
     message: str = ""
     fields: tuple[str, ...] = ("name", "lod", "shape", "layout", "type")
     summarize: int = -1
     first_n: int = -1
-    _calls: Iterator[int] = field(default_factory=itertools.count, init=False, repr=False)
+
+    @cached_property
+    def _calls(self) -> Iterator[int]:
+        return itertools.count()
 
     def result_types(self, *operands: TensorType) -> list[TensorType]:
         return [_DONE]
@@ -114,7 +124,7 @@ def check(
 
 
 @dataclass(frozen=True, eq=False)
-class PythonFunction(g.HostFunction):
+class PythonFunction(_Observable):
     """The user's own function. A last result says that it has run."""
 
     function: Callable[..., Any]

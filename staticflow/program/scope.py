@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ CACHE_LINE = 64
 class StateLock:
     """Held by a run and by each access to state, so nobody sees half of an update."""
 
-    lock = threading.RLock()
+    lock: AbstractContextManager[object] = threading.RLock()
 
     @classmethod
     def renew(cls) -> None:

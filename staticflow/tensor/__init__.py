@@ -4,6 +4,7 @@ from staticflow.tensor.array import array_length as array_length
 from staticflow.tensor.array import array_read as array_read
 from staticflow.tensor.array import array_write as array_write
 from staticflow.tensor.array import create_array as create_array
+from staticflow.tensor.array import tensor_array_to_tensor as tensor_array_to_tensor
 from staticflow.tensor.creation import assign, full, full_like, ones, ones_like, zeros, zeros_like
 from staticflow.tensor.elementwise import (
     abs,

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import INT64, TensorType
+from staticflow.graph import INT32, INT64, UNKNOWN, TensorType, normalize_axis
 from staticflow.ops import as_dtype
 from staticflow.program import Variable, builder, default_main_program, on_failure
+from staticflow.tensor.arguments import as_int
 from staticflow.tensor.creation import full
 
-__all__ = ["array_length", "array_read", "array_write", "create_array"]
+__all__ = ["array_length", "array_read", "array_write", "create_array", "tensor_array_to_tensor"]
 
 
 @builder
@@ -57,6 +58,25 @@ def array_length(array: Variable) -> Variable:
     length = block._temporary("array_length", TensorType((1,), INT64), is_constant=True)
     block._record("lod_array_length", {"X": [_array(array)]}, {"Out": [length]}, {})
     return length
+
+
+@builder
+def tensor_array_to_tensor(
+    input: Variable, axis: int = 1, use_stack: bool = False, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """Return the tensors concatenated or stacked along `axis`, and the size that each takes."""
+    block, array = default_main_program().current_block(), _array(input)
+    shape = list(array._type.shape)
+    axis = normalize_axis(as_int("axis", axis), len(shape) + bool(use_stack))
+    shape[axis : axis + (not use_stack)] = [UNKNOWN]
+    joined = block._temporary(name or "joined", array._type.with_shape(shape), array.stop_gradient)
+    sizes = block._temporary(name or "joined", TensorType((UNKNOWN,), INT32), is_constant=True)
+    outputs, attrs = (
+        {"Out": [joined], "OutIndex": [sizes]},
+        {"axis": axis, "use_stack": bool(use_stack)},
+    )
+    block._record("tensor_array_to_tensor", {"X": [array]}, outputs, attrs)
+    return joined, sizes
 
 
 def _array(given: object) -> Variable:
