@@ -30,6 +30,18 @@ class AppendBackwardTest(ProgramTestCase):
         self.initialise()
         self.assertEqual(self.fetch("live@GRAD"), [2 * 4 * 5 * 2])
 
+    def test_callbacks_and_checkpoints(self):
+        w, contexts = parameter([3.0], name="w"), []
+        square = w * w
+        loss = square.sum()
+        with self.assertRaisesRegex(NotImplementedError, "cannot add ops"):
+            static.append_backward(loss, callbacks=[lambda block, context: w + 1])
+        callbacks = [lambda block, context: contexts.append(context)]
+        ((_, grad),) = static.append_backward(loss, callbacks=callbacks, checkpoints=[square])
+        self.assertEqual([context["w@GRAD"] for context in contexts], ["w"])
+        self.initialise()
+        self.assertEqual(self.fetch(grad)[0].tolist(), [6])
+
     def test_a_second_call_makes_new_names(self):
         a, b = parameter(2, name="a"), parameter(3, name="b")
         ((_, first),) = static.append_backward(a * b, [a])

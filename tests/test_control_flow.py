@@ -161,6 +161,18 @@ class LoopTest(BothPlacesTestCase):
         self.expect(fetches, [[8, 54], [8, 27], [12, 54], [12, 36]], x=[1, 2], n=[3])
         self.expect(fetches, [[1, 2], [1, 1], [0, 0], [0, 0]], x=[1, 2], n=[0])
 
+    def test_a_stopped_variable_passes_gradients_between_turns(self):
+        x, total = differentiable(), paddle.zeros([2])
+        total.stop_gradient = False
+
+        def step(power, total, *grown):
+            power = power * x
+            return power, total + power, *[paddle.concat([y, y]) for y in grown]
+
+        for grown in ([], [count()]):
+            _, y, *_ = repeat(3, step, paddle.ones([2]), paddle.assign(total), *grown)
+            self.expect(static.gradients(y, x), [[1 + 2 + 3, 1 + 4 + 12]], x=[1, 2])
+
     def test_each_turn_draws_anew_and_the_gradient_sees_the_same_draws(self):
         x = differentiable(shape=[64])
         (y,) = repeat(8, lambda y: [y + F.dropout(x, 0.5)], x * 0)

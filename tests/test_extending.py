@@ -90,6 +90,15 @@ class PyFuncTest(BothPlacesTestCase):
                 run(x=2)
             self.assertEqual(run(x=0.25)[0].tolist(), [0.75])
 
+    def test_a_missing_gradient_is_never_a_silent_zero(self):
+        x = differentiable()
+        with self.assertWarnsRegex(UserWarning, "no gradient reaches"):
+            self.assertEqual(static.gradients(static.py_func(np.exp, x, result_like(x)), x), [])
+        y = static.py_func(np.exp, x, result_like(x), lambda x, y, grad: grad * y)
+        second = static.gradients(static.gradients(y, x), x)
+        with self.assertRaisesRegex(NotImplementedError, r"py_func \(test_.*custom_op"):
+            self.fetch(*second, x=[1, 2])
+
     def test_calls_on_one_tensor_are_all_made_in_order(self):
         x, seen = static.data("x", []), []
         for label in "aab":

@@ -36,12 +36,19 @@ def _write_results(tracer: Tracer, op: Operator, results: Sequence[Value]) -> No
         tracer.write(name, value)
 
 
-def _inline(tracer: Tracer, op: Operator) -> None:
+@contextmanager
+def _exporting(tracer: Tracer, op: Operator) -> Iterator[None]:
+    """Of the writes made inside, keep only the last to each output of `op`."""
     with tracer.scope():
-        tracer.run_block(op._sub_blocks[0])
+        yield
         written = {x: tracer.read(x) for x in op._outputs["Out"] if x in tracer.versions.maps[0]}
     for name, value in written.items():
         tracer.write(name, value)
+
+
+def _inline(tracer: Tracer, op: Operator) -> None:
+    with _exporting(tracer, op):
+        tracer.run_block(op._sub_blocks[0])
 
 
 @contextmanager
@@ -124,10 +131,12 @@ def _select_input(tracer: Tracer, op: Operator) -> None:
 def _while(tracer: Tracer, op: Operator) -> None:
     """A loop whose types settle after some turns has only those written out."""
     tracer.inputs(op, "X")
-    while not _tried(_as_while_loop, tracer, op):
-        if not tracer.value_of(*tracer.inputs(op, "Condition")):
-            break
-        _inline(tracer, op)
+    # As in Paddle, stop_gradient on a loop variable does not act between turns.
+    with _exporting(tracer, op), tracer.letting_through(op._outputs["Out"]):
+        while not _tried(_as_while_loop, tracer, op):
+            if not tracer.value_of(*tracer.inputs(op, "Condition")):
+                break
+            _inline(tracer, op)
 
 
 def _as_while_loop(tracer: Tracer, op: Operator) -> None:

@@ -117,6 +117,15 @@ class Tracer:
         finally:
             del self.versions.maps[0]
 
+    @contextmanager
+    def letting_through(self, names: Sequence[str]) -> Iterator[None]:
+        """Stop no gradient at these variables inside."""
+        outer, self._stopped = self._stopped, self._stopped.difference(names)
+        try:
+            yield
+        finally:
+            self._stopped = outer
+
     def run_block(self, block: Block) -> None:
         """Its ops take the place in the schedule of the op that owns it."""
         settings, owner = self._settings, self.origin

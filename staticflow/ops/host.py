@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -129,8 +129,8 @@ class PythonFunction(_Observable):
 
     function: Callable[..., Any]
     types: tuple[TensorType, ...]
-    may_omit: bool = False
-    """Whether None stands for zeros."""
+    is_gradient: bool = False
+    """If so, a result of None stands for zeros."""
 
     def result_types(self, *operands: TensorType) -> list[TensorType]:
         return [*self.types, _DONE]
@@ -144,8 +144,15 @@ class PythonFunction(_Observable):
             raise ValueError(f"{len(self.types)} results are declared, but {len(results)} returned")
         return [*map(self._fitted, results, self.types), True]
 
+    def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> list[None]:
+        if self.is_gradient:
+            raise NotImplementedError(
+                f"{bundle.origin}: backward_func has no gradient in turn; use static.custom_op"
+            )
+        return [None] * len(bundle.operands)
+
     def _fitted(self, result: object, type: TensorType) -> Array:
-        if result is None and self.may_omit:
+        if result is None and self.is_gradient:
             return np.zeros(*type)
         array = np.asarray(result)
         fits = array.shape == type.shape or array.size == type.size == 1
@@ -182,7 +189,7 @@ def py_func(
 
     def gradient(grads: list[Value], outs: list[Value], *xs: Value) -> list[Value]:
         given = [x for i, x in enumerate((*xs, *outs)) if i not in backward_skips]
-        backward = PythonFunction(backward_function, tuple(x.type for x in xs), may_omit=True)
+        backward = PythonFunction(backward_function, tuple(x.type for x in xs), is_gradient=True)
         return g.host_call(backward, *given, *grads)[:-1]
 
     return g.custom_gradient(results, operands, gradient), done

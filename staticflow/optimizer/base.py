@@ -220,7 +220,7 @@ class Optimizer(OptimizerControls):
             {name: x for name, x in attrs.items() if not isinstance(x, Variable)},
             into={f"{k}Out": x for k, x in state.items() if x is not None and k not in read_only},
         )
-        return default_main_program().global_block().ops[-1]
+        return default_main_program().current_block().ops[-1]
 
     def _regularized(
         self, parameter: Variable, grad: Variable, decay: Factor

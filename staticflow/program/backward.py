@@ -137,7 +137,8 @@ def _influences(block: Block, targets: Sequence[Variable], blocked: set[str]) ->
     for op in reversed(_differentiable_ops(block)):
         if op.type == LOOP_OP:
             _warn_of_stopped_carries(op, read, blocked)
-        if not reached.isdisjoint(op.output_arg_names):
+        is_opaque = op.type == "py_func" and not op.has_attr("backward_function")
+        if not is_opaque and not reached.isdisjoint(op.output_arg_names):
             reached |= open_to_gradients(op.input_arg_names)
         if not read.isdisjoint(op.output_arg_names):
             read.update(op.input_arg_names)
