@@ -2,7 +2,18 @@
 
 import typing as _typing
 
-from staticflow import device, metric, nn, optimizer, profiler, regularizer, static, tensor, utils
+from staticflow import (
+    device,
+    linalg,
+    metric,
+    nn,
+    optimizer,
+    profiler,
+    regularizer,
+    static,
+    tensor,
+    utils,
+)
 from staticflow._version import VERSION as __version__
 from staticflow.device import *
 from staticflow.nn.parameters import ParamAttr, create_parameter
@@ -53,6 +64,7 @@ __all__ = [
     "io",
     "is_grad_enabled",
     "jit",
+    "linalg",
     "metric",
     "nn",
     "no_grad",
@@ -69,7 +81,7 @@ __all__ = [
     "version",
 ]
 __all__ += device.__all__
-__all__ += tensor.__all__
+__all__ += tensor.__all__  # type: ignore[attr-defined]
 
 bool = _as_dtype("bool")
 float16 = _as_dtype("float16")

@@ -59,7 +59,7 @@ class Case:
         self.weights = [random.uniform(0.5, 2, x.shape) for x in self.expected]
         self.directions = [random.uniform(-1, 1, self.arrays[i].shape) for i in self.floats]
         self.gradients, self.curvatures = [], []
-        if order >= 1 and self.floats and any(map(is_float, self.expected)):
+        if order >= 1 and row.is_smooth and self.floats and any(map(is_float, self.expected)):
             terms = zip(self.results, self.weights, self.dtypes, strict=True)
             self.gradients = self._derivatives([term for term in terms if term[2].kind == "f"])
         if order >= 2 and self.gradients:

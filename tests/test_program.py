@@ -254,7 +254,6 @@ class MistakeTest(ProgramTestCase):
             "return_mask": lambda: F.max_pool2d(x, 2, return_mask=True),
             "padding_mode": lambda: nn.Conv2D(1, 1, 1, padding_mode="reflect"),
             "label_smoothing": lambda: F.cross_entropy(x, x, label_smoothing=0.1),
-            "Variable as shape": lambda: x.reshape([x]),
             "lod_level": lambda: static.data("y", [1], lod_level=1),
         }
         for pattern, call in refusals.items():

@@ -66,8 +66,8 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
             return _fold(loops, primitive, x)
         case g.Take(), [table, index]:
             return _take(loops, loops.in_memory(table), index, node.type)
-        case g.ScatterAdd(), [updates, index]:
-            return _scatter_add(loops, updates, index, node.shape)
+        case g.ScatterAdd() as primitive, [updates, index]:
+            return _scatter(loops, primitive.combine, updates, index, node.shape)
     raise NotImplementedError(f"{node.origin}: there is no kernel for {node.primitive}")
 
 
@@ -120,9 +120,11 @@ def _take(loops: Loops, table: View, index: View, type: g.TensorType) -> View:
     return result
 
 
-def _scatter_add(loops: Loops, updates: View, index: View, shape: Shape) -> View:
+def _scatter(
+    loops: Loops, combine: g.Elementwise, updates: View, index: View, shape: Shape
+) -> View:
     table = loops.filled(0, shape, updates.dtype, range(len(shape)))
     rows, index = _rows_and_index(table, index)
-    add = AddInto(math.prod(shape[1:]), shape[0])
+    add = AddInto(math.prod(shape[1:]), shape[0], combine)
     loops.append(add, [updates, index], rows, range(len(rows.shape)), shares_buffer=True)
     return table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from staticflow.codegen.views import Access, Buffer, Dims, volume
-from staticflow.graph import Elementwise, Origin, Reduce
+from staticflow.graph import Add, Elementwise, Origin, Reduce
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class AddInto:
 
     stride: int = 0
     rows: int = 0
+    combine: Elementwise = Add()  # noqa: RUF009
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ from staticflow.graph.elementwise import (
     where,
 )
 from staticflow.graph.host import HostFunction, host_call, host_calls_in
-from staticflow.graph.indexing import ScatterAdd, Take, argmax, take
+from staticflow.graph.indexing import ScatterAdd, ScatterMax, Take, argmax, checked_indices, take
 from staticflow.graph.movement import (
     Assemble,
     Broadcast,
@@ -126,6 +126,7 @@ from staticflow.graph.reduction import (
 from staticflow.graph.reference import blame, evaluate, reworded
 from staticflow.graph.scans import Scan, scan
 from staticflow.graph.sources import Constant, Full, Iota, constant, full, full_like, iota
+from staticflow.graph.special import Expm1, LibraryFunction, Log1p, ceil, expm1, log1p, trunc
 from staticflow.graph.subgraphs import ControlFlow, captures_of, closed, inline
 from staticflow.graph.types import (
     BOOL,

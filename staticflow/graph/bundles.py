@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from staticflow.graph.core import Array, Graph, Primitive, Value, originating
 from staticflow.graph.elementwise import identity
@@ -25,9 +25,8 @@ class Restriction(NamedTuple):
 class Bundle(Primitive):
     """A primitive whose `reference` returns a sequence of arrays."""
 
-    def result_types(self, *operands: TensorType) -> Sequence[TensorType]:
-        """Raises ValueError or TypeError if the operands do not fit."""
-        raise NotImplementedError
+    result_types: ClassVar[Callable[..., Sequence[TensorType]]]
+    """(*operand types) -> result types. Raises ValueError or TypeError if they do not fit."""
 
     def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
         """Return a gradient, or None, for each operand, given those of some results."""

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from staticflow.graph.core import Array, Primitive, Value
-from staticflow.graph.elementwise import cast, check_index, equal, not_equal, where
+from staticflow.graph.elementwise import (
+    Add,
+    Elementwise,
+    Maximum,
+    cast,
+    check_index,
+    equal,
+    not_equal,
+    where,
+)
 from staticflow.graph.movement import reshape
 from staticflow.graph.reduction import reduce_max, reduce_min
-from staticflow.graph.sources import iota
+from staticflow.graph.sources import full, iota
 from staticflow.graph.types import INT32, INT64, TensorType, normalize_axes, shapes_agree
 
 
@@ -36,6 +46,7 @@ class ScatterAdd(Primitive):
     """The adjoint of Take: adds the updates to a table of zeros, in order."""
 
     rows: int
+    combine: ClassVar[Elementwise] = Add()
 
     def infer(self, updates: TensorType, index: TensorType) -> TensorType:
         table = updates.with_shape((self.rows, *updates.shape[len(index.shape) :]))
@@ -45,11 +56,18 @@ class ScatterAdd(Primitive):
 
     def reference(self, updates: Array, index: Array) -> Array:
         table = np.zeros((self.rows, *updates.shape[index.ndim :]), updates.dtype)
-        np.add.at(table, index.clip(0, self.rows - 1), updates)
+        ufunc: Any = self.combine.reference
+        ufunc.at(table, index.clip(0, self.rows - 1), updates)
         return table
 
     def vjp(self, grad: Value, out: Value, updates: Value, index: Value) -> tuple[Value, None]:
         return Take()(grad, index), None
+
+
+class ScatterMax(ScatterAdd):
+    """Keeps the largest of 0 and a row's updates, which are integers."""
+
+    combine = Maximum()
 
 
 def checked_indices(index: Value, limit: int) -> Value:
@@ -60,7 +78,10 @@ def checked_indices(index: Value, limit: int) -> Value:
 
 def take(table: Value, index: Value) -> Value:
     """Look up rows. An index out of range fails the run."""
-    return Take()(table, checked_indices(index, table.shape[0] if table.ndim else 0))
+    index = checked_indices(index, table.shape[0] if table.ndim else 0)
+    if table.shape[:1] == (0,) and index.type.size <= 0:
+        return full(index.shape + table.shape[1:], 0, table.dtype)
+    return Take()(table, index)
 
 
 def positions(x: Value, axes: tuple[int, ...]) -> Value:

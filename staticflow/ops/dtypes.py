@@ -21,16 +21,29 @@ _NAMES = {
     22: "bfloat16",
 }
 _CODES = {name: code for code, name in _NAMES.items()}
+_default_name = "float32"
 
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
-    """Accept any of NumPy's spellings of a dtype that Paddle has. None means float32."""
+    """Accept any of NumPy's spellings of a dtype that Paddle has. None means the default."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         raise NotImplementedError("bfloat16 is not supported yet; use float32")
-    name = "float32" if dtype is None else np.dtype(dtype).name
+    name = _default_name if dtype is None else np.dtype(dtype).name
     if name not in _CODES:
         raise TypeError(f"dtype {name} is not one of {', '.join(_CODES)}")
     return np.dtype(name)
+
+
+def get_default_dtype() -> str:
+    """Return the name of the dtype that new tensors have unless they are given one."""
+    return _default_name
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    global _default_name
+    if as_dtype(d).kind != "f":
+        raise TypeError(f"the default dtype must be a float, not {as_dtype(d)}")
+    _default_name = as_dtype(d).name
 
 
 def dtype_code(dtype: DTypeLike | None) -> int:
@@ -52,3 +65,10 @@ def require_float(x: Value) -> Value:
 def stored_as(x: Value, dtype: DType) -> Value:
     """Cast a float to the dtype of an accumulator. Kernels reach float16 through float32 only."""
     return g.cast(x if dtype == g.FLOAT64 else g.cast(x, g.FLOAT32), dtype)
+
+
+def as_scalar(x: Value, dtype: DType) -> Value:
+    """Return a tensor that stands for a number, without axes and in this dtype."""
+    if not g.sizes_agree(x.type.size, 1):
+        raise ValueError(f"a tensor in place of a number must have one element, but is {x.type}")
+    return g.cast(g.reshape(x, ()), dtype)

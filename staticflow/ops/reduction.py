@@ -2,16 +2,72 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 import staticflow.graph as g
 from staticflow.graph import Value
+from staticflow.ops.axes import counting_along, flattened, moved, part, resized, with_an_axis
 from staticflow.ops.dtypes import dtype_from_code, require_float
+from staticflow.ops.math import is_finite, is_nan
 from staticflow.ops.registry import op
 
+Axes = Sequence[int] | None
+Reduce = Callable[[Value, Axes, bool], Value]
 
-def _reduction(op_type: str, reduce: Callable[[Value, Sequence[int] | None, bool], Value]) -> None:
-    @op(op_type)
+
+def _named_axes(x: Value, axes: Sequence[int], reduce_all: bool) -> Axes:
+    """No axes mean all of them. Paddle lets a scalar name one."""
+    return None if reduce_all or not axes or (x.ndim == 0 and list(axes) in ([0], [-1])) else axes
+
+
+def _dropped(x: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
+    return x if keepdim else g.reshape(x, [n for i, n in enumerate(x.shape) if i not in axes])
+
+
+def product(x: Value, axes: Axes, keepdim: bool = False) -> Value:
+    """Multiply halves until one element is left, which keeps gradients exact where some are 0."""
+    axes = g.normalize_axes(axes, x.ndim)
+    for axis in axes:
+        if x.shape[axis] < 1:
+            x = g.full(resized(x.shape, axis, 1), 1, x.dtype)
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            halves = part(x, axis, 0, half) * part(x, axis, half, half)
+            x = g.concat([halves, part(x, axis, size - 1, 1)], axis) if size % 2 else halves
+    return _dropped(x, axes, keepdim)
+
+
+def shared_extremum(extremum: Reduce, x: Value, axes: Axes, keepdim: bool = False) -> Value:
+    """Like `extremum`, but ties share the gradient."""
+    axes = g.normalize_axes(axes, x.ndim)
+
+    def share(grads: list[Value], results: list[Value], x: Value) -> list[Value]:
+        hits = g.cast(g.equal(x, results[0]), x.dtype)
+        return [grads[0] * hits / g.reduce_sum(hits, axes, True)]
+
+    return _dropped(g.custom_gradient([extremum(x, axes, True)], [x], share)[0], axes, keepdim)
+
+
+def _root(total: Value, degree: float) -> Value:
+    """The gradient at 0 is 0, where the formula would give NaN."""
+    is_zero = g.equal(total, 0)
+    safe = g.where(is_zero, 1, total)
+    return g.where(is_zero, 0, g.sqrt(safe) if degree == 2 else g.power(safe, 1 / degree))
+
+
+def p_norm(x: Value, axes: Axes, keepdim: bool, p: float = 2) -> Value:
+    size = g.absolute(require_float(x))
+    if math.isinf(p):
+        return (g.reduce_max if p > 0 else g.reduce_min)(size, axes, keepdim)
+    if p in (0, 1):
+        return g.reduce_sum(size if p else g.cast(g.not_equal(x, 0), x.dtype), axes, keepdim)
+    return _root(g.reduce_sum(x * x if p == 2 else g.power(size, p), axes, keepdim), p)
+
+
+def _reduction(op_type: str, reduce: Reduce) -> None:
+    @op(op_type, dim="AxesTensor AxesTensorList")
     def apply(
         x: Value,
         *,
@@ -22,22 +78,104 @@ def _reduction(op_type: str, reduce: Callable[[Value, Sequence[int] | None, bool
     ) -> Value:
         if out_dtype != -1:
             x = g.cast(x, dtype_from_code(out_dtype))
-        if x.ndim == 0 and list(dim) in ([0], [-1]):  # Paddle lets a scalar name one axis.
-            dim = ()
-        return reduce(x, None if reduce_all or not dim else dim, keep_dim)
+        return reduce(x, _named_axes(x, dim, reduce_all), keep_dim)
 
 
 _reduction("reduce_sum", g.reduce_sum)
 _reduction("reduce_mean", lambda x, axes, keepdim: g.reduce_mean(require_float(x), axes, keepdim))
 _reduction("reduce_max", g.reduce_max)
 _reduction("reduce_min", g.reduce_min)
+_reduction("reduce_amax", functools.partial(shared_extremum, g.reduce_max))
+_reduction("reduce_amin", functools.partial(shared_extremum, g.reduce_min))
+_reduction("reduce_prod", product)
+_reduction("reduce_all", lambda x, axes, keepdim: g.reduce_min(g.cast(x, g.BOOL), axes, keepdim))
+_reduction("reduce_any", lambda x, axes, keepdim: g.reduce_max(g.cast(x, g.BOOL), axes, keepdim))
+_reduction("frobenius_norm", p_norm)
 
 
-@op("arg_max")
-def argmax(
-    x: Value, *, axis: int, dtype: int, keepdims: bool = False, flatten: bool = False
+@op("p_norm")
+def vector_norm(
+    x: Value, *, porder: float, axis: int = -1, keepdim: bool = False, asvector: bool = False
 ) -> Value:
-    return g.cast(g.argmax(x, None if flatten else axis, keepdims), dtype_from_code(dtype))
+    return p_norm(x, _named_axes(x, [axis], asvector), keepdim, porder)
+
+
+@op("dist", "X Y")
+def distance(x: Value, y: Value, *, p: float = 2) -> Value:
+    return p_norm(x - y, None, False, p)
+
+
+def _safe_shift(largest: Value) -> Value:
+    """What to subtract so that exp stays finite. It cancels out, so it needs no gradient."""
+    return g.stop_gradient(g.where(is_finite(largest), largest, 0))
+
+
+@op("logsumexp")
+def log_sum_exp(
+    x: Value, *, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False
+) -> Value:
+    axes = g.normalize_axes(_named_axes(x, axis, reduce_all), x.ndim)
+    shift = _safe_shift(g.reduce_max(require_float(x), axes, True))
+    return _dropped(g.log(g.reduce_sum(g.exp(x - shift), axes, True)) + shift, axes, keepdim)
+
+
+def running(
+    combine: Callable[[Value, Value], Value],
+    neutral: float,
+    x: Value,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Value:
+    def step(totals: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        updated = [combine(totals[0], rows[0])]
+        return updated, totals if exclusive else updated
+
+    rows = moved(*with_an_axis(x, axis), 0)
+    _, (results,) = g.scan(step, [g.full(rows.shape[1:], neutral, x.dtype)], [rows], reverse)
+    return g.reshape(moved(results, 0, axis), x.shape)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    shift = _safe_shift(g.maximum(require_float(a), b))
+    return g.log(g.exp(a - shift) + g.exp(b - shift)) + shift
+
+
+def _cumulative(op_type: str, combine: Callable[[Value, Value], Value], neutral: float) -> None:
+    @op(op_type, axis="AxisTensor")
+    def apply(
+        x: Value,
+        *,
+        axis: int = -1,
+        flatten: bool = False,
+        exclusive: bool = False,
+        reverse: bool = False,
+    ) -> Value:
+        return running(combine, neutral, flattened(x) if flatten else x, axis, exclusive, reverse)
+
+
+_cumulative("cumsum", g.Add(), 0)
+_cumulative("logcumsumexp", _log_add_exp, -math.inf)
+
+
+@op("cumprod")
+def cumulative_product(x: Value, *, dim: int) -> Value:
+    return running(g.Mul(), 1, x, dim)
+
+
+def _running_extremum(op_type: str, combine: Callable[[Value, Value], Value], end: int) -> None:
+    @op(op_type, "x", "out indices")
+    def apply(x: Value, *, axis: int, dtype: int) -> tuple[Value, Value]:
+        """A tie's position, and its gradient, is the last one's."""
+        values, axis = with_an_axis(x, axis)
+        best = running(combine, g.value_range(x.dtype)[end], values, axis)
+        is_best = g.equal(values, best) | is_nan(values)
+        index = running(g.maximum, 0, g.where(is_best, counting_along(values.shape, axis), 0), axis)
+        return g.reshape(best, x.shape), g.reshape(g.cast(index, dtype_from_code(dtype)), x.shape)
+
+
+_running_extremum("cummax", g.maximum, 0)
+_running_extremum("cummin", g.minimum, 1)
 
 
 @op("squared_l2_norm")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,9 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from staticflow.graph import Value, key_from_seed
+from staticflow.ops.stand_ins import Attrs, Slots, StandIn, for_any_axes, read_stand_ins
 
-Attrs = Mapping[str, Any]
-Slots = dict[str, list[Value]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 EFFECT = "Effect"
@@ -32,20 +32,28 @@ class OpDef:
     attributes: frozenset[str]
     draws: Callable[[Attrs], bool] | None
     stores_half: bool
+    stand_ins: Mapping[str, StandIn]
 
     def is_random(self, attrs: Attrs) -> bool:
         """Whether `apply` needs a key."""
         return self.draws is not None and self.draws(attrs) and not attrs.get("seed")
 
     def apply(self, inputs: Slots, attrs: Attrs, key: Value | None = None) -> Slots:
+        accepted = {*self.inputs, *(slot for slots in self.stand_ins.values() for slot in slots)}
         for slot, values in inputs.items():
-            if values and slot not in self.inputs:
+            if values and slot not in accepted:
                 raise NotImplementedError(f"the input {slot} is not supported yet")
             self._check_precision(values)
         operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
         keywords = {name: attrs[name] for name in self.attributes if name in attrs}
         if self.draws is not None:
             keywords["key"] = key_from_seed(attrs["seed"]) if attrs.get("seed") else key
+        if not self.stand_ins:
+            return self._outputs(operands, keywords)
+        keywords |= read_stand_ins(self.stand_ins, inputs, attrs)
+        return for_any_axes(functools.partial(self._outputs, operands), keywords)
+
+    def _outputs(self, operands: list[Any], keywords: Attrs) -> Slots:
         results = self.function(*operands, **keywords)
         if len(self.outputs) == 1:
             results = (results,)
@@ -81,6 +89,7 @@ def op(
     outputs: str = "Out",
     draws: Callable[[Attrs], bool] | None = None,
     stores_half: bool = False,
+    **stand_ins: str,
 ) -> Callable[[Function], Function]:
     """Define `op_type` by the decorated function.
 
@@ -88,6 +97,7 @@ def op(
     parameters are attributes. It returns a value, or a list of them, for each slot in `outputs`.
     An op that may draw random numbers says when with `draws`, and gets the keyword `key`.
     Only an op that `stores_half`, and does no arithmetic in it, may see float16.
+    Any other keyword names an integer attribute, and the slots of a `StandIn` for it.
     """
 
     def register(function: Function) -> Function:
@@ -100,6 +110,7 @@ def op(
             frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
             draws,
             stores_half,
+            {name: StandIn(*slots.split()) for name, slots in stand_ins.items()},
         )
         return function
 

@@ -87,7 +87,7 @@ def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         try:
             with atomic():
                 return function(*args, **kwargs)
-        except (ValueError, TypeError, NotImplementedError) as error:
+        except (ValueError, TypeError, IndexError, NotImplementedError) as error:
             name = call.__qualname__.removesuffix(".__init__")
             error.args = (f"{name} ({user_line()}): {error}",)
             raise

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from staticflow.graph import DType, Shape, TensorType, known
+import numpy as np
+from numpy.typing import ArrayLike
+
+from staticflow.graph import DType, Shape, TensorType, known, shapes_agree
+from staticflow.program.scope import Scope, Tensor, global_scope
 from staticflow.program.transaction import user_line
 
 if TYPE_CHECKING:
@@ -54,7 +58,12 @@ class Variable:
         __le__: ClassVar[_Binary]
         __gt__: ClassVar[_Binary]
         __ge__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
         __neg__: ClassVar[Callable[[Variable], Variable]]
+        __invert__: ClassVar[Callable[[Variable], Variable]]
+        __getitem__: ClassVar[Callable[[Variable, Any], Variable]]
 
         def __getattr__(self, name: str) -> Any: ...
 
@@ -110,6 +119,62 @@ class Variable:
         """The last op that writes this variable."""
         writers = (op for op in reversed(self.block.ops) if self.name in op.output_arg_names)
         return next(writers, None)
+
+    @property
+    def grad_name(self) -> str:
+        return f"{self.name}@GRAD"
+
+    @property
+    def is_parameter(self) -> bool:
+        return isinstance(self, Parameter)
+
+    @property
+    def lod_level(self) -> int:
+        return 0
+
+    def dim(self) -> int:
+        return self.ndim
+
+    ndimension = dim
+
+    def element_size(self) -> int:
+        """Return the bytes that one element takes."""
+        return self.dtype.itemsize
+
+    def get_value(self, scope: Scope | None = None) -> Tensor:
+        """Return the tensor that a Scope, by default the global one, holds for this variable."""
+        found = (global_scope() if scope is None else scope).find_var(self.name)
+        if found is None:
+            raise ValueError(f"the Scope has no value for '{self.name}'; run the startup program")
+        return found.get_tensor()
+
+    def set_value(self, value: ArrayLike, scope: Scope | None = None) -> None:
+        """Replace what `get_value` holds with an array of the same shape and dtype."""
+        array = np.asarray(value)
+        if array.dtype != self.dtype or not shapes_agree(array.shape, self._type.shape):
+            given = TensorType(array.shape, array.dtype)
+            raise ValueError(f"cannot set '{self.name}', which is {self._type}, to {given}")
+        self.get_value(scope).set(array, None)
+
+    def numpy(self) -> NoReturn:
+        raise TypeError(
+            f"'{self.name}' ({user_line()}) has no value while the program is built; "
+            "pass it to Executor.run in fetch_list"
+        )
+
+    def __iter__(self) -> Iterator[Variable]:
+        if not self.ndim or self.shape[0] == -1:
+            raise TypeError(
+                f"cannot iterate over '{self.name}' ({user_line()}), which is {self._type}: "
+                "the first axis needs a fixed size"
+            )
+        return (self[i] for i in range(self.shape[0]))
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise RuntimeError(
+            f"'{self.name}' ({user_line()}) cannot be changed in place; "
+            "write x = static.setitem(x, index, value)"
+        )
 
     def __bool__(self) -> bool:
         raise TypeError(

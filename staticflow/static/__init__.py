@@ -23,6 +23,7 @@ from staticflow.static.host import *
 from staticflow.static.inputs import data
 from staticflow.static.sharding import set_ipu_shard
 from staticflow.static.training import *
+from staticflow.tensor.indexing import setitem
 
 __all__ = [
     "Executor",
@@ -47,6 +48,7 @@ __all__ = [
     "program_guard",
     "scope_guard",
     "set_ipu_shard",
+    "setitem",
 ]
 __all__ += host.__all__
 __all__ += training.__all__

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from staticflow.graph import normalize_axes
+from staticflow.ops import as_dtype, dtype_code
 from staticflow.program import Variable
 
 Ints = int | Sequence[int]
+Size = int | Variable
+Sizes = Size | Sequence[Size]
+Number = float | Variable
 
 
 def as_variable(x: object) -> Variable:
@@ -33,10 +39,38 @@ def as_int(name: str, given: Any, at_least: int | None = None) -> int:
     return int(given)
 
 
+def _entries(given: Any) -> Iterable[Any]:
+    if isinstance(given, np.ndarray):
+        return np.atleast_1d(given)
+    return given if isinstance(given, list | tuple | range) else [given]
+
+
 def as_ints(name: str, given: Any, at_least: int | None = None) -> list[int]:
     """Accept one integer or a sequence of them."""
-    entries = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
-    return [as_int(name, entry, at_least) for entry in entries]
+    return [as_int(name, entry, at_least) for entry in _entries(given)]
+
+
+def as_size(name: str, given: Any, at_least: int | None = None) -> Size:
+    """Accept an integer, or a Variable that holds one when the Program runs."""
+    return given if isinstance(given, Variable) else as_int(name, given, at_least)
+
+
+def as_sizes(name: str, given: Any, at_least: int | None = None) -> list[Size] | Variable:
+    """Accept what `as_size` does, a sequence of that, or a Variable that holds them all."""
+    if isinstance(given, Variable):
+        return given
+    return [as_size(name, entry, at_least) for entry in _entries(given)]
+
+
+def as_axes(name: str, given: Any, rank: int) -> list[int]:
+    """Return the axes in the given order, counted from 0. None means all of them."""
+    axes = range(rank) if given is None else as_ints(name, given)
+    normalize_axes(axes, rank)
+    return [axis % rank for axis in axes]
+
+
+def as_index_dtype(dtype: DTypeLike) -> int:
+    return dtype_code(as_choice("dtype", as_dtype(dtype).name, ("int32", "int64")))
 
 
 def as_pair(name: str, given: Any) -> list[int]:

@@ -11,9 +11,12 @@ from typing import Any
 from staticflow.graph import FLOAT32, FLOAT64, DType
 from staticflow.program import Variable, builder, default_main_program, program_guard
 from staticflow.tensor.arguments import as_number
-from staticflow.tensor.creation import full
-from staticflow.tensor.elementwise import binary, converted, pow, scale
+from staticflow.tensor.creation import converted, full
+from staticflow.tensor.elementwise import binary, neg, pow, scale
+from staticflow.tensor.indexing import getitem
 from staticflow.tensor.linalg import matmul
+from staticflow.tensor.logic import bitwise_not
+from staticflow.tensor.lossy import warn_of_narrowing
 from staticflow.tensor.manipulation import transpose
 
 _ARITHMETIC = {
@@ -24,6 +27,9 @@ _ARITHMETIC = {
     "floordiv": "elementwise_floordiv",
     "mod": "elementwise_mod",
     "pow": "elementwise_pow",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
 }
 _COMPARISONS = {
     "eq": "equal",
@@ -59,6 +65,7 @@ def _combine(name: str, op_type: str, reflected: bool, x: Variable, other: Any) 
     operand = other if isinstance(other, Variable) else as_number("the other operand", other)
     x = converted(x, _common_dtype(x, operand, op_type))
     if isinstance(operand, Variable):
+        warn_of_narrowing(operand, x.dtype)
         y = converted(operand, x.dtype)
     elif x._type.is_float and name in _SHORTCUTS:
         return _SHORTCUTS[name](x, operand)
@@ -72,10 +79,9 @@ def _operator(name: str, function: Callable[..., Variable]) -> Callable[..., Any
         if name in ("__eq__", "__ne__") and not isinstance(others[0], Variable | numbers.Real):
             return NotImplemented
         # An operator works outside its variable's program_guard too.
-        program = default_main_program()
-        with program_guard(
-            program if program._lineage is x.block.program._lineage else x.block.program
-        ):
+        if default_main_program()._lineage is x.block.program._lineage:
+            return function(x, *others)
+        with program_guard(x.block.program):
             return function(x, *others)
 
     apply.__name__, apply.__qualname__ = name, f"Variable.{name}"
@@ -85,7 +91,9 @@ def _operator(name: str, function: Callable[..., Variable]) -> Callable[..., Any
 def attach_operators() -> None:
     """Give Variable its operators. It keeps hashing by identity, although `==` makes an op."""
     functions: dict[str, Callable[..., Variable]] = {
-        "neg": lambda x: scale(x, -1),
+        "neg": neg,
+        "invert": bitwise_not,
+        "getitem": getitem,
         "matmul": matmul,
     }
     for name, op_type in (_ARITHMETIC | _COMPARISONS).items():

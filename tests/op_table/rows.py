@@ -11,6 +11,7 @@ class Row:
     inputs: tuple
     allows_unknown_batch: bool = True
     has_own_dtypes: bool = False
+    is_smooth: bool = True
     has_run_time_sizes: bool = False
 
 
@@ -39,3 +40,8 @@ def own_dtypes(row):
 def run_time_sizes(row):
     """Mark a row whose results have sizes of -1 although its inputs have none."""
     return dataclasses.replace(as_row(row), has_run_time_sizes=True)
+
+
+def without_gradients(row):
+    """Mark a row for whose inputs differences mean nothing: at jumps or NaN, or empty."""
+    return dataclasses.replace(as_row(row), is_smooth=False)

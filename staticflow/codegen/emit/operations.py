@@ -37,6 +37,18 @@ def _extremum(wins: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
     return emit
 
 
+def _log1p(x: Reg) -> Reg:
+    """The quotient makes up for the rounding of 1 + x (Kahan's method, as in `_expm1`)."""
+    u = x + 1
+    return (u.equals(1) | x.equals(np.inf)).select(x, transcendental.log(u) * (x / (u - 1)))
+
+
+def _expm1(x: Reg) -> Reg:
+    u = transcendental.exp(x)
+    small = u.equals(1).select(x, (u - 1) * (x / transcendental.log(u)))
+    return (_absolute(x) < 1).select(small, u - 1)
+
+
 def _absolute(x: Reg) -> Reg:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
 
@@ -51,6 +63,8 @@ _PURE: dict[type, Callable[..., Reg]] = {
     g.Log: _library("log", transcendental.log),
     g.Tanh: _library("tanh", transcendental.tanh),
     g.Erf: _library("erf", transcendental.erf),
+    g.Log1p: _library("log1p", _log1p),
+    g.Expm1: _library("expm1", _expm1),
     g.Sin: _library("sin"),
     g.Cos: _library("cos"),
     g.Pow: _library("pow"),
@@ -71,8 +85,12 @@ _PURE: dict[type, Callable[..., Reg]] = {
 }
 
 
+def pure(primitive: g.Elementwise) -> Callable[..., Reg]:
+    return _PURE[type(primitive)]
+
+
 def combine(reduce: g.Reduce, term: Reg, total: Reg) -> Reg:
-    return _PURE[type(reduce.combine)](term, total)
+    return pure(reduce.combine)(term, total)
 
 
 def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail) -> Reg:
@@ -95,4 +113,6 @@ def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail) -> Reg:
                 return a / b
             negates = b.equals(-1)  # The most negative number divided by -1 would trap.
             return negates.select(-a, a / negates.select(1, b))
-    return _PURE[type(primitive)](*operands)
+        case g.LibraryFunction(symbol=symbol), _ if type(primitive) not in _PURE:
+            return _library(symbol)(*operands)
+    return pure(primitive)(*operands)

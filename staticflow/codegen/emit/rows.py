@@ -224,10 +224,10 @@ class _Point:
                     )
                 else:
                     result = self.f.vector([place.load() for place in places])
-            case AddInto(stride, rows), [value, *indices]:
+            case AddInto() as how, [value, *indices]:
                 assert statement.store
                 index_value = self.value(indices[0]) if indices else None
-                return self._add_into(statement.store, self.value(value), index_value, stride, rows)
+                return self._add_into(statement.store, self.value(value), index_value, how)
             case primitive, sources:
                 assert isinstance(primitive, g.Elementwise)
                 fail = functools.partial(self.rows.frame.fail_if, i)
@@ -242,15 +242,18 @@ class _Point:
         base = self._address(memory)
         return [base.at(offsets.lane(i) + i * memory.strides[-1]) for i in range(index.lanes)]
 
-    def _add_into(self, to: Memory, value: Reg, index: Reg | None, stride: int, rows: int) -> None:
-        places = [self._address(to)] if index is None else self._indexed(to, index, stride, rows)
+    def _add_into(self, to: Memory, value: Reg, index: Reg | None, how: AddInto) -> None:
+        combine = operations.pure(how.combine)
+        places = (
+            [self._address(to)] if index is None else self._indexed(to, index, how.stride, how.rows)
+        )
         value, step = value.widened(self.lanes), to.strides[-1]
         if len(places) == 1 and step:
-            places[0].store(places[0].load(self.lanes, step) + value, step)
+            places[0].store(combine(places[0].load(self.lanes, step), value), step)
             return
         for i in range(self.lanes):
             place = places[i % len(places)]
-            place.store(place.load() + value.lane(i))
+            place.store(combine(place.load(), value.lane(i)))
 
     def store_all(self, statements: list[tuple[int, Statement]]) -> None:
         """Store after all loads, because a result may share its memory with an operand."""

@@ -1,0 +1,5 @@
+"""Linear algebra."""
+
+from staticflow.tensor.linalg import matmul, norm
+
+__all__ = ["matmul", "norm"]

@@ -1,0 +1,29 @@
+"""Warnings for the quirks of Paddle that lose information without a word."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from staticflow.graph import DType
+from staticflow.program import Variable
+from staticflow.program.transaction import warn_user
+from staticflow.tensor.arguments import as_variable
+
+
+def warn_of_narrowing(operand: Variable, dtype: DType) -> None:
+    """Integers may become any float, as in every framework. Other conversions must be exact."""
+    if not np.can_cast(operand.dtype, dtype) and (operand._type.is_float or dtype.kind != "f"):
+        warn_user(
+            f"an operator converts its right operand from {operand.dtype} to {dtype}, as Paddle "
+            "does, which can lose information; cast one operand to the dtype that you mean"
+        )
+
+
+def warn_of_fractions(x: Variable, *numbers: float) -> None:
+    if not as_variable(x)._type.is_float and any(math.isfinite(n) and n % 1 for n in numbers):
+        warn_user(
+            f"a number loses its fraction to match a tensor of {x.dtype}, as in Paddle; "
+            "cast the tensor to a float first"
+        )
