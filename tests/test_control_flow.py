@@ -204,9 +204,9 @@ class LoopTest(BothPlacesTestCase):
         self.expect(fetches, [[3], [1, 16], [4, 32]], x=[1, 2], at=[2])
         self.expect(fetches, [[3], [1, 4], [2, 4]], x=[1, 2], at=[1])
         stacked, sizes = tensor.tensor_array_to_tensor(squares, 1, use_stack=True)
-        fetches = [stacked, sizes, tensor.tensor_array_to_tensor(squares, 0)[0]]
+        fetches = [stacked, sizes, paddle.concat(squares), paddle.stack(squares, 1)]
         expected = [[[1, 1, 1], [2, 4, 16]], [1, 1, 1], [1, 2, 1, 4, 1, 16]]
-        self.expect(fetches, expected, x=[1, 2], at=[0])
+        self.expect(fetches, [*expected, expected[0]], x=[1, 2], at=[0])
         with self.assertRaisesRegex(IndexError, r"read_from_array \(test_.*3 is outside.*\[0, 3\)"):
             self.fetch(y, x=[1, 2], at=[3])
         with self.assertRaisesRegex(TypeError, "is an array"):

@@ -17,6 +17,7 @@ from staticflow.tensor.arguments import (
     as_sizes,
     as_variable,
 )
+from staticflow.tensor.array import tensor_array_to_tensor
 from staticflow.tensor.attributes import sizes
 from staticflow.tensor.building import emit, emit_all, method
 
@@ -94,13 +95,17 @@ def moveaxis(x: Variable, source: Ints, destination: Ints, name: str | None = No
 
 
 @builder
-def concat(x: Sequence[Variable], axis: Size = 0, name: str | None = None) -> Variable:
+def concat(x: Sequence[Variable] | Variable, axis: Size = 0, name: str | None = None) -> Variable:
+    if isinstance(x, Variable) and x._is_array:
+        return tensor_array_to_tensor(x, as_int("axis", axis), False, name)[0]
     return emit("concat", {"X": x}, {"axis": as_size("axis", axis)}, name)
 
 
 @builder
-def stack(x: Sequence[Variable], axis: int = 0, name: str | None = None) -> Variable:
+def stack(x: Sequence[Variable] | Variable, axis: int = 0, name: str | None = None) -> Variable:
     """Join tensors of one shape along a new axis."""
+    if isinstance(x, Variable) and x._is_array:
+        return tensor_array_to_tensor(x, axis, True, name)[0]
     return emit("stack", {"X": x}, {"axis": as_int("axis", axis)}, name)
 
 
