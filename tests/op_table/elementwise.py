@@ -1,7 +1,9 @@
 """Rows for arithmetic, logic and operators."""
 
+import math
+import statistics
+
 import numpy as np
-from scipy import special
 
 import staticflow as paddle
 from tests.op_table.inputs import (
@@ -19,6 +21,32 @@ from tests.op_table.inputs import (
 )
 from tests.op_table.rows import own_dtypes, same, without_gradients
 
+
+def each(function):
+    return lambda x: np.array([function(float(item)) for item in x.flat]).reshape(x.shape)
+
+
+def erfinv(x):
+    return statistics.NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2)
+
+
+def digamma(x):
+    """The asymptotic series at x + 50, brought back by the recurrence."""
+    y = x + 50
+    far = math.log(y) - 1 / (2 * y) - 1 / (12 * y**2) + 1 / (120 * y**4) - 1 / (252 * y**6)
+    return far - math.fsum(1 / (x + k) for k in range(50))
+
+
+def trigamma(x):
+    y = x + 50
+    far = 1 / y + 1 / (2 * y**2) + 1 / (6 * y**3) - 1 / (30 * y**5) + 1 / (42 * y**7)
+    return far + math.fsum((x + k) ** -2 for k in range(50))
+
+
+def logit(x):
+    return np.log(x / (1 - x))
+
+
 UNARY = {
     "abs": (np.abs, M),
     "acos": (np.arccos, UNIT),
@@ -32,9 +60,9 @@ UNARY = {
     "cos": (np.cos, M),
     "cosh": (np.cosh, M),
     "deg2rad": (np.deg2rad, M),
-    "digamma": (special.digamma, POSITIVE),
-    "erf": (special.erf, M),
-    "erfinv": (special.erfinv, UNIT),
+    "digamma": (each(digamma), POSITIVE),
+    "erf": (each(math.erf), M),
+    "erfinv": (each(erfinv), UNIT),
     "exp": (np.exp, M),
     "expm1": (np.expm1, M),
     "floor": (np.floor, M),
@@ -42,12 +70,12 @@ UNARY = {
     "isfinite": (np.isfinite, UNUSUAL),
     "isinf": (np.isinf, UNUSUAL),
     "isnan": (np.isnan, UNUSUAL),
-    "lgamma": (special.gammaln, POSITIVE),
+    "lgamma": (each(math.lgamma), POSITIVE),
     "log": (np.log, POSITIVE),
     "log10": (np.log10, POSITIVE),
     "log1p": (np.log1p, UNIT),
     "log2": (np.log2, POSITIVE),
-    "logit": (special.logit, POSITIVE / 3),
+    "logit": (logit, POSITIVE / 3),
     "neg": (np.negative, M),
     "rad2deg": (np.rad2deg, M),
     "reciprocal": (np.reciprocal, POSITIVE),
@@ -125,10 +153,10 @@ VARIANTS = {
     ),
     "logit, clipped": (
         lambda x: x.logit(0.25),
-        lambda x: special.logit(x.clip(0.25, 0.75)),
+        lambda x: logit(x.clip(0.25, 0.75)),
         UNIT + 0.01,
     ),
-    "polygamma": (lambda x: x.polygamma(1), lambda x: special.polygamma(1, x), POSITIVE),
+    "polygamma": (lambda x: x.polygamma(1), each(trigamma), POSITIVE),
     "ldexp": (paddle.ldexp, np.ldexp, M, DIVISORS),
     "nan_to_num": without_gradients(
         (
@@ -224,7 +252,7 @@ OPERATORS = {
     "comparisons": same(lambda x: [x < 1, x <= 1, x > 1, x >= 1, x == 1, x != 1], INTS),
     "bits": same(lambda a, b: [a & b, a | b, a ^ b, ~(a > b) & (a > 0)], INTS, DIVISORS),
     "scalars": same(lambda a, b: (a * b - 1) / 2, (), ()),
-    "no elements": without_gradients(same(lambda a, b: a * b + 1, (0, 5), ROW)),
+    "no elements": without_gradients(same(lambda a, b: a[:0] * b + 1, M, ROW)),
 }
 
 ROWS = {name: (getattr(paddle, name), *rest) for name, rest in (UNARY | BINARY).items()}

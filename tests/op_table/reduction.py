@@ -1,7 +1,6 @@
 """Rows for reductions, statistics, sorting and counting."""
 
 import numpy as np
-from scipy import special
 
 import staticflow as paddle
 from tests.op_table.inputs import (
@@ -50,7 +49,7 @@ REDUCTIONS = {
     "prod": over_axes(paddle.prod, np.prod, M),
     "all": over_axes(paddle.all, np.all, ~MASK),
     "any": over_axes(paddle.any, np.any, MASK),
-    "logsumexp": over_axes(paddle.logsumexp, special.logsumexp, CUBE),
+    "logsumexp": over_axes(paddle.logsumexp, lambda x, **over: np.log(np.exp(x).sum(**over)), CUBE),
     "count_nonzero": over_axes(paddle.count_nonzero, np.count_nonzero, INTS),
     "var": over_axes(paddle.var, lambda x, **over: x.var(ddof=1, **over), CUBE),
     "nansum": over_axes(paddle.nansum, np.nansum, WITH_NAN),
@@ -66,7 +65,7 @@ REDUCTIONS = {
         lambda x: [x] * 5,
         (),
     ),
-    "of no elements": without_gradients(same(lambda x: [x.sum(0), x.prod(0)], (0, 2))),
+    "of no elements": without_gradients(same(lambda x: [x[:0].sum(0), x[:0].prod(0)], M)),
     "prod with zeros": same(lambda x: x.prod(1), np.array([[2.0, 0, 3], [0, 4, 0]])),
     "sum over a tensor's axis": run_time_sizes(
         (lambda x, n: x.sum(n), lambda x, n: x.sum(2), CUBE, TWO)
