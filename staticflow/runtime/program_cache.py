@@ -13,7 +13,7 @@ from staticflow.compiler.driver import make_plan
 from staticflow.compiler.selection import inputs_of, pruned
 from staticflow.compiler.settings import Settings
 from staticflow.graph import Array
-from staticflow.program import BACKWARD_OP, Operator, Program
+from staticflow.program import Operator, Program, Role
 from staticflow.program.random_stream import GLOBAL_STREAM
 from staticflow.program.scope import Scope, StateLock
 from staticflow.runtime.environment import Engine
@@ -99,7 +99,7 @@ def _compile(
 ) -> Executable:
     ops, types = _ops(program, fetches, prunes), inputs.fitted(arrays)
     empty = [name for name, type in types.items() if not type.size]
-    if empty and any(op.type == BACKWARD_OP for op in ops):
+    if empty and any(x._role is Role.OPTIMIZE for op in ops for x in op._with_nested()):
         raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
     distinct = list(dict.fromkeys(fetches))
     plan = make_plan(program.global_block(), ops, types, distinct, Settings(), answers)
