@@ -30,6 +30,7 @@ from staticflow.static.mode import (
     no_grad,
     set_grad_enabled,
 )
+from staticflow.static.plans import load_plan, save_plan
 from staticflow.tensor import *
 from staticflow.utils import namespaces as _namespaces
 from staticflow.utils.reader import batch
@@ -65,12 +66,14 @@ __all__ = [
     "is_grad_enabled",
     "jit",
     "linalg",
+    "load_plan",
     "metric",
     "nn",
     "no_grad",
     "optimizer",
     "profiler",
     "regularizer",
+    "save_plan",
     "seed",
     "set_flags",
     "set_grad_enabled",

@@ -1,4 +1,4 @@
-"""The arithmetic and the memory traffic of a kernel call."""
+"""The arithmetic and the memory traffic of a kernel call, and the arithmetic of a graph."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 
 import staticflow.graph as g
 from staticflow.codegen.kernel import Call
+from staticflow.codegen.simplify import simplify
 from staticflow.codegen.steps import Lookup, Product, Step
 from staticflow.codegen.views import Buffer, Dims
 
@@ -26,6 +27,25 @@ def step_flops(step: Step) -> int:
 
 def flops(call: Call) -> int:
     return sum(map(step_flops, call.steps))
+
+
+def graph_flops(graph: g.Graph) -> int:
+    """Count as `step_flops` does, with the dearer branch of a cond and one turn of a while loop."""
+    return sum(map(_node_flops, simplify(graph).nodes))
+
+
+def _node_flops(node: g.Value) -> int:
+    primitive, operands = node.primitive, node.operands
+    if primitive.subgraphs:
+        turns = primitive.length if isinstance(primitive, g.Scan) else 1
+        return turns * max(map(graph_flops, primitive.subgraphs))
+    if not node.type.is_float or isinstance(primitive, g.Identity):
+        return 0
+    if isinstance(primitive, g.Contract):
+        letters, sizes = primitive.left + primitive.right, operands[0].shape + operands[1].shape
+        return 2 * math.prod(dict(zip(letters, sizes, strict=True)).values())
+    computes = isinstance(primitive, g.Elementwise | g.Reduce | g.Fold | g.ScatterAdd)
+    return operands[0].type.size if computes else 0
 
 
 def bytes_touched(call: Call) -> int:

@@ -112,6 +112,10 @@ class Plan:
         return any(slot.name == PROBE for slot in self.written_slots)
 
     @property
+    def writes_state(self) -> bool:
+        return any(slot.kind is Kind.STATE for slot in self.written_slots)
+
+    @property
     def host_calls(self) -> list[Value]:
         """The nodes that Python runs, each with its function as `primitive`, and its `origin`."""
         return [node for task in self.tasks for node in host_calls_in(task.graph)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from staticflow.compiler.plan import Action, AllReduce, Commit, Plan, Receive, Run, Send, Task
@@ -17,8 +17,14 @@ class Event(NamedTuple):
     action: Action
 
 
-def simulate(actions: Sequence[Sequence[Action]]) -> list[Event]:
-    """Return one replica's events in an order that they can run in. Each pass takes one beat."""
+def _passes(task: Task) -> int:
+    return len(task.work.value)
+
+
+def simulate(
+    actions: Sequence[Sequence[Action]], duration: Callable[[Task], int] = _passes
+) -> list[Event]:
+    """Return one replica's events in an order that they can run in. A pass is a beat by default."""
     events: list[Event] = []
     clocks, done = [0] * len(actions), [0] * len(actions)
     sent: dict[Run, int] = {}
@@ -40,9 +46,7 @@ def simulate(actions: Sequence[Sequence[Action]]) -> list[Event]:
                 if (ready := ready_at(ipu, action)) is None:
                     break
                 start = max(clocks[ipu], ready)
-                clocks[ipu] = start + (
-                    len(action.task.work.value) if isinstance(action, Run) else 0
-                )
+                clocks[ipu] = start + (duration(action.task) if isinstance(action, Run) else 0)
                 events.append(Event(start, clocks[ipu], ipu, action))
                 done[ipu] += 1
                 if isinstance(action, Send):
@@ -74,6 +78,13 @@ def results_in_flight(events: Sequence[Event]) -> dict[Task, int]:
             count += 1
         counts[task] = count
     return counts
+
+
+def idle_share(plan: Plan, costs: Mapping[Task, int]) -> float:
+    """Predict the bubble: the share of an update that the IPUs spend waiting."""
+    events = simulate(plan.actions, costs.__getitem__)
+    available = len(plan.actions) * max((event.finish for event in events), default=0)
+    return 1 - sum(event.finish - event.start for event in events) / available if available else 0
 
 
 def diagram(plan: Plan) -> str:

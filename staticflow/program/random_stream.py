@@ -26,10 +26,14 @@ class RandomStream:
     def advance(self, count: int) -> None:
         self._next_key = (self._position() + count) % 2**64
 
+    @staticmethod
+    def at(next_key: int) -> RandomStream:
+        stream = RandomStream()
+        stream._next_key = next_key
+        return stream
+
     def copy(self) -> RandomStream:
-        twin = RandomStream()
-        twin._next_key = self._position()
-        return twin
+        return RandomStream.at(self._position())
 
     def _position(self) -> int:
         if self._next_key is None:

@@ -73,28 +73,13 @@ class Executable:
         return fetched
 
     def _bind(self, scope: Scope) -> None:
-        state: dict[Slot, Array] = {}
-        unborn: dict[str, Array] = {}
-        read = set(self.plan.read_slots)
+        state, unborn = state_in(scope, self.plan), {}
         for slot in self.plan.slots(Kind.STATE):
-            array = scope._array(slot.name)
-            if array is not None and (array.shape, array.dtype) == slot.type:
-                state[slot] = array
-            elif slot not in read:
+            if slot not in state:
                 try:
                     state[slot] = unborn[slot.name] = aligned_empty(slot.type)
                 except MemoryError:
                     raise self._refusal([slot], f"'{slot.name}'") from None
-            elif array is None:
-                raise RuntimeError(
-                    f"'{slot.name}' has no value in the scope; run the startup program first, "
-                    "in the same scope: executor.run(startup_program)"
-                )
-            else:
-                raise ValueError(
-                    f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
-                    f"{array.dtype}{list(array.shape)}; set it again or run the startup program"
-                )
         self.runner.bind(state)
         self._bound, self._unborn = (scope, Tensor._replacements), unborn
 
@@ -112,6 +97,26 @@ class Executable:
         while self._unborn:
             name = next(iter(self._unborn))
             scope.var(name).get_tensor()._adopt(self._unborn.pop(name))
+
+
+def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
+    """Return the live arrays of the plan's state. Only one that it never reads may be missing."""
+    state, read = {}, set(plan.read_slots)
+    for slot in plan.slots(Kind.STATE):
+        array = scope._array(slot.name)
+        if array is not None and (array.shape, array.dtype) == slot.type:
+            state[slot] = array
+        elif slot in read and array is None:
+            raise RuntimeError(
+                f"'{slot.name}' has no value in the scope; run the startup program first, "
+                "in the same scope: executor.run(startup_program)"
+            )
+        elif slot in read and array is not None:
+            raise ValueError(
+                f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
+                f"{array.dtype}{list(array.shape)}; set it again or run the startup program"
+            )
+    return state
 
 
 def _only_initializes(plan: Plan) -> bool:

@@ -9,8 +9,8 @@ from staticflow.graph import Array
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.scope import Scope, Tensor, global_scope
 from staticflow.runtime.build_strategy import CompiledProgram
-from staticflow.runtime.compiled_program import IpuProgram
 from staticflow.runtime.feeds import names_of
+from staticflow.runtime.ipu_program import IpuProgram
 from staticflow.runtime.places import CPUPlace, IPUPlace, as_place
 from staticflow.runtime.program_cache import cache_of
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import staticflow.graph as g
@@ -56,6 +56,14 @@ class Routines:
         for task in plan.tasks:
             self._reserve(self._compile_task(task).frame, task.ipu, in_flight[task])
         self._share_arenas()
+
+    def working_bytes(self, tasks: Sequence[Task]) -> int:
+        """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
+        routines = [self.by_source[task] for task in tasks]
+        frames = [self.homes[routine.frame] for routine in routines]
+        carries = [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
+        lasting = sum(x.pitch * x.copies for x in frames) + sum(x.type.nbytes for x in carries)
+        return lasting + max(routine.arena.nbytes for routine in routines)
 
     def _exchanges(self) -> Iterator[tuple[int, AllReduce]]:
         for ipu, actions in enumerate(self._plan.actions):

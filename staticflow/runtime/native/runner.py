@@ -18,6 +18,7 @@ from staticflow.codegen.views import Storage
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import Plan, Run, Task
 from staticflow.graph import Array
+from staticflow.runtime.environment import MAX_THREADS
 from staticflow.runtime.native.abi import Instruction, Job, Pool
 from staticflow.runtime.native.pool import ThreadPool, pool_for
 from staticflow.runtime.native.routines import Routines
@@ -46,6 +47,8 @@ class NativeRunner:
     ) -> None:
         self.plan, self.threads, self.committed = plan, threads, 0
         self.workers = len(plan.actions) * plan.replicas
+        if self.workers > MAX_THREADS:
+            raise ValueError(f"{self.workers} IPUs need a thread each; the limit is {MAX_THREADS}")
         self.routines = routines = Routines(plan, host(), threads if self.workers <= threads else 1)
 
         kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
