@@ -36,7 +36,7 @@ from staticflow.utils import namespaces as _namespaces
 from staticflow.utils.reader import batch
 
 if _typing.TYPE_CHECKING:  # These are imported on first use.
-    from staticflow import base, distributed, framework, incubate, io, jit, version
+    from staticflow import base, distributed, framework, incubate, io, jit, version, vision
 
 __all__ = [
     "CPUPlace",
@@ -82,6 +82,7 @@ __all__ = [
     "uint8",
     "utils",
     "version",
+    "vision",
 ]
 __all__ += device.__all__
 __all__ += tensor.__all__  # type: ignore[attr-defined]

@@ -192,7 +192,7 @@ class MistakeTest(ProgramTestCase):
         self.assert_refused(ValueError, "sections", a.split, [4, -1], 1)
         self.assert_refused(ValueError, "axis 2", a.sum, 2)
         self.assert_refused(ValueError, "cannot write", paddle.assign, a, b)
-        self.assert_refused(ValueError, "four axes", F.max_pool2d, a, 2)
+        self.assert_refused(ValueError, "4 axes", F.max_pool2d, a, 2)
         self.assert_refused(
             ValueError, "labels", F.cross_entropy, a, static.data("y", [3], "int64")
         )
@@ -251,9 +251,6 @@ class MistakeTest(ProgramTestCase):
         refusals = {
             "float16": lambda: x.astype("float16"),
             "bfloat16": lambda: x.astype("bfloat16"),
-            "return_mask": lambda: F.max_pool2d(x, 2, return_mask=True),
-            "padding_mode": lambda: nn.Conv2D(1, 1, 1, padding_mode="reflect"),
-            "label_smoothing": lambda: F.cross_entropy(x, x, label_smoothing=0.1),
             "lod_level": lambda: static.data("y", [1], lod_level=1),
         }
         for pattern, call in refusals.items():

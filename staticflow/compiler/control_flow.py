@@ -17,7 +17,7 @@ import staticflow.graph as g
 from staticflow.compiler.tracer import NeedsUnrolling, Tracer, rule
 from staticflow.graph import Phase, Value
 from staticflow.program import Operator
-from staticflow.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SELECT_OP
+from staticflow.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SCAN_OP, SELECT_OP
 
 
 def _flag(x: Value) -> Value:
@@ -160,6 +160,40 @@ def _as_while_loop(tracer: Tracer, op: Operator) -> None:
     _, effect, *results = g.while_loop(flag, turn, [tracer.next_key(), _all_of([]), *initial])
     tracer.effects += [effect] if effects else []
     _write_results(tracer, op, results)
+
+
+@rule(SCAN_OP)
+def _scan(tracer: Tracer, op: Operator) -> None:
+    """Outer variables that the block writes, such as running statistics, are carried too."""
+    tracer.inputs(op, "X")
+    attrs, written = op._attrs, op._outputs["Out"]
+    effects: list[Value] = []
+
+    def step(carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        key, effect, *before = carries
+        with _subgraph(tracer, key, is_branch=False) as inner:
+            names = attrs["rows"] + attrs["states"] + written
+            for name, value in zip(names, rows + before, strict=True):
+                tracer.write(name, value)
+            tracer.run_block(op._sub_blocks[0])
+            after = [tracer.read(name) for name in attrs["new_states"] + written]
+            outputs, key = [tracer.read(name) for name in attrs["outputs"]], tracer.next_key()
+        _require_fixed_types(before, after)
+        effects.extend(inner)
+        return [key, _all_of([effect, *inner]), *after], outputs
+
+    initial = [tracer.next_key(), _all_of([]), *tracer.inputs(op, "States")]
+    initial += map(tracer.read, written)
+    try:
+        last, stacks = g.scan(step, initial, tracer.inputs(op, "Sequences"), attrs["reverse"])
+    except NeedsUnrolling:
+        raise NotImplementedError(
+            "the sizes in an RNN's cell must be the same at every step"
+        ) from None
+    tracer.effects += last[1:2] if effects else []
+    names = op._outputs["Stacks"] + op._outputs["LastStates"] + written
+    for name, value in zip(names, stacks + last[2:], strict=True):
+        tracer.write(name, value)
 
 
 @rule(CUSTOM_OP)

@@ -1,50 +1,38 @@
 """Layers, losses and gradient clipping."""
 
-from staticflow.nn import functional, initializer
+from staticflow.nn import functional, initializer, layers
 from staticflow.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from staticflow.nn.containers import LayerList, Sequential
 from staticflow.nn.layer import Layer
-from staticflow.nn.stateless import (
-    GELU,
-    AdaptiveAvgPool2D,
-    AvgPool2D,
-    CrossEntropyLoss,
-    Dropout,
-    Flatten,
-    MaxPool2D,
-    MSELoss,
-    ReLU,
-    Sigmoid,
-    Softmax,
-    Tanh,
-)
-from staticflow.nn.weighted import BatchNorm1D, BatchNorm2D, Conv2D, Embedding, LayerNorm, Linear
+from staticflow.nn.layers.activation import *
+from staticflow.nn.layers.attention import *
+from staticflow.nn.layers.cells import *
+from staticflow.nn.layers.common import *
+from staticflow.nn.layers.containers import *
+from staticflow.nn.layers.convolution import *
+from staticflow.nn.layers.loss import *
+from staticflow.nn.layers.normalization import *
+from staticflow.nn.layers.pooling import *
+from staticflow.nn.layers.recurrent import *
+from staticflow.nn.layers.reshaping import *
+from staticflow.nn.layers.transformer import *
 
 __all__ = [
-    "GELU",
-    "AdaptiveAvgPool2D",
-    "AvgPool2D",
-    "BatchNorm1D",
-    "BatchNorm2D",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
     "ClipGradByValue",
-    "Conv2D",
-    "CrossEntropyLoss",
-    "Dropout",
-    "Embedding",
-    "Flatten",
     "Layer",
-    "LayerList",
-    "LayerNorm",
-    "Linear",
-    "MSELoss",
-    "MaxPool2D",
-    "ReLU",
-    "Sequential",
-    "Sigmoid",
-    "Softmax",
-    "Tanh",
     "functional",
     "initializer",
 ]
+__all__ += layers.activation.__all__
+__all__ += layers.attention.__all__
+__all__ += layers.cells.__all__
+__all__ += layers.common.__all__
+__all__ += layers.containers.__all__
+__all__ += layers.convolution.__all__
+__all__ += layers.loss.__all__
+__all__ += layers.normalization.__all__
+__all__ += layers.pooling.__all__
+__all__ += layers.recurrent.__all__
+__all__ += layers.reshaping.__all__
+__all__ += layers.transformer.__all__

@@ -8,7 +8,7 @@ from staticflow import tensor
 from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_float
 from staticflow.tensor.building import emit
-from staticflow.tensor.elementwise import converted
+from staticflow.tensor.creation import converted
 
 ParamsGrads = list[tuple[Variable, Variable]]
 

@@ -11,19 +11,23 @@ from numpy.typing import ArrayLike
 from staticflow.graph import Shape
 from staticflow.ops import dtype_code
 from staticflow.program import Block, Variable, builder
-from staticflow.tensor.arguments import as_choice, as_float, as_number
+from staticflow.tensor.arguments import as_choice, as_float, as_int, as_number
 from staticflow.tensor.creation import array_attrs, fill_attrs
 
 __all__ = [
     "Assign",
     "Constant",
+    "Dirac",
     "KaimingNormal",
     "KaimingUniform",
     "Normal",
+    "Orthogonal",
     "TruncatedNormal",
     "Uniform",
     "XavierNormal",
     "XavierUniform",
+    "calculate_gain",
+    "set_global_initializer",
 ]
 
 _Op = tuple[str, dict[str, Any]]
@@ -150,19 +154,25 @@ class XavierUniform(_Xavier):
     _is_uniform = True
 
 
+@builder
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """Return the factor that makes up for an activation. `param` is the slope of "leaky_relu"."""
+    convolutions = [f"conv{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_transpose")]
+    gains = dict.fromkeys(["linear", "sigmoid", *convolutions], 1.0) | {
+        "relu": math.sqrt(2),
+        "leaky_relu": math.sqrt(2 / (1 + as_float("param", 0.01 if param is None else param) ** 2)),
+        "tanh": 5 / 3,
+        "selu": 3 / 4,
+    }
+    return gains[as_choice("nonlinearity", nonlinearity, gains)]
+
+
 class _Kaiming(_FanScaled):
     @builder
     def __init__(
         self, fan_in: float | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu"
     ) -> None:
-        convolutions = [f"conv{n}d{suffix}" for n in (1, 2, 3) for suffix in ("", "_transpose")]
-        gains = dict.fromkeys(["linear", "sigmoid", *convolutions], 1.0) | {
-            "relu": math.sqrt(2),
-            "leaky_relu": math.sqrt(2 / (1 + as_float("negative_slope", negative_slope) ** 2)),
-            "tanh": 5 / 3,
-            "selu": 3 / 4,
-        }
-        self._gain = gains[as_choice("nonlinearity", nonlinearity, gains)]
+        self._gain = calculate_gain(nonlinearity, as_float("negative_slope", negative_slope))
         self._fan_in = _given_fan("fan_in", fan_in)
 
     def _variance(self, fan_in: float, fan_out: float) -> float:
@@ -179,3 +189,52 @@ class KaimingUniform(_Kaiming):
     """Uniform, with variance gain² / fan_in, for the gain of `nonlinearity`."""
 
     _is_uniform = True
+
+
+class Orthogonal(Initializer):
+    """Draws orthogonal rows of length `gain`, or columns if they are fewer. Later axes flatten."""
+
+    @builder
+    def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
+        self._gain = as_float("gain", gain)
+
+    def _op(self, variable: Variable) -> _Op:
+        return _draw("orthogonal_random", variable, gain=self._gain)
+
+
+class Dirac(Initializer):
+    """Makes a convolution pass on its channels, within each of `groups`."""
+
+    @builder
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        self._groups = as_int("groups", groups, at_least=1)
+
+    def _op(self, variable: Variable) -> _Op:
+        if variable.ndim < 3:
+            raise ValueError(f"'{variable.name}' is {variable._type}, so it is no filter")
+        filters, channels, *taps = variable.shape
+        if filters % self._groups:
+            raise ValueError(f"{filters} filters do not divide into {self._groups} groups")
+        value = np.zeros(variable.shape)
+        identity = np.eye(filters // self._groups, channels)
+        centre: tuple[Any, ...] = (..., *[n // 2 for n in taps])
+        value[centre] = np.tile(identity, (self._groups, 1))
+        return Assign(value)._op(variable)
+
+
+_global_initializers: list[Initializer | None] = [None, None]
+
+
+@builder
+def set_global_initializer(
+    weight_init: Initializer | None, bias_init: Initializer | None = None
+) -> None:
+    """Replace the defaults of all layers made from now on. None restores them."""
+    for given in weight_init, bias_init:
+        if not isinstance(given, Initializer | None):
+            raise TypeError(f"expected one of nn.initializer's classes or None, not {given!r}")
+    _global_initializers[:] = weight_init, bias_init
+
+
+def global_initializer(is_bias: bool) -> Initializer | None:
+    return _global_initializers[bool(is_bias)]

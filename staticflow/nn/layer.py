@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
+from staticflow.graph import Array
 from staticflow.nn.initializer import Initializer
 from staticflow.nn.parameters import AttrLike, make_parameter
-from staticflow.program import Parameter, atomic, builder, ipu_shard_guard, names
+from staticflow.program import (
+    Parameter,
+    Variable,
+    atomic,
+    builder,
+    global_scope,
+    ipu_shard_guard,
+    names,
+)
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+
+Hook = Callable[..., Any]
+
+
+class HookHandle:
+    def __init__(self, hooks: dict[HookHandle, Hook], hook: Hook) -> None:
+        self._hooks = hooks
+        hooks[self] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
 
 
 class Layer:
@@ -23,6 +45,9 @@ class Layer:
         self.training = True
         self._dtype = dtype
         self._shard: tuple[int, int] | None = None
+        self._buffer_is_saved: dict[str, bool] = {}
+        self._pre_hooks: dict[HookHandle, Hook] = {}
+        self._post_hooks: dict[HookHandle, Hook] = {}
         self._full_name = names.generate(
             name_scope or _WORD_START.sub("_", type(self).__name__).lower()
         )
@@ -34,7 +59,14 @@ class Layer:
         if "_full_name" not in vars(self):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         with atomic(), nullcontext() if self._shard is None else ipu_shard_guard(*self._shard):
-            return self.forward(*inputs, **kwargs)
+            for hook in list(self._pre_hooks.values()):
+                if (changed := hook(self, inputs)) is not None:
+                    inputs = changed if isinstance(changed, tuple) else (changed,)
+            outputs = self.forward(*inputs, **kwargs)
+            for hook in list(self._post_hooks.values()):
+                if (changed := hook(self, inputs, outputs)) is not None:
+                    outputs = changed
+            return outputs
 
     def full_name(self) -> str:
         """Return the numbered name that the layer's parameters start with."""
@@ -62,13 +94,28 @@ class Layer:
         return parameter
 
     def add_sublayer(self, name: str, sublayer: Layer) -> Layer:
-        if not isinstance(sublayer, Layer):
-            raise TypeError(f"'{name}' must be a Layer, not {type(sublayer).__name__}")
-        setattr(self, name, sublayer)
+        setattr(self, name, require_layer(name, sublayer))
         return sublayer
 
+    def register_buffer(self, name: str, tensor: Variable | None, persistable: bool = True) -> None:
+        """Keep a variable that is no parameter. If `persistable`, it is part of `state_dict`."""
+        if not isinstance(tensor, Variable | None):
+            raise TypeError(f"the buffer '{name}' must be a Variable, not {type(tensor).__name__}")
+        if hasattr(self, name) and name not in self._buffer_is_saved:
+            raise KeyError(f"{type(self).__name__} already has an attribute '{name}'")
+        setattr(self, name, tensor)
+        self._buffer_is_saved[name] = bool(persistable)
+
+    def register_forward_pre_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs."""
+        return HookHandle(self._pre_hooks, hook)
+
+    def register_forward_post_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(layer, inputs, outputs)` after `forward`. A result replaces the outputs."""
+        return HookHandle(self._post_hooks, hook)
+
     def named_children(self) -> Iterator[tuple[str, Layer]]:
-        return _distinct(self._attributes(Layer))
+        return _distinct(self._sub_layers.items())
 
     def children(self) -> Iterator[Layer]:
         return (child for _, child in self.named_children())
@@ -92,15 +139,59 @@ class Layer:
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        layers = self.named_sublayers(prefix, True) if include_sublayers else [(prefix, self)]
-        return _distinct(
-            (_dotted(path, name), parameter)
-            for path, layer in layers
-            for name, parameter in layer._attributes(Parameter)
-        )
+        return self._named(lambda layer: layer._parameters, prefix, include_sublayers)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Variable]]:
+        return self._named(lambda layer: layer._buffers, prefix, include_sublayers)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Variable]:
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def state_dict(
+        self,
+        destination: dict[str, Variable] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+    ) -> dict[str, Variable]:
+        """Return the parameters and saved buffers by dotted path. Their values are in the Scope."""
+        state = {} if destination is None else destination
+        saved = {name: x for name, x in self._buffers.items() if self._buffer_is_saved[name]}
+        for name, variable in (self._parameters | saved).items():
+            state[structured_name_prefix + name] = variable
+        for name, child in self._sub_layers.items() if include_sublayers else ():
+            child.state_dict(state, True, f"{structured_name_prefix}{name}.")
+        return state
+
+    @builder
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copy arrays, or other state, into the global Scope. Return missing and unexpected keys.
+
+        The keys are those of `state_dict()`, or without `use_structured_name` variables' names.
+        """
+        own = {
+            path if use_structured_name else x.name: x
+            for path, x in self.state_dict().items()
+            if x.persistable
+        }
+        values = {
+            key: _value_for(own[key], key, state_dict[key]) for key in own if key in state_dict
+        }
+        for key, value in values.items():
+            global_scope().var(own[key].name).get_tensor().set(value)
+        missing = [key for key in own if key not in values]
+        if missing:
+            warnings.warn(f"set_state_dict got no values for {', '.join(missing)}", stacklevel=3)
+        return missing, [key for key in state_dict if key not in own]
+
+    set_dict = load_dict = set_state_dict
 
     def apply(self, fn: Callable[[Layer], object]) -> Layer:
         """Call `fn` on every sublayer, innermost first, and then on this layer."""
@@ -117,14 +208,61 @@ class Layer:
         """Make later calls append the inference forms of dropout and batch norm."""
         self.apply(lambda layer: setattr(layer, "training", False))
 
-    def _attributes(self, kind: type) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+    def extra_repr(self) -> str:
+        """Override it to show settings in the layer's `repr`."""
+        return ""
+
+    @property
+    def _sub_layers(self) -> dict[str, Layer]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, Layer)}
+
+    @property
+    def _parameters(self) -> dict[str, Parameter]:
+        found = {name: x for name, x in vars(self).items() if isinstance(x, Parameter)}
+        return {name: x for name, x in found.items() if name not in self._buffer_is_saved}
+
+    @property
+    def _buffers(self) -> dict[str, Variable]:
+        found = {name: vars(self).get(name) for name in self._buffer_is_saved}
+        return {name: x for name, x in found.items() if x is not None}
+
+    @property
+    def _has_hooks(self) -> bool:
+        return bool(self._pre_hooks or self._post_hooks)
+
+    def _named(
+        self, members: Callable[[Layer], Mapping[str, Any]], prefix: str, include_sublayers: bool
+    ) -> Iterator[tuple[str, Any]]:
+        layers = self.named_sublayers(prefix, True) if include_sublayers else [(prefix, self)]
+        return _distinct(
+            (_dotted(path, name), x) for path, layer in layers for name, x in members(layer).items()
+        )
 
     def __repr__(self) -> str:
-        lines = [f"{name}: {value!r}" for name, value in self._attributes(Layer)]
-        lines += [f"{name}: {value._type}" for name, value in self._attributes(Parameter)]
+        lines = self.extra_repr().splitlines()
+        lines += [f"{name}: {layer!r}" for name, layer in self._sub_layers.items()]
+        lines += [f"{name}: {parameter._type}" for name, parameter in self._parameters.items()]
         body = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ")
         return f"{type(self).__name__}({body}\n)" if lines else f"{type(self).__name__}()"
+
+
+def require_layer(name: str, given: object) -> Layer:
+    if not isinstance(given, Layer):
+        raise TypeError(f"'{name}' must be a Layer, not {type(given).__name__}")
+    return given
+
+
+def _value_for(variable: Variable, key: str, given: Any) -> Array:
+    if isinstance(given, Variable):
+        given = global_scope()._array(given.name)
+        if given is None:
+            raise ValueError(
+                f"the variable given for '{key}' has no value; run its startup program"
+            )
+    value = np.array(given, None if hasattr(given, "__array__") else variable.dtype)
+    if (value.shape, value.dtype.name) != (variable.shape, variable.dtype.name):
+        raise ValueError(f"'{key}' is {variable._type}, but got {value.dtype}{list(value.shape)}")
+    return value
 
 
 def _dotted(path: str, name: str) -> str:

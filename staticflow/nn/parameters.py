@@ -11,7 +11,13 @@ from typing import TypeVar
 from numpy.typing import DTypeLike
 
 from staticflow.graph import TensorType
-from staticflow.nn.initializer import Constant, Initializer, Normal, XavierUniform
+from staticflow.nn.initializer import (
+    Constant,
+    Initializer,
+    Normal,
+    XavierUniform,
+    global_initializer,
+)
 from staticflow.ops import as_dtype
 from staticflow.program import (
     Parameter,
@@ -22,7 +28,7 @@ from staticflow.program import (
     names,
 )
 from staticflow.regularizer import WeightDecayRegularizer
-from staticflow.tensor.arguments import Ints, as_float, as_int, as_ints, as_pair
+from staticflow.tensor.arguments import as_float, as_int, as_ints
 
 State = TypeVar("State", bound=Variable)
 
@@ -101,7 +107,7 @@ def make_parameter(
         need_clip=attr.need_clip,
         do_model_average=attr.do_model_average,
     )
-    initializer = attr.initializer or default_initializer
+    initializer = attr.initializer or global_initializer(is_bias) or default_initializer
     if initializer is None:
         initializer = Constant() if is_bias or not parameter._type.is_float else XavierUniform()
     elif not isinstance(initializer, Initializer):
@@ -123,19 +129,37 @@ def make_statistic(
     return make_parameter(owner, [size], dtype, ParamAttr(name, Constant(start), trainable=False))
 
 
+def make_or_fix(
+    owner: str,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    attr: AttrLike,
+    initializer: Initializer,
+    is_bias: bool = False,
+) -> Parameter:
+    """Make a parameter even for `attr=False`: then it stays at 1, or at 0 if it is a bias."""
+    if attr is not False:
+        return make_parameter(owner, shape, dtype, attr, initializer, is_bias)
+    parameter = make_parameter(owner, shape, dtype, Constant(0 if is_bias else 1), None, is_bias)
+    parameter.stop_gradient = True
+    return parameter
+
+
 def make_filter(
     owner: str,
     channels: tuple[int, int],
-    kernel_size: Ints,
+    taps: Sequence[int],
     groups: int,
     dtype: DTypeLike,
     attr: AttrLike,
+    transposed: bool = False,
 ) -> Parameter:
     """Make the filter of a convolution from `channels[0]` to `channels[1]`."""
     inputs, outputs = as_ints("the number of channels", channels, at_least=1)
-    taps = as_pair("the kernel size", kernel_size)
     if inputs % as_int("groups", groups, at_least=1) or outputs % groups:
         raise ValueError(f"{inputs} and {outputs} channels do not both divide into {groups} groups")
+    if transposed:
+        return make_parameter(owner, [inputs, outputs // groups, *taps], dtype, attr)
     initializer = Normal(0, math.sqrt(2 / (inputs * math.prod(taps))))
     return make_parameter(owner, [outputs, inputs // groups, *taps], dtype, attr, initializer)
 

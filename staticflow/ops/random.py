@@ -12,7 +12,7 @@ import staticflow.graph as g
 from staticflow.graph import Array, DType, TensorType, Value
 from staticflow.ops.axes import require_sizes
 from staticflow.ops.creation import SHAPE_SLOTS
-from staticflow.ops.dtypes import dtype_from_code, require_float
+from staticflow.ops.dtypes import as_scalar, dtype_from_code, require_float
 from staticflow.ops.registry import Attrs, op
 from staticflow.ops.search import sorted_positions
 
@@ -115,10 +115,11 @@ def _drops(attrs: Attrs) -> bool:
     return not attrs.get("is_test") and attrs["dropout_prob"] > 0
 
 
-@op("dropout", draws=_drops)
-@op("dropout_nd", draws=_drops)
+@op("dropout", "X DropoutProb?", draws=_drops)
+@op("dropout_nd", "X DropoutProb?", draws=_drops)
 def dropout(
     x: Value,
+    probability: Value | None,
     *,
     key: Value,
     dropout_prob: float,
@@ -130,8 +131,12 @@ def dropout(
     require_float(x)
     upscale = dropout_implementation == "upscale_in_train"
     varying = g.normalize_axes(axis or None, x.ndim)
+    p = dropout_prob if probability is None else g.stop_gradient(as_scalar(probability, x.dtype))
     if is_test or dropout_prob == 0:
-        return x if upscale else x * (1 - dropout_prob)
+        return x if upscale else x * (1 - p)
     mask_shape = [size if i in varying else 1 for i, size in enumerate(x.shape)]
-    kept = g.uniform(key, mask_shape, g.FLOAT32) >= dropout_prob
-    return g.where(kept, x * (1 / (1 - dropout_prob)) if upscale and dropout_prob < 1 else x, 0)
+    kept = g.uniform(key, mask_shape, g.FLOAT32) >= (
+        g.cast(p, g.FLOAT32) if isinstance(p, Value) else p
+    )
+    share = g.where(p < 1, 1 - p, 1) if isinstance(p, Value) else 1 - p or 1
+    return g.where(kept, x * (1 / share) if upscale else x, 0)

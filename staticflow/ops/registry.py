@@ -29,7 +29,8 @@ class OpDef:
     inputs: Mapping[str, str]
     """Each slot with its mark: "" for one tensor, "?" for at most one, "*" for a list, or "*?"."""
     outputs: tuple[str, ...]
-    attributes: frozenset[str]
+    attributes: Mapping[str, str]
+    """Each attribute with its keyword, which ends in "_" if Python reserves the name."""
     draws: Callable[[Attrs], bool] | None
     stores_half: bool
     stand_ins: Mapping[str, StandIn]
@@ -45,7 +46,7 @@ class OpDef:
                 raise NotImplementedError(f"the input {slot} is not supported yet")
             self._check_precision(values)
         operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
-        keywords = {name: attrs[name] for name in self.attributes if name in attrs}
+        keywords = {word: attrs[name] for name, word in self.attributes.items() if name in attrs}
         if self.draws is not None:
             keywords["key"] = key_from_seed(attrs["seed"]) if attrs.get("seed") else key
         if not self.stand_ins:
@@ -107,7 +108,7 @@ def op(
             function,
             {slot.rstrip("?*"): slot.removeprefix(slot.rstrip("?*")) for slot in inputs.split()},
             tuple(outputs.split()),
-            frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
+            {p.name.rstrip("_"): p.name for p in parameters if p.kind is p.KEYWORD_ONLY},
             draws,
             stores_half,
             {name: StandIn(*slots.split()) for name, slots in stand_ins.items()},

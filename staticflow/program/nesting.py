@@ -13,6 +13,7 @@ from staticflow.program.transaction import on_failure
 from staticflow.program.variable import Variable
 
 BRANCH_OP, SELECT_OP, LOOP_OP, CUSTOM_OP = "conditional_block", "select_input", "while", "custom_op"
+SCAN_OP = "scan"
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any
 from staticflow.graph import types_agree
 from staticflow.program import Block, Variable, builder, default_main_program
 from staticflow.program.nesting import CUSTOM_OP, append_owner, copy_into, outer_reads, sub_block
+from staticflow.program.structures import leaves, map_leaves
 from staticflow.program.transaction import call_user
-from staticflow.static.structures import leaves, map_leaves
 from staticflow.tensor.arguments import as_variable
 
 Function = Callable[..., Any]

@@ -73,14 +73,6 @@ def as_index_dtype(dtype: DTypeLike) -> int:
     return dtype_code(as_choice("dtype", as_dtype(dtype).name, ("int32", "int64")))
 
 
-def as_pair(name: str, given: Any) -> list[int]:
-    """Accept a positive size for height and width, or one for each."""
-    sizes = as_ints(name, given, at_least=1)
-    if len(sizes) not in (1, 2):
-        raise ValueError(f"{name} must be one size or two, not {given!r}")
-    return sizes * (2 // len(sizes))
-
-
 def as_number(name: str, given: Any) -> float:
     """Return a Python float, or an int if that is what was given: a float would round it."""
     _require(name, given, numbers.Real | np.bool_, "a number")

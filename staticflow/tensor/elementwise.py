@@ -16,7 +16,12 @@ from staticflow.tensor.creation import as_tensor, cast, converted
 from staticflow.tensor.lossy import warn_of_fractions
 from staticflow.tensor.search import nonzero
 
-_ACTIVATIONS = ("abs", "exp", "gelu", "log_softmax", "relu", "sigmoid", "softmax", "square", "tanh")
+_ACTIVATIONS = (
+    *("abs", "brelu", "celu", "elu", "exp", "gelu", "hard_shrink", "hard_sigmoid", "hard_swish"),
+    *("leaky_relu", "log", "log_softmax", "logsigmoid", "mish", "relu", "relu6", "selu", "sigmoid"),
+    *("silu", "softmax", "softplus", "softshrink", "softsign", "sqrt", "square", "stanh", "swish"),
+    *("tanh", "tanh_shrink", "thresholded_relu"),
+)
 
 
 def activate(x: Variable, activation: str | None, name: str | None = None) -> Variable:

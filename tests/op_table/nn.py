@@ -1,21 +1,22 @@
-"""One row for each use of an op: the call, its meaning in NumPy, and its inputs.
-
-An input is an array, or the shape of a random float one. Every row is checked for values,
-declared types and gradients, so a new op needs nothing more than a row here.
-"""
+"""Rows for activations, dense layers and norms. A layer stands for its function too."""
 
 import numpy as np
 
 import staticflow as paddle
+from staticflow import nn, static
 from staticflow.nn import functional as F
 from tests import op_oracles as oracle
-from tests.op_oracles import channels_last, conv, pool, softmax, standardised, surprises
+from tests.op_oracles import (
+    channels_last,
+    sigmoid,
+    softmax,
+    standardised,
+)
+from tests.sequence_oracles import filled, weight
 
 M, ROW, CUBE, IMAGE = (3, 5), (5,), (2, 3, 4), (2, 4, 5, 6)
+WIDE = np.linspace(-7.3, 7.6, 15).reshape(M)
 LABELS = np.array([4, 0, 2])
-SOFT_LABELS = softmax(np.arange(15.0).reshape(M) % 4)
-CLASS_WEIGHTS = np.array([0.5, 1, 2, 3, 4], "float32")
-PAIRS = [(0, 2), (2, 4), (4, 6)]
 
 
 def batch_norm(x, scale, bias, **settings):
@@ -23,13 +24,83 @@ def batch_norm(x, scale, bias, **settings):
     return F.batch_norm(x, mean, variance, scale, bias, **settings)
 
 
-def weighted_loss(x, labels, **settings):
-    return F.cross_entropy(x, labels, paddle.assign(CLASS_WEIGHTS).astype(x.dtype), **settings)
+def softplus(x):
+    return np.log1p(np.exp(x))
 
 
-def constant(array, like):
-    return paddle.assign(array.astype("float32")).astype(like.dtype).detach()
+def leaky(x, slope):
+    return np.where(x > 0, x, x * slope)
 
+
+def exponential(x, alpha, width=1):
+    return np.where(x > 0, x, alpha * np.expm1(x / width))
+
+
+def grouped(x):
+    return standardised(x.reshape(len(x), 2, -1), 2).reshape(x.shape)
+
+
+def scaled(x, scale="weight"):
+    shape = (x.shape[1],) + (1,) * (x.ndim - 2)
+    return x * weight(scale, *shape) + weight("bias", *shape)
+
+
+def layer(kind, *settings, **keywords):
+    return lambda *xs: filled(lambda: kind(*settings, **keywords), xs[0])(*xs)
+
+
+def local_response(x):
+    squares = np.pad(x * x, [(0, 0), (2, 1), (0, 0), (0, 0)])
+    return x / (2 + sum(squares[:, i : i + 4] for i in range(4)) / 8) ** 0.75
+
+
+ACTIVATIONS = {
+    "relu6": (layer(nn.ReLU6), lambda x: x.clip(0, 6), WIDE),
+    "leaky_relu": (layer(nn.LeakyReLU, 0.25), lambda x: leaky(x, 0.25), M),
+    "prelu": (F.prelu, lambda x, w: leaky(x, w[:, None]), CUBE, (3,)),
+    "prelu, NLC": (lambda x, w: F.prelu(x, w, "NLC"), leaky, CUBE, (4,)),
+    "PReLU": (layer(nn.PReLU), lambda x: leaky(x, weight("_weight", 1)), M),
+    "static.nn.prelu": (
+        lambda x: [static.nn.prelu(x, mode) for mode in ("all", "channel", "element")],
+        lambda x: [leaky(x, 0.25)] * 3,
+        IMAGE,
+    ),
+    "rrelu, inference": (lambda x: F.rrelu(x, 0.25, 0.5, False), lambda x: leaky(x, 0.375), M),
+    "elu": (layer(nn.ELU, 0.5), lambda x: exponential(x, 0.5), WIDE * 20),
+    "celu": (layer(nn.CELU, 2.0), lambda x: exponential(x, 2, 2), M),
+    "selu": (layer(nn.SELU, 1.5, 2.0), lambda x: 1.5 * exponential(x, 2), M),
+    "silu": (lambda x: [nn.Silu()(x), nn.Swish()(x)], lambda x: [x * sigmoid(x)] * 2, M),
+    "mish": (layer(nn.Mish), lambda x: x * np.tanh(softplus(x)), WIDE),
+    "log_sigmoid": (layer(nn.LogSigmoid), lambda x: -softplus(-x), WIDE * 10),
+    "softplus": (
+        layer(nn.Softplus, 2, 5),
+        lambda x: np.where(x > 2.5, x, softplus(2 * x) / 2),
+        WIDE,
+    ),
+    "softsign": (layer(nn.Softsign), lambda x: x / (1 + abs(x)), M),
+    "softshrink": (layer(nn.Softshrink, 0.75), lambda x: x - x.clip(-0.75, 0.75), M),
+    "hardshrink": (layer(nn.Hardshrink), lambda x: x * (abs(x) > 0.5), M),
+    "tanhshrink": (layer(nn.Tanhshrink), lambda x: x - np.tanh(x), M),
+    "hardtanh": (layer(nn.Hardtanh, -0.5, 1.0), lambda x: x.clip(-0.5, 1), M),
+    "hardsigmoid": (
+        lambda x: [nn.Hardsigmoid()(x), F.hardsigmoid(x, 0.25, 0.125)],
+        lambda x: [(x * 0.1666667 + 0.5).clip(0, 1), (x / 4 + 0.125).clip(0, 1)],
+        WIDE,
+    ),
+    "hardswish": (layer(nn.Hardswish), lambda x: x * (x / 6 + 0.5).clip(0, 1), WIDE),
+    "thresholded_relu": (layer(nn.ThresholdedReLU, 0.5), lambda x: x * (x > 0.5), M),
+    "maxout": (
+        lambda x: [nn.Maxout(2)(x), F.maxout(x, 3, -1)],
+        lambda x: [x.reshape(2, 2, 2, 5, 6).max(2), x.reshape(2, 4, 5, 2, 3).max(4)],
+        IMAGE,
+    ),
+    "glu": (layer(nn.GLU), lambda x: x[..., :2] * sigmoid(x[..., 2:]), CUBE),
+    "Softmax2D and LogSoftmax": (
+        lambda x: [nn.Softmax2D()(x), nn.LogSoftmax(0)(x)],
+        lambda x: [softmax(x, 1), np.log(softmax(x, 0))],
+        IMAGE,
+    ),
+}
 
 LAYERS = {
     "relu": (F.relu, lambda x: np.maximum(x, 0), M),
@@ -74,122 +145,89 @@ LAYERS = {
         (6,),
         (6,),
     ),
-}
-
-WINDOWS = {
-    "conv2d": (F.conv2d, lambda x, w, b: conv(x, w) + b[:, None, None], IMAGE, (3, 4, 2, 3), (3,)),
-    "conv2d, strided groups": (
-        lambda x, w: F.conv2d(x, w, None, [2, 1], [1, 0, 2, 1], 2, 2),
-        lambda x, w: conv(x, w, (2, 1), ((1, 0), (2, 1)), 2, 2),
-        IMAGE,
-        (6, 2, 2, 3),
-    ),
-    "conv2d, depthwise and SAME": (
-        lambda x, w: F.conv2d(x, w, None, 2, "same", groups=4),
-        lambda x, w: conv(x, w, (2, 2), ((1, 1), (0, 1)), groups=4),
-        IMAGE,
-        (8, 1, 3, 3),
-    ),
-    "conv2d, NHWC": (
-        lambda x, w: F.conv2d(x, w, padding=[[0, 0], [1, 2], [0, 1], [0, 0]], data_format="NHWC"),
-        channels_last(lambda x, w: conv(x, w, padding=((1, 2), (0, 1)))),
-        IMAGE,
-        (3, 6, 3, 2),
-    ),
-    "max_pool2d": (
-        lambda x: F.max_pool2d(x, 2),
-        lambda x: pool(x, np.max, PAIRS[:2], PAIRS),
+    "dropouts of other kinds, inference": (
+        lambda x: F.alpha_dropout(F.dropout2d(x, training=False), training=False),
+        np.copy,
         IMAGE,
     ),
-    "max_pool2d, padded overlaps": (
-        lambda x: F.max_pool2d(x, 3, 2, 1),
-        lambda x: pool(x, np.max, [(0, 2), (1, 4), (3, 5)], [(0, 2), (1, 4), (3, 6)]),
-        IMAGE,
-    ),
-    "max_pool2d, ceil and NHWC": (
-        lambda x: F.max_pool2d(x, 2, ceil_mode=True, data_format="NHWC"),
-        channels_last(lambda x: pool(x, np.max, PAIRS[:2], PAIRS)),
-        IMAGE,
-    ),
-    "avg_pool2d, SAME": (
-        lambda x: F.avg_pool2d(x, 2, padding="SAME"),
-        lambda x: pool(x, np.mean, PAIRS, PAIRS),
-        IMAGE,
-    ),
-    "avg_pool2d, padding counts": (
-        lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, exclusive=False),
-        lambda x: pool(
-            np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]),
-            np.mean,
-            [(0, 3), (2, 5), (4, 7)],
-            [(0, 3), (2, 5), (4, 7), (6, 8)],
+    "Bilinear": (
+        layer(nn.Bilinear, 5, 2, 4),
+        lambda a, b: (
+            np.einsum("ni,kij,nj->nk", a, weight("weight", 4, 5, 2), b) + weight("bias", 4)
         ),
-        IMAGE,
+        M,
+        (3, 2),
     ),
-    "avg_pool2d, divisor": (
-        lambda x: F.avg_pool2d(x, 2, divisor_override=8),
-        lambda x: pool(x, np.sum, PAIRS[:2], PAIRS) / 8,
-        IMAGE,
-    ),
-    "adaptive_avg_pool2d": (
-        lambda x: F.adaptive_avg_pool2d(x, 3),
-        lambda x: pool(x, np.mean, [(0, 2), (1, 4), (3, 5)], PAIRS),
-        IMAGE,
-    ),
-    "adaptive_avg_pool2d, whole axes": (
-        lambda x: [F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, [None, 1])],
-        lambda x: [x.mean((2, 3), keepdims=True), x.mean(3, keepdims=True)],
-        IMAGE,
+    "one_hot": (lambda x: F.one_hot(x, 6), lambda x: np.eye(6)[x], LABELS[:, None]),
+    "label_smooth": (
+        lambda x: [
+            F.label_smooth(x, epsilon=0.25),
+            F.label_smooth(x, paddle.ones([1, 5], x.dtype), 0.5),
+        ],
+        lambda x: [x * 0.75 + 0.05, x / 2 + 0.5],
+        M,
     ),
 }
 
-LOSSES = {
-    "mse_loss": (F.mse_loss, lambda a, b: ((a - b) ** 2).mean(), M, M),
-    "square_error_cost": (F.square_error_cost, lambda a, b: (a - b) ** 2, M, M),
-    "cross_entropy": (F.cross_entropy, lambda x, y: surprises(x, y).mean(), M, LABELS[:, None]),
-    "cross_entropy, unreduced on axis 0": (
-        lambda x, y: F.cross_entropy(x, y, reduction="none", axis=0),
-        lambda x, y: surprises(x.T, y),
-        (5, 3),
-        LABELS,
+NORMS = {
+    "GroupNorm": (layer(nn.GroupNorm, 2, 4), lambda x: scaled(grouped(x)), IMAGE),
+    "GroupNorm, NHWC": (
+        layer(nn.GroupNorm, 2, 6, data_format="NHWC"),
+        channels_last(lambda x: scaled(grouped(x))),
+        IMAGE,
     ),
-    "cross_entropy counts labels of -100": (
-        F.cross_entropy,
-        lambda x, y: surprises(x, y).sum() / 3,
+    "static.nn.group_norm": (
+        lambda x: static.nn.group_norm(x, 2, act="tanh"),
+        lambda x: np.tanh(grouped(x)),
+        (3, 8),
+    ),
+    "InstanceNorm2D": (
+        layer(nn.InstanceNorm2D, 4),
+        lambda x: scaled(standardised(x, (2, 3)), "scale"),
+        IMAGE,
+    ),
+    "instance_norm, NLC": (
+        lambda x, w, b: F.instance_norm(x, weight=w, bias=b, data_format="NLC"),
+        lambda x, w, b: standardised(x, 1) * w + b,
+        CUBE,
+        (4,),
+        (4,),
+    ),
+    "static.nn.instance_norm": (
+        lambda x: static.nn.instance_norm(x, 2**-5),
+        lambda x: standardised(x, 2, 2**-5),
+        CUBE,
+    ),
+    "BatchNorm3D": (
+        layer(nn.BatchNorm3D, 2),
+        lambda x: scaled(standardised(x, (0, 2, 3, 4))),
+        (2, 2, *CUBE),
+    ),
+    "static.nn.data_norm": (
+        lambda x: static.nn.data_norm(x, param_attr={"batch_sum": 5e3, "batch_square": 4e4}),
+        lambda x: (x - 0.5) / 2,
         M,
-        np.array([1, -100, 3]),
     ),
-    "cross_entropy leaves out an ignored class": (
-        lambda x, y: F.cross_entropy(x, y, ignore_index=0),
-        lambda x, y: surprises(x, y)[y != 0].mean(),
-        M,
-        LABELS,
+    "static.nn.data_norm, slots": (
+        lambda x, shown: static.nn.data_norm(
+            x * shown.astype(x.dtype),
+            param_attr={"scale_w": 2, "bias": 1},
+            name="slots",
+            slot_dim=2,
+            enable_scale_and_shift=True,
+        ),
+        lambda x, shown: (x * shown * 2 + 1) * shown[:, ::2].repeat(2, 1),
+        (2, 4),
+        np.array([[0, 1, 1, 0], [1, 1, 0, 1]]),
     ),
-    "cross_entropy, all ignored": (
-        lambda x, y: F.cross_entropy(x, y, ignore_index=9),
-        lambda x, y: np.zeros(()),
-        M,
-        np.full(3, 9),
-    ),
-    "cross_entropy, class weights": (
-        weighted_loss,
-        lambda x, y: np.average(surprises(x, y), weights=np.where(y < 0, 0, CLASS_WEIGHTS[y % 5])),
-        M,
-        np.array([4, -100, 2]),
-    ),
-    "cross_entropy, soft labels": (
-        lambda x: F.cross_entropy(x, constant(SOFT_LABELS, x), soft_label=True, reduction="sum"),
-        lambda x: -(SOFT_LABELS.astype("float32") * np.log(softmax(x))).sum(),
-        M,
-    ),
-    "cross_entropy of probabilities": (
-        lambda p, y: F.cross_entropy(p, y, use_softmax=False),
-        lambda p, y: -np.log(p[range(3), y]).mean(),
-        SOFT_LABELS,
-        LABELS,
+    "local_response_norm": (layer(nn.LocalResponseNorm, 4, 0.5, k=2.0), local_response, IMAGE),
+    "normalize": (
+        lambda x: [F.normalize(x), F.normalize(x, 1, -1), F.normalize(x, 3, 0, 64.0)],
+        lambda x: [x / np.linalg.norm(x, 2, 1, True), x / abs(x).sum(-1, keepdims=True), x / 64],
+        CUBE,
     ),
 }
 
-ROWS = LAYERS | WINDOWS | LOSSES
+ROWS = ACTIVATIONS | LAYERS | NORMS
 
-UNTABULATED = {"mul"}
+UNTABULATED = {"gumbel_softmax", "mul", "orthogonal_random"}

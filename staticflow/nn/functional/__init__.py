@@ -1,29 +1,39 @@
 """The layers as functions, which take their parameters as arguments."""
 
-from staticflow.nn.functional.activation import gelu, log_softmax, relu, sigmoid, softmax
-from staticflow.nn.functional.common import dropout, embedding, linear
-from staticflow.nn.functional.loss import cross_entropy, mse_loss, square_error_cost
-from staticflow.nn.functional.normalization import batch_norm, layer_norm
-from staticflow.nn.functional.windows import adaptive_avg_pool2d, avg_pool2d, conv2d, max_pool2d
-from staticflow.tensor import tanh
+from staticflow.nn.functional import (
+    activation,
+    classification,
+    common,
+    convolution,
+    distance,
+    loss,
+    normalization,
+    padding,
+    pooling,
+    resampling,
+    sequences,
+)
+from staticflow.nn.functional.activation import *
+from staticflow.nn.functional.classification import *
+from staticflow.nn.functional.common import *
+from staticflow.nn.functional.convolution import *
+from staticflow.nn.functional.distance import *
+from staticflow.nn.functional.loss import *
+from staticflow.nn.functional.normalization import *
+from staticflow.nn.functional.padding import *
+from staticflow.nn.functional.pooling import *
+from staticflow.nn.functional.resampling import *
+from staticflow.nn.functional.sequences import *
 
-__all__ = [
-    "adaptive_avg_pool2d",
-    "avg_pool2d",
-    "batch_norm",
-    "conv2d",
-    "cross_entropy",
-    "dropout",
-    "embedding",
-    "gelu",
-    "layer_norm",
-    "linear",
-    "log_softmax",
-    "max_pool2d",
-    "mse_loss",
-    "relu",
-    "sigmoid",
-    "softmax",
-    "square_error_cost",
-    "tanh",
-]
+__all__: list[str] = []
+__all__ += activation.__all__
+__all__ += classification.__all__
+__all__ += common.__all__
+__all__ += convolution.__all__
+__all__ += distance.__all__
+__all__ += loss.__all__
+__all__ += normalization.__all__
+__all__ += padding.__all__
+__all__ += pooling.__all__
+__all__ += resampling.__all__
+__all__ += sequences.__all__

@@ -1,18 +1,36 @@
-"""Losses. Their `reduction` is "mean", "sum" or "none"."""
+"""Losses of each element against its label. A `reduction` is "mean", "sum" or "none"."""
 
 from __future__ import annotations
 
+import math
+
 from staticflow import tensor
-from staticflow.graph import normalize_axis
+from staticflow.nn.functional.activation import log_sigmoid, sigmoid
+from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.program import Variable, builder
-from staticflow.tensor.arguments import as_choice, as_int, as_variable, reject_unsupported
+from staticflow.tensor.arguments import as_choice, as_float, as_variable
 from staticflow.tensor.building import emit
-from staticflow.tensor.elementwise import converted
+from staticflow.tensor.creation import converted
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "dice_loss",
+    "gaussian_nll_loss",
+    "kl_div",
+    "l1_loss",
+    "log_loss",
+    "mse_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
+    "smooth_l1_loss",
+    "square_error_cost",
+]
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduce(losses: Variable, reduction: str, name: str | None) -> Variable:
+def reduced(losses: Variable, reduction: str, name: str | None) -> Variable:
     if as_choice("reduction", reduction, REDUCTIONS) == "none":
         return losses
     return tensor.mean(losses, name=name) if reduction == "mean" else tensor.sum(losses, name=name)
@@ -27,66 +45,150 @@ def square_error_cost(input: Variable, label: Variable) -> Variable:
 def mse_loss(
     input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
-    return _reduce(tensor.square(tensor.subtract(input, label), name), reduction, name)
+    return reduced(tensor.square(tensor.subtract(input, label), name), reduction, name)
 
 
 @builder
-def cross_entropy(
+def l1_loss(
+    input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
+) -> Variable:
+    return reduced(tensor.abs(tensor.subtract(input, label), name), reduction, name)
+
+
+@builder
+def smooth_l1_loss(
+    input: Variable,
+    label: Variable,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    name: str | None = None,
+) -> Variable:
+    """Return Huber's loss: half the squared error up to `delta`, and linear beyond."""
+    attrs = {"delta": as_float("delta", delta)}
+    return reduced(emit("huber_loss", {"X": input, "Y": label}, attrs, name), reduction, name)
+
+
+@builder
+def kl_div(
+    input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
+) -> Variable:
+    """Return `label * (log(label) - input)`. "batchmean" divides its sum by the batch size."""
+    inputs = {"X": input, "Target": converted(as_variable(label), as_variable(input).dtype)}
+    if (input.dtype.name, label.dtype.name) == ("float32", "float64"):
+        inputs = {"X": tensor.cast(input, label.dtype), "Target": label}
+    losses = emit("kldiv_loss", inputs, {"reduction": "none"}, name)
+    if as_choice("reduction", reduction, (*REDUCTIONS, "batchmean")) != "batchmean":
+        return reduced(losses, reduction, name)
+    return tensor.sum(tensor.mean(losses, 0) if losses.ndim else losses, name=name)
+
+
+@builder
+def poisson_nll_loss(
+    input: Variable,
+    label: Variable,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-08,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Variable:
+    """The input is a rate, or its logarithm. `full` adds Stirling's estimate of log(label!)."""
+    if as_float("epsilon", epsilon) <= 0:
+        raise ValueError(f"epsilon must be positive, not {epsilon}")
+    if log_input:
+        losses = tensor.exp(input) - input * label
+    else:
+        losses = input - tensor.log(input + epsilon) * label
+    if full:
+        n = tensor.clip(label, 1)
+        stirling = n * tensor.log(n) - n + tensor.log(n * math.tau) * 0.5
+        losses = losses + tensor.where(label > 1, stirling, 0)
+    return reduced(losses, reduction, name)
+
+
+@builder
+def gaussian_nll_loss(
+    input: Variable,
+    label: Variable,
+    variance: Variable,
+    full: bool = False,
+    epsilon: float = 1e-06,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Variable:
+    """The variance may be shared along the last axis. `full` adds the constant term."""
+    if as_variable(variance).ndim == as_variable(input).ndim - 1:
+        variance = tensor.unsqueeze(variance, -1)
+    variance = tensor.clip(variance, as_float("epsilon", epsilon))
+    losses = (tensor.log(variance) + square_error_cost(input, label) / variance) * 0.5
+    return reduced(losses + math.log(math.tau) / 2 if full else losses, reduction, name)
+
+
+@builder
+def binary_cross_entropy(
     input: Variable,
     label: Variable,
     weight: Variable | None = None,
-    ignore_index: int = -100,
     reduction: str = "mean",
-    soft_label: bool = False,
-    axis: int = -1,
-    use_softmax: bool = True,
-    label_smoothing: float = 0.0,
     name: str | None = None,
 ) -> Variable:
-    """Return the cross-entropy of logits against class numbers, or distributions if `soft_label`.
-
-    Labels equal to `ignore_index` add 0. As in Paddle, they still count in the mean's divisor
-    if `ignore_index` is negative and there is no `weight`.
-    """
-    reject_unsupported(label_smoothing=label_smoothing)
-    if soft_label and weight is not None:
-        raise NotImplementedError("class weights for soft labels are not supported yet")
-    if soft_label and ignore_index != -100:
-        raise ValueError("ignore_index names a class number, so it excludes soft_label")
-    axis = normalize_axis(as_int("axis", axis), as_variable(input).ndim)
-    lacks_class_axis = as_variable(label).ndim == input.ndim - 1
-    if lacks_class_axis:
-        label = tensor.unsqueeze(label, axis)
-    attrs = {
-        "axis": axis,
-        "soft_label": bool(soft_label),
-        "use_softmax": bool(use_softmax),
-        "ignore_index": as_int("ignore_index", ignore_index),
-    }
-    losses = emit("softmax_with_cross_entropy", {"Logits": input, "Label": label}, attrs, name)
-
-    if weight is not None or (reduction == "mean" and ignore_index >= 0):
-        shares = _label_weights(label, ignore_index, weight, input, axis)
-        losses = losses if weight is None else losses * shares
-        if reduction == "mean":
-            total = tensor.sum(shares)
-            is_empty = tensor.equal(total, tensor.zeros_like(total))
-            return tensor.divide(tensor.sum(losses), tensor.where(is_empty, 1, total), name)
-    if reduction == "none" and lacks_class_axis:
-        return tensor.squeeze(losses, axis, name)
-    return _reduce(losses, reduction, name)
+    """The input holds probabilities. A logarithm below -100 counts as -100."""
+    losses = emit("bce_loss", {"X": input, "Label": label}, name=name)
+    return reduced(losses if weight is None else tensor.multiply(losses, weight), reduction, name)
 
 
-def _label_weights(
-    label: Variable, ignore_index: int, weight: Variable | None, logits: Variable, axis: int
+@builder
+def binary_cross_entropy_with_logits(
+    logit: Variable,
+    label: Variable,
+    weight: Variable | None = None,
+    reduction: str = "mean",
+    pos_weight: Variable | None = None,
+    name: str | None = None,
 ) -> Variable:
-    """Return the weight of each label's class, or 1 without weights, and 0 where it is ignored."""
-    label = converted(label, "int64")
-    kept = tensor.not_equal(label, tensor.full([], ignore_index, label.dtype))
-    if weight is None:
-        return tensor.cast(kept, logits.dtype)
-    if as_variable(weight).shape != (logits.shape[axis],):
-        raise ValueError(f"{logits.shape[axis]} classes need as many weights, not {weight._type}")
-    table = tensor.unsqueeze(converted(weight, logits.dtype), 1)
-    rows = emit("lookup_table_v2", {"Ids": tensor.where(kept, label, 0), "W": table})
-    return tensor.where(kept, tensor.squeeze(rows, -1), 0)
+    """`pos_weight` multiplies the term of the positive class, and `weight` the whole."""
+    attrs = {"ignore_index": -100, "normalize": False}
+    losses = emit("sigmoid_cross_entropy_with_logits", {"X": logit, "Label": label}, attrs, name)
+    if pos_weight is not None:
+        losses = losses - log_sigmoid(logit) * (label * (as_variable(pos_weight) - 1)).detach()
+    return reduced(losses if weight is None else tensor.multiply(losses, weight), reduction, name)
+
+
+@builder
+def log_loss(
+    input: Variable, label: Variable, epsilon: float = 0.0001, name: str | None = None
+) -> Variable:
+    """Return the binary cross-entropy of each probability, with `epsilon` in the logarithms."""
+    attrs = {"epsilon": as_float("epsilon", epsilon)}
+    return emit("log_loss", {"Predicted": input, "Labels": label}, attrs, name)
+
+
+@builder
+def sigmoid_focal_loss(
+    logit: Variable,
+    label: Variable,
+    normalizer: Variable | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Variable:
+    """Weigh binary cross-entropy by the error to the power `gamma`, and positives by `alpha`."""
+    losses = binary_cross_entropy_with_logits(logit, label, reduction="none")
+    p, alpha = sigmoid(logit), as_float("alpha", alpha)
+    error = p + label - p * label * 2
+    losses = losses * (label * (2 * alpha - 1) + (1 - alpha)) * error ** as_float("gamma", gamma)
+    return reduced(losses if normalizer is None else losses / normalizer, reduction, name)
+
+
+@builder
+def dice_loss(
+    input: Variable, label: Variable, epsilon: float = 1e-05, name: str | None = None
+) -> Variable:
+    """Return 1 less the mean overlap of probabilities [N, ..., classes] and labels [N, ..., 1]."""
+    if as_variable(label).ndim != as_variable(input).ndim or label.shape[-1:] != (1,):
+        raise ValueError(f"labels for {input._type} need a last axis of 1, but are {label._type}")
+    truth = converted(one_hot(tensor.squeeze(label, -1), size_of(input, -1)), input.dtype)
+    axes = list(range(1, input.ndim))
+    overlap, total = tensor.sum(input * truth, axes), tensor.sum(input + truth, axes)
+    return tensor.mean(1 - overlap * 2 / (total + epsilon), name=name)

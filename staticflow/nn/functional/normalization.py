@@ -1,17 +1,15 @@
-"""Layer and batch normalization."""
+"""Normalization."""
 
 from __future__ import annotations
 
+from staticflow import tensor
+from staticflow.nn.functional.padding import pad
+from staticflow.nn.functional.windows import is_channels_last
 from staticflow.program import Variable, builder
-from staticflow.tensor.arguments import Ints, as_choice, as_float, as_ints, as_variable
+from staticflow.tensor.arguments import Ints, as_float, as_int, as_ints, as_variable
 from staticflow.tensor.building import emit
 
-_CHANNELS_FIRST = ("NC", "NCL", "NCHW", "NCDHW")
-_CHANNELS_LAST = ("NLC", "NHWC", "NDHWC")
-
-
-def is_channels_last(data_format: str) -> bool:
-    return as_choice("data_format", data_format, _CHANNELS_FIRST + _CHANNELS_LAST) in _CHANNELS_LAST
+__all__ = ["batch_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize"]
 
 
 @builder
@@ -62,3 +60,74 @@ def batch_norm(
     inputs = {"X": x, "Scale": weight, "Bias": bias, "Mean": running_mean, "Variance": running_var}
     into = {"MeanOut": running_mean, "VarianceOut": running_var}
     return emit("batch_norm", inputs, attrs, name, into)
+
+
+def group_norm(
+    x: Variable,
+    groups: int,
+    weight: Variable | None,
+    bias: Variable | None,
+    epsilon: float,
+    data_format: str,
+    name: str | None,
+) -> Variable:
+    """Standardise each group of channels in each sample. Paddle offers it as a layer only."""
+    attrs = {
+        "groups": as_int("groups", groups, at_least=1),
+        "epsilon": as_float("epsilon", epsilon, low=0),
+        "data_layout": "NHWC" if is_channels_last(data_format) else "NCHW",
+    }
+    return emit("group_norm", {"X": x, "Scale": weight, "Bias": bias}, attrs, name)
+
+
+@builder
+def instance_norm(
+    x: Variable,
+    running_mean: Variable | None = None,
+    running_var: Variable | None = None,
+    weight: Variable | None = None,
+    bias: Variable | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-05,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Variable:
+    """Standardise each channel of each sample. As in Paddle, there are no running statistics."""
+    attrs = {"epsilon": as_float("eps", eps, low=0)}
+    last = as_variable(x).ndim - 1
+    moves = is_channels_last(data_format) and last > 1
+    x = tensor.transpose(x, [0, last, *range(1, last)]) if moves else x
+    y = emit("instance_norm", {"X": x, "Scale": weight, "Bias": bias}, attrs, name)
+    return tensor.transpose(y, [0, *range(2, last + 1), 1]) if moves else y
+
+
+@builder
+def local_response_norm(
+    x: Variable,
+    size: int,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Variable:
+    """Divide by `(k + alpha * m) ** beta`, for the mean square m of `size` nearby channels."""
+    if as_variable(x).ndim < 3:
+        raise ValueError(f"'{x.name}' needs at least three axes, but is {x._type}")
+    axis, size = x.ndim - 1 if is_channels_last(data_format) else 1, as_int("size", size, 1)
+    widths = [0] * (2 * x.ndim)
+    widths[2 * axis : 2 * axis + 2] = size // 2, (size - 1) // 2
+    squares = pad(tensor.square(x), widths)
+    shifts = [(slice(None),) * axis + (slice(i, i + 1 - size or None),) for i in range(size)]
+    total = tensor.add_n([squares[shift] for shift in shifts])
+    return tensor.divide(x, tensor.pow(tensor.scale(total, alpha / size, k), beta), name)
+
+
+@builder
+def normalize(
+    x: Variable, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
+) -> Variable:
+    """Divide by the p-norm along `axis`, or by `epsilon` if that is larger."""
+    norms = tensor.norm(x, as_float("p", p), as_int("axis", axis), keepdim=True)
+    return tensor.divide(x, tensor.clip(norms, as_float("epsilon", epsilon)), name)

@@ -1,160 +1,103 @@
-"""Convolution and pooling."""
+"""The arguments that convolution, pooling and their like share: formats, sizes and padding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from staticflow.program import Variable, builder, names
-from staticflow.tensor import add, reshape, scale
-from staticflow.tensor.arguments import (
-    Ints,
-    as_choice,
-    as_float,
-    as_int,
-    as_ints,
-    as_pair,
-    as_variable,
-    reject_unsupported,
-)
-from staticflow.tensor.building import emit
+from staticflow.program import Variable
+from staticflow.tensor import squeeze, unsqueeze, unstack
+from staticflow.tensor.arguments import Ints, Size, as_choice, as_ints, as_sizes, as_variable
 
 Padding = str | Ints | Sequence[Sequence[int]]
-""""SAME", "VALID", one width, [height, width], [top, bottom, left, right], or a pair per axis."""
+""""SAME", "VALID", one width, one per spatial axis, two per spatial axis, or a pair per axis."""
+
+FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
-def image_axes(x: Variable, data_format: str) -> tuple[int, int, int]:
-    """Return the axes of the channels, the height and the width."""
-    as_choice("data_format", data_format, ("NCHW", "NHWC"))
-    if as_variable(x).ndim != 4:
-        raise ValueError(f"'{x.name}' must have four axes, {data_format}, but is {x._type}")
-    return data_format.index("C"), data_format.index("H"), data_format.index("W")
+def is_channels_last(data_format: str) -> bool:
+    """Accept the format of any rank."""
+    formats = ["NC", *(each for pair in FORMATS.values() for each in pair)]
+    return as_choice("data_format", data_format, formats).index("C") != 1
 
 
-def _layout_attrs(x: Variable, padding: Any, data_format: str) -> dict[str, Any]:
-    channel, *space = image_axes(x, data_format)
-    algorithm = "EXPLICIT"
-    if isinstance(padding, str):
-        algorithm, padding = as_choice("padding", padding.upper(), ("SAME", "VALID")), 0
-    elif isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
-        if [len(pair) for pair in padding] != [2] * 4 or any([*padding[0], *padding[channel]]):
-            raise ValueError(f"padding {padding} needs four pairs, with zeros for N and C")
-        padding = [width for axis in space for width in padding[axis]]
-    widths = as_ints("padding", padding, at_least=0)
-    if len(widths) not in (1, 2, 4):
-        raise ValueError(f"padding must hold one, two or four widths, not {padding}")
-    return {
-        "paddings": widths * 2 if len(widths) == 1 else widths,
-        "padding_algorithm": algorithm,
-        "data_format": data_format,
-    }
+def size_entries(name: str, given: Any, at_least: int | None = None) -> list[Size]:
+    """Accept integers and Variables that hold one each, or a Variable that holds them all."""
+    sizes = as_sizes(name, given, at_least)
+    if not isinstance(sizes, Variable):
+        return sizes
+    if sizes.ndim > 1 or -1 in sizes.shape:
+        raise ValueError(f"{name} must be a vector of a fixed length, but is {sizes._type}")
+    return [*unstack(sizes)] if sizes.ndim else [sizes]
 
 
-@builder
-def conv2d(
-    x: Variable,
-    weight: Variable,
-    bias: Variable | None = None,
-    stride: Ints = 1,
-    padding: Padding = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Variable:
-    """Cross-correlate with a weight of shape [filters, channels / groups, height, width]."""
-    attrs = {
-        "strides": as_pair("stride", stride),
-        "dilations": as_pair("dilation", dilation),
-        "groups": as_int("groups", groups, at_least=1),
-        **_layout_attrs(x, padding, data_format),
-    }
-    channel = data_format.index("C")
-    op_type = "depthwise_conv2d" if groups == x.shape[channel] != 1 else "conv2d"
-    name = name or names.generate(op_type)
-    result = emit(op_type, {"Input": x, "Filter": weight}, attrs, name)
-    if bias is None:
-        return result
-    shape = [size if axis == channel else 1 for axis, size in enumerate(result.shape)]
-    return add(result, reshape(bias, shape), name)
+def per_axis(
+    name: str, given: Any, rank: int, at_least: int = 1, may_vary: bool = False
+) -> list[Any]:
+    """Accept one size for all of `rank` axes, or one for each. Variables only if it `may_vary`."""
+    sizes: list[Any] = (size_entries if may_vary else as_ints)(name, given, at_least)
+    if len(sizes) not in (1, rank):
+        raise ValueError(f"{name} must be one size or {rank}, not {given!r}")
+    return sizes * (rank // len(sizes))
 
 
-def _pool(
-    pooling_type: str,
-    x: Variable,
-    kernel_size: Ints,
-    stride: Ints | None,
-    padding: Padding,
-    data_format: str,
-    name: str | None,
-    *,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    adaptive: bool = False,
-) -> Variable:
-    attrs = {
-        "pooling_type": pooling_type,
-        "ksize": as_pair("the size", kernel_size),
-        "strides": as_pair("stride", kernel_size if stride is None else stride),
-        "ceil_mode": bool(ceil_mode),
-        "exclusive": bool(exclusive),
-        "adaptive": adaptive,
-        **_layout_attrs(x, padding, data_format),
-    }
-    if ceil_mode and attrs["padding_algorithm"] == "VALID":
-        raise ValueError("ceil_mode adds padding, so it excludes padding='VALID'")
-    return emit("pool2d", {"X": x}, attrs, name)
+class Space:
+    """The spatial axes of a data format.
 
+    There are no ops for one such axis, so a sequence goes through them as an image of height 1.
+    """
 
-@builder
-def max_pool2d(
-    x: Variable,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Padding = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Variable:
-    """Return each window's maximum. Of ties, the first gets the gradient."""
-    reject_unsupported(return_mask=return_mask)
-    return _pool("max", x, kernel_size, stride, padding, data_format, name, ceil_mode=ceil_mode)
+    def __init__(self, rank: int, data_format: str | None = None) -> None:
+        data_format = FORMATS[rank][0] if data_format is None else data_format
+        self.data_format = as_choice("data_format", data_format, FORMATS[rank])
+        self.rank, self.op_rank = rank, max(rank, 2)
+        self.channel = data_format.index("C")
+        self.axes = [axis for axis in range(1, rank + 2) if axis != self.channel]
+        self.op_format = FORMATS[self.op_rank][self.channel != 1]
 
+    def checked(self, x: Variable) -> Variable:
+        if as_variable(x).ndim != self.rank + 2:
+            wanted = f"{self.rank + 2} axes, {self.data_format}"
+            raise ValueError(f"'{x.name}' must have {wanted}, but is {x._type}")
+        return x
 
-@builder
-def avg_pool2d(
-    x: Variable,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: float | None = None,
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Variable:
-    """Return each window's mean. Padding counts as zeros, unless `exclusive` leaves it out."""
-    modes = {"ceil_mode": ceil_mode, "exclusive": exclusive}
-    mean = _pool("avg", x, kernel_size, stride, padding, data_format, name, **modes)
-    if divisor_override is None:
-        return mean
-    if as_float("divisor_override", divisor_override) <= 0:
-        raise ValueError(f"divisor_override must be positive, not {divisor_override}")
-    height, width = as_pair("kernel_size", kernel_size)
-    return scale(mean, height * width / divisor_override, name=name)
+    def to_op(self, x: Variable) -> Variable:
+        return unsqueeze(self.checked(x), self.axes[0]) if self.rank == 1 else self.checked(x)
 
+    def from_op(self, x: Variable) -> Variable:
+        return squeeze(x, self.axes[0]) if self.rank == 1 else x
 
-@builder
-def adaptive_avg_pool2d(
-    x: Variable,
-    output_size: int | Sequence[int | None],
-    data_format: str = "NCHW",
-    name: str | None = None,
-) -> Variable:
-    """Average down to `output_size`, in which None keeps the input's size."""
-    _, *space = image_axes(x, data_format)
-    sizes: Any = output_size
-    if isinstance(output_size, Sequence) and len(output_size) == len(space):
-        sizes = [x.shape[i] if n is None else n for i, n in zip(space, output_size, strict=True)]
-    return _pool("avg", x, sizes, 1, 0, data_format, name, adaptive=True)
+    def sizes(self, name: str, given: Any, at_least: int = 1, may_vary: bool = False) -> list[Any]:
+        """Return the attribute for `given`. The height of a sequence gets the least size."""
+        sizes = per_axis(name, given, self.rank, at_least, may_vary)
+        return [at_least] * (self.op_rank - self.rank) + sizes
+
+    def widths(self, padding: Any) -> list[int]:
+        """Return one width for each spatial axis, or two if that is how they are given."""
+        if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
+            lengths = [len(pair) for pair in padding]
+            if lengths != [2] * (self.rank + 2) or any([*padding[0], *padding[self.channel]]):
+                raise ValueError(f"padding {padding} needs a pair per axis, with zeros for N and C")
+            padding = [width for axis in self.axes for width in padding[axis]]
+        widths = as_ints("padding", padding, at_least=0)
+        if len(widths) not in (1, self.rank, 2 * self.rank):
+            raise ValueError(f"padding {padding} needs one width, or one or two per spatial axis")
+        return widths * self.rank if len(widths) == 1 else widths
+
+    def pairs(self, padding: Any) -> list[tuple[int, int]]:
+        """Return the widths before and after each spatial axis."""
+        widths = self.widths(padding)
+        count = len(widths) // self.rank
+        return list(zip(widths[::count], widths[count - 1 :: count], strict=True))
+
+    def attrs(self, padding: Padding) -> dict[str, Any]:
+        """Return the attributes for the padding and the format."""
+        algorithm = "EXPLICIT"
+        if isinstance(padding, str):
+            algorithm, padding = as_choice("padding", padding.upper(), ("SAME", "VALID")), 0
+        widths = self.widths(padding)
+        return {
+            "paddings": [0] * len(widths) + widths if self.rank == 1 else widths,
+            "padding_algorithm": algorithm,
+            "data_format": self.op_format,
+        }

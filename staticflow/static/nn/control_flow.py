@@ -20,9 +20,9 @@ from staticflow.program.nesting import (
     outer_reads,
     sub_block,
 )
+from staticflow.program.structures import map_leaves
 from staticflow.program.transaction import call_user, on_failure, warn_user
 from staticflow.static.host import Assert as Assert
-from staticflow.static.structures import map_leaves
 
 __all__ = ["case", "cond", "switch_case", "while_loop"]
 

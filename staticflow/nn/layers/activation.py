@@ -1,0 +1,217 @@
+"""A layer for each activation function."""
+
+from __future__ import annotations
+
+import functools
+
+from staticflow.nn import functional as F
+from staticflow.nn.initializer import Constant
+from staticflow.nn.layer import Layer
+from staticflow.nn.layers.bound import OfX
+from staticflow.nn.parameters import (
+    AttrLike,
+    make_parameter,
+)
+from staticflow.ops.activation import SELU_ALPHA, SELU_SCALE
+from staticflow.ops.dtypes import get_default_dtype
+from staticflow.program import Variable, builder
+
+__all__ = [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Maxout",
+    "Mish",
+    "PReLU",
+    "RReLU",
+    "ReLU",
+    "ReLU6",
+    "Sigmoid",
+    "Silu",
+    "Softmax",
+    "Softmax2D",
+    "Softplus",
+    "Softshrink",
+    "Softsign",
+    "Swish",
+    "Tanh",
+    "Tanhshrink",
+    "ThresholdedReLU",
+]
+
+
+class ReLU(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.relu, name)
+
+
+class ReLU6(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.relu6, name)
+
+
+class LeakyReLU(OfX):
+    def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
+        super().__init__(F.leaky_relu, negative_slope, name)
+
+
+class ThresholdedReLU(OfX):
+    def __init__(self, threshold: float = 1.0, name: str | None = None) -> None:
+        super().__init__(F.thresholded_relu, threshold, name)
+
+
+class ELU(OfX):
+    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
+        super().__init__(F.elu, alpha, name)
+
+
+class CELU(OfX):
+    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
+        super().__init__(F.celu, alpha, name)
+
+
+class SELU(OfX):
+    def __init__(
+        self, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None
+    ) -> None:
+        super().__init__(F.selu, scale, alpha, name)
+
+
+class GELU(OfX):
+    def __init__(self, approximate: bool = False, name: str | None = None) -> None:
+        super().__init__(F.gelu, approximate, name)
+
+
+class GLU(OfX):
+    def __init__(self, axis: int = -1, name: str | None = None) -> None:
+        super().__init__(F.glu, axis, name)
+
+
+class Silu(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.silu, name)
+
+
+class Swish(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.swish, name)
+
+
+class Mish(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.mish, name)
+
+
+class Sigmoid(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.sigmoid, name)
+
+
+class LogSigmoid(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.log_sigmoid, name)
+
+
+class Tanh(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.tanh, name)
+
+
+class Tanhshrink(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.tanhshrink, name)
+
+
+class Softplus(OfX):
+    def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
+        super().__init__(F.softplus, beta, threshold, name)
+
+
+class Softsign(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.softsign, name)
+
+
+class Softshrink(OfX):
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(F.softshrink, threshold, name)
+
+
+class Hardshrink(OfX):
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(F.hardshrink, threshold, name)
+
+
+class Hardtanh(OfX):
+    def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
+        super().__init__(F.hardtanh, min, max, name)
+
+
+class Hardswish(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.hardswish, name)
+
+
+class Maxout(OfX):
+    def __init__(self, groups: int, axis: int = 1, name: str | None = None) -> None:
+        super().__init__(F.maxout, groups, axis, name)
+
+
+class Hardsigmoid(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(functools.partial(F.hardsigmoid, name=name))
+
+
+class Softmax(OfX):
+    def __init__(self, axis: int = -1, name: str | None = None) -> None:
+        super().__init__(F.softmax, axis, None, name)
+
+
+class LogSoftmax(OfX):
+    def __init__(self, axis: int = -1, name: str | None = None) -> None:
+        super().__init__(F.log_softmax, axis, None, name)
+
+
+class Softmax2D(OfX):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(F.softmax, -3, None, name)
+
+
+class RReLU(Layer):
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, name: str | None = None) -> None:
+        super().__init__()
+        self._bounds, self._name = (lower, upper), name
+
+    def forward(self, x: Variable) -> Variable:
+        return F.rrelu(x, *self._bounds, self.training, self._name)
+
+
+class PReLU(Layer):
+    """Multiplies negative elements by a learnt slope: one in all, or one for each channel."""
+
+    @builder
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        weight_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self._weight = make_parameter(
+            self._full_name, [num_parameters], self._dtype, weight_attr, Constant(init)
+        )
+        self._data_format = data_format
+
+    def forward(self, x: Variable) -> Variable:
+        return F.prelu(x, self._weight, self._data_format)

@@ -1,0 +1,249 @@
+"""A layer for each loss and distance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from staticflow.nn import functional as F
+from staticflow.nn.functional.distance import Distance
+from staticflow.nn.layers.bound import Bound
+from staticflow.program import Variable
+
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "CosineSimilarity",
+    "CrossEntropyLoss",
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
+    "NLLLoss",
+    "PairwiseDistance",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
+]
+
+
+class _Loss(Bound):
+    def forward(self, input: Variable, label: Variable) -> Any:
+        return self._call(input, label)
+
+
+class _TripletLoss(Bound):
+    def forward(self, input: Variable, positive: Variable, negative: Variable) -> Any:
+        return self._call(input, positive, negative)
+
+
+class MSELoss(_Loss):
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__(F.mse_loss, reduction)
+
+
+class L1Loss(_Loss):
+    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(F.l1_loss, reduction, name)
+
+
+class SmoothL1Loss(_Loss):
+    def __init__(
+        self, reduction: str = "mean", delta: float = 1.0, name: str | None = None
+    ) -> None:
+        super().__init__(F.smooth_l1_loss, reduction, delta, name)
+
+
+class KLDivLoss(_Loss):
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__(F.kl_div, reduction)
+
+
+class PoissonNLLLoss(_Loss):
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        epsilon: float = 1e-08,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.poisson_nll_loss, log_input, full, epsilon, reduction, name)
+
+
+class GaussianNLLLoss(Bound):
+    def __init__(
+        self,
+        full: bool = False,
+        epsilon: float = 1e-06,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.gaussian_nll_loss, full, epsilon, reduction, name)
+
+    def forward(self, input: Variable, label: Variable, variance: Variable) -> Any:
+        return self._call(input, label, variance)
+
+
+class BCELoss(_Loss):
+    def __init__(
+        self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(F.binary_cross_entropy, weight, reduction, name)
+
+
+class BCEWithLogitsLoss(Bound):
+    def __init__(
+        self,
+        weight: Variable | None = None,
+        reduction: str = "mean",
+        pos_weight: Variable | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.binary_cross_entropy_with_logits, weight, reduction, pos_weight, name)
+
+    def forward(self, logit: Variable, label: Variable) -> Any:
+        return self._call(logit, label)
+
+
+class NLLLoss(_Loss):
+    def __init__(
+        self,
+        weight: Variable | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.nll_loss, weight, ignore_index, reduction, name)
+
+
+class CrossEntropyLoss(_Loss):
+    def __init__(
+        self,
+        weight: Variable | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        soft_label: bool = False,
+        axis: int = -1,
+        use_softmax: bool = True,
+        label_smoothing: float = 0.0,
+        name: str | None = None,
+    ) -> None:
+        settings = weight, ignore_index, reduction, soft_label, axis, use_softmax, label_smoothing
+        super().__init__(F.cross_entropy, *settings, name)
+
+
+class CTCLoss(Bound):
+    def __init__(self, blank: int = 0, reduction: str = "mean") -> None:
+        super().__init__(F.ctc_loss, blank, reduction)
+
+    def forward(
+        self,
+        log_probs: Variable,
+        labels: Variable,
+        input_lengths: Variable,
+        label_lengths: Variable,
+        norm_by_times: bool = False,
+    ) -> Any:
+        tensors = log_probs, labels, input_lengths, label_lengths
+        return self._function(*tensors, *self._settings, norm_by_times)
+
+
+class MarginRankingLoss(Bound):
+    def __init__(
+        self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(F.margin_ranking_loss, margin, reduction, name)
+
+    def forward(self, input: Variable, other: Variable, label: Variable) -> Any:
+        return self._call(input, other, label)
+
+
+class HingeEmbeddingLoss(_Loss):
+    def __init__(
+        self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(F.hinge_embedding_loss, margin, reduction, name)
+
+
+class CosineEmbeddingLoss(Bound):
+    def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(F.cosine_embedding_loss, margin, reduction, name)
+
+    def forward(self, input1: Variable, input2: Variable, label: Variable) -> Any:
+        return self._call(input1, input2, label)
+
+
+class SoftMarginLoss(_Loss):
+    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(F.soft_margin_loss, reduction, name)
+
+
+class MultiLabelSoftMarginLoss(_Loss):
+    def __init__(
+        self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(F.multi_label_soft_margin_loss, weight, reduction, name)
+
+
+class MultiMarginLoss(_Loss):
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Variable | None = None,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.multi_margin_loss, p, margin, weight, reduction, name)
+
+
+class TripletMarginLoss(_TripletLoss):
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        epsilon: float = 1e-06,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.triplet_margin_loss, margin, p, epsilon, swap, reduction, name)
+
+
+class TripletMarginWithDistanceLoss(_TripletLoss):
+    def __init__(
+        self,
+        distance_function: Distance | None = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        settings = distance_function, margin, swap, reduction, name
+        super().__init__(F.triplet_margin_with_distance_loss, *settings)
+
+
+class CosineSimilarity(Bound):
+    def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
+        super().__init__(F.cosine_similarity, axis, eps)
+
+    def forward(self, x1: Variable, x2: Variable) -> Any:
+        return self._call(x1, x2)
+
+
+class PairwiseDistance(Bound):
+    def __init__(
+        self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(F.pairwise_distance, p, epsilon, keepdim, name)
+
+    def forward(self, x: Variable, y: Variable) -> Any:
+        return self._call(x, y)

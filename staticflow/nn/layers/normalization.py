@@ -1,0 +1,293 @@
+"""Normalization layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from staticflow.nn import functional as F
+from staticflow.nn.functional.normalization import group_norm
+from staticflow.nn.functional.windows import FORMATS, Space
+from staticflow.nn.initializer import Constant
+from staticflow.nn.layer import Layer
+from staticflow.nn.layers.bound import OfInput
+from staticflow.nn.parameters import (
+    AttrLike,
+    make_bias,
+    make_or_fix,
+    make_scale,
+    make_statistic,
+)
+from staticflow.ops.dtypes import get_default_dtype
+from staticflow.program import Variable, builder
+from staticflow.tensor.arguments import Ints, as_choice, as_ints, as_variable
+from staticflow.tensor.elementwise import activate
+
+__all__ = [
+    "BatchNorm",
+    "BatchNorm1D",
+    "BatchNorm2D",
+    "BatchNorm3D",
+    "GroupNorm",
+    "InstanceNorm1D",
+    "InstanceNorm2D",
+    "InstanceNorm3D",
+    "LayerNorm",
+    "LocalResponseNorm",
+]
+
+
+class LayerNorm(Layer):
+    """Standardises each sample over its last axes, then scales and shifts it."""
+
+    @builder
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self._shape = as_ints("normalized_shape", normalized_shape, at_least=1)
+        self.weight = make_scale(self._full_name, math.prod(self._shape), self._dtype, weight_attr)
+        self.bias = make_bias(self._full_name, math.prod(self._shape), self._dtype, bias_attr)
+        self._epsilon = epsilon
+
+    def forward(self, input: Variable) -> Variable:
+        return F.layer_norm(input, self._shape, self.weight, self.bias, self._epsilon)
+
+
+class _BatchNorm(Layer):
+    _formats: tuple[str, ...]
+
+    @builder
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        vector = self._full_name, num_features, self._dtype
+        self.weight = make_scale(*vector, weight_attr)
+        self.bias = make_bias(*vector, bias_attr)
+        self._mean = make_statistic(*vector, name and f"{name}_mean", start=0)
+        self._variance = make_statistic(*vector, name and f"{name}_variance", start=1)
+        data_format = as_choice("data_format", data_format, self._formats)
+        self._settings = momentum, epsilon, data_format, use_global_stats
+
+    @builder
+    def forward(self, input: Variable) -> Variable:
+        if as_variable(input).ndim not in map(len, self._formats):
+            formats = " or ".join(self._formats)
+            raise ValueError(f"{type(self).__name__} takes {formats}, not {input._type}")
+        state = self._mean, self._variance, self.weight, self.bias
+        return F.batch_norm(input, *state, self.training, *self._settings)
+
+
+class BatchNorm1D(_BatchNorm):
+    """Batch normalization of vectors or sequences."""
+
+    _formats = ("NC", *FORMATS[1])
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCL",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        settings = momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name
+        super().__init__(num_features, *settings)
+
+
+class BatchNorm2D(_BatchNorm):
+    """Batch normalization of images."""
+
+    _formats = FORMATS[2]
+
+
+class BatchNorm3D(_BatchNorm):
+    """Batch normalization of volumes."""
+
+    _formats = FORMATS[3]
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCDHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        settings = momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name
+        super().__init__(num_features, *settings)
+
+
+class BatchNorm(Layer):
+    """Batch normalization of any rank, with the arguments of `static.nn.batch_norm`."""
+
+    @builder
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        vector = self._full_name, num_channels, self._dtype
+        self.weight = make_scale(*vector, param_attr)
+        self.bias = make_bias(*vector, bias_attr)
+        self._mean = make_statistic(*vector, moving_mean_name, start=0)
+        self._variance = make_statistic(*vector, moving_variance_name, start=1)
+        statistics = True if use_global_stats else False if trainable_statistics else None
+        self._act = act
+        self._settings: tuple[Any, ...] = (
+            not is_test,
+            momentum,
+            epsilon,
+            data_layout,
+            statistics,
+            self._full_name,
+        )
+
+    @builder
+    def forward(self, input: Variable) -> Variable:
+        state = self._mean, self._variance, self.weight, self.bias
+        return activate(F.batch_norm(input, *state, *self._settings), self._act, self._full_name)
+
+
+class GroupNorm(Layer):
+    """Standardises each group of channels in each sample, then scales and shifts each channel."""
+
+    @builder
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        vector = self._full_name, [num_channels], self._dtype
+        self.weight = make_or_fix(*vector, weight_attr, Constant(1))
+        self.bias = make_or_fix(*vector, bias_attr, Constant(0), is_bias=True)
+        self._groups, self._settings = num_groups, (epsilon, data_format, self._full_name)
+
+    @builder
+    def forward(self, input: Variable) -> Variable:
+        return group_norm(input, self._groups, self.weight, self.bias, *self._settings)
+
+
+class _InstanceNorm(Layer):
+    @builder
+    def __init__(
+        self,
+        rank: int,
+        num_features: int,
+        epsilon: float,
+        weight_attr: AttrLike,
+        bias_attr: AttrLike,
+        data_format: str,
+    ) -> None:
+        super().__init__(dtype=get_default_dtype())
+        self.scale = make_scale(self._full_name, num_features, self._dtype, weight_attr)
+        self.bias = make_bias(self._full_name, num_features, self._dtype, bias_attr)
+        self._space, self._epsilon = Space(rank, data_format), epsilon
+
+    @builder
+    def forward(self, input: Variable) -> Variable:
+        is_vector = self._space.rank == 1 and as_variable(input).ndim == 2
+        return F.instance_norm(
+            input if is_vector else self._space.checked(input),
+            weight=self.scale,
+            bias=self.bias,
+            eps=self._epsilon,
+            data_format=self._space.data_format,
+        )
+
+
+class InstanceNorm1D(_InstanceNorm):
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-05,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(1, num_features, epsilon, weight_attr, bias_attr, data_format)
+
+
+class InstanceNorm2D(_InstanceNorm):
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-05,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(2, num_features, epsilon, weight_attr, bias_attr, data_format)
+
+
+class InstanceNorm3D(_InstanceNorm):
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-05,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(3, num_features, epsilon, weight_attr, bias_attr, data_format)
+
+
+class LocalResponseNorm(OfInput):
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 0.0001,
+        beta: float = 0.75,
+        k: float = 1.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.local_response_norm, size, alpha, beta, k, data_format, name)

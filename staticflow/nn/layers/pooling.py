@@ -1,0 +1,212 @@
+"""A layer for each kind of pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from staticflow.nn import functional as F
+from staticflow.nn.functional.pooling import OutputSize
+from staticflow.nn.functional.windows import Padding
+from staticflow.nn.layers.bound import Bound, OfInput, OfX
+from staticflow.program import Variable
+from staticflow.tensor.arguments import Ints
+
+__all__ = [
+    "AdaptiveAvgPool1D",
+    "AdaptiveAvgPool2D",
+    "AdaptiveAvgPool3D",
+    "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D",
+    "AdaptiveMaxPool3D",
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "MaxUnPool1D",
+    "MaxUnPool2D",
+    "MaxUnPool3D",
+]
+
+
+class MaxPool1D(OfInput):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_pool1d, *window, return_mask, ceil_mode, name)
+
+
+class MaxPool2D(OfX):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_pool2d, *window, return_mask, ceil_mode, data_format, name)
+
+
+class MaxPool3D(OfX):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_pool3d, *window, return_mask, ceil_mode, data_format, name)
+
+
+class AvgPool1D(OfX):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        exclusive: bool = True,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.avg_pool1d, *window, exclusive, ceil_mode, name)
+
+
+class AvgPool2D(OfX):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: float | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(
+            F.avg_pool2d, *window, ceil_mode, exclusive, divisor_override, data_format, name
+        )
+
+
+class AvgPool3D(OfX):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: float | None = None,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(
+            F.avg_pool3d, *window, ceil_mode, exclusive, divisor_override, data_format, name
+        )
+
+
+class AdaptiveAvgPool1D(OfInput):
+    def __init__(self, output_size: OutputSize, name: str | None = None) -> None:
+        super().__init__(F.adaptive_avg_pool1d, output_size, name)
+
+
+class AdaptiveAvgPool2D(OfX):
+    def __init__(
+        self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_avg_pool2d, output_size, data_format, name)
+
+
+class AdaptiveAvgPool3D(OfX):
+    def __init__(
+        self, output_size: OutputSize, data_format: str = "NCDHW", name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_avg_pool3d, output_size, data_format, name)
+
+
+class AdaptiveMaxPool1D(OfInput):
+    def __init__(
+        self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_max_pool1d, output_size, return_mask, name)
+
+
+class AdaptiveMaxPool2D(OfX):
+    def __init__(
+        self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_max_pool2d, output_size, return_mask, name)
+
+
+class AdaptiveMaxPool3D(OfX):
+    def __init__(
+        self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_max_pool3d, output_size, return_mask, name)
+
+
+class _UnPool(Bound):
+    def forward(self, x: Variable, indices: Variable) -> Any:
+        return self._call(x, indices)
+
+
+class MaxUnPool1D(_UnPool):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCL",
+        output_size: Sequence[int] | None = None,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_unpool1d, *window, data_format, output_size, name)
+
+
+class MaxUnPool2D(_UnPool):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCHW",
+        output_size: Sequence[int] | None = None,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_unpool2d, *window, data_format, output_size, name)
+
+
+class MaxUnPool3D(_UnPool):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCDHW",
+        output_size: Sequence[int] | None = None,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding
+        super().__init__(F.max_unpool3d, *window, data_format, output_size, name)

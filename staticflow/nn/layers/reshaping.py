@@ -1,0 +1,156 @@
+"""Layers that flatten, pad, resize and rearrange."""
+
+from __future__ import annotations
+
+from staticflow import tensor
+from staticflow.nn import functional as F
+from staticflow.nn.functional.resampling import Scale
+from staticflow.nn.layers.bound import OfInput, OfX
+from staticflow.tensor.arguments import Ints, Sizes
+
+__all__ = [
+    "ChannelShuffle",
+    "Flatten",
+    "Fold",
+    "Pad1D",
+    "Pad2D",
+    "Pad3D",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Unfold",
+    "Upsample",
+    "UpsamplingBilinear2D",
+    "UpsamplingNearest2D",
+    "ZeroPad2D",
+]
+
+
+class Flatten(OfInput):
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__(tensor.flatten, start_axis, stop_axis)
+
+
+def _widths(padding: Sizes, rank: int) -> Sizes:
+    return [padding] * (2 * rank) if isinstance(padding, int) else padding
+
+
+class Pad1D(OfX):
+    def __init__(
+        self,
+        padding: Sizes,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.pad, _widths(padding, 1), mode, value, data_format, name)
+
+
+class Pad2D(OfX):
+    def __init__(
+        self,
+        padding: Sizes,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.pad, _widths(padding, 2), mode, value, data_format, name)
+
+
+class Pad3D(OfX):
+    def __init__(
+        self,
+        padding: Sizes,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.pad, _widths(padding, 3), mode, value, data_format, name)
+
+
+class ZeroPad2D(OfX):
+    def __init__(self, padding: Sizes, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(F.zeropad2d, _widths(padding, 2), data_format, name)
+
+
+class Upsample(OfX):
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: Scale | None = None,
+        mode: str = "nearest",
+        align_corners: bool = False,
+        align_mode: int = 0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        method = mode, align_corners, align_mode
+        super().__init__(F.interpolate, size, scale_factor, *method, data_format, name)
+
+
+class UpsamplingNearest2D(OfX):
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: Scale | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.interpolate, size, scale_factor, "nearest", False, 0, data_format, name)
+
+
+class UpsamplingBilinear2D(OfX):
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: Scale | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.interpolate, size, scale_factor, "bilinear", True, 0, data_format, name)
+
+
+class PixelShuffle(OfX):
+    def __init__(
+        self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(F.pixel_shuffle, upscale_factor, data_format, name)
+
+
+class PixelUnshuffle(OfX):
+    def __init__(
+        self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(F.pixel_unshuffle, downscale_factor, data_format, name)
+
+
+class ChannelShuffle(OfX):
+    def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(F.channel_shuffle, groups, data_format, name)
+
+
+class Unfold(OfInput):
+    def __init__(
+        self,
+        kernel_sizes: Ints,
+        dilations: Ints = 1,
+        paddings: Ints = 0,
+        strides: Ints = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.unfold, kernel_sizes, strides, paddings, dilations, name)
+
+
+class Fold(OfInput):
+    def __init__(
+        self,
+        output_sizes: Ints,
+        kernel_sizes: Ints,
+        dilations: Ints = 1,
+        paddings: Ints = 0,
+        strides: Ints = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(F.fold, output_sizes, kernel_sizes, strides, paddings, dilations, name)

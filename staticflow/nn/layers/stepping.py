@@ -1,0 +1,75 @@
+"""Runs a user's own cell over the steps of a sequence. The cell is called once, in a sub-block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from staticflow import tensor
+from staticflow.graph import TensorType, types_agree
+from staticflow.nn import functional as F
+from staticflow.nn.functional.common import size_of
+from staticflow.program import Block, Variable, default_main_program
+from staticflow.program.nesting import SCAN_OP, outer_reads, outer_writes, sub_block
+from staticflow.program.structures import leaves, map_leaves
+from staticflow.program.transaction import call_user
+from staticflow.tensor.arguments import as_variable
+
+
+def swap_batch_and_time(x: Variable) -> Variable:
+    return tensor.transpose(x, [1, 0, *range(2, as_variable(x).ndim)])
+
+
+def _variable(block: Block, type: TensorType) -> Variable:
+    return block._temporary("rnn", type, is_constant=False)
+
+
+def _row(block: Block, sequence: Variable) -> Variable:
+    return _variable(block, sequence._type.with_shape(sequence._type.shape[1:]))
+
+
+def _next_state(live: Variable | None, old: Variable, new: Variable) -> Variable:
+    if not types_agree(old._type, as_variable(new)._type):
+        raise ValueError(f"the cell turns a state of {old._type} into one of {new._type}")
+    if live is None:
+        return tensor.assign(new)
+    return tensor.where(tensor.reshape(live, [-1] + [1] * (new.ndim - 1)), new, old)
+
+
+def step_through(
+    step: Callable[[Any, Any], Any],
+    inputs: Any,
+    states: Any,
+    lengths: Variable | None,
+    time_major: bool,
+    is_reverse: bool,
+) -> tuple[Any, Any]:
+    """`step` maps a step's inputs and the states to outputs and new states. All may be nested."""
+    by_time = as_variable if time_major else swap_batch_and_time
+    inputs, states = map_leaves(by_time, inputs), map_leaves(as_variable, states)
+    first, masks = leaves(inputs)[0], []
+    if lengths is not None:
+        masks.append(swap_batch_and_time(F.sequence_mask(lengths, size_of(first, 0), "bool")))
+
+    outer = default_main_program().current_block()
+    with sub_block(outer.program) as block:
+        rows, live = map_leaves(lambda x: _row(block, x), (inputs, masks))
+        old = map_leaves(lambda x: _variable(block, x._type), states)
+        outputs, new = call_user(step, rows, old)
+        outputs = map_leaves(tensor.assign, outputs)
+        new = map_leaves(lambda *pair: _next_state(live[0] if live else None, *pair), old, new)
+
+    steps = first._type.shape[0]
+    stacks = map_leaves(
+        lambda x: _variable(outer, x._type.with_shape((steps, *x._type.shape))), outputs
+    )
+    last = map_leaves(lambda x: _variable(outer, x._type), new)
+    inner = {"rows": (rows, live), "states": old, "new_states": new, "outputs": outputs}
+    outer._record(
+        SCAN_OP,
+        {"Sequences": leaves((inputs, masks)), "States": leaves(states), "X": outer_reads(block)},
+        {"Stacks": leaves(stacks), "LastStates": leaves(last), "Out": outer_writes(block)},
+        {"sub_block": block.idx, "reverse": bool(is_reverse)}
+        | {key: [x.name for x in leaves(nest)] for key, nest in inner.items()},
+    )
+    return map_leaves(by_time, stacks), last

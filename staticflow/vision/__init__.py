@@ -1,0 +1,5 @@
+"""Ops for computer vision."""
+
+from staticflow.vision import ops
+
+__all__ = ["ops"]
