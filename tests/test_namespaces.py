@@ -13,6 +13,12 @@ class OlderNamesTest(ProgramTestCase):
         self.assertEqual(self.fetch(flag, x=[0, 1])[0].tolist(), [True, False])
         self.assertEqual(flag.dtype, base.core.VarDesc.VarType.BOOL)
 
+    def test_one_hot_may_allow_an_index_out_of_range(self):
+        x = static.data("x", [2], "int64")
+        lenient = base.input.one_hot(x, 2, allow_out_of_range=True)
+        self.assertEqual(self.fetch(lenient, x=[1, 2])[0].tolist(), [[0, 1], [0, 0]])
+        self.assertRaises(IndexError, self.fetch, base.input.one_hot(x, 2), x=[1, 2])
+
     def test_a_generator_keeps_counting_across_guards(self):
         generator, names = base.unique_name.UniqueNameGenerator("t_"), []
         for _ in range(2):

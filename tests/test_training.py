@@ -70,6 +70,14 @@ class MetricTest(ProgramTestCase):
         accuracy.reset()
         self.assertEqual(accuracy.accumulate(), [0, 0])
 
+    def test_accuracy_marks_guesses_in_a_program(self):
+        marks = metric.Accuracy((1, 2)).compute(
+            static.data("x", [-1, 3]), static.data("y", [-1], "int32")
+        )
+        self.assertEqual(
+            self.fetch(marks, x=[[3, 2, 1]] * 2, y=[1, 0])[0].tolist(), [[0, 1], [1, 0]]
+        )
+
     def test_two_classes(self):
         scores, labels = np.array([0.9, 0.7, 0.7, 0.6, 0.5, 0.1]), np.array([1, 1, 0, 0, 1, 1])
         pairs = itertools.product(scores[labels == 1], scores[labels == 0])

@@ -53,6 +53,7 @@ __all__ = [
     "framework",
     "global_scope",
     "gradients",
+    "input",
     "ipu_shard_guard",
     "is_compiled_with_cuda",
     "layers",

@@ -15,8 +15,7 @@ from staticflow.tensor.building import emit_all
 
 
 def _guesses(scores: Variable, k: int) -> Variable:
-    guesses: Variable = scores.argmax(-1, keepdim=True) if k == 1 else scores.topk(k)[1]
-    return guesses
+    return tensor.argmax(scores, -1, keepdim=True) if k == 1 else tensor.topk(scores, k)[1]
 
 
 @builder

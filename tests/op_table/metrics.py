@@ -14,6 +14,9 @@ def top_k_share(k):
 
 ROWS = {
     "accuracy": own_dtypes((paddle.metric.accuracy, top_k_share(1), SCORES, LABELS)),
+    "accuracy of two": own_dtypes(
+        (lambda x, y: paddle.metric.accuracy(x, y, 2), top_k_share(2), SCORES, LABELS)
+    ),
     "identity_loss": (paddle.incubate.identity_loss, lambda x: x, SCORES),
     "identity_loss sum": (lambda x: paddle.incubate.identity_loss(x, 0), np.sum, SCORES),
     "identity_loss mean": (lambda x: paddle.incubate.identity_loss(x, "mean"), np.mean, SCORES),
