@@ -8,7 +8,6 @@ from staticflow import (
     metric,
     nn,
     optimizer,
-    profiler,
     regularizer,
     static,
     tensor,
@@ -36,7 +35,17 @@ from staticflow.utils import namespaces as _namespaces
 from staticflow.utils.reader import batch
 
 if _typing.TYPE_CHECKING:  # These are imported on first use.
-    from staticflow import base, distributed, framework, incubate, io, jit, version, vision
+    from staticflow import (
+        base,
+        distributed,
+        framework,
+        incubate,
+        io,
+        jit,
+        profiler,
+        version,
+        vision,
+    )
 
 __all__ = [
     "CPUPlace",
