@@ -159,6 +159,11 @@ class OpDefinitionTest(ProgramTestCase):
         (result,) = self.fetch(x.squeeze(), x=np.ones((1, 1), "float32"))
         self.assertEqual(result.shape, (1,))
 
+    def test_squeeze_takes_a_named_axis_of_unknown_size_to_be_one(self):
+        first = static.data("x", [-1, -1, 2])[:, :1].squeeze(1)
+        (result,) = self.fetch(first, x=np.ones((3, 4, 2), "float32"))
+        self.assertEqual((first.shape, result.shape), ((-1, 2), (3, 2)))
+
     def test_ties_in_max_share_the_gradient_but_not_in_pooling(self):
         x = static.data("x", [1, 1, 2, 2])
         x.stop_gradient = False

@@ -49,9 +49,13 @@ def flatten(x: Value, *, start_axis: int, stop_axis: int) -> Value:
 
 @op("squeeze2", axes=_AXES_SLOTS)
 def squeeze(x: Value, *, axes: Sequence[int] = ()) -> Value:
-    """An axis whose size is not 1 stays. With no axes given, all are candidates."""
+    """An axis whose size is not 1 stays. With no axes given, all are candidates.
+
+    As in Paddle, an unknown size is taken to be 1 while the Program is built.
+    """
     named = {g.normalize_axis(axis, max(x.ndim, 1)) for axis in axes} or range(x.ndim)
-    return g.reshape(x, [n for axis, n in enumerate(x.shape) if n != 1 or axis not in named])
+    kept = [n for axis, n in enumerate(x.shape) if axis not in named or (g.known(n) and n != 1)]
+    return g.reshape(x, kept)
 
 
 @op("unsqueeze2", axes=_AXES_SLOTS)

@@ -49,12 +49,11 @@ def unflatten(x: Variable, axis: int, shape: Sizes, name: str | None = None) -> 
 
 @method
 def squeeze(x: Variable, axis: Sizes | None = None, name: str | None = None) -> Variable:
-    """Drop those of the axes, by default all, whose declared size is 1."""
+    """Drop those of the axes whose size is 1; by default all that are declared so."""
     shape, axes = as_variable(x).shape, as_sizes("axis", () if axis is None else axis)
-    if not isinstance(axes, Variable):
+    if not isinstance(axes, Variable) and not axes:
         # Named now, or a batch that happens to hold one sample would lose its axis in the run.
-        unknown = {i - offset for i, n in enumerate(shape) if n == -1 for offset in (0, x.ndim)}
-        axes = [i for i in axes or range(x.ndim) if i not in unknown]
+        axes = [i for i, n in enumerate(shape) if n != -1]
         if shape and not axes:
             return emit("assign", {"X": x}, name=name)
     return emit("squeeze2", {"X": x}, {"axes": axes}, name)
