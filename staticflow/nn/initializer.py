@@ -56,6 +56,8 @@ def _draw(op_type: str, variable: Variable, **distribution: float) -> _Op:
 
 
 class Constant(Initializer):
+    """Fills a variable with `value`."""
+
     @builder
     def __init__(self, value: float = 0.0) -> None:
         self._value = as_number("value", value)
@@ -78,6 +80,8 @@ class Assign(Initializer):
 
 
 class Uniform(Initializer):
+    """Draws evenly between `low` and `high`."""
+
     @builder
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
         self._low = as_float("low", low)
@@ -88,6 +92,8 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
+    """Draws from a normal distribution."""
+
     _op_type = "gaussian_random"
 
     @builder

@@ -40,6 +40,7 @@ def get_default_dtype() -> str:
 
 
 def set_default_dtype(d: DTypeLike) -> None:
+    """Choose the float dtype of what is made without one."""
     global _default_name
     if as_dtype(d).kind != "f":
         raise TypeError(f"the default dtype must be a float, not {as_dtype(d)}")

@@ -28,6 +28,8 @@ _ANY_KEY = placeholder(KEY)
 
 
 class Block:
+    """Ops in the order in which they run, and the variables that they name."""
+
     def __init__(self, program: Program, idx: int, parent_idx: int = -1) -> None:
         self.program = program
         self.idx = idx

@@ -47,6 +47,7 @@ def rank(input: Variable) -> Variable:
 
 @method
 def is_empty(x: Variable, name: str | None = None) -> Variable:
+    """Return a bool variable that says whether `x` has no elements."""
     return emit("logical_not", {"X": numel(x)}, name=name)
 
 
@@ -59,21 +60,25 @@ def item(x: Variable) -> Variable:
 
 
 def is_tensor(x: object) -> bool:
+    """Return whether `x` is a tensor."""
     return isinstance(x, Variable)
 
 
 @method
 def is_floating_point(x: Variable) -> bool:
+    """Return whether `x` holds floats."""
     return as_variable(x)._type.is_float
 
 
 @method
 def is_integer(x: Variable) -> bool:
+    """Return whether `x` holds integers."""
     return as_variable(x).dtype.kind in "iu"
 
 
 @method
 def is_complex(x: Variable) -> bool:
+    """Return False: there are no complex dtypes."""
     return as_variable(x).dtype.kind == "c"
 
 

@@ -56,6 +56,7 @@ def converted(x: Variable, dtype: DTypeLike) -> Variable:
 
 @method
 def cast(x: Variable, dtype: DTypeLike) -> Variable:
+    """Convert to `dtype`. Floats truncate to integers."""
     attrs = {"in_dtype": dtype_code(as_variable(x).dtype), "out_dtype": dtype_code(dtype)}
     return emit("cast", {"X": x}, attrs)
 
@@ -86,11 +87,13 @@ def full(
 
 @builder
 def zeros(shape: Sizes, dtype: DTypeLike | None = None, name: str | None = None) -> Variable:
+    """Return a tensor of zeros."""
     return full(shape, 0, dtype, name)
 
 
 @builder
 def ones(shape: Sizes, dtype: DTypeLike | None = None, name: str | None = None) -> Variable:
+    """Return a tensor of ones."""
     return full(shape, 1, dtype, name)
 
 
@@ -114,16 +117,19 @@ def full_like(
 
 @builder
 def empty_like(x: Variable, dtype: DTypeLike | None = None, name: str | None = None) -> Variable:
+    """Return a tensor with the shape of `x`, for use where its values do not matter."""
     return full_like(x, 0, dtype, name)
 
 
 @builder
 def zeros_like(x: Variable, dtype: DTypeLike | None = None, name: str | None = None) -> Variable:
+    """Return zeros in the shape of `x`."""
     return full_like(x, 0, dtype, name)
 
 
 @builder
 def ones_like(x: Variable, dtype: DTypeLike | None = None, name: str | None = None) -> Variable:
+    """Return ones in the shape of `x`."""
     return full_like(x, 1, dtype, name)
 
 
@@ -170,6 +176,7 @@ def assign(x: Variable | ArrayLike, output: Variable | None = None) -> Variable:
 
 @method
 def clone(x: Variable, name: str | None = None) -> Variable:
+    """Return a copy, through which gradients pass."""
     return emit("assign", {"X": x}, name=name)
 
 
@@ -252,6 +259,7 @@ def eye(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Variable:
+    """Return a matrix with ones on its diagonal and zeros elsewhere."""
     attrs = {
         "num_rows": as_size("num_rows", num_rows, 0),
         "num_columns": as_size("num_columns", num_rows if num_columns is None else num_columns, 0),

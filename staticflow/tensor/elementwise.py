@@ -68,6 +68,7 @@ heaviside = binary_function("heaviside", "elementwise_heaviside", "Return 0, y o
 
 @method
 def pow(x: Variable, y: Number, name: str | None = None) -> Variable:
+    """Raise `x` to the power `y`, a number or a variable."""
     if isinstance(y, Variable):
         return binary("elementwise_pow", x, y, name)
     factor = as_float("y", y)
@@ -94,6 +95,7 @@ def scale(
 
 @method
 def neg(x: Variable, name: str | None = None) -> Variable:
+    """Return `-x`."""
     return scale(x, -1, name=name)
 
 
@@ -109,6 +111,7 @@ def increment(x: Variable, value: float = 1.0, name: str | None = None) -> Varia
 def clip(
     x: Variable, min: Number | None = None, max: Number | None = None, name: str | None = None
 ) -> Variable:
+    """Keep every element within [min, max]."""
     inputs, attrs = {"X": x}, {"min": -math.inf, "max": math.inf}
     for side, bound in ("min", min), ("max", max):
         if isinstance(bound, Variable):

@@ -43,6 +43,7 @@ def matmul(
 
 @method
 def mm(input: Variable, mat2: Variable, name: str | None = None) -> Variable:
+    """Do `matmul`."""
     return matmul(input, mat2, name=name)
 
 

@@ -52,11 +52,13 @@ bitwise_xor = _connective("bitwise_xor", "x ^ y")
 
 @method
 def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
+    """Return True where `x` is false or 0."""
     return emit("logical_not", {"X": x}, name=name, into=written_to(out))
 
 
 @method
 def bitwise_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
+    """Flip every bit."""
     return emit("bitwise_not", {"X": x}, name=name, into=written_to(out))
 
 

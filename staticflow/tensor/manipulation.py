@@ -67,6 +67,7 @@ def unsqueeze(x: Variable, axis: Sizes, name: str | None = None) -> Variable:
 
 @method
 def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
+    """Reorder the axes: axis i of the result is axis `perm[i]`."""
     return emit("transpose2", {"X": x}, {"axis": as_ints("perm", perm)}, name)
 
 
@@ -80,6 +81,7 @@ def t(input: Variable, name: str | None = None) -> Variable:
 
 @method
 def moveaxis(x: Variable, source: Ints, destination: Ints, name: str | None = None) -> Variable:
+    """Move the `source` axes to `destination`, and keep the order of the others."""
     rank = as_variable(x).ndim
     sources, destinations = (
         as_axes("source", source, rank),
@@ -95,6 +97,7 @@ def moveaxis(x: Variable, source: Ints, destination: Ints, name: str | None = No
 
 @builder
 def concat(x: Sequence[Variable] | Variable, axis: Size = 0, name: str | None = None) -> Variable:
+    """Join the variables along an axis that they have."""
     if isinstance(x, Variable) and x._is_array:
         return tensor_array_to_tensor(x, as_int("axis", axis), False, name)[0]
     return emit("concat", {"X": x}, {"axis": as_size("axis", axis)}, name)
@@ -162,6 +165,7 @@ def expand(x: Variable, shape: Sizes, name: str | None = None) -> Variable:
 
 @method
 def broadcast_to(x: Variable, shape: Sizes, name: str | None = None) -> Variable:
+    """Repeat `x` along its axes of size 1, and new leading ones, up to `shape`."""
     return expand(x, shape, name)
 
 
@@ -173,6 +177,7 @@ def expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
 
 @builder
 def broadcast_tensors(input: Sequence[Variable], name: str | None = None) -> list[Variable]:
+    """Return the variables, each broadcast to their common shape."""
     return emit_all("broadcast_tensors", {"X": input}, name=name)
 
 
@@ -211,6 +216,7 @@ def flip(x: Variable, axis: Ints, name: str | None = None) -> Variable:
 
 @method
 def reverse(x: Variable, axis: Ints, name: str | None = None) -> Variable:
+    """Do `flip`."""
     return flip(x, axis, name)
 
 

@@ -110,11 +110,13 @@ def floating(x: Variable) -> Variable:
 
 @method
 def deg2rad(x: Variable, name: str | None = None) -> Variable:
+    """Convert degrees to radians."""
     return scale(floating(x), math.pi / 180, name=name)
 
 
 @method
 def rad2deg(x: Variable, name: str | None = None) -> Variable:
+    """Convert radians to degrees."""
     return scale(floating(x), 180 / math.pi, name=name)
 
 

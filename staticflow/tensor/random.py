@@ -62,6 +62,7 @@ def randn(shape: Sizes, dtype: DTypeLike | None = None, name: str | None = None)
 def standard_normal(
     shape: Sizes, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Variable:
+    """Draw from the normal distribution with mean 0 and deviation 1."""
     return randn(shape, dtype, name)
 
 

@@ -53,6 +53,7 @@ def _sorted(x: Variable, axis: int, descending: bool, name: str | None) -> list[
 def sort(
     x: Variable, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> Variable:
+    """Return the values in order along `axis`."""
     return _sorted(x, axis, descending, name)[0]
 
 

@@ -51,6 +51,7 @@ def std(
 def count_nonzero(
     x: Variable, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Variable:
+    """Count the elements that are not 0, along `axis` or everywhere."""
     return sum(converted(x, "bool"), axis, keepdim=keepdim, name=name)
 
 

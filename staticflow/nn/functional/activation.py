@@ -46,11 +46,13 @@ __all__ = [
 
 @builder
 def relu(x: Variable, name: str | None = None) -> Variable:
+    """Return `max(x, 0)`."""
     return emit("relu", {"X": x}, name=name)
 
 
 @builder
 def sigmoid(x: Variable, name: str | None = None) -> Variable:
+    """Return `1 / (1 + exp(-x))`."""
     return emit("sigmoid", {"X": x}, name=name)
 
 
@@ -64,6 +66,7 @@ def gelu(x: Variable, approximate: bool = False, name: str | None = None) -> Var
 def softmax(
     x: Variable, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Variable:
+    """Return `exp(x)`, scaled to add up to 1 along `axis`."""
     x = x if dtype is None else cast(x, dtype)
     return emit("softmax", {"X": x}, {"axis": as_int("axis", axis)}, name)
 
@@ -72,6 +75,7 @@ def softmax(
 def log_softmax(
     x: Variable, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Variable:
+    """Return the logarithm of the softmax along `axis`, without overflow."""
     x = x if dtype is None else cast(x, dtype)
     return emit("log_softmax", {"X": x}, {"axis": as_int("axis", axis)}, name)
 

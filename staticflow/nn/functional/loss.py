@@ -38,6 +38,7 @@ def reduced(losses: Variable, reduction: str, name: str | None) -> Variable:
 
 @builder
 def square_error_cost(input: Variable, label: Variable) -> Variable:
+    """Return the squared difference of each element."""
     return tensor.square(tensor.subtract(input, label))
 
 
@@ -45,6 +46,7 @@ def square_error_cost(input: Variable, label: Variable) -> Variable:
 def mse_loss(
     input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
+    """Return the squared differences, reduced."""
     return reduced(tensor.square(tensor.subtract(input, label), name), reduction, name)
 
 
@@ -52,6 +54,7 @@ def mse_loss(
 def l1_loss(
     input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
+    """Return the absolute differences, reduced."""
     return reduced(tensor.abs(tensor.subtract(input, label), name), reduction, name)
 
 

@@ -50,36 +50,50 @@ __all__ = [
 
 
 class ReLU(OfX):
+    """`functional.relu` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.relu, name)
 
 
 class ReLU6(OfX):
+    """`functional.relu6` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.relu6, name)
 
 
 class LeakyReLU(OfX):
+    """`functional.leaky_relu` as a layer."""
+
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__(F.leaky_relu, negative_slope, name)
 
 
 class ThresholdedReLU(OfX):
+    """`functional.thresholded_relu` as a layer."""
+
     def __init__(self, threshold: float = 1.0, name: str | None = None) -> None:
         super().__init__(F.thresholded_relu, threshold, name)
 
 
 class ELU(OfX):
+    """`functional.elu` as a layer."""
+
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(F.elu, alpha, name)
 
 
 class CELU(OfX):
+    """`functional.celu` as a layer."""
+
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(F.celu, alpha, name)
 
 
 class SELU(OfX):
+    """`functional.selu` as a layer."""
+
     def __init__(
         self, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None
     ) -> None:
@@ -87,106 +101,148 @@ class SELU(OfX):
 
 
 class GELU(OfX):
+    """`functional.gelu` as a layer."""
+
     def __init__(self, approximate: bool = False, name: str | None = None) -> None:
         super().__init__(F.gelu, approximate, name)
 
 
 class GLU(OfX):
+    """`functional.glu` as a layer."""
+
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(F.glu, axis, name)
 
 
 class Silu(OfX):
+    """`functional.silu` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.silu, name)
 
 
 class Swish(OfX):
+    """`functional.swish` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.swish, name)
 
 
 class Mish(OfX):
+    """`functional.mish` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.mish, name)
 
 
 class Sigmoid(OfX):
+    """`functional.sigmoid` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.sigmoid, name)
 
 
 class LogSigmoid(OfX):
+    """`functional.log_sigmoid` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.log_sigmoid, name)
 
 
 class Tanh(OfX):
+    """`functional.tanh` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.tanh, name)
 
 
 class Tanhshrink(OfX):
+    """`functional.tanhshrink` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.tanhshrink, name)
 
 
 class Softplus(OfX):
+    """`functional.softplus` as a layer."""
+
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__(F.softplus, beta, threshold, name)
 
 
 class Softsign(OfX):
+    """`functional.softsign` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.softsign, name)
 
 
 class Softshrink(OfX):
+    """`functional.softshrink` as a layer."""
+
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         super().__init__(F.softshrink, threshold, name)
 
 
 class Hardshrink(OfX):
+    """`functional.hardshrink` as a layer."""
+
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         super().__init__(F.hardshrink, threshold, name)
 
 
 class Hardtanh(OfX):
+    """`functional.hardtanh` as a layer."""
+
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__(F.hardtanh, min, max, name)
 
 
 class Hardswish(OfX):
+    """`functional.hardswish` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.hardswish, name)
 
 
 class Maxout(OfX):
+    """`functional.maxout` as a layer."""
+
     def __init__(self, groups: int, axis: int = 1, name: str | None = None) -> None:
         super().__init__(F.maxout, groups, axis, name)
 
 
 class Hardsigmoid(OfX):
+    """`functional.hardsigmoid` as a layer."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(functools.partial(F.hardsigmoid, name=name))
 
 
 class Softmax(OfX):
+    """`functional.softmax` as a layer."""
+
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(F.softmax, axis, None, name)
 
 
 class LogSoftmax(OfX):
+    """`functional.log_softmax` as a layer."""
+
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(F.log_softmax, axis, None, name)
 
 
 class Softmax2D(OfX):
+    """Softmax over the channels of an image."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(F.softmax, -3, None, name)
 
 
 class RReLU(Layer):
+    """`functional.rrelu` as a layer."""
+
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, name: str | None = None) -> None:
         super().__init__()
         self._bounds, self._name = (lower, upper), name

@@ -109,6 +109,8 @@ class Embedding(Layer):
 
 
 class Dropout(Layer):
+    """`functional.dropout` as a layer."""
+
     def __init__(
         self,
         p: float = 0.5,
@@ -133,15 +135,21 @@ class _Dropping(Bound):
 
 
 class Dropout2D(_Dropping):
+    """`functional.dropout2d` as a layer."""
+
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(F.dropout2d, p, data_format, name)
 
 
 class Dropout3D(_Dropping):
+    """`functional.dropout3d` as a layer."""
+
     def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
         super().__init__(F.dropout3d, p, data_format, name)
 
 
 class AlphaDropout(_Dropping):
+    """`functional.alpha_dropout` as a layer."""
+
     def __init__(self, p: float = 0.5, name: str | None = None) -> None:
         super().__init__(F.alpha_dropout, p, name)

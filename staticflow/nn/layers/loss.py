@@ -45,16 +45,22 @@ class _TripletLoss(Bound):
 
 
 class MSELoss(_Loss):
+    """`functional.mse_loss` as a layer."""
+
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(F.mse_loss, reduction)
 
 
 class L1Loss(_Loss):
+    """`functional.l1_loss` as a layer."""
+
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(F.l1_loss, reduction, name)
 
 
 class SmoothL1Loss(_Loss):
+    """`functional.smooth_l1_loss` as a layer."""
+
     def __init__(
         self, reduction: str = "mean", delta: float = 1.0, name: str | None = None
     ) -> None:
@@ -62,11 +68,15 @@ class SmoothL1Loss(_Loss):
 
 
 class KLDivLoss(_Loss):
+    """`functional.kl_div` as a layer."""
+
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(F.kl_div, reduction)
 
 
 class PoissonNLLLoss(_Loss):
+    """`functional.poisson_nll_loss` as a layer."""
+
     def __init__(
         self,
         log_input: bool = True,
@@ -79,6 +89,8 @@ class PoissonNLLLoss(_Loss):
 
 
 class GaussianNLLLoss(Bound):
+    """`functional.gaussian_nll_loss` as a layer."""
+
     def __init__(
         self,
         full: bool = False,
@@ -93,6 +105,8 @@ class GaussianNLLLoss(Bound):
 
 
 class BCELoss(_Loss):
+    """`functional.binary_cross_entropy` as a layer."""
+
     def __init__(
         self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -100,6 +114,8 @@ class BCELoss(_Loss):
 
 
 class BCEWithLogitsLoss(Bound):
+    """`functional.binary_cross_entropy_with_logits` as a layer."""
+
     def __init__(
         self,
         weight: Variable | None = None,
@@ -114,6 +130,8 @@ class BCEWithLogitsLoss(Bound):
 
 
 class NLLLoss(_Loss):
+    """`functional.nll_loss` as a layer."""
+
     def __init__(
         self,
         weight: Variable | None = None,
@@ -125,6 +143,8 @@ class NLLLoss(_Loss):
 
 
 class CrossEntropyLoss(_Loss):
+    """`functional.cross_entropy` as a layer."""
+
     def __init__(
         self,
         weight: Variable | None = None,
@@ -141,6 +161,8 @@ class CrossEntropyLoss(_Loss):
 
 
 class CTCLoss(Bound):
+    """`functional.ctc_loss` as a layer."""
+
     def __init__(self, blank: int = 0, reduction: str = "mean") -> None:
         super().__init__(F.ctc_loss, blank, reduction)
 
@@ -157,6 +179,8 @@ class CTCLoss(Bound):
 
 
 class MarginRankingLoss(Bound):
+    """`functional.margin_ranking_loss` as a layer."""
+
     def __init__(
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -167,6 +191,8 @@ class MarginRankingLoss(Bound):
 
 
 class HingeEmbeddingLoss(_Loss):
+    """`functional.hinge_embedding_loss` as a layer."""
+
     def __init__(
         self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -174,6 +200,8 @@ class HingeEmbeddingLoss(_Loss):
 
 
 class CosineEmbeddingLoss(Bound):
+    """`functional.cosine_embedding_loss` as a layer."""
+
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(F.cosine_embedding_loss, margin, reduction, name)
 
@@ -182,11 +210,15 @@ class CosineEmbeddingLoss(Bound):
 
 
 class SoftMarginLoss(_Loss):
+    """`functional.soft_margin_loss` as a layer."""
+
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(F.soft_margin_loss, reduction, name)
 
 
 class MultiLabelSoftMarginLoss(_Loss):
+    """`functional.multi_label_soft_margin_loss` as a layer."""
+
     def __init__(
         self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -194,6 +226,8 @@ class MultiLabelSoftMarginLoss(_Loss):
 
 
 class MultiMarginLoss(_Loss):
+    """`functional.multi_margin_loss` as a layer."""
+
     def __init__(
         self,
         p: int = 1,
@@ -206,6 +240,8 @@ class MultiMarginLoss(_Loss):
 
 
 class TripletMarginLoss(_TripletLoss):
+    """`functional.triplet_margin_loss` as a layer."""
+
     def __init__(
         self,
         margin: float = 1.0,
@@ -219,6 +255,8 @@ class TripletMarginLoss(_TripletLoss):
 
 
 class TripletMarginWithDistanceLoss(_TripletLoss):
+    """`functional.triplet_margin_with_distance_loss` as a layer."""
+
     def __init__(
         self,
         distance_function: Distance | None = None,
@@ -232,6 +270,8 @@ class TripletMarginWithDistanceLoss(_TripletLoss):
 
 
 class CosineSimilarity(Bound):
+    """`functional.cosine_similarity` as a layer."""
+
     def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
         super().__init__(F.cosine_similarity, axis, eps)
 
@@ -240,6 +280,8 @@ class CosineSimilarity(Bound):
 
 
 class PairwiseDistance(Bound):
+    """`functional.pairwise_distance` as a layer."""
+
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
     ) -> None:

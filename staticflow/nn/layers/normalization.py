@@ -239,6 +239,8 @@ class _InstanceNorm(Layer):
 
 
 class InstanceNorm1D(_InstanceNorm):
+    """Normalizes each channel of each sample over its 1 spatial axis."""
+
     def __init__(
         self,
         num_features: int,
@@ -253,6 +255,8 @@ class InstanceNorm1D(_InstanceNorm):
 
 
 class InstanceNorm2D(_InstanceNorm):
+    """Normalizes each channel of each sample over its 2 spatial axes."""
+
     def __init__(
         self,
         num_features: int,
@@ -267,6 +271,8 @@ class InstanceNorm2D(_InstanceNorm):
 
 
 class InstanceNorm3D(_InstanceNorm):
+    """Normalizes each channel of each sample over its 3 spatial axes."""
+
     def __init__(
         self,
         num_features: int,
@@ -281,6 +287,8 @@ class InstanceNorm3D(_InstanceNorm):
 
 
 class LocalResponseNorm(OfInput):
+    """`functional.local_response_norm` as a layer."""
+
     def __init__(
         self,
         size: int,

@@ -32,6 +32,8 @@ __all__ = [
 
 
 class MaxPool1D(OfInput):
+    """`functional.max_pool1d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -46,6 +48,8 @@ class MaxPool1D(OfInput):
 
 
 class MaxPool2D(OfX):
+    """`functional.max_pool2d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -61,6 +65,8 @@ class MaxPool2D(OfX):
 
 
 class MaxPool3D(OfX):
+    """`functional.max_pool3d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -76,6 +82,8 @@ class MaxPool3D(OfX):
 
 
 class AvgPool1D(OfX):
+    """`functional.avg_pool1d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -90,6 +98,8 @@ class AvgPool1D(OfX):
 
 
 class AvgPool2D(OfX):
+    """`functional.avg_pool2d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -108,6 +118,8 @@ class AvgPool2D(OfX):
 
 
 class AvgPool3D(OfX):
+    """`functional.avg_pool3d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -126,11 +138,15 @@ class AvgPool3D(OfX):
 
 
 class AdaptiveAvgPool1D(OfInput):
+    """`functional.adaptive_avg_pool1d` as a layer."""
+
     def __init__(self, output_size: OutputSize, name: str | None = None) -> None:
         super().__init__(F.adaptive_avg_pool1d, output_size, name)
 
 
 class AdaptiveAvgPool2D(OfX):
+    """`functional.adaptive_avg_pool2d` as a layer."""
+
     def __init__(
         self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
     ) -> None:
@@ -138,6 +154,8 @@ class AdaptiveAvgPool2D(OfX):
 
 
 class AdaptiveAvgPool3D(OfX):
+    """`functional.adaptive_avg_pool3d` as a layer."""
+
     def __init__(
         self, output_size: OutputSize, data_format: str = "NCDHW", name: str | None = None
     ) -> None:
@@ -145,6 +163,8 @@ class AdaptiveAvgPool3D(OfX):
 
 
 class AdaptiveMaxPool1D(OfInput):
+    """`functional.adaptive_max_pool1d` as a layer."""
+
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -152,6 +172,8 @@ class AdaptiveMaxPool1D(OfInput):
 
 
 class AdaptiveMaxPool2D(OfX):
+    """`functional.adaptive_max_pool2d` as a layer."""
+
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -159,6 +181,8 @@ class AdaptiveMaxPool2D(OfX):
 
 
 class AdaptiveMaxPool3D(OfX):
+    """`functional.adaptive_max_pool3d` as a layer."""
+
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -171,6 +195,8 @@ class _UnPool(Bound):
 
 
 class MaxUnPool1D(_UnPool):
+    """`functional.max_unpool1d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -185,6 +211,8 @@ class MaxUnPool1D(_UnPool):
 
 
 class MaxUnPool2D(_UnPool):
+    """`functional.max_unpool2d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -199,6 +227,8 @@ class MaxUnPool2D(_UnPool):
 
 
 class MaxUnPool3D(_UnPool):
+    """`functional.max_unpool3d` as a layer."""
+
     def __init__(
         self,
         kernel_size: Ints,

@@ -26,6 +26,8 @@ __all__ = [
 
 
 class Flatten(OfInput):
+    """`paddle.flatten` as a layer."""
+
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__(tensor.flatten, start_axis, stop_axis)
 
@@ -35,6 +37,8 @@ def _widths(padding: Sizes, rank: int) -> Sizes:
 
 
 class Pad1D(OfX):
+    """`functional.pad` as a layer, for 1 spatial axis."""
+
     def __init__(
         self,
         padding: Sizes,
@@ -47,6 +51,8 @@ class Pad1D(OfX):
 
 
 class Pad2D(OfX):
+    """`functional.pad` as a layer, for 2 spatial axes."""
+
     def __init__(
         self,
         padding: Sizes,
@@ -59,6 +65,8 @@ class Pad2D(OfX):
 
 
 class Pad3D(OfX):
+    """`functional.pad` as a layer, for 3 spatial axes."""
+
     def __init__(
         self,
         padding: Sizes,
@@ -71,11 +79,15 @@ class Pad3D(OfX):
 
 
 class ZeroPad2D(OfX):
+    """Pads an image with zeros."""
+
     def __init__(self, padding: Sizes, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(F.zeropad2d, _widths(padding, 2), data_format, name)
 
 
 class Upsample(OfX):
+    """`functional.interpolate` as a layer."""
+
     def __init__(
         self,
         size: Sizes | None = None,
@@ -91,6 +103,8 @@ class Upsample(OfX):
 
 
 class UpsamplingNearest2D(OfX):
+    """Nearest-neighbour `functional.interpolate` as a layer."""
+
     def __init__(
         self,
         size: Sizes | None = None,
@@ -102,6 +116,8 @@ class UpsamplingNearest2D(OfX):
 
 
 class UpsamplingBilinear2D(OfX):
+    """Bilinear `functional.interpolate` as a layer."""
+
     def __init__(
         self,
         size: Sizes | None = None,
@@ -113,6 +129,8 @@ class UpsamplingBilinear2D(OfX):
 
 
 class PixelShuffle(OfX):
+    """`functional.pixel_shuffle` as a layer."""
+
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
@@ -120,6 +138,8 @@ class PixelShuffle(OfX):
 
 
 class PixelUnshuffle(OfX):
+    """`functional.pixel_unshuffle` as a layer."""
+
     def __init__(
         self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
@@ -127,11 +147,15 @@ class PixelUnshuffle(OfX):
 
 
 class ChannelShuffle(OfX):
+    """`functional.channel_shuffle` as a layer."""
+
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(F.channel_shuffle, groups, data_format, name)
 
 
 class Unfold(OfInput):
+    """`functional.unfold` as a layer."""
+
     def __init__(
         self,
         kernel_sizes: Ints,
@@ -144,6 +168,8 @@ class Unfold(OfInput):
 
 
 class Fold(OfInput):
+    """`functional.fold` as a layer."""
+
     def __init__(
         self,
         output_sizes: Ints,

@@ -173,6 +173,8 @@ class _Stack(Layer):
 
 
 class TransformerEncoder(_Stack):
+    """A stack of copies of an encoder layer, and an optional norm."""
+
     def __init__(
         self, encoder_layer: TransformerEncoderLayer, num_layers: int, norm: Layer | None = None
     ) -> None:
@@ -186,6 +188,8 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
+    """A stack of copies of a decoder layer, and an optional norm."""
+
     def __init__(
         self, decoder_layer: TransformerDecoderLayer, num_layers: int, norm: Layer | None = None
     ) -> None:
