@@ -29,6 +29,7 @@ from staticflow.static.mode import (
     no_grad,
     set_grad_enabled,
 )
+from staticflow.static.objects import load, save
 from staticflow.static.plans import load_plan, save_plan
 from staticflow.tensor import *
 from staticflow.utils import namespaces as _namespaces
@@ -75,6 +76,7 @@ __all__ = [
     "is_grad_enabled",
     "jit",
     "linalg",
+    "load",
     "load_plan",
     "metric",
     "nn",
@@ -82,6 +84,7 @@ __all__ = [
     "optimizer",
     "profiler",
     "regularizer",
+    "save",
     "save_plan",
     "seed",
     "set_flags",

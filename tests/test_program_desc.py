@@ -131,9 +131,12 @@ class DamageTest(unittest.TestCase):
         for edit, message in [
             (lambda desc: desc.blocks[0].ClearField("vars"), "no variable"),
             (lambda desc: desc.blocks[0].vars.extend(desc.blocks[0].vars[:1]), "name is taken"),
-            (lambda desc: desc.blocks[0].vars[0].type.dense.tensor.dims.append(-2), "negative"),
+            (
+                lambda desc: desc.blocks[0].vars[0].type.dense.tensor.dims.append(2**62),
+                "2\\^63 bytes",
+            ),
             (lambda desc: desc.blocks[0].ops[0].ClearField("attrs"), "assign_value.*dtype"),
-            (lambda desc: setattr(desc.version, "number", 3_000_000), "3000000.*2006002"),
+            (lambda desc: setattr(desc.version, "number", 4_000_000), "4000000.*3003001"),
         ]:
             desc = ProgramDesc.FromString(self.data)
             edit(desc)

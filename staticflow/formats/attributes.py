@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,22 @@ _FIELDS = {
     Attr.FLOATS: "floats",
     Attr.FLOAT64S: "float64s",
     Attr.STRINGS: "strings",
+    Attr.VAR: "var_name",
+    Attr.VARS: "var_names",
+}
+_SCALAR_FIELDS = {
+    Attr.Scalar.BOOL: "bool_value",
+    Attr.Scalar.LONG: "long_value",
+    Attr.Scalar.FLOAT64: "float64_value",
 }
 _UNROUNDED_FIELDS = {Attr.FLOAT: "float64_value", Attr.FLOATS: "float64s"}
+
+
+@dataclass(frozen=True)
+class FromTensors:
+    """In Paddle's files, an attribute that a variable gives, or one variable for each entry."""
+
+    names: str | list[str]
 
 
 class _Types(NamedTuple):
@@ -35,7 +50,9 @@ def encode(name: str, value: Any, type: Attr.Type | None = None) -> Attr:
     """Return the message for a value. Its type defaults to the narrowest that Paddle has."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if type is None:
+    if isinstance(value, FromTensors):
+        value, type = value.names, Attr.VAR if isinstance(value.names, str) else Attr.VARS
+    elif type is None:
         is_list = isinstance(value, list | tuple)
         types = _types_of(name, value if is_list else [value])
         type = types.many if is_list else types.one
@@ -49,6 +66,9 @@ def encode(name: str, value: Any, type: Attr.Type | None = None) -> Attr:
 
 def decode(attr: Attr) -> Any:
     """Return the value that `encode` was given, with lists for its tuples and arrays."""
+    if attr.type in (Attr.SCALAR, Attr.SCALARS):
+        numbers = [getattr(x, _SCALAR_FIELDS[x.type]) for x in [*attr.scalars, attr.scalar]]
+        return numbers[-1] if attr.type == Attr.SCALAR else numbers[:-1]
     value = _read(attr, _FIELDS[attr.type])
     if value is None:
         raise ValueError(f"the attribute {attr.name!r} has no value")
@@ -57,7 +77,7 @@ def decode(attr: Attr) -> Any:
         # A tool that knows only Paddle's field may have changed that one since.
         if unrounded and np.array_equal(_to_float32(unrounded), value, equal_nan=True):
             return unrounded
-    return value
+    return FromTensors(value) if attr.type in (Attr.VAR, Attr.VARS) else value
 
 
 def _types_of(name: str, items: Any) -> _Types:

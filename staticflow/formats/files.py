@@ -1,9 +1,11 @@
-"""Writing files so that a failure, or a kill, leaves each of them wholly old or wholly new."""
+"""Writes that leave each file wholly old or wholly new, and reads that distrust the file."""
 
+import errno
+import io
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -74,3 +76,71 @@ def _blaming(path: PathLike) -> Iterator[None]:
         yield
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+def as_path(given: object) -> str:
+    """Return a path that names a file, or the prefix of several, and not only a folder."""
+    if not isinstance(given, str | os.PathLike):
+        raise TypeError(f"a path must be a string or a Path, not {type(given).__name__}")
+    path = os.fsdecode(given)
+    if not os.path.basename(path):
+        raise ValueError(f"the path {path!r} must end in a name, as 'folder/model' does")
+    return path
+
+
+def first_file(candidates: Iterable[str]) -> str:
+    tried = list(dict.fromkeys(candidates))
+    for path in tried:
+        if os.path.isfile(path):
+            return path
+    others = f" (also tried {', '.join(map(repr, tried[1:]))})" if tried[1:] else ""
+    raise FileNotFoundError(errno.ENOENT, f"No such file{others}", tried[0])
+
+
+class Reader:
+    """A stream that refuses a length beyond its end, before anything is allocated for it."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream = stream
+        start = stream.tell()
+        self._end = stream.seek(0, os.SEEK_END)
+        stream.seek(start)
+        self.readline = stream.readline
+
+    @property
+    def remaining(self) -> int:
+        return self._end - self.stream.tell()
+
+    def require(self, count: int) -> int:
+        if not 0 <= count <= self.remaining:
+            raise ValueError(
+                f"it is cut short or damaged: {count} bytes are needed at byte "
+                f"{self.stream.tell()}, but {self.remaining} are left"
+            )
+        return count
+
+    def read(self, count: int | None = None) -> bytes:
+        return self.stream.read(self.remaining if count is None else self.require(count))
+
+    def peek(self, count: int) -> bytes:
+        head = self.stream.read(count)
+        self.stream.seek(-len(head), os.SEEK_CUR)
+        return head
+
+
+@contextmanager
+def reading(source: str | bytes | BinaryIO) -> Iterator[Reader]:
+    """Read a file, bytes or a stream. A complaint about the contents says which it was."""
+    with ExitStack() as stack:
+        if isinstance(source, str):
+            name, reader = f"'{source}'", Reader(stack.enter_context(open(source, "rb")))
+        else:
+            reader = Reader(io.BytesIO(source) if isinstance(source, bytes) else source)
+            name = f"these {reader.remaining} bytes"
+        try:
+            if not reader.remaining and isinstance(source, str):
+                raise ValueError("it is empty")
+            yield reader
+        except (ValueError, NotImplementedError) as error:
+            kind = ValueError if isinstance(error, ValueError) else NotImplementedError
+            raise kind(f"cannot load {name}: {error}") from error

@@ -6,7 +6,7 @@ The bytes hold what a run needs. As in Paddle, they leave out what only guides f
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,11 @@ from staticflow.program import Block, Operator, Parameter, Program, Role, Variab
 from staticflow.program.operator import BLOCK_ATTRS
 
 PADDLE_VERSION = 2_006_002
+NEWEST_VERSION = 3_003_001
+"""Paddle 3 still writes this format on request, with the same ops."""
+MAX_NESTING = 32
+
+AttrTypes = Callable[[Operator], Mapping[str, Attr.Type]]
 
 _NO_VARIABLE = "@EMPTY@"  # Paddle's backward ops name it for a gradient that nobody wants.
 _SCOPE_SLOTS = ("Scope", "StepScopes")  # Where Paddle keeps the variables of a sub-block.
@@ -28,6 +33,7 @@ _PADDLE_ROLES = {
     0x10: Role.OPTIMIZE,  # Steps a learning rate.
     0x100: Role.FORWARD,  # Computes the loss.
     0x101: Role.BACKWARD,  # Starts from the loss.
+    0x1000: Role.FORWARD,  # Was given no role.
 }
 # Paddle's `assign_value` has an attribute for each type of element, where ours has `values`.
 _CONSTANT_ATTRS = {
@@ -44,28 +50,46 @@ _CONSTANT_ATTRS = {
 
 
 def serialize(program: Program) -> bytes:
-    """Return the program's bytes. Equal programs give equal bytes."""
+    """Return the program's bytes, with its ops as they are. Equal programs give equal bytes."""
+    desc = describe(program)
+    desc.version.is_untranslated = True
+    return desc.SerializeToString(deterministic=True)
+
+
+def describe(program: Program, attr_types: AttrTypes = lambda op: {}) -> ProgramDesc:
     desc = ProgramDesc()
     for block in program.blocks:
         desc.blocks.add(
             index=block.idx,
             parent_index=block.parent_idx,
             vars=map(_describe_variable, block.vars.values()),
-            ops=map(_describe_op, block.ops),
+            ops=[_describe_op(op, attr_types(op)) for op in block.ops],
         )
     desc.version.number = PADDLE_VERSION
-    return desc.SerializeToString(deterministic=True)
+    return desc
 
 
 def parse(data: bytes) -> Program:
-    """Return the Program that `serialize` or Paddle wrote, or raise ValueError.
-
-    An inference program loses its `feed` and `fetch` ops, since each run names its own.
-    """
+    """Return the Program that `serialize` wrote, or raise ValueError. Its ops are not checked."""
     try:
-        return _build_program(ProgramDesc.FromString(data))
-    except (DecodeError, ValueError) as error:
+        return build(decode(data))
+    except ValueError as error:
         raise ValueError(f"these {len(data)} bytes are not a valid Program: {error}") from error
+
+
+def decode(data: bytes) -> ProgramDesc:
+    try:
+        desc = ProgramDesc.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ValueError("the protobuf message is cut short or damaged") from error
+    if not desc.blocks or not desc.HasField("version"):
+        raise ValueError("the message ends before the blocks and the version do")
+    if desc.version.number > NEWEST_VERSION:
+        raise ValueError(f"the version, {desc.version.number}, is newer than {NEWEST_VERSION}")
+    if not desc.IsInitialized():
+        raise ValueError("a required field is missing, or holds an unknown code")
+    _check_text(desc)
+    return desc
 
 
 def _describe_variable(variable: Variable) -> VarDesc:
@@ -83,40 +107,41 @@ def _describe_variable(variable: Variable) -> VarDesc:
     )
 
 
-def _describe_op(op: Operator) -> OpDesc:
+def _describe_op(op: Operator, types: Mapping[str, Attr.Type]) -> OpDesc:
     def describe(name: str, value: Any) -> Attr:
         if (op.type, name) != ("assign_value", "values"):
-            return attributes.encode(name, value, Attr.BLOCK if name in BLOCK_ATTRS else None)
+            return attributes.encode(
+                name, value, Attr.BLOCK if name in BLOCK_ATTRS else types.get(name)
+            )
         dtype = dtype_from_code(op.attr("dtype"))
         name, type = _CONSTANT_ATTRS[dtype.name]
         flat = np.asarray(value, dtype).ravel()
         return attributes.encode(name, flat.astype(int) if type == Attr.INTS else flat, type)
 
+    attrs = {} if op.type == "py_func" else op._attrs  # A file holds no code.
     return OpDesc(
         type=op.type,
         inputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._inputs.items()],
         outputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._outputs.items()],
-        attrs=[describe(name, value) for name, value in op._attrs.items()],
-        source=op._source,
+        attrs=[describe(*entry) for entry in attrs.items()],
+        source=op._source or None,
     )
 
 
-def _build_program(desc: ProgramDesc) -> Program:
-    if not desc.blocks or not desc.HasField("version"):
-        raise ValueError("they end before the blocks and the version do")
-    if not desc.IsInitialized():
-        raise ValueError("a required field is missing, or holds an unknown code")
-    if desc.version.number > PADDLE_VERSION:
-        raise ValueError(f"their version, {desc.version.number}, is newer than {PADDLE_VERSION}")
-    _check_text(desc)
+def build(desc: ProgramDesc) -> Program:
+    """An inference program loses its `feed` and `fetch` ops, since each run names its own."""
     program = Program()
     for index, described in enumerate(desc.blocks[1:], 1):
         if described.index != index or not 0 <= described.parent_index < index:
             raise ValueError(f"block {index} is misnumbered, or comes before its parent")
         program.blocks.append(Block(program, index, described.parent_index))
+        if len(program.blocks[-1]._enclosing()) > MAX_NESTING:
+            raise ValueError(f"blocks are nested more than {MAX_NESTING} deep")
     for block, described in zip(program.blocks, desc.blocks, strict=True):
         for var in described.vars:
-            if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY):
+            # Paddle may declare a parameter again in a block that reads it.
+            is_repeat = var.persistable and block.idx and block._find(var.name) is not None
+            if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY) and not is_repeat:
                 block._add_variable(_build_variable(block, var))
         for op in described.ops:
             if op.type not in ("feed", "fetch"):
@@ -143,7 +168,8 @@ def _build_variable(block: Block, var: VarDesc) -> Variable:
     if dense.lod_level:
         raise NotImplementedError(f"{var.name!r} holds nested sequences, which are not supported")
     tensor = dense.tensor
-    shape = tuple(UNKNOWN if size == -1 else size for size in tensor.dims)
+    # Paddle multiplies its -1 like any other size.
+    shape = tuple(UNKNOWN if size < 0 else size for size in tensor.dims)
     type = TensorType(shape, dtype_from_code(tensor.dtype))
     if var.is_parameter:
         return Parameter(block, var.name, type, trainable=not var.stop_gradient)
@@ -189,12 +215,14 @@ def _with_constant_as_array(attrs: Mapping[str, Any]) -> dict[str, Any]:
     try:
         dtype = dtype_from_code(attrs["dtype"])
         holder, _ = _CONSTANT_ATTRS[dtype.name]
-        values = np.array(attrs[holder], dtype).reshape(attrs["shape"])
+        values = np.array(attrs.get(holder) or attrs.get("values", []), dtype).reshape(
+            attrs["shape"]
+        )
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError(f"assign_value has a missing or bad attribute: {error}") from error
-    unused = {name for name, _ in _CONSTANT_ATTRS.values()} - {holder}
+    unused = {name for name, _ in _CONSTANT_ATTRS.values()} - {holder} | {"values"}
     return dict(
         ("values", values) if name == holder else (name, value)
         for name, value in attrs.items()
         if name not in unused
-    )
+    ) | {"values": values}

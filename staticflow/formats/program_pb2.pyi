@@ -16,10 +16,14 @@ class ProgramDesc(_message.Message):
     def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ..., version: _Optional[_Union[Version, _Mapping]] = ...) -> None: ...
 
 class Version(_message.Message):
-    __slots__ = ("number",)
+    __slots__ = ("number", "is_untranslated", "weights_digest")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
+    IS_UNTRANSLATED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     number: int
-    def __init__(self, number: _Optional[int] = ...) -> None: ...
+    is_untranslated: bool
+    weights_digest: bytes
+    def __init__(self, number: _Optional[int] = ..., is_untranslated: _Optional[bool] = ..., weights_digest: _Optional[bytes] = ...) -> None: ...
 
 class BlockDesc(_message.Message):
     __slots__ = ("index", "parent_index", "vars", "ops", "forward_block_index")
@@ -132,7 +136,7 @@ class OpDesc(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[OpDesc.Slot, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpDesc.Slot, _Mapping]]] = ..., type: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[Attr, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...
 
 class Attr(_message.Message):
-    __slots__ = ("name", "type", "int_value", "float_value", "string_value", "ints", "floats", "strings", "bool_value", "bools", "block_index", "long_value", "longs", "float64s", "float64_value")
+    __slots__ = ("name", "type", "int_value", "float_value", "string_value", "ints", "floats", "strings", "bool_value", "bools", "block_index", "long_value", "longs", "float64s", "float64_value", "var_name", "var_names", "scalar", "scalars")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INT: _ClassVar[Attr.Type]
@@ -147,7 +151,11 @@ class Attr(_message.Message):
         LONG: _ClassVar[Attr.Type]
         LONGS: _ClassVar[Attr.Type]
         FLOAT64S: _ClassVar[Attr.Type]
+        VAR: _ClassVar[Attr.Type]
+        VARS: _ClassVar[Attr.Type]
         FLOAT64: _ClassVar[Attr.Type]
+        SCALAR: _ClassVar[Attr.Type]
+        SCALARS: _ClassVar[Attr.Type]
     INT: Attr.Type
     FLOAT: Attr.Type
     STRING: Attr.Type
@@ -160,7 +168,30 @@ class Attr(_message.Message):
     LONG: Attr.Type
     LONGS: Attr.Type
     FLOAT64S: Attr.Type
+    VAR: Attr.Type
+    VARS: Attr.Type
     FLOAT64: Attr.Type
+    SCALAR: Attr.Type
+    SCALARS: Attr.Type
+    class Scalar(_message.Message):
+        __slots__ = ("type", "bool_value", "long_value", "float64_value")
+        class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            BOOL: _ClassVar[Attr.Scalar.Type]
+            LONG: _ClassVar[Attr.Scalar.Type]
+            FLOAT64: _ClassVar[Attr.Scalar.Type]
+        BOOL: Attr.Scalar.Type
+        LONG: Attr.Scalar.Type
+        FLOAT64: Attr.Scalar.Type
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        BOOL_VALUE_FIELD_NUMBER: _ClassVar[int]
+        LONG_VALUE_FIELD_NUMBER: _ClassVar[int]
+        FLOAT64_VALUE_FIELD_NUMBER: _ClassVar[int]
+        type: Attr.Scalar.Type
+        bool_value: bool
+        long_value: int
+        float64_value: float
+        def __init__(self, type: _Optional[_Union[Attr.Scalar.Type, str]] = ..., bool_value: _Optional[bool] = ..., long_value: _Optional[int] = ..., float64_value: _Optional[float] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     INT_VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -176,6 +207,10 @@ class Attr(_message.Message):
     LONGS_FIELD_NUMBER: _ClassVar[int]
     FLOAT64S_FIELD_NUMBER: _ClassVar[int]
     FLOAT64_VALUE_FIELD_NUMBER: _ClassVar[int]
+    VAR_NAME_FIELD_NUMBER: _ClassVar[int]
+    VAR_NAMES_FIELD_NUMBER: _ClassVar[int]
+    SCALAR_FIELD_NUMBER: _ClassVar[int]
+    SCALARS_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: Attr.Type
     int_value: int
@@ -191,4 +226,8 @@ class Attr(_message.Message):
     longs: _containers.RepeatedScalarFieldContainer[int]
     float64s: _containers.RepeatedScalarFieldContainer[float]
     float64_value: float
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Attr.Type, str]] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., bool_value: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_index: _Optional[int] = ..., long_value: _Optional[int] = ..., longs: _Optional[_Iterable[int]] = ..., float64s: _Optional[_Iterable[float]] = ..., float64_value: _Optional[float] = ...) -> None: ...
+    var_name: str
+    var_names: _containers.RepeatedScalarFieldContainer[str]
+    scalar: Attr.Scalar
+    scalars: _containers.RepeatedCompositeFieldContainer[Attr.Scalar]
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Attr.Type, str]] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., bool_value: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_index: _Optional[int] = ..., long_value: _Optional[int] = ..., longs: _Optional[_Iterable[int]] = ..., float64s: _Optional[_Iterable[float]] = ..., float64_value: _Optional[float] = ..., var_name: _Optional[str] = ..., var_names: _Optional[_Iterable[str]] = ..., scalar: _Optional[_Union[Attr.Scalar, _Mapping]] = ..., scalars: _Optional[_Iterable[_Union[Attr.Scalar, _Mapping]]] = ...) -> None: ...

@@ -76,6 +76,16 @@ def call_user(function: Callable[..., Result], *args: object) -> Result:
         _current.in_builder = outer
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Build a Program that nobody else can see yet, so that a failure leaves nothing to undo."""
+    outer, _current.undo_log = _current.undo_log, None
+    try:
+        yield
+    finally:
+        _current.undo_log = outer
+
+
 def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Mark an API function: it is atomic, and its errors name it and the line that called it."""
 

@@ -17,8 +17,9 @@ from staticflow.program import (
     scope_guard,
 )
 from staticflow.runtime import Executor, IpuCompiledProgram
-from staticflow.static import host, nn, training
+from staticflow.static import files, host, nn, training
 from staticflow.static.custom import custom_op
+from staticflow.static.files import *
 from staticflow.static.host import *
 from staticflow.static.inputs import data
 from staticflow.static.sharding import set_ipu_shard
@@ -50,5 +51,6 @@ __all__ = [
     "set_ipu_shard",
     "setitem",
 ]
+__all__ += files.__all__
 __all__ += host.__all__
 __all__ += training.__all__

@@ -1,0 +1,54 @@
+"""Record, in staticflow/formats/dialect/signatures.json, what Paddle expects of each of our ops.
+
+Run `python tools/record_paddle_signatures.py PYTHON` after adding an op. PYTHON is an interpreter
+that has paddlepaddle 2.6.2.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TABLE = Path(__file__).resolve().parents[1] / "staticflow/formats/dialect/signatures.json"
+TYPES = "INT FLOAT STRING INTS FLOATS STRINGS BOOL BOOLS BLOCK LONG BLOCKS LONGS FLOAT64S"
+TYPES += " VAR VARS FLOAT64 SCALAR SCALARS"
+LABELS = {"op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "with_quant_attr"}
+
+
+def ask_paddle(op_types: list[str]) -> dict[str, list | None]:
+    """Give inputs, outputs, and attributes' types and defaults. "*" admits a variable."""
+    from paddle.base import core, framework
+
+    protos = framework.OpProtoHolder.instance().op_proto_map
+    table = dict.fromkeys(op_types)
+    for op_type in protos.keys() & table.keys():
+        proto, defaults = protos[op_type], core.get_op_attrs_default_value(op_type.encode())
+        sides = proto.inputs, proto.outputs
+        attrs = {
+            x.name: [TYPES.split()[x.type] + "*" * x.support_tensor]
+            + ([defaults[x.name]] if x.name in defaults else [])
+            for x in proto.attrs
+            if x.name not in LABELS
+        }
+        table[op_type] = [*(" ".join(x.name for x in s) for s in sides), attrs]
+    return table
+
+
+def record(python: str) -> None:
+    from staticflow import ops
+    from staticflow.compiler.tracer import RULES
+    from staticflow.formats.dialect.import_rules import IMPORT_RULES
+
+    op_types = sorted({*ops.op_types(), *RULES, *IMPORT_RULES})
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    answer = subprocess.check_output([python, __file__, "--ask", *op_types], env=environment)
+    lines = [f"{json.dumps(name)}: {json.dumps(x)}" for name, x in json.loads(answer).items()]
+    TABLE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--ask":
+        print(json.dumps(ask_paddle(sys.argv[2:])))
+    else:
+        record(sys.argv[1])
