@@ -21,6 +21,7 @@ from staticflow.program.random_stream import seed
 from staticflow.runtime import CPUPlace
 from staticflow.static.flags import get_flags, set_flags
 from staticflow.static.mode import (
+    Tensor,
     disable_static,
     enable_grad,
     enable_static,
@@ -51,6 +52,7 @@ if _typing.TYPE_CHECKING:  # These are imported on first use.
 __all__ = [
     "CPUPlace",
     "ParamAttr",
+    "Tensor",
     "__version__",
     "base",
     "batch",

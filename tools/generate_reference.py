@@ -4,6 +4,7 @@ Run `python tools/generate_reference.py` after a change to the public API.
 """
 
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -45,19 +46,19 @@ def signature(function: Any) -> str:
     """Return the parameters and their defaults, without annotations."""
     whole = inspect.signature(function)
     bare = [x.replace(annotation=x.empty) for x in whole.parameters.values() if x.name != "self"]
-    return str(whole.replace(parameters=bare, return_annotation=whole.empty))
+    text = str(whole.replace(parameters=bare, return_annotation=whole.empty))
+    return re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", text)
 
 
 def members(kind: type, shown: dict[int, str]) -> Iterator[tuple[str, Any]]:
     """Yield the methods and properties of a class that no public base or function stands for."""
     bases = [base for base in kind.__mro__[1:] if id(base) in shown]
-    for name in dir(kind):
-        if not name.startswith("_") and not any(hasattr(base, name) for base in bases):
-            member = getattr(kind, name)
-            if isinstance(member, property) or (
-                inspect.isroutine(member) and id(member) not in shown
-            ):
-                yield name, member
+    own = [vars(x) for x in kind.__mro__ if x.__module__.startswith("staticflow")]
+    for name in sorted({name for names in own for name in names if not name.startswith("_")}):
+        member = getattr(kind, name)
+        is_method = inspect.isroutine(member) and id(member) not in shown
+        if (is_method or isinstance(member, property)) and not any(hasattr(x, name) for x in bases):
+            yield name, member
 
 
 def row(name: str, thing: Any) -> str:

@@ -16,6 +16,13 @@ def no_dynamic_mode(feature: str) -> NotImplementedError:
     )
 
 
+class Tensor:
+    """Dynamic mode's tensor, for annotations and `isinstance` only. Programs use `Variable`."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise no_dynamic_mode("paddle.Tensor")
+
+
 def enable_static() -> None:
     """Do nothing: static mode is the only mode."""
 
