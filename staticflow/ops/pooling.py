@@ -62,12 +62,19 @@ def _uneven_windows(x: Value, axis: int, count: int, fill: float) -> Value:
     return moved(g.where(inside, rows, fill), axis + 1, -1)
 
 
-def _maxima(patches: Value, rank: int) -> Value:
-    return g.reshape(g.first_max(patches, range(rank, patches.ndim)), patches.shape[:rank])
+def _ones(x: Value, axes: Sequence[int]) -> Value:
+    return g.full([n if axis in axes else 1 for axis, n in enumerate(x.shape)], 1, x.dtype)
 
 
-def _sums(patches: Value, rank: int) -> Value:
-    return g.reduce_sum(patches, range(rank, patches.ndim))
+def _pooled(x: Value, pooling_type: str, cover: Cover, counts: Value | None) -> Value:
+    """`counts` is 1 for the elements of each window that a mean counts, unless it counts all."""
+    patches = cover(x, _EMPTY_MAXIMUM if pooling_type == "max" else 0)
+    taps = range(x.ndim, patches.ndim)
+    if pooling_type == "max":
+        return g.reshape(g.first_max(patches, taps), patches.shape[: x.ndim])
+    if counts is None:
+        return g.reduce_mean(patches, taps)
+    return g.reduce_sum(patches, taps) / g.reduce_sum(counts, taps)
 
 
 def _overhang(x: Value, window: Window, padding: tuple[int, int]) -> int:
@@ -95,27 +102,26 @@ def pool(
     axes = image_axes(x, len(ksize), data_format)
     if global_pooling or (adaptive and set(ksize) == {1}):
         return g.first_max(x, axes) if pooling_type == "max" else g.reduce_mean(x, axes, True)
-    counted = g.full([n if axis in axes else 1 for axis, n in enumerate(x.shape)], 1, x.dtype)
     if adaptive:
-        cover = _adaptive(axes, ksize)
-        counts = cover(counted, 0)
-        is_even = all(x.shape[axis] % n == 0 for axis, n in zip(axes, ksize, strict=True))
-    else:
-        windows = list(map(Window, axes, ksize, strides))
-        padding = padding_widths(x, windows, paddings, padding_algorithm)
-        overhang = [
-            (0, _overhang(x, window, width) if ceil_mode else 0)
-            for window, width in zip(windows, padding, strict=True)
-        ]
-        widths = [(a, b + extra) for (a, b), (_, extra) in zip(padding, overhang, strict=True)]
-        cover = _sliding(windows, widths)
-        is_even = not any(map(any, widths if exclusive else overhang))
-        counted = pad_axes(counted, dict(zip(axes, padding, strict=True)), 0 if exclusive else 1)
+        # The last axis goes first, so that of tied maxima the first in row-major order wins.
+        for axis, count in reversed(list(zip(axes, ksize, strict=True))):
+            cover = _adaptive([axis], [count])
+            is_even = count != 0 and x.shape[axis] % count == 0
+            counts = None if is_even else cover(_ones(x, [axis]), 0)
+            x = _pooled(x, pooling_type, cover, counts)
+        return x
+    windows = list(map(Window, axes, ksize, strides))
+    padding = padding_widths(x, windows, paddings, padding_algorithm)
+    overhang = [
+        (0, _overhang(x, window, width) if ceil_mode else 0)
+        for window, width in zip(windows, padding, strict=True)
+    ]
+    widths = [(a, b + extra) for (a, b), (_, extra) in zip(padding, overhang, strict=True)]
+    counts = None
+    if any(map(any, widths if exclusive else overhang)):
+        counted = pad_axes(_ones(x, axes), dict(zip(axes, padding, strict=True)), int(not exclusive))
         counts = _sliding(windows, overhang)(counted, 0)
-    if pooling_type == "max":
-        return _maxima(cover(x, _EMPTY_MAXIMUM), x.ndim)
-    divisor = math.prod(counts.shape[x.ndim :]) if is_even else _sums(counts, x.ndim)
-    return _sums(cover(x, 0), x.ndim) / divisor
+    return _pooled(x, pooling_type, _sliding(windows, widths), counts)
 
 
 @op("max_pool2d_with_index", outputs="Out Mask", ksize=_KSIZE)
