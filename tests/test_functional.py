@@ -111,6 +111,29 @@ class RecurrentTest(ProgramTestCase):
                     slope = (losses[0][0] - losses[1][0]) / 2e-6
                     self.assertAlmostEqual((losses[2][1] * direction).sum(), slope, 6)
 
+    def test_a_length_beyond_the_steps_fails_the_run(self):
+        outputs, _ = nn.GRU(1, 1)(paddle.ones([1, 3, 1]), None, static.data("n", [1], "int32"))
+        self.initialise()
+        with self.assertRaisesRegex(IndexError, r"rnn .*index 4 .*\[0, 4\)"):
+            self.fetch(outputs, n=np.array([4], "int32"))
+
+    def test_an_own_cell_draws_and_updates_state_at_every_step(self):
+        class Noisy(nn.RNNCellBase):
+            state_shape = (32,)
+
+            def forward(self, inputs, states):
+                normalised = static.nn.batch_norm(inputs, momentum=0.5, moving_mean_name="mean")
+                return F.dropout(normalised + 1), states + 1
+
+        outputs, last = nn.RNN(Noisy())(static.data("x", [-1, -1, 32]))
+        self.initialise()
+        feed = {"x": np.full((2, 3, 32), 8, "float32")}
+        drawn, steps = self.fetch(outputs, last, **feed)
+        self.assertEqual((len(np.unique(drawn[0], axis=0)), set(steps.ravel())), (3, {3}))
+        self.assertEqual(set(self.state("mean")), {7})
+        (frozen,) = self.fetch(outputs, program=self.main.clone(for_test=True), **feed)
+        self.assertEqual(len(np.unique(frozen)), 1)
+
     def test_dropout_acts_between_layers_in_training_only(self):
         outputs, states = nn.GRU(2, 8, 2, dropout=0.5)(static.data("x", [4, 3, 2]))
         self.initialise()
@@ -132,6 +155,13 @@ class ChanceTest(ProgramTestCase):
         y, _ = self.drawn(nn.Dropout2D(data_format="NHWC"), np.ones((20, 2, 3, 30)))
         self.assertEqual(set(y.sum((1, 2)).ravel()), {0, 12})
         self.assertEqual(len(np.unique(y, axis=0)), 20)
+
+    def test_the_probability_of_dropout_may_be_fed(self):
+        y = F.dropout(paddle.ones([4000]), static.data("p", [1]))
+        for p, values in (0, {1}), (0.75, {0, 4}), (1, {0}):
+            (dropped,) = self.fetch(y, p=np.array([p], "float32"))
+            self.assertEqual(set(dropped), values)
+            self.assertAlmostEqual((dropped == 0).mean(), p, delta=0.02)
 
     def test_alpha_dropout_keeps_the_mean_and_the_variance(self):
         y, _ = self.drawn(nn.AlphaDropout(0.3), np.random.default_rng(0).normal(size=40000))

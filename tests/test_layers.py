@@ -57,6 +57,24 @@ class LayerTest(ProgramTestCase):
         self.check(lambda x: nn.Conv2D(2, 4, [2, 3], 2, 1, 2, 2)(x), convolved)
         self.check(lambda x: static.nn.conv2d(x, 4, [2, 3], 2, 1, 2, 2), convolved)
 
+    def test_convolutions_of_volumes(self):
+        def there_and_back(x, w, b, v, c):
+            y = oracle.conv(x, w, padding=1) + b[:, None, None, None]
+            return oracle.conv_transpose(y, v, (4, 6, 8)) + c[:, None, None, None]
+
+        self.check(
+            lambda x: static.nn.conv3d_transpose(static.nn.conv3d(x, 2, 2, 1, 1), 1, [4, 6, 8]),
+            there_and_back,
+            IMAGES[None],
+        )
+
+    def test_instance_norms(self):
+        def normalised(x, w, b):
+            return (oracle.standardised(x, tuple(range(2, x.ndim))).T * w[:, None] + b[:, None]).T
+
+        self.check(lambda x: nn.InstanceNorm1D(4)(x), normalised, IMAGES[0])
+        self.check(lambda x: nn.InstanceNorm3D(3)(x), normalised, IMAGES[None])
+
     def test_layer_norms(self):
         def normalised(x, w, b):
             return oracle.standardised(x, (2, 3), 1e-3) * w.reshape(4, 6) + b.reshape(4, 6)
@@ -83,6 +101,8 @@ class LayerTest(ProgramTestCase):
         self.check(lambda x: nn.BatchNorm2D(6, data_format="NHWC")(x), by_batch)
         self.check(lambda x: static.nn.batch_norm(x, data_layout="NHWC"), by_batch)
         self.check(lambda x: nn.BatchNorm1D(6)(x), by_batch, rows)
+        self.check(lambda x: nn.BatchNorm(6, data_layout="NHWC")(x), by_batch)
+        self.check(lambda x: nn.BatchNorm(6, is_test=True)(x), by_history, rows)
         self.check(lambda x: evaluating(nn.BatchNorm1D(6))(x), by_history, rows)
         self.check(lambda x: nn.BatchNorm1D(6, use_global_stats=True)(x), by_history, rows)
         self.check(lambda x: static.nn.batch_norm(x, is_test=True), by_history, rows)
@@ -104,6 +124,7 @@ class LayerTest(ProgramTestCase):
         self.check(nn.Tanh(), np.tanh)
         self.check(nn.Softmax(1), lambda x: oracle.softmax(x, 1))
         self.check(nn.Flatten(), lambda x: x.reshape(3, -1))
+        self.check(nn.Unflatten(3, [2, 3]), lambda x: x.reshape(3, 2, 4, 2, 3))
         self.check(nn.MaxPool2D(2), pooled(np.max))
         self.check(nn.AvgPool2D(2, divisor_override=1), pooled(np.sum))
         self.check(nn.AdaptiveAvgPool2D([2, 3]), pooled(np.mean))

@@ -119,7 +119,9 @@ def pool(
     widths = [(a, b + extra) for (a, b), (_, extra) in zip(padding, overhang, strict=True)]
     counts = None
     if any(map(any, widths if exclusive else overhang)):
-        counted = pad_axes(_ones(x, axes), dict(zip(axes, padding, strict=True)), int(not exclusive))
+        counted = pad_axes(
+            _ones(x, axes), dict(zip(axes, padding, strict=True)), int(not exclusive)
+        )
         counts = _sliding(windows, overhang)(counted, 0)
     return _pooled(x, pooling_type, _sliding(windows, widths), counts)
 

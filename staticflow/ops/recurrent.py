@@ -29,7 +29,7 @@ def _step(mode: str, from_input: Value, from_state: Value, states: Sequence[Valu
     return [(g.relu if mode == "RNN_RELU" else g.tanh)(from_input + from_state)]
 
 
-def _live_steps(x: Value, lengths: Value | None) -> Value | None:
+def _live_steps(x: Value, lengths: Value | None, checks: bool = False) -> Value | None:
     """Return which steps of x [time, batch, features] are no padding, as [time, batch, 1]."""
     if require_float(x).ndim != 3:
         raise ValueError("the input needs axes for the time, the batch and the features")
@@ -37,7 +37,8 @@ def _live_steps(x: Value, lengths: Value | None) -> Value | None:
         return None
     if lengths.dtype.kind not in "iu" or not g.shapes_agree(lengths.shape, x.shape[1:2]):
         raise ValueError(f"sequence_length must hold {x.shape[1]} integers, one for each sample")
-    return g.iota((x.shape[0], 1, 1)) < g.reshape(g.cast(lengths, g.INT64), (x.shape[1], 1))
+    lengths = g.checked_indices(lengths, x.shape[0] + 1) if checks else g.cast(lengths, g.INT64)
+    return g.iota((x.shape[0], 1, 1)) < g.reshape(lengths, (x.shape[1], 1))
 
 
 def _sweep(
@@ -88,7 +89,7 @@ def rnn(
     is_test: bool,
 ) -> tuple[Value, list[Value]]:
     """The parameters are each cell's two weights, then each cell's two biases."""
-    live, directions = _live_steps(x, lengths), 2 if is_bidirec else 1
+    live, directions = _live_steps(x, lengths, checks=True), 2 if is_bidirec else 1
     cells = num_layers * directions
     if any(state.ndim != 3 or not g.sizes_agree(state.shape[0], cells) for state in states):
         raise ValueError(f"an initial state must have shape [{cells}, batch, hidden_size]")

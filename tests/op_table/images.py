@@ -199,6 +199,18 @@ CONVOLUTIONS = {
         lambda x: biased(conv_transpose(x, weight("weight", 2, 2, 1, 2, 2), (3, 8, 6), (1, 2, 1))),
         VOLUME,
     ),
+    "conv1d_transpose": (
+        lambda x, w: F.conv1d_transpose(x, w, None, 2, [0, 1], 1, 2, 3, data_format="NLC"),
+        channels_last(lambda x, w: conv_transpose(x, w, [8], 2, (0, 1), 3, 2)),
+        (2, 3, 4),
+        (4, 1, 2),
+    ),
+    "conv3d and back": (
+        lambda x, w: F.conv3d_transpose(F.conv3d(x, w, groups=2), w, groups=2),
+        lambda x, w: conv_transpose(conv(x, w, groups=2), w, VOLUME[2:], groups=2),
+        VOLUME,
+        (4, 1, 1, 2, 2),
+    ),
     "unfold": (
         layer(nn.Unfold, [2, 3], [2, 1], [1, 0, 0, 2], [1, 2]),
         lambda x: oracle.columns(x, (2, 3), (1, 2), ((1, 0), (0, 2)), (2, 1)),
@@ -351,15 +363,13 @@ RESAMPLING = {
         SMALL,
         (2, 3, 2, 2),
     ),
-    "affine_grid": run_time_sizes(
-        (
-            lambda theta: [F.affine_grid(theta, SMALL, aligned) for aligned in (True, False)],
-            lambda theta: [
-                affine_points(theta, np.linspace(-1, 1, 3), np.linspace(-1, 1, 4)),
-                affine_points(theta, centres(2, 3) - 0.5, centres(2, 4) - 0.5),
-            ],
-            (2, 2, 3),
-        )
+    "affine_grid": (
+        lambda theta: [F.affine_grid(theta, SMALL, aligned) for aligned in (True, False)],
+        lambda theta: [
+            affine_points(theta, np.linspace(-1, 1, 3), np.linspace(-1, 1, 4)),
+            affine_points(theta, centres(2, 3) - 0.5, centres(2, 4) - 0.5),
+        ],
+        (2, 2, 3),
     ),
     "PixelShuffle": (layer(nn.PixelShuffle, 2), shuffled, (2, 8, 2, 3)),
     "PixelUnshuffle undoes it": (
@@ -390,4 +400,43 @@ RESAMPLING = {
     ),
 }
 
-ROWS = WINDOWS | CONVOLUTIONS | POOLS | PADDING | RESAMPLING
+SIZED_BY_TENSORS = {
+    "interpolate to fed sizes": run_time_sizes(
+        (
+            lambda x, n: [
+                F.interpolate(x, n),
+                F.interpolate(x, [n[0], 2]),
+                F.interpolate(x, None, n[1:].astype("float32")),
+            ],
+            lambda x, n: [nearest(x, 5, 3), nearest(x, 5, 2), nearest(x, 9, 12)],
+            SMALL,
+            np.array([5, 3], "int32"),
+        )
+    ),
+    "pad by fed widths": run_time_sizes(
+        (
+            lambda x, widths: F.pad(x, widths, "replicate"),
+            lambda x, widths: padded(x, "edge", (0, 1), (1, 2)),
+            SMALL,
+            np.array([1, 2, 0, 1], "int32"),
+        )
+    ),
+    "adaptive_avg_pool2d to a fed size": run_time_sizes(
+        (
+            lambda x, n: F.adaptive_avg_pool2d(x, [n, 3]),
+            lambda x, n: pool(x, np.mean, THIRDS_OF_5, PAIRS),
+            IMAGE,
+            np.array([3]),
+        )
+    ),
+    "Conv2DTranspose to a fed size": run_time_sizes(
+        (
+            layer(nn.Conv2DTranspose, 2, 1, 2, 2),
+            lambda x, n: biased(conv_transpose(x, weight("weight", 2, 1, 2, 2), n, 2)),
+            SMALL,
+            np.array([7, 8]),
+        )
+    ),
+}
+
+ROWS = WINDOWS | CONVOLUTIONS | POOLS | PADDING | RESAMPLING | SIZED_BY_TENSORS

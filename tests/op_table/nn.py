@@ -95,6 +95,11 @@ ACTIVATIONS = {
         IMAGE,
     ),
     "glu": (layer(nn.GLU), lambda x: x[..., :2] * sigmoid(x[..., 2:]), CUBE),
+    "activations by name": (
+        lambda x: [static.nn.layer_norm(x, act=act) for act in ("leaky_relu", "hard_sigmoid")],
+        lambda x: [leaky(standardised(x, 1), 0.02), (standardised(x, 1) / 5 + 0.5).clip(0, 1)],
+        M,
+    ),
     "Softmax2D and LogSoftmax": (
         lambda x: [nn.Softmax2D()(x), nn.LogSoftmax(0)(x)],
         lambda x: [softmax(x, 1), np.log(softmax(x, 0))],

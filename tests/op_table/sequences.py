@@ -89,38 +89,28 @@ RECURRENT = {
         lambda x: stacked("relu", x, [ZEROS[None]]),
         STEPS,
     ),
-    "RNN, reversed": run_time_sizes(
-        (
-            calling(lambda: nn.RNN(nn.SimpleRNNCell(2, 3), is_reverse=True)),
-            lambda x, h: sweep("tanh", "cell.{}", x, [h], reverse=True),
-            STEPS,
-            STATE,
-        )
+    "RNN, reversed": (
+        calling(lambda: nn.RNN(nn.SimpleRNNCell(2, 3), is_reverse=True)),
+        lambda x, h: sweep("tanh", "cell.{}", x, [h], reverse=True),
+        STEPS,
+        STATE,
     ),
-    "RNN, own cell": run_time_sizes(
-        (
-            lambda x, n: flat(filled(lambda: nn.RNN(OwnCell(), True), x)(x, None, n, gain=0.5)),
-            lambda x, n: sweep("lstm", "cell.inner.{}", x / 2, [ZEROS] * 2, n, True, False),
-            STEPS,
-            LENGTHS,
-        )
+    "RNN, own cell": (
+        lambda x, n: flat(filled(lambda: nn.RNN(OwnCell(), True), x)(x, None, n, gain=0.5)),
+        lambda x, n: sweep("lstm", "cell.inner.{}", x / 2, [ZEROS] * 2, n, True, False),
+        STEPS,
+        LENGTHS,
     ),
-    "RNN, own cell and time major": run_time_sizes(
-        (
-            calling(lambda: nn.RNN(OwnCell(), time_major=True)),
-            lambda x: swapped(sweep("lstm", "cell.inner.{}", x.swapaxes(0, 1), [ZEROS] * 2)),
-            (4, 3, 2),
-        )
+    "RNN, own cell and time major": (
+        calling(lambda: nn.RNN(OwnCell(), time_major=True)),
+        lambda x: swapped(sweep("lstm", "cell.inner.{}", x.swapaxes(0, 1), [ZEROS] * 2)),
+        (4, 3, 2),
     ),
-    "BiRNN, padded": run_time_sizes(
-        (
-            lambda x, n: calling(lambda: nn.BiRNN(nn.LSTMCell(2, 3), nn.LSTMCell(2, 3)))(
-                x, None, n
-            ),
-            two_ways,
-            STEPS,
-            LENGTHS,
-        )
+    "BiRNN, padded": (
+        lambda x, n: calling(lambda: nn.BiRNN(nn.LSTMCell(2, 3), nn.LSTMCell(2, 3)))(x, None, n),
+        two_ways,
+        STEPS,
+        LENGTHS,
     ),
 }
 

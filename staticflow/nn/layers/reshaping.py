@@ -17,6 +17,7 @@ __all__ = [
     "Pad3D",
     "PixelShuffle",
     "PixelUnshuffle",
+    "Unflatten",
     "Unfold",
     "Upsample",
     "UpsamplingBilinear2D",
@@ -30,6 +31,11 @@ class Flatten(OfInput):
 
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__(tensor.flatten, start_axis, stop_axis)
+
+
+class Unflatten(OfInput):
+    def __init__(self, axis: int, shape: Sizes, name: str | None = None) -> None:
+        super().__init__(tensor.unflatten, axis, shape, name)
 
 
 def _widths(padding: Sizes, rank: int) -> Sizes:
