@@ -3,6 +3,7 @@
 Weights follow from their paths in a layer's `state_dict`, so a layer with other paths fails.
 """
 
+import contextlib
 import itertools
 import zlib
 
@@ -17,13 +18,19 @@ def weight(path, *shape):
     return np.random.default_rng(zlib.crc32(path.encode())).integers(-48, 49, shape) / 64
 
 
-def filled(make, like):
-    """Return the layer that `make` makes, with the dtype of `like` and those weights."""
-    paddle.set_default_dtype("float64" if like.dtype == paddle.float64 else "float32")
+@contextlib.contextmanager
+def default_dtype_of(x):
+    paddle.set_default_dtype("float64" if x.dtype == paddle.float64 else "float32")
     try:
-        layer = make()
+        yield
     finally:
         paddle.set_default_dtype("float32")
+
+
+def filled(make, like):
+    """Return the layer that `make` makes, with the dtype of `like` and those weights."""
+    with default_dtype_of(like):
+        layer = make()
     startup = static.default_startup_program().global_block()
     for path, parameter in layer.named_parameters():
         value = weight(path, *parameter.shape).astype("float32")

@@ -22,7 +22,12 @@ def flat(nest):
 
 
 def calling(make):
-    return lambda x, *rest: flat(filled(make, x)(x, *rest))
+    def call(x, *rest, **keywords):
+        layer = filled(make, x)
+        with oracle.default_dtype_of(x):  # Paddle makes the first states in it.
+            return flat(layer(x, *rest, **keywords))
+
+    return call
 
 
 def swapped(results):
@@ -96,7 +101,7 @@ RECURRENT = {
         STATE,
     ),
     "RNN, own cell": (
-        lambda x, n: flat(filled(lambda: nn.RNN(OwnCell(), True), x)(x, None, n, gain=0.5)),
+        lambda x, n: calling(lambda: nn.RNN(OwnCell(), True))(x, None, n, gain=0.5),
         lambda x, n: sweep("lstm", "cell.inner.{}", x / 2, [ZEROS] * 2, n, True, False),
         STEPS,
         LENGTHS,

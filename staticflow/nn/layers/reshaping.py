@@ -34,6 +34,8 @@ class Flatten(OfInput):
 
 
 class Unflatten(OfInput):
+    """Splits one axis into those of `shape`."""
+
     def __init__(self, axis: int, shape: Sizes, name: str | None = None) -> None:
         super().__init__(tensor.unflatten, axis, shape, name)
 
