@@ -96,10 +96,10 @@ def _difference(ours: Outcome, theirs: Outcome, tolerance: float) -> str | None:
             return f"{part}: here {types}, in Paddle {their_types}"
         for position, ((dtype, _, x), (_, _, y)) in enumerate(zip(a, b, strict=True)):
             is_float = np.dtype(dtype).kind == "f"
-            if not (np.allclose(x, y, tolerance, tolerance, True) if is_float else x == y):
-                return (
-                    f"{part}[{position}]: here {np.round(x[:8], 4)}, in Paddle {np.round(y[:8], 4)}"
-                )
+            agree = np.isclose(x, y, tolerance, tolerance, True) if is_float else np.equal(x, y)
+            if not agree.all():
+                i = int(agree.argmin())
+                return f"{part}[{position}], element {i}: here {x[i]:.6g}, in Paddle {y[i]:.6g}"
     return None
 
 
