@@ -126,6 +126,9 @@ from staticflow.tensor.logic import (
     not_equal,
 )
 from staticflow.tensor.manipulation import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
     broadcast_shape,
     broadcast_tensors,
     broadcast_to,
@@ -203,6 +206,7 @@ from staticflow.tensor.math import (
     tanh,
     trunc,
 )
+from staticflow.tensor.matrices import cholesky, inverse
 from staticflow.tensor.operators import attach_operators as _attach_operators
 from staticflow.tensor.random import (
     bernoulli,

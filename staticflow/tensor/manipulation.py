@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from staticflow.graph import UNKNOWN, broadcast_shapes, normalize_axis
 from staticflow.program import Variable, builder
@@ -19,7 +19,7 @@ from staticflow.tensor.arguments import (
 )
 from staticflow.tensor.array import tensor_array_to_tensor
 from staticflow.tensor.attributes import sizes
-from staticflow.tensor.building import emit, emit_all, method
+from staticflow.tensor.building import emit, emit_all, method, named
 
 
 @method
@@ -63,6 +63,26 @@ def squeeze(x: Variable, axis: Sizes | None = None, name: str | None = None) -> 
 def unsqueeze(x: Variable, axis: Sizes, name: str | None = None) -> Variable:
     """Insert axes of size 1, one after another."""
     return emit("unsqueeze2", {"X": x}, {"axes": as_sizes("axis", axis)}, name)
+
+
+def _at_least(
+    rank: int, new_axes: Sequence[Sequence[int]]
+) -> Callable[..., Variable | list[Variable]]:
+    def function(*inputs: Variable, name: str | None = None) -> Variable | list[Variable]:
+        results = [
+            unsqueeze(x, new_axes[x.ndim], name) if as_variable(x).ndim < rank else x
+            for x in inputs
+        ]
+        return results[0] if len(results) == 1 else results
+
+    return named(
+        f"atleast_{rank}d", f"Give each input at least {rank} axes, as NumPy does.", function
+    )
+
+
+atleast_1d = _at_least(1, [[0]])
+atleast_2d = _at_least(2, [[0, 1], [0]])
+atleast_3d = _at_least(3, [[0, 1, 2], [0, 2], [2]])
 
 
 @method

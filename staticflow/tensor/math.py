@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 from staticflow.graph import FLOAT32, FLOAT64
@@ -156,9 +157,16 @@ def nan_to_num(
     return select(isnan(x), nan, result, name)
 
 
-@builder
-def _multiply_with_axis(
-    x: Variable, y: Variable, axis: int = -1, name: str | None = None
-) -> Variable:
-    """Multiply, with the axes of the lower-ranked operand starting at `axis` of the other."""
-    return emit("elementwise_mul", {"X": x, "Y": y}, {"axis": as_int("axis", axis)}, name)
+def _with_axis(verb: str, op_type: str) -> Callable[..., Variable]:
+    def function(x: Variable, y: Variable, axis: int = -1, name: str | None = None) -> Variable:
+        """The axes of the lower-ranked operand start at `axis` of the other."""
+        return emit(op_type, {"X": x, "Y": y}, {"axis": as_int("axis", axis)}, name)
+
+    function.__name__ = function.__qualname__ = f"_{verb}_with_axis"
+    return builder(function)
+
+
+_add_with_axis = _with_axis("add", "elementwise_add")
+_subtract_with_axis = _with_axis("subtract", "elementwise_sub")
+_multiply_with_axis = _with_axis("multiply", "elementwise_mul")
+_divide_with_axis = _with_axis("divide", "elementwise_div")

@@ -1,1 +1,40 @@
-DIFFERENCES = {}
+"""The rows on which Paddle 2.6.2 differs, and why: see tools/compare_with_paddle.py."""
+
+_REASONS = {
+    "Paddle lacks the function": [
+        "products/addmv",
+        "products/addmv ignores NaN",
+        "products/baddbmm",
+    ],
+    "Paddle refuses the input, or fails on it": [
+        "elementwise/no elements",
+        "elementwise/where a number",
+        "indexing/a matrix of positions",
+        "indexing/negative positions",
+        "products/matmul, integers",
+        "reduction/of no elements",
+    ],
+    "Paddle passes no gradient to an input": [
+        "elementwise/lerp",
+        "elementwise/mod",
+        "reduction/bincount",
+        "shapes/diag of a matrix",
+        "shapes/diag of a vector",
+        "shapes/diag_embed",
+        "shapes/diagflat",
+    ],
+    "Paddle fails to compute the gradient": [
+        "indexing/gather on a tensor's axis",
+        "products/matmul, batches",
+    ],
+    "Paddle's gradient disagrees with finite differences": [
+        "indexing/gather",
+        "indexing/gather, scalar and column",
+        "indexing/scatter, repeated rows",
+        "reduction/prod with zeros",
+    ],
+    "Paddle takes opposite infinities for close": ["elementwise/closeness"],
+    "Paddle leaves float64 infinities as they are": ["elementwise/nan_to_num"],
+}
+
+DIFFERENCES = {row: reason for reason, rows in _REASONS.items() for row in rows}

@@ -134,7 +134,7 @@ GATHERS = {
         lambda a, b, i: np.where(i, b, a),
         M,
         M,
-        EACH_ROW % 2,
+        EACH_ROW.astype("int32") % 2,
     ),
     "shard_index": (
         lambda i: i.shard_index(6, 2, 1),

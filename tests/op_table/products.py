@@ -1,8 +1,9 @@
-"""Rows for products and norms."""
+"""Rows for products, norms and the functions of square matrices."""
 
 import numpy as np
 
 import staticflow as paddle
+from staticflow import linalg
 from tests.op_table.inputs import (
     CUBE,
     INTS,
@@ -12,6 +13,8 @@ from tests.op_table.inputs import (
     M,
 )
 from tests.op_table.rows import without_gradients
+
+REGULAR = np.array([[3, 1, -1], [0.5, -2, 0.25], [1, 0.75, 4]]) + np.eye(3) * [[[0]], [[-0.5]]]
 
 
 def einsum(equation, *inputs):
@@ -32,7 +35,7 @@ def scaled_sum(name, beta, alpha, *inputs):
     )
 
 
-ROWS = {
+PRODUCTS = {
     "matmul, batches": (paddle.matmul, np.matmul, (2, 1, 3, 4), (5, 4, 2)),
     "matmul, vector on the right": (paddle.matmul, np.matmul, M, ROW),
     "matmul, vector on the left": (paddle.matmul, np.matmul, (3,), CUBE),
@@ -97,3 +100,45 @@ ROWS = {
     ),
     "cdist": (paddle.cdist, lambda a, b: norm(a[:, None] - b, 2, -1), M, (4, 5)),
 }
+
+MATRICES = {
+    "inverse": (paddle.inverse, np.linalg.inv, REGULAR),
+    "det": (linalg.det, np.linalg.det, REGULAR / 3),
+    "slogdet": (linalg.slogdet, lambda x: np.stack(np.linalg.slogdet(x)), REGULAR),
+    "solve": (linalg.solve, lambda a, b: np.linalg.inv(a) @ b, REGULAR, (2, 3, 5)),
+    "solve for a vector": (linalg.solve, np.linalg.solve, REGULAR[0], (3,)),
+    "matrix_power": (
+        lambda x: [x.matrix_power(n) for n in (0, 5, -2)],
+        lambda x: [np.linalg.matrix_power(x, n) for n in (0, 5, -2)],
+        REGULAR / 3,
+    ),
+    "cholesky": (
+        lambda x: [(x @ x.T).cholesky(), (x @ x.T).cholesky(True).T],
+        lambda x: [np.linalg.cholesky(x @ x.T)] * 2,
+        REGULAR[0],
+    ),
+    "triangular_solve": (
+        lambda a, b: [
+            linalg.triangular_solve(a, b),
+            linalg.triangular_solve(a, b, False, True, True),
+        ],
+        lambda a, b: [np.linalg.solve(m, b) for m in (np.triu(a), np.tril(a, -1).T + np.eye(3))],
+        REGULAR[0],
+        M,
+    ),
+    "cholesky_solve": (
+        linalg.cholesky_solve,
+        lambda b, a: np.linalg.solve(np.tril(a) @ np.tril(a).T, b),
+        M,
+        REGULAR[0],
+    ),
+    "multi_dot": (
+        lambda *xs: linalg.multi_dot(list(xs)),
+        lambda a, b, c: a @ b @ c,
+        M,
+        (5, 2),
+        (2,),
+    ),
+}
+
+ROWS = PRODUCTS | MATRICES

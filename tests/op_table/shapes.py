@@ -24,8 +24,15 @@ REARRANGEMENTS = {
     "flatten": (lambda x: x.flatten(1, 2), lambda x: x.reshape(2, 12, 2), (2, 3, 4, 2)),
     "unflatten": (lambda x: x.unflatten(1, [-1, 2]), lambda x: x.reshape(2, 3, 2, 4), (2, 6, 4)),
     "squeeze": same(lambda x: [x.squeeze(), x.squeeze(-1)], (3, 1, 2, 1)),
+    "squeeze a batch of one": same(lambda x: x.squeeze(0), (1, 3)),
     "squeeze a wide axis": (lambda x: x.squeeze(1), np.copy, M),
     "unsqueeze": (lambda x: x.unsqueeze([0, -1]), lambda x: x[None, ..., None], M),
+    "atleast": (
+        lambda a, b: [paddle.atleast_1d(a), *paddle.atleast_2d(a, b), *paddle.atleast_3d(a, b)],
+        lambda a, b: [np.atleast_1d(a), *np.atleast_2d(a, b), *np.atleast_3d(a, b)],
+        (),
+        ROW,
+    ),
     "transpose": same(lambda x: x.transpose([2, 0, 1]), CUBE),
     "t": (paddle.t, np.transpose, M),
     "moveaxis": (
