@@ -182,6 +182,8 @@ class ChanceTest(ProgramTestCase):
 
 
 class LateSizeTest(ProgramTestCase):
+    backend = "native"
+
     def test_spatial_sizes_may_be_unknown(self):
         def results(x):
             w = paddle.ones([4, 4, 2, 2])
@@ -210,6 +212,21 @@ class LateSizeTest(ProgramTestCase):
             self.assertTrue(
                 all(a in (b, -1) for a, b in zip(variable.shape, actual.shape, strict=True))
             )
+
+    def test_an_empty_batch_gives_empty_results(self):
+        x, steps = static.data("x", [-1, 4, 6, 6]), static.data("steps", [-1, 3, 4])
+        results = [
+            nn.Conv2DTranspose(4, 2, 3, 2)(x),
+            F.interpolate(x, scale_factor=1.5, mode="bilinear"),
+            F.adaptive_avg_pool2d(x, 4),
+            F.grid_sample(x, x[..., :2]),
+            nn.LSTM(4, 3)(steps)[0],
+            nn.MultiHeadAttention(4, 2)(steps),
+        ]
+        self.initialise()
+        feed = {v.name: np.zeros((0, *v.shape[1:]), "float32") for v in (x, steps)}
+        for variable, actual in zip(results, self.fetch(*results, **feed), strict=True):
+            self.assertEqual(actual.shape, (0, *variable.shape[1:]))
 
 
 class MistakeTest(ProgramTestCase):
@@ -242,6 +259,8 @@ class MistakeTest(ProgramTestCase):
             "divide into 3 heads": lambda: nn.Transformer(4, 3),
             "needs 7 channels": lambda: paddle.vision.ops.yolo_box(x, rows, [1, 1], 2, 0.5, 8),
         }
+        with self.assertRaisesRegex(ValueError, r"^Conv1D \(test_functional.py"):
+            nn.Conv1D(3, 2, 1, groups=2)
         before = str(self.main), str(self.startup)
         for cause, mistake in mistakes.items():
             with self.subTest(cause):

@@ -30,7 +30,7 @@ class Take(Primitive):
     def infer(self, table: TensorType, index: TensorType) -> TensorType:
         if index.dtype != INT64:
             raise TypeError(f"indices must be int64, not {index.dtype}")
-        if not table.shape or table.shape[0] == 0:
+        if not table.shape or (table.shape[0] == 0 and index.size):
             raise ValueError(f"a table of shape {list(table.shape)} has no rows to look up")
         return table.with_shape(index.shape + table.shape[1:])
 

@@ -99,6 +99,8 @@ def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
                 return function(*args, **kwargs)
         except (ValueError, TypeError, IndexError, NotImplementedError) as error:
             name = call.__qualname__.removesuffix(".__init__")
+            if name.startswith("_") and name != call.__name__:  # A method of a private base class.
+                name = f"{type(args[0]).__name__}.{call.__name__}".removesuffix(".__init__")
             error.args = (f"{name} ({user_line()}): {error}",)
             raise
         finally:

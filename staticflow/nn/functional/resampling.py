@@ -65,7 +65,8 @@ def interpolate(
         raise ValueError(f"align_mode must be 0 or 1, not {align_mode!r}")
     if align_corners and mode in ("nearest", "area"):
         raise ValueError(f"align_corners is for the modes that blend pixels, not for {mode!r}")
-    channels_last = is_channels_last({"NCW": "NCL", "NWC": "NLC"}.get(data_format, data_format))
+    layout = data_format.upper()
+    channels_last = is_channels_last({"NCW": "NCL", "NWC": "NLC"}.get(layout, layout))
     if mode == "area":
         if size is None:
             raise ValueError("mode 'area' needs a size")

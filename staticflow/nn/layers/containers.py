@@ -6,7 +6,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any
 
 from staticflow.nn.layer import Layer, require_layer
-from staticflow.program import Parameter
+from staticflow.program import Parameter, builder
 
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 
@@ -25,10 +25,12 @@ class _Ordered(Layer):
 class Sequential(_Ordered):
     """Calls layers one after another. They are given as they are, or as (name, layer) pairs."""
 
-    def __init__(self, *layers: Layer | tuple[str, Layer]) -> None:
+    @builder
+    def __init__(self, *layers: Any) -> None:
         super().__init__()
         for position, entry in enumerate(layers):
-            name, layer = entry if isinstance(entry, list | tuple) else (str(position), entry)
+            is_named = isinstance(entry, list | tuple) and isinstance(next(iter(entry), None), str)
+            name, layer = entry if is_named else (str(position), entry)
             self.add_sublayer(name, layer)
 
     def __getitem__(self, name: int | str | slice) -> Layer:
