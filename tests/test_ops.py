@@ -143,12 +143,13 @@ class OpDefinitionTest(ProgramTestCase):
         f32, f64, i32, i64 = (
             static.data(name, [2], name) for name in ("float32", "float64", "int32", "int64")
         )
-        expected = {
-            paddle.float64: [f32 + f64, f64 * f32, f64 - i32],
-            paddle.float32: [f32 * i64, i64 * 0.5, i64 / 2, i32 / i64, np.float64(2) * f32],
-            paddle.int64: [i64 * f32, i64 + 1],
-            paddle.int32: [i32 + i64, i32 // 2],
-        }
+        with self.assertWarnsRegex(UserWarning, "lose information"):
+            expected = {
+                paddle.float64: [f32 + f64, f64 * f32, f64 - i32],
+                paddle.float32: [f32 * i64, i64 * 0.5, i64 / 2, i32 / i64, np.float64(2) * f32],
+                paddle.int64: [i64 * f32, i64 + 1],
+                paddle.int32: [i32 + i64, i32 // 2],
+            }
         for dtype, results in expected.items():
             self.assertEqual([result.dtype for result in results], [dtype] * len(results))
         with self.assertRaisesRegex(TypeError, "float32.*float64"):

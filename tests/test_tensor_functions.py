@@ -120,6 +120,12 @@ class BehaviourTest(ProgramTestCase):
             (actual,) = self.fetch(*static.gradients(target, x), x=[3, 1, 3, 1])
             self.assertEqual(actual.tolist(), gradient)
 
+    def test_the_gradient_of_a_long_running_sum(self):
+        x = static.data("x", [-1])
+        x.stop_gradient = False
+        (gradient,) = self.fetch(*static.gradients(x.cumsum(), x), x=np.ones(5000, "float32"))
+        np.testing.assert_array_equal(gradient, np.arange(5000, 0, -1))
+
     def test_narrow_dtypes(self):
         values = np.array([[3, 0, 7], [1, 7, 2]])
         for dtype in "bool", "uint8", "int8", "int16":

@@ -9,10 +9,10 @@ import numpy as np
 import staticflow.graph as g
 from staticflow.graph import Array, TensorType, Value
 from staticflow.ops.axes import flattened, moved, part
+from staticflow.ops.cumulative import running
 from staticflow.ops.dtypes import dtype_from_code
 from staticflow.ops.gathering import add_rows, gather
 from staticflow.ops.manipulation import repeated
-from staticflow.ops.reduction import running
 from staticflow.ops.registry import op
 from staticflow.ops.search import search_sorted
 

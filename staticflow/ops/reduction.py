@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import staticflow.graph as g
 from staticflow.graph import Value
-from staticflow.ops.axes import counting_along, flattened, moved, part, resized, with_an_axis
+from staticflow.ops.axes import part, resized
 from staticflow.ops.dtypes import dtype_from_code, require_float
-from staticflow.ops.math import is_finite, is_nan
+from staticflow.ops.math import is_finite
 from staticflow.ops.registry import op
 
 Axes = Sequence[int] | None
@@ -105,7 +105,7 @@ def distance(x: Value, y: Value, *, p: float = 2) -> Value:
     return p_norm(x - y, None, False, p)
 
 
-def _safe_shift(largest: Value) -> Value:
+def safe_shift(largest: Value) -> Value:
     """What to subtract so that exp stays finite. It cancels out, so it needs no gradient."""
     return g.stop_gradient(g.where(is_finite(largest), largest, 0))
 
@@ -115,67 +115,8 @@ def log_sum_exp(
     x: Value, *, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Value:
     axes = g.normalize_axes(_named_axes(x, axis, reduce_all), x.ndim)
-    shift = _safe_shift(g.reduce_max(require_float(x), axes, True))
+    shift = safe_shift(g.reduce_max(require_float(x), axes, True))
     return _dropped(g.log(g.reduce_sum(g.exp(x - shift), axes, True)) + shift, axes, keepdim)
-
-
-def running(
-    combine: Callable[[Value, Value], Value],
-    neutral: float,
-    x: Value,
-    axis: int,
-    exclusive: bool = False,
-    reverse: bool = False,
-) -> Value:
-    def step(totals: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
-        updated = [combine(totals[0], rows[0])]
-        return updated, totals if exclusive else updated
-
-    rows = moved(*with_an_axis(x, axis), 0)
-    _, (results,) = g.scan(step, [g.full(rows.shape[1:], neutral, x.dtype)], [rows], reverse)
-    return g.reshape(moved(results, 0, axis), x.shape)
-
-
-def _log_add_exp(a: Value, b: Value) -> Value:
-    shift = _safe_shift(g.maximum(require_float(a), b))
-    return g.log(g.exp(a - shift) + g.exp(b - shift)) + shift
-
-
-def _cumulative(op_type: str, combine: Callable[[Value, Value], Value], neutral: float) -> None:
-    @op(op_type, axis="AxisTensor")
-    def apply(
-        x: Value,
-        *,
-        axis: int = -1,
-        flatten: bool = False,
-        exclusive: bool = False,
-        reverse: bool = False,
-    ) -> Value:
-        return running(combine, neutral, flattened(x) if flatten else x, axis, exclusive, reverse)
-
-
-_cumulative("cumsum", g.Add(), 0)
-_cumulative("logcumsumexp", _log_add_exp, -math.inf)
-
-
-@op("cumprod")
-def cumulative_product(x: Value, *, dim: int) -> Value:
-    return running(g.Mul(), 1, x, dim)
-
-
-def _running_extremum(op_type: str, combine: Callable[[Value, Value], Value], end: int) -> None:
-    @op(op_type, "x", "out indices")
-    def apply(x: Value, *, axis: int, dtype: int) -> tuple[Value, Value]:
-        """A tie's position, and its gradient, is the last one's."""
-        values, axis = with_an_axis(x, axis)
-        best = running(combine, g.value_range(x.dtype)[end], values, axis)
-        is_best = g.equal(values, best) | is_nan(values)
-        index = running(g.maximum, 0, g.where(is_best, counting_along(values.shape, axis), 0), axis)
-        return g.reshape(best, x.shape), g.reshape(g.cast(index, dtype_from_code(dtype)), x.shape)
-
-
-_running_extremum("cummax", g.maximum, 0)
-_running_extremum("cummin", g.minimum, 1)
 
 
 @op("squared_l2_norm")

@@ -50,6 +50,11 @@ class Argsort(g.HostFunction):
         return [TensorType(x.shape, g.INT64)]
 
     def compute(self, x: Array) -> list[Array]:
+        # Without ties or NaN any sort is stable, and NumPy's default is several times as fast.
+        order = np.argsort(x, self.axis)
+        ranked = np.moveaxis(np.take_along_axis(x, order, self.axis), self.axis, 0)
+        if np.all(ranked[:-1] < ranked[1:]):
+            return [np.flip(order, self.axis) if self.descending else order]
         if not self.descending:
             return [np.argsort(x, self.axis, kind="stable")]
         from_the_end = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")

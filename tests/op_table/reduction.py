@@ -71,6 +71,11 @@ REDUCTIONS = {
         (lambda x, n: x.sum(n), lambda x, n: x.sum(2), CUBE, TWO)
     ),
     "cumsum": same(lambda x: [x.cumsum(), x.cumsum(0), x.cumsum(-1)], CUBE),
+    "a long axis": (
+        lambda n: [n.cumsum(0), n.cummax(0)[0]],
+        lambda n: [n.cumsum(0), np.maximum.accumulate(n)],
+        np.arange(10_002).reshape(-1, 2) ** 2 % 9973,
+    ),
     "cumprod": same(lambda x: [x.cumprod(0), x.cumprod(-1)], M),
     "logcumsumexp": (lambda x: x.logcumsumexp(1), lambda x: np.logaddexp.accumulate(x, 1), M),
     "cummax": (lambda x: x.cummax(1), lambda x: running_extremum(x, np.maximum), M),
