@@ -50,15 +50,21 @@ class Argsort(g.HostFunction):
         return [TensorType(x.shape, g.INT64)]
 
     def compute(self, x: Array) -> list[Array]:
-        # Without ties or NaN any sort is stable, and NumPy's default is several times as fast.
-        order = np.argsort(x, self.axis)
-        ranked = np.moveaxis(np.take_along_axis(x, order, self.axis), self.axis, 0)
-        if np.all(ranked[:-1] < ranked[1:]):
-            return [np.flip(order, self.axis) if self.descending else order]
-        if not self.descending:
-            return [np.argsort(x, self.axis, kind="stable")]
-        from_the_end = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
-        return [x.shape[self.axis] - 1 - np.flip(from_the_end, self.axis)]
+        rows = np.moveaxis(x, self.axis, -1)
+        if self.descending:
+            order = rows.shape[-1] - 1 - _stable_order(rows[..., ::-1])[..., ::-1]
+        else:
+            order = _stable_order(rows)
+        return [np.moveaxis(order, -1, self.axis)]
+
+
+def _stable_order(rows: Array) -> Array:
+    """NumPy's default sort is faster than its stable one, which only rows with ties need."""
+    order = np.argsort(rows)
+    ranked = np.take_along_axis(rows, order, -1)
+    has_ties = ~np.all(ranked[..., :-1] < ranked[..., 1:], -1)
+    order[has_ties] = np.argsort(rows[has_ties], kind="stable")
+    return order
 
 
 def sorted_positions(x: Value, axis: int, descending: bool = False) -> Value:

@@ -33,7 +33,11 @@ _REASONS = {
     ],
     "Paddle fails to compute the gradient": [
         "indexing/gather on a tensor's axis",
+        "metrics/accuracy",
+        "metrics/accuracy of two",
+        "products/det",
         "products/matmul, batches",
+        "products/slogdet",
     ],
     "Paddle's gradient disagrees with finite differences": [
         "indexing/gather",
@@ -41,6 +45,8 @@ _REASONS = {
         "indexing/scatter, repeated rows",
         "losses/softmax_with_cross_entropy",
         "nn/static.nn.group_norm",
+        "products/cholesky_solve",
+        "products/triangular_solve",
         "reduction/prod with zeros",
     ],
     "Paddle takes opposite infinities for close": ["elementwise/closeness"],
