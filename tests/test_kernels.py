@@ -95,7 +95,7 @@ class ReductionTest(KernelTestCase):
 class ProductTest(KernelTestCase):
     def test_matmul_in_all_transposes(self):
         sizes = [(1, 1, 1), (1, 300, 70), (70, 300, 1), (9, 1, 9), (2, 3, 5), (13, 7, 17)]
-        sizes += [(131, 517, 133), (300, 1100, 270), (64, 128, 256)]
+        sizes += [(131, 517, 133), (300, 1100, 270), (64, 128, 256), (7, 1500, 192)]
         for (m, k, n), flips in itertools.product(sizes, itertools.product([0, 1], repeat=2)):
             with self.subTest(size=(m, k, n), flips=flips):
                 a = self.normal(*((k, m) if flips[0] else (m, k)))

@@ -102,7 +102,8 @@ def _borders(regions: Sequence[Region], shape: Shape, order: Shape) -> Iterator[
 def _fold(loops: Loops, primitive: g.Fold, x: View) -> View:
     rank = len(primitive.shape)
     result = loops.filled(0, primitive.shape, x.dtype, [axis for axis in x.order if axis < rank])
-    loops.append(AddInto(), [x], result.unfolded(primitive.windows), x.order, shares_buffer=True)
+    windows = result.unfolded(primitive.windows)
+    loops.append(AddInto(), [x], windows, loop_order([x, windows]), shares_buffer=True)
     return result
 
 

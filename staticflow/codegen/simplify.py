@@ -78,4 +78,5 @@ def merge_equal_nodes(graph: Graph) -> Graph:
 
 
 def _is_cheap(node: Value) -> bool:
-    return isinstance(node.primitive, g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal)
+    cheap = g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal | g.NotEqual | g.Or | g.Select
+    return isinstance(node.primitive, cheap)

@@ -16,6 +16,8 @@ from staticflow.graph import DType
 PACKED_BYTES = 160 * 1024
 """A packed block of b, sized to stay in a small L2 cache beside what streams through."""
 
+MAX_UNPACKED_BYTES = 2 << 20
+MAX_UNPACKED_ROWS = 16
 MAX_UNBLOCKED_DEPTH = 1024
 BLOCK_DEPTH = 256
 MAX_BLOCK_ROWS = 264
@@ -43,6 +45,7 @@ class Tiling(NamedTuple):
     run: int
     """Terms that are evenly spaced in a, or 0 if all are."""
     packs_a: bool
+    packs_b: bool
 
     @property
     def tile_columns(self) -> int:
@@ -92,6 +95,14 @@ def _even_block(total: int, limit: int, multiple: int) -> int:
     return round_up(ceil_div(total, count), multiple)
 
 
+def _is_read_in_place(product: Product, dtype: DType, tile_columns: int) -> bool:
+    """Whether b is in the cache and read too few times to repay packing, as in an RNN's step."""
+    b = product.b
+    is_plain = b.free[0].stride == 1 and len(b.depth) == 1 and product.columns % tile_columns == 0
+    is_small = product.depth * abs(b.depth[0].stride) * dtype.itemsize <= MAX_UNPACKED_BYTES
+    return is_plain and is_small and product.rows <= MAX_UNPACKED_ROWS
+
+
 def choose_tiling(product: Product, dtype: DType, target: Target, threads: int) -> Tiling:
     a, rows, columns, lanes = product.a, product.rows, product.columns, target.lanes(dtype)
     _, tile_rows, vectors = _best_tile(rows, ceil_div(columns, lanes), target)
@@ -107,11 +118,14 @@ def choose_tiling(product: Product, dtype: DType, target: Target, threads: int) 
     depth = product.slice_depth
     if depth > (BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH):
         depth = _even_block(depth, BLOCK_DEPTH, run or lanes)
+    packs_b = not _is_read_in_place(product, dtype, tile_columns)
     repacks = packs_a or depth < product.slice_depth
 
     block_columns = _even_block(columns, PACKED_BYTES // (depth * dtype.itemsize), tile_columns)
     block_rows = _even_block(rows, MAX_BLOCK_ROWS, tile_rows)
-    tiling = Tiling(lanes, tile_rows, vectors, block_rows, block_columns, depth, run, packs_a)
+    tiling = Tiling(
+        lanes, tile_rows, vectors, block_rows, block_columns, depth, run, packs_a, packs_b
+    )
     while threads > 1:
         slices, batches, across, down = tiling.grid(product)
         work = tiling.block_rows * tiling.block_columns * product.slice_depth

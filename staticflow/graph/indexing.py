@@ -89,10 +89,14 @@ def positions(x: Value, axes: tuple[int, ...]) -> Value:
     return iota([size if axis in axes else 1 for axis, size in enumerate(x.shape)], INT32)
 
 
+def positions_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
+    """Return `positions` where `x` equals `wanted` or is NaN, and the largest int32 elsewhere."""
+    return where(equal(x, wanted) | not_equal(x, x), positions(x, axes), np.iinfo(INT32).max)
+
+
 def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
     """Return where `x` first equals `wanted`, or is NaN, within `axes`, which keep size 1."""
-    found = equal(x, wanted) | not_equal(x, x)
-    return reduce_min(where(found, positions(x, axes), np.iinfo(INT32).max), axes, keepdim=True)
+    return reduce_min(positions_of(x, wanted, axes), axes, keepdim=True)
 
 
 def argmax(x: Value, axis: int | None, keepdim: bool = False) -> Value:

@@ -20,7 +20,7 @@ from staticflow.graph.elementwise import (
     stop_gradient,
     where,
 )
-from staticflow.graph.indexing import checked_indices, first_position_of, positions
+from staticflow.graph.indexing import checked_indices, first_position_of, positions, positions_of
 from staticflow.graph.reduction import Axes, reduce_max, reduce_mean, reduce_sum, sum_to
 from staticflow.graph.sources import full
 from staticflow.graph.types import INT32, normalize_axes, normalize_axis, shapes_agree
@@ -127,7 +127,8 @@ class FirstMax(Composite):
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
         first = first_position_of(x, out, self.axes)
-        return (where(equal(first, positions(x, self.axes)), grad, 0),)
+        # Plain positions would do, but these make the result follow x's layout.
+        return (where(equal(positions_of(x, out, self.axes), first), grad, 0),)
 
 
 relu, sigmoid, gelu = Relu(), Sigmoid(), Gelu()

@@ -42,7 +42,8 @@ class ProductEmitter:
         self.is_blocked = tiling.block_depth < product.slice_depth
 
         self.panel_pitch = self._pitch(tiling.block_depth * tiling.tile_columns)
-        panels = tiling.block_columns // tiling.tile_columns
+        panels = tiling.block_columns // tiling.tile_columns if tiling.packs_b else 0
+        self.b_stride = tiling.tile_columns if tiling.packs_b else product.b.depth[0].stride
         self.packed_b = frame.reserve(panels * self.panel_pitch, dtype)
         self.strip_pitch = self._pitch((tiling.block_depth + 2) * tiling.tile_rows)
         strips = tiling.block_rows // tiling.tile_rows if tiling.packs_a else 0
@@ -96,8 +97,9 @@ class ProductEmitter:
 
     def _pack_b(self, start: Index, stop: Index) -> None:
         """Lay b out as panels one tile wide, in which the terms follow each other."""
-        packing = packing_of(self.product, self.tiling.lanes)
-        if packing is Packing.TRANSPOSE:
+        if not self.tiling.packs_b:
+            return
+        if packing_of(self.product, self.tiling.lanes) is Packing.TRANSPOSE:
             square = 16 // self.dtype.itemsize
             whole = start + (stop - start) // square * square
             self._pack_transposed(start, whole, square)
@@ -196,7 +198,12 @@ class ProductEmitter:
                 for stream, is_written in streams:
                     for at in range(0, tiling.tile_columns, CACHE_LINE // stream.dtype.itemsize):
                         stream.at(column + at).prefetch(is_written)
-                self._tile(a_rows, self._panel(column), sums.at(column), start, stop)
+                b = (
+                    self._panel(column)
+                    if tiling.packs_b
+                    else self.b.at(start * self.b_stride + column)
+                )
+                self._tile(a_rows, b, sums.at(column), start, stop)
             with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
                 self._finish_rows(row, sums)
 
@@ -233,11 +240,9 @@ class ProductEmitter:
         ) -> None:
             with f.loop(0, count, unroll, nonempty=True) as k:
                 a_here = [a_row.at(a_offset + k * a_stride) for a_row in a_rows]
-                b_here = b.at(k * tiling.tile_columns)
+                b_here = b.at(k * self.b_stride)
                 for u in range(unroll):
-                    b_row = [
-                        b_here.at(u * tiling.tile_columns + j * lanes).load(lanes) for j in vectors
-                    ]
+                    b_row = [b_here.at(u * self.b_stride + j * lanes).load(lanes) for j in vectors]
                     for i, a in enumerate(a_here):
                         factor = a.at(u * a_stride).load().widened(lanes)
                         for j in vectors:
@@ -252,7 +257,7 @@ class ProductEmitter:
             )
         else:
             with f.loop(start, stop, tiling.run, nonempty=True) as k:
-                b = panel.at((k - start) * tiling.tile_columns)
+                b = panel.at((k - start) * self.b_stride)
                 add_terms(
                     _offset(k, depth), depth[-1].stride, b, tiling.run, _unrolling([tiling.run])
                 )
