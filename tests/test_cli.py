@@ -21,6 +21,7 @@ SELF_PORTRAIT = """
 
 class CommandTestCase(unittest.TestCase):
     def setUp(self):
+        super().setUp()
         directory = tempfile.TemporaryDirectory()
         self.addCleanup(directory.cleanup)
         self.directory = Path(directory.name)
@@ -152,9 +153,9 @@ class UsageTest(CommandTestCase):
     def test_version(self):
         self.assertEqual(self.staticflow("--version"), (0, f"staticflow {VERSION}\n", ""))
 
-    def test_mistakes_show_the_usage(self):
+    def test_mistakes_take_one_line_that_points_to_the_help(self):
         for arguments in [(), ("run",), ("run", "-m"), ("run", "--fast", "x.py"), ("demo", "x")]:
             with self.subTest(arguments):
                 status, _, errors = self.staticflow(*arguments)
                 self.assertEqual(status, 2)
-                self.assertIn("usage: staticflow", errors)
+                self.assertRegex(errors, r"\Astaticflow.*: error: .* --help'\n\Z")

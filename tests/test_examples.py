@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -64,9 +65,14 @@ class DemoTest(unittest.TestCase):
             contextlib.redirect_stdout(printed),
             contextlib.redirect_stderr(bars),
             paddle.utils.unique_name.guard(),
+            tempfile.TemporaryDirectory() as folder,
         ):
-            demo.main(epochs=2)
+            demo.main(f"{folder}/my digits.sfplan", epochs=2)
+            self.assertEqual(
+                paddle.load_plan(f"{folder}/my digits.sfplan").feed_names, ["image", "label"]
+            )
         report = printed.getvalue()
+        self.assertTrue(report.endswith(f" inspect '{folder}/my digits.sfplan'\n"))
         self.assertRegex(bars.getvalue(), "IPUPlace: 100%")
         self.assertGreater(number_after("accuracy, 360 digits", report), 85)
         self.assertGreater(number_after("Samples a second", report), 0)

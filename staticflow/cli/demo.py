@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import shutil
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -82,7 +87,7 @@ class Model:
         return np.concatenate([np.ravel(tensor) for tensor in tensors])
 
 
-def main(epochs: int = EPOCHS) -> None:
+def main(plan_path: str | None = None, epochs: int = EPOCHS) -> None:
     digits = Samples(*load_digits())
     is_held_out = np.arange(len(digits.label)) % HOLD_OUT_EVERY == 0
     training, held_out = digits.take(~is_held_out), digits.take(is_held_out)
@@ -103,6 +108,18 @@ def main(epochs: int = EPOCHS) -> None:
     ipu = train(paddle.IPUPlace(), pipeline, ipu_scope, model.loss, batches)
     cpu = train(paddle.CPUPlace(), model.main, model.initial_state(SEED), model.loss, batches)
     report(model, ipu, cpu, held_out)
+
+    plan_path = plan_path or os.path.join(tempfile.mkdtemp(prefix="staticflow-"), "digits.sfplan")
+    paddle.save_plan(pipeline, plan_path)
+    command = shlex.join([*_own_command(), "inspect", plan_path])
+    print(f"\nThe trained pipeline is saved as a plan. To look inside it:\n  {command}")
+
+
+def _own_command() -> list[str]:
+    """Return the command as the user gave it, since a virtual environment may not be active."""
+    if os.path.basename(sys.argv[0]) == "staticflow":
+        return ["staticflow" if shutil.which("staticflow") == sys.argv[0] else sys.argv[0]]
+    return [sys.executable, "-m", "staticflow"]
 
 
 def replicated_pipeline() -> static.IpuStrategy:

@@ -1,0 +1,134 @@
+"""The commands' arguments and their help."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any, NoReturn
+
+from staticflow._version import VERSION
+
+_MODEL = "a saved Paddle model (its prefix, its folder, or its .pdmodel or .json)"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}; see '{self.prog} --help'\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="staticflow", description="A static-program dataflow engine with Paddle's API."
+    )
+    parser.add_argument("--version", action="version", version=f"staticflow {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, details: str, **settings: Any) -> _Parser:
+        description = f"{summary[0].upper()}{summary[1:]}. {details}"
+        return commands.add_parser(name, help=summary, description=description, **settings)
+
+    run = command(
+        "run",
+        "run a Python program, with `paddle` resolving to staticflow",
+        "It runs as under `python`, and ARGS reach it untouched.",
+        usage="staticflow run SCRIPT [ARGS ...]\n       staticflow run -m MODULE [ARGS ...]",
+    )
+    program = run.add_mutually_exclusive_group(required=True)
+    program.add_argument(
+        "script", nargs="?", metavar="SCRIPT", help="a file, folder or zip archive"
+    )
+    program.add_argument("-m", metavar="MODULE", help="a module, such as pytest")
+
+    demo = command(
+        "demo",
+        "train a small CNN on handwritten digits, as 2 stages x 2 replicas",
+        "It is compared with the same training on CPUPlace, and saved as a plan.",
+    )
+    demo.add_argument("-o", "--output", help="the plan to write; by default, in a temporary folder")
+
+    compile = command(
+        "compile",
+        "compile a model and its weights to a .sfplan file",
+        "Flags override the strategy file.",
+    )
+    compile.add_argument(
+        "source",
+        metavar="SOURCE",
+        help=f"{_MODEL}, or script.py:function, which builds a Program and returns what to fetch",
+    )
+    compile.add_argument("-o", "--output", required=True, metavar="OUT.sfplan")
+    compile.add_argument("--seed", type=int, default=0, help="for initial weights and dropout (0)")
+    _add_strategy_flags(compile)
+
+    inspect = command(
+        "inspect",
+        "describe a plan or a saved model",
+        "It lists the inputs, outputs, ops and host calls, the stages' costs and the schedule.",
+    )
+    predict = command(
+        "predict",
+        "run a plan or a saved model on the arrays of a .npz file",
+        "A plan takes any whole number of its batches.",
+    )
+    for reader in (inspect, predict):
+        reader.add_argument("file", metavar="FILE", help=f"a .sfplan file, or {_MODEL}")
+    predict.add_argument("--feed", required=True, metavar="IN.npz", help="an array for each input")
+    predict.add_argument("-o", "--output", required=True, metavar="OUT.npz")
+    for binder in (compile, inspect):
+        binder.add_argument(
+            "--shape",
+            action="append",
+            default=[],
+            type=_named_shape,
+            metavar="INPUT=SIZES",
+            help="bind an input's dynamic sizes for one micro-batch, as in image=1,3,640,640",
+        )
+    for reporter in (compile, inspect, predict):
+        reporter.add_argument("--json", action="store_true", help="print JSON in place of text")
+    return parser
+
+
+def _add_strategy_flags(parser: argparse.ArgumentParser) -> None:
+    """Each flag's destination is the IpuStrategy option that it sets."""
+    add = parser.add_argument_group("strategy").add_argument
+    add("--strategy", metavar="FILE", help="IpuStrategy options by name, as JSON or TOML")
+    for flag, option, help in [
+        ("--num-ipus", "num_ipus", "IPUs of all replicas together"),
+        ("--replicas", "replicated_graph_count", "copies of the model that work side by side"),
+        ("--micro-batch-size", "micro_batch_size", "the size of each dynamic first axis"),
+        ("--accumulation", "accumulation_factor", "micro-batches of a replica in one update"),
+        ("--batches-per-step", "batches_per_step", "updates, or batches of inference, in one run"),
+    ]:
+        add(flag, dest=option, type=int, metavar="N", help=help)
+    for flag, option, value, help in [
+        ("--pipeline", "enable_pipelining", True, "overlap the stages of the shard annotations"),
+        ("--auto-shard", "need_avg_shard", True, "split the ops evenly, whatever the annotations"),
+        ("--inference", "is_training", False, "leave out the gradients and the update"),
+    ]:
+        add(flag, dest=option, action="store_const", const=value, help=help)
+    add(
+        "--set",
+        action="append",
+        default=[],
+        type=_named_value,
+        metavar="OPTION=VALUE",
+        help="any other option, as in auto_recomputation=3",
+    )
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = text.rpartition("=")
+    sizes = listed.strip("[]()").replace("x", " ").replace(",", " ").split()
+    if not name or not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like image=1,3,640,640")
+    return name, tuple(map(int, sizes))
+
+
+def _named_value(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like auto_recomputation=3")
+    try:
+        return name, json.loads({"True": "true", "False": "false"}.get(value, value))
+    except ValueError:
+        return name, value

@@ -1,0 +1,97 @@
+"""`staticflow inspect`: what a plan or a saved model holds, and what running it costs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+from staticflow.cli.sources import Model, saved_model
+from staticflow.cli.summary import Summary, counted, described, summarize
+from staticflow.compiler.strategy_data import strategy_from
+from staticflow.formats.plans.files import contents_of, is_plan, read_plan
+from staticflow.graph import Shape, known
+from staticflow.runtime.feeds import names_of
+
+_WIDTH = 100
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if not is_plan(arguments.file):
+        summary = _model_summary(saved_model(arguments.file), dict(arguments.shape))
+    elif arguments.shape:
+        raise ValueError("a plan's sizes are bound already, so --shape cannot change them")
+    else:
+        summary = summarize(read_plan(arguments.file))
+    if arguments.json:
+        print(json.dumps(summary, indent=2))
+    else:
+        print("\n".join(map(_printable, _lines(summary))))
+
+
+def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
+    """Describe the model as it is declared, and its costs if its sizes are known."""
+    block, fetches = model.program.global_block(), names_of(model.fetches, model.program, "fetch")
+    inputs = {name: block.var(name)._type for name in model.feeds}
+    summary = {
+        "inputs": described(inputs),
+        "outputs": described({name: block.var(name)._type for name in fetches}),
+        "parameters": sum(x._type.size for x in block.vars.values() if x.persistable),
+        "ops": counted(op.type for block in model.program.blocks for op in block.ops),
+    }
+    if not shapes and not all(known(*type.shape[1:]) for type in inputs.values()):
+        return summary
+    compiled = model.compiled(strategy_from({"is_training": False}), shapes)
+    if compiled._executable.plan.is_probe:
+        return summary
+    costs = summarize(contents_of(compiled))
+    return (costs | summary) | {key: costs[key] for key in ("inputs", "outputs") if shapes}
+
+
+def _lines(summary: Summary) -> Iterator[str]:
+    for title in ("inputs", "outputs"):
+        yield title.capitalize()
+        yield from _table([[x["name"], f"{x['dtype']}{x['shape']}"] for x in summary[title]])
+    if (count := summary.get("micro_batches_per_run", 1)) > 1:
+        yield f"These are one micro-batch; a run takes {count}."
+    ops = [f"{op}\0x{count}" for op, count in summary["ops"].items()]
+    yield f"\nOps ({sum(summary['ops'].values())}), with {summary['parameters']:,} parameters"
+    for line in textwrap.wrap(", ".join(ops), _WIDTH, initial_indent="  ", subsequent_indent="  "):
+        yield line.replace("\0", " ")
+    if "stages" not in summary:
+        yield "\nThe costs depend on sizes that are not known; --shape binds those of an input."
+        return
+
+    calls = [[x["op"], x["source"], f"stage {x['stage']}"] for x in summary["host_calls"]]
+    yield "Host calls" if calls else "Host calls: none"
+    yield from _table(calls)
+    yield "\nStages"
+    header = ["stage", "IPU", "parameters", "FLOPs a micro-batch", "peak memory"]
+    yield from _table([header, *map(_stage_cells, summary["stages"])], align=">")
+    yield "\nSchedule"
+    yield textwrap.indent(summary["schedule"], "  ")
+    yield f"  Predicted bubble: {summary['bubble']:.1%} of the IPUs' time, going by FLOPs"
+
+
+def _stage_cells(stage: Summary) -> list[str]:
+    counts = [f"{stage[key]:,}" for key in ("stage", "ipu", "parameters")]
+    return [*counts, _scaled(stage["flops"], ""), _scaled(stage["peak_bytes"], "B")]
+
+
+def _scaled(count: int, unit: str) -> str:
+    power = min(int(math.log10(count or 1)) // 3, 5)
+    return f"{count / 1000**power:.4g} {' kMGTP'[power].strip()}{unit}".strip()
+
+
+def _table(rows: Sequence[Sequence[str]], align: str = "<") -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"  {cell:{align}{width}}" for cell, width in zip(row, widths, strict=True))
+        yield "".join(cells).rstrip()
+
+
+def _printable(text: str) -> str:
+    """Names come from the file, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,116 @@
+"""What a command's SOURCE or FILE names: a plan, a saved model, or a function in a script."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from staticflow import static
+from staticflow.compiler.strategy import IpuStrategy
+from staticflow.formats import models
+from staticflow.frontends import alias
+from staticflow.graph import Shape
+from staticflow.program import BACKWARD_OP, Program, Scope, Variable
+from staticflow.runtime.compiled_program import IpuCompiledProgram
+from staticflow.runtime.environment import Engine
+from staticflow.runtime.feeds import suggestion
+from staticflow.runtime.ipu_program import IpuProgram
+
+
+class Model(NamedTuple):
+    program: Program
+    feeds: list[str]
+    fetches: list[Variable | str]
+    scope: Scope
+
+    @property
+    def trains(self) -> bool:
+        return any(op.type == BACKWARD_OP for op in self.program.global_block().ops)
+
+    def compiled(self, strategy: IpuStrategy, shapes: Mapping[str, Shape]) -> IpuProgram:
+        """Return the program as a Plan, for which no kernel is compiled."""
+        compiler = IpuCompiledProgram(self.program, self.scope, strategy)
+        return compiler._compile(self.feeds, self.fetches, shapes, Engine("reference", None))
+
+
+def saved_model(path: str) -> Model:
+    scope = Scope()
+    program, feeds, fetches = models.load(path, scope)
+    return Model(program, feeds, list(fetches), scope)
+
+
+def source_model(source: str) -> Model:
+    script, colon, function = source.rpartition(":")
+    if colon and function.isidentifier() and not os.path.exists(source):
+        return _built_by(script, function)
+    if source.endswith(".py"):
+        raise ValueError(f"name the function that builds the model, as in {source}:build")
+    return saved_model(source)
+
+
+def _built_by(script: str, function: str) -> Model:
+    """Call the function, and run its startup program for whatever it left without a value."""
+    if not os.path.isfile(script):
+        raise FileNotFoundError(f"there is no script {script}")
+    sys.argv = [script]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    alias.install()
+    with _running(script):
+        names = runpy.run_path(script)
+    if not callable(names.get(function)):
+        raise ValueError(f"{script} has no function '{function}'{suggestion(function, names)}")
+    with _running(script):
+        returned = list(_leaves(names[function]()))
+
+    programs = [x for x in returned if isinstance(x, Program)]
+    named = [x for x in returned if isinstance(x, Variable | str)]
+    owners = [x.block.program for x in named if isinstance(x, Variable)]
+    candidates = [*programs, *owners, static.default_main_program()]
+    main = next((program for program in candidates if _inputs_of(program)), candidates[0])
+    feeds = _inputs_of(main)
+    fetches = [x for x in named if (x if isinstance(x, str) else x.name) not in feeds]
+    if not fetches:
+        raise ValueError(
+            f"{script}:{function} must return the Variables to fetch, such as its loss"
+        )
+
+    scope = next((x for x in returned if isinstance(x, Scope)), static.global_scope())
+    startups = [x for x in programs if x is not main and not _inputs_of(x)]
+    initial = Scope()
+    for startup in startups or [static.default_startup_program()]:
+        static.Executor().run(startup, scope=initial)
+    for name in initial.local_var_names():
+        if scope._array(name) is None and (array := initial._array(name)) is not None:
+            scope.var(name).get_tensor()._adopt(array)
+    return Model(main, feeds, fetches, scope)
+
+
+def _inputs_of(program: Program) -> list[str]:
+    return [x.name for x in program.global_block().vars.values() if x.is_data]
+
+
+def _leaves(nest: object) -> Iterator[object]:
+    if isinstance(nest, dict | list | tuple):
+        for item in nest.values() if isinstance(nest, dict) else nest:
+            yield from _leaves(item)
+    else:
+        yield nest
+
+
+@contextlib.contextmanager
+def _running(script: str) -> Iterator[None]:
+    """Keep the script's output apart from the command's, and report its failure in one line."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        lines = [
+            x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == script
+        ]
+        place = f"{script}:{lines[-1]}" if lines else script
+        raise RuntimeError(f"{place}: {type(error).__name__}: {error}") from error

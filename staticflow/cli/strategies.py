@@ -1,0 +1,79 @@
+"""The strategy that a file and the flags describe together."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from staticflow.compiler.options import OPTIONS
+from staticflow.compiler.strategy import IpuStrategy
+from staticflow.compiler.strategy_data import strategy_from
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_SECTIONS = {"graph_config", "pipelining_config", "precision_config", "options"}
+"""Tables named after IpuStrategy's setters. Their options may also stand at the top."""
+
+
+def chosen_strategy(arguments: argparse.Namespace, trains: bool) -> IpuStrategy:
+    flags = {name: x for name, x in vars(arguments).items() if name in OPTIONS and x is not None}
+    flags |= dict(arguments.set)
+    stored = read_options(Path(arguments.strategy)) if arguments.strategy else {}
+    options = {"is_training": trains} | stored | dict(_switches(flags)) | flags
+    if "replicated_graph_count" in flags:
+        options.setdefault("num_ipus", flags["replicated_graph_count"])
+    return strategy_from(options)
+
+
+def _switches(flags: dict[str, Any]) -> list[tuple[str, bool]]:
+    """Return the options that the flags would be useless without."""
+    needs = {
+        "replicated_graph_count": "enable_replicated_graphs",
+        "accumulation_factor": "enable_gradient_accumulation",
+    }
+    switches = [(switch, flags[count] != 1) for count, switch in needs.items() if count in flags]
+    shards = flags.get("enable_pipelining") or flags.get("need_avg_shard")
+    return switches + ([("enable_manual_shard", True)] if shards else [])
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    raw = path.read_bytes()
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+        if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
+            tables = json.loads(text, object_pairs_hook=_without_repeats)
+        else:
+            tables = tomllib.loads(text)
+        options = _flattened(tables) if isinstance(tables, dict) else tables
+        strategy_from(options)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"cannot read the strategy in {path}: {error}") from None
+    return options
+
+
+def _flattened(tables: dict[str, Any]) -> dict[str, Any]:
+    """Open the sections, and restore names with a dot, which TOML takes for tables."""
+    pairs: list[tuple[str, Any]] = []
+    for name, value in tables.items():
+        if isinstance(value, dict) and name in _SECTIONS:
+            pairs += _flattened(value).items()
+        elif isinstance(value, dict) and any(option.startswith(f"{name}.") for option in OPTIONS):
+            pairs += _flattened({f"{name}.{key}": item for key, item in value.items()}).items()
+        else:
+            pairs.append((name, value))
+    return _without_repeats(pairs)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in table:
+            raise ValueError(f"{name!r} is set twice")
+        table[name] = value
+    return table
