@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from staticflow.compiler import numerics
 from staticflow.compiler.option_kinds import one_of
 from staticflow.compiler.options import OPTIONS
 
@@ -30,16 +31,11 @@ _PROPORTIONS = (
     "automatic_loss_scaling_settings.threshold_upper_count_proportion",
 )
 _UNIMPLEMENTED = (
-    "runtime_options.enable_eval",
-    "automatic_loss_scaling_settings.enabled",
-    "enable_fp16",
-    "enable_stochastic_rounding",
     "is_dynamic",
     "enable_non_stable_softmax",
     "group_norm_strided_channel_grouping",
     "synthetic_data_mode",
 )
-_UNIMPLEMENTED_IN_TRAINING = ("loss_scaling", "weight_decay_mode", *_STATE_TYPES)
 _SHARDING_KEYS = (
     "min_elements_for_replicated_tensor_sharding",
     "sharding_domain_with_all",
@@ -99,22 +95,15 @@ def conflicts(values: Values) -> Iterator[str]:
 def unimplemented(values: Values) -> Iterator[str]:
     """Name each setting that would change this compilation, and that the engine lacks."""
     training = values["is_training"]
-    would_matter = {
-        name: values[name] != OPTIONS[name].default
-        for name in _UNIMPLEMENTED + (_UNIMPLEMENTED_IN_TRAINING if training else ())
-    }
-    rescaled = values["loss_scaling"] != 1 or values["automatic_loss_scaling_settings.enabled"]
+    yield from numerics.unimplemented(values)
+    would_matter = {name: values[name] != OPTIONS[name].default for name in _UNIMPLEMENTED}
     recomputes = training and values["auto_recomputation"] != 0
     would_matter |= {
         "virtual_graph_mode": values["virtual_graph_mode"] > 1,
         "auto_recomputation": recomputes and not values["enable_pipelining"],
-        "scaled_optimizer_state": training and rescaled and values["scaled_optimizer_state"],
-        "partials_type_matmuls": values["partials_type_matmuls"] == "half",
         "batch_serialization_settings.factor": values["batch_serialization_settings.factor"] > 1,
     }
     yield from (f"{name}={values[name]!r}" for name, matters in would_matter.items() if matters)
-    if _convolution_partials(values) == "half":
-        yield "convolution_options['partialsType']='half'"
     if values["replicated_graph_count"] > 1:
         yield from _unimplemented_tensor_sharding(values)
 

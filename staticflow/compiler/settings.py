@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from staticflow.compiler.numerics import Numerics
 from staticflow.compiler.strategy import IpuStrategy
 
 _MEAN, _RUNNING, _RECOMPUTE_STAGES = 1, 0, 3
@@ -25,8 +25,7 @@ class Settings:
     keeps_running_mean: bool = False
     merges_all_reduces: bool = False
     checks_floats: bool = False
-    attr_overrides: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
-    """By op type."""
+    numerics: Numerics = field(default_factory=Numerics)
 
     @property
     def updates(self) -> int:
@@ -44,8 +43,6 @@ class Settings:
         option = strategy.get_option
         averages = option("accumulation_and_replication_reduction_type") == _MEAN
         running = option("mean_accumulation_and_replication_reduction_strategy") == _RUNNING
-        adam = {"bias_correction": False} if option("use_no_bias_optimizer") else {}
-        lamb = {**adam, "strategy_max_weight_norm": option("max_weight_norm")}
         collectives = option("replicated_collectives_settings")
         return Settings(
             training=option("is_training"),
@@ -61,5 +58,5 @@ class Settings:
             keeps_running_mean=averages and running,
             merges_all_reduces=collectives["merge_all_reduce_collectives"],
             checks_floats=option("enable_floating_point_checks"),
-            attr_overrides={"adam": adam, "adamw": adam, "lamb": lamb},
+            numerics=Numerics.of(strategy._values),
         )

@@ -146,7 +146,7 @@ class Tracer:
         definition = op_definitions.lookup(op.type)
         assert definition
         inputs = {slot: self.inputs(op, slot) for slot in op._inputs}
-        attrs = {**op._attrs, **self._settings.attr_overrides.get(op.type, {})}
+        attrs = {**op._attrs, **self._settings.numerics.attr_overrides.get(op.type, {})}
         key = self.next_key() if definition.is_random(attrs) else None
         results = definition.apply(inputs, attrs, key)
         self.effects += results.get(op_definitions.EFFECT, ())
