@@ -6,6 +6,7 @@ that has paddlepaddle 2.6.2.
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,24 +15,32 @@ TABLE = Path(__file__).resolve().parents[1] / "staticflow/formats/dialect/signat
 TYPES = "INT FLOAT STRING INTS FLOATS STRINGS BOOL BOOLS BLOCK LONG BLOCKS LONGS FLOAT64S"
 TYPES += " VAR VARS FLOAT64 SCALAR SCALARS"
 LABELS = {"op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "with_quant_attr"}
+KERNEL = re.compile(r"data_type\[(?:::paddle::platform::)?(\w+?)(?:_t)?\].*PLAIN")
+DTYPES = {"float": "float32", "double": "float64", "int": "int32", "short": "int16"}
 
 
 def ask_paddle(op_types: list[str]) -> dict[str, list | None]:
-    """Give inputs, outputs, and attributes' types and defaults. "*" admits a variable."""
+    """Give inputs, outputs, kernels' dtypes, and attributes' types and defaults.
+
+    A type that ends in "*" also admits a variable.
+    """
     from paddle.base import core, framework
 
     protos = framework.OpProtoHolder.instance().op_proto_map
+    kernels = core._get_all_register_op_kernels()
     table = dict.fromkeys(op_types)
     for op_type in protos.keys() & table.keys():
         proto, defaults = protos[op_type], core.get_op_attrs_default_value(op_type.encode())
-        sides = proto.inputs, proto.outputs
+        slots = [" ".join(x.name for x in side) for side in (proto.inputs, proto.outputs)]
+        found = filter(None, map(KERNEL.search, kernels.get(op_type, ())))
+        dtypes = {DTYPES.get(x[1], x[1]) for x in found} - {"bfloat16", "pstring"}
         attrs = {
             x.name: [TYPES.split()[x.type] + "*" * x.support_tensor]
             + ([defaults[x.name]] if x.name in defaults else [])
             for x in proto.attrs
             if x.name not in LABELS
         }
-        table[op_type] = [*(" ".join(x.name for x in s) for s in sides), attrs]
+        table[op_type] = [*slots, " ".join(sorted(dtypes)), attrs]
     return table
 
 

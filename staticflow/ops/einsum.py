@@ -36,7 +36,7 @@ class _Term(NamedTuple):
         return g.reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
-def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
+def parse_equation(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
     """Return the labels of each operand's axes and of the result's."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -82,7 +82,7 @@ def _multiplied(a: _Term, b: _Term, needed: set[str]) -> _Term:
 
 @op("einsum", "Operands*")
 def einsum(operands: list[Value], *, equation: str) -> Value:
-    labels, result = _parse(equation, operands)
+    labels, result = parse_equation(equation, operands)
     terms = list(map(_with_distinct_labels, operands, labels))
     sizes: dict[str, int] = {}
     for value, names in terms:

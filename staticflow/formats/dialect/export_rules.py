@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from staticflow import ops
 from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.rewriting import Rewriter, Rules
-from staticflow.graph import INT32, INT64
+from staticflow.graph import FLOAT32, INT32, INT64, placeholder, value_range
+from staticflow.ops.einsum import parse_equation
 from staticflow.program import Operator
 
 EXPORT_RULES = Rules()
@@ -86,27 +88,124 @@ def _set_value(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
+def _from_the_start(out: Rewriter, op: Operator, x: str, axes: int | range) -> None:
+    """Paddle's ops take no index that counts from the end."""
+    (index,), span = op.input("Index"), range(axes, axes + 1) if isinstance(axes, int) else axes
+    sizes = out.emit(
+        "slice",
+        {"Input": out.emit("shape", {"Input": x})},
+        axes=[0],
+        starts=[span.start],
+        ends=[span.stop],
+        decrease_axis=[0] * isinstance(axes, int),
+    )
+    dtype = out.type_of(index).dtype
+    is_negative = out.cast(out.binary("less_than", index, out.full([], 0, dtype)), dtype)
+    shift = out.binary("elementwise_mul", is_negative, out.cast(sizes, dtype))
+    op._inputs["Index"] = [out.binary("elementwise_add", index, shift)]
+
+
 @rule("gather", "gather_nd")
 def _gather(out: Rewriter, op: Operator) -> None:
-    """Paddle's ops take no index that counts from the end."""
+    (x,), index = op.input("X"), out.type_of(*op.input("Index"))
     if op._attrs.pop("from_the_end"):
-        (index,), x = op.input("Index"), op.input("X")
-        type, rank = out.type_of(index), len(out.type_of(*x).shape)
-        start = op.attr("axis") % rank if op.type == "gather" else 0
-        count = 1 if op.type == "gather" else type.shape[-1]
-        sizes = out.emit(
-            "slice",
-            {"Input": out.emit("shape", {"Input": x})},
-            axes=[0],
-            starts=[start],
-            ends=[start + count],
-            decrease_axis=[0] if op.type == "gather" else [],
+        rank = len(out.type_of(x).shape)
+        axes = op.attr("axis") % rank if op.type == "gather" else range(index.shape[-1])
+        _from_the_start(out, op, x, axes)
+    out.keep(op)
+
+
+@rule("take_along_axis", "put_along_axis")
+def _along_axis(out: Rewriter, op: Operator) -> None:
+    op._attrs["Axis"] %= len(out.type_of(*op.input("Input")).shape)
+    _from_the_start(out, op, op.input("Input")[0], op.attr("Axis"))
+    if op.type == "put_along_axis":
+        op._inputs["Value"] = out.broadcast(*op.input("Value"), *op.input("Index"))[:1]
+    out.keep(op)
+
+
+@rule("where")
+def _where(out: Rewriter, op: Operator) -> None:
+    operands = out.broadcast(*[name for (name,) in op._inputs.values()])
+    op._inputs = {slot: [name] for slot, name in zip(op._inputs, operands, strict=True)}
+    out.keep(op)
+
+
+@rule("broadcast_tensors")
+def _broadcast(out: Rewriter, op: Operator) -> None:
+    for x, result in zip(out.broadcast(*op.input("X")), op.output("Out"), strict=True):
+        out.emit("assign", {"X": x}, result)
+
+
+@rule("multiplex")
+def _multiplex(out: Rewriter, op: Operator) -> None:
+    ids = out.cast(op.input("Ids")[0], INT32)
+    op._inputs["Ids"] = [out.emit("reshape2", {"X": ids}, shape=[-1, 1])]
+    out.keep(op)
+
+
+@rule("accuracy")
+def _accuracy(out: Rewriter, op: Operator) -> None:
+    guesses, label = (out.cast(op.input(slot)[0], INT64) for slot in ("Indices", "Label"))
+    label = out.emit("reshape2", {"X": label}, shape=[-1, 1])
+    op._inputs = {"Out": [out.cast(guesses, FLOAT32)], "Indices": [guesses], "Label": [label]}
+    out.keep(op)
+
+
+@rule("clip")
+def _clip(out: Rewriter, op: Operator) -> None:
+    """Paddle converts its float32 bounds to the operand's dtype, so they must lie inside that."""
+    dtype = out.type_of(*op.input("X")).dtype
+    lowest, highest = value_range(dtype)
+    x, unbounded = op.input("X")[0], {"min": lowest, "max": highest}
+    if dtype.kind == "f" and set(op._inputs) == {"X"}:
+        op._attrs |= {name: float(np.clip(op.attr(name), lowest, highest)) for name in unbounded}
+        out.keep(op)
+        return
+    for name, op_type in ("min", "elementwise_max"), ("max", "elementwise_min"):
+        if given := op._inputs.get(name.title()):
+            bound = out.emit("reshape2", {"X": out.cast(given[0], dtype)}, shape=[])
+            x = out.binary(op_type, x, bound)
+        elif lowest < op.attr(name) < highest:
+            x = out.binary(op_type, x, out.full([], op.attr(name), dtype))
+    out.emit("assign", {"X": x}, op.output("Out"))
+
+
+@rule("reduce_sum")
+def _sum(out: Rewriter, op: Operator) -> None:
+    """Left to itself, Paddle's adds up int32 as int64."""
+    op._attrs["out_dtype"] = ops.dtype_code(out.type_of(*op.output("Out")).dtype)
+    out.keep(op)
+
+
+@rule("split")
+def _split(out: Rewriter, op: Operator) -> None:
+    op._attrs["axis"] %= len(out.type_of(*op.input("X")).shape)
+    out.keep(op)
+
+
+@rule("einsum")
+def _einsum(out: Rewriter, op: Operator) -> None:
+    """Paddle's takes one or two operands and an explicit result, and keeps notes on each."""
+    operands = op.input("Operands")
+    values = [placeholder(out.type_of(name)) for name in operands]
+    labels, result = parse_equation(op.attr("equation"), values)
+    spare = (x for x in string.ascii_letters if x not in op.attr("equation"))
+    letters = str.maketrans(dict(zip(string.digits, spare, strict=False)))
+    result, *labels = (term.translate(letters) for term in (result, *labels))
+    if len(operands) > 2:
+        needed = set(result).union(*labels[2:])
+        kept = "".join(x for x in dict.fromkeys(labels[0] + labels[1]) if x in needed)
+        equation = f"{labels[0]},{labels[1]}->{kept}"
+        first = out.emit("einsum", {"Operands": operands[:2]}, equation=equation)
+        equation = f"{','.join([kept, *labels[2:]])}->{result}"
+        out.emit(
+            "einsum", {"Operands": [first, *operands[2:]]}, op.output("Out"), equation=equation
         )
-        is_negative = out.binary("less_than", index, out.full([], 0, type.dtype))
-        wrapped = out.binary("elementwise_add", index, out.cast(sizes, type.dtype))
-        op._inputs["Index"] = [
-            out.emit("where", {"Condition": is_negative, "X": wrapped, "Y": index})
-        ]
+        return
+    op._attrs["equation"] = f"{','.join(labels)}->{result}"
+    for slot in "InnerCache", "XShape":
+        op._outputs[slot] = [out.variable(slot, x.type) for x in values]
     out.keep(op)
 
 

@@ -12,15 +12,28 @@ from staticflow import ops
 from staticflow.formats import program_desc
 from staticflow.formats.attributes import FromTensors, encode
 from staticflow.formats.dialect.export_rules import EXPORT_RULES
-from staticflow.formats.dialect.rewriting import LABELS, Rewriter, new_variable, rewrite
+from staticflow.formats.dialect.rewriting import (
+    LABELS,
+    Rewriter,
+    new_variable,
+    result_types,
+    rewrite,
+)
 from staticflow.formats.dialect.signatures import Signature, signature_of
 from staticflow.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc, VarType
 from staticflow.formats.pruning import drop_unused
-from staticflow.graph import INT32, UNKNOWN
+from staticflow.graph import INT32, UNKNOWN, DType
 from staticflow.program import Operator, Program
 from staticflow.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
 from staticflow.program.transaction import unrecorded
 
+_MAIN_SLOTS = {
+    "where": ["X"],
+    "lookup_table_v2": ["W"],
+    "fill_any_like": ["Out"],
+    "linspace": ["Out"],
+}
+_WIDER = ("int32", "int64", "float32", "float64")
 _SCOPE_SLOTS = {BRANCH_OP: "Scope", LOOP_OP: "StepScopes"}
 
 
@@ -79,6 +92,10 @@ def _accept(op: Operator) -> None:
     signature, definition = signature_of(op.type), ops.lookup(op.type)
     if signature is None:
         raise NotImplementedError
+    dtype = _kernel_dtype(op)
+    if definition and signature.dtypes and dtype.name not in signature.dtypes:
+        _widen(op, dtype, signature)
+        return
     for name, slots in definition.stand_ins.items() if definition else ():
         for slot in set(slots).intersection(op._inputs).difference(signature.inputs):
             names = op._inputs.pop(slot)
@@ -95,6 +112,38 @@ def _accept(op: Operator) -> None:
         if slot not in op._outputs and slot != _SCOPE_SLOTS.get(op.type):
             _add_spare_output(op, slot)
     op.block._add_op(op)
+
+
+def _kernel_dtype(op: Operator) -> DType:
+    """Return the dtype by which Paddle chooses the op's kernel."""
+    definition = ops.lookup(op.type)
+    slots = _MAIN_SLOTS.get(op.type) or list(definition.inputs if definition else ())[:1]
+    names = [name for slot in slots for name in op._inputs.get(slot, ())] or op.output_arg_names
+    return op.block._var_recursive(names[0]).dtype if names else INT32
+
+
+def _widen(op: Operator, narrow: DType, signature: Signature) -> None:
+    """Compute in a dtype that Paddle has a kernel for, and that holds every value exactly."""
+    exact = [x for x in _WIDER if x in signature.dtypes and np.can_cast(narrow, x)]
+    if not exact or (np.dtype(exact[0]).kind == "f" and narrow.kind != "f"):
+        raise NotImplementedError(f"of {narrow}")
+    out, wide, casts = Rewriter(op, _translate), np.dtype(exact[0]), []
+    for slot, names in op._inputs.items():
+        if slot not in ("Mask", "Condition"):
+            op._inputs[slot] = [
+                out.cast(x, wide) if out.type_of(x).dtype == narrow else x for x in names
+            ]
+    for name in {"dtype", "out_dtype"}.intersection(op._attrs):
+        if op._attrs[name] == ops.dtype_code(narrow):
+            op._attrs[name] = ops.dtype_code(wide)
+    for slot, types in result_types(op).items():
+        for i, (name, type) in enumerate(zip(op._outputs.get(slot, ()), types, strict=False)):
+            if type.dtype != out.type_of(name).dtype:
+                op._outputs[slot][i] = out.variable("wide", type)
+                casts.append((op._outputs[slot][i], out.type_of(name).dtype, name))
+    _accept(op)
+    for cast in casts:
+        out.cast(*cast)
 
 
 def _joined(out: Rewriter, entries: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from staticflow import ops
 from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.rewriting import Rewriter, Rules
-from staticflow.graph import INT32
+from staticflow.graph import BOOL, INT32, INT64
 from staticflow.program import Operator
 from staticflow.program.nesting import BRANCH_OP, LOOP_OP, outer_reads, outer_writes
 
@@ -170,7 +170,7 @@ def _dropout(out: Rewriter, op: Operator) -> None:
 @rule("arg_max", "arg_min")
 def _position_of_extremum(out: Rewriter, op: Operator) -> None:
     if op.attr("dtype") == -1:
-        op._attrs["dtype"] = ops.dtype_code("int64")
+        op._attrs["dtype"] = ops.dtype_code(INT64)
     out.keep(op)
 
 
@@ -184,6 +184,13 @@ def _eye(out: Rewriter, op: Operator) -> None:
 @rule("reduce_all", "reduce_any", "reduce_amax", "reduce_amin")
 def _reduction(out: Rewriter, op: Operator) -> None:
     op._inputs = {slot.replace("Axis", "Axes"): names for slot, names in op._inputs.items()}
+    out.keep(op)
+
+
+@rule("reduce_sum")
+def _sum(out: Rewriter, op: Operator) -> None:
+    if op.attr("out_dtype") == -1 and out.type_of(*op.input("X")).dtype in (BOOL, INT32):
+        op._attrs["out_dtype"] = ops.dtype_code(INT64)
     out.keep(op)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -102,6 +103,31 @@ class Rewriter:
         if self.type_of(x).dtype == dtype and not into:
             return x
         return self.emit("cast", {"X": x}, into, out_dtype=ops.dtype_code(dtype))
+
+    def broadcast(self, *names: str) -> list[str]:
+        """Expand the variables to their common shape. Sizes of -1 are taken to be equal."""
+        shapes = [self.type_of(name).shape for name in names]
+        common = g.broadcast_shapes(*shapes)
+        if len(set(shapes)) == 1:
+            return list(names)
+        inputs = {}
+        if not g.known(*common):
+            zeros = [
+                self.emit("fill_any_like", {"X": x}, dtype=ops.dtype_code(g.INT32)) for x in names
+            ]
+            total = functools.reduce(functools.partial(self.binary, "elementwise_add"), zeros)
+            inputs["Shape"] = self.emit("shape", {"Input": total})
+        return [
+            x
+            if shape == common and g.known(*shape)
+            else self.emit(
+                "expand_v2",
+                {"X": x, **inputs},
+                self.variable("expanded", self.type_of(x).with_shape(common)),
+                shape=list(map(int, common)),
+            )
+            for x, shape in zip(names, shapes, strict=True)
+        ]
 
     def binary(self, op_type: str, x: str, y: str, into: Names = ()) -> str:
         return self.emit(op_type, {"X": x, "Y": y}, into)

@@ -20,6 +20,8 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 class Signature(NamedTuple):
     inputs: list[str]
     outputs: list[str]
+    dtypes: list[str]
+    """Those that it has a CPU kernel for. Control flow has none."""
     attrs: Mapping[str, str]
     """The name of each attribute's `Attr.Type`."""
     defaults: Mapping[str, Any]
@@ -52,10 +54,11 @@ def signature_of(op_type: str) -> Signature | None:
     """Return None for an op that Paddle lacks."""
     if not recorded().get(op_type):
         return None
-    inputs, outputs, attrs = recorded()[op_type]
+    inputs, outputs, dtypes, attrs = recorded()[op_type]
     return Signature(
         inputs.split(),
         outputs.split(),
+        dtypes.split(),
         {name: entry[0].rstrip("*") for name, entry in attrs.items()},
         {name: entry[1] for name, entry in attrs.items() if entry[1:]},
         frozenset(name for name, entry in attrs.items() if entry[0].endswith("*")),
