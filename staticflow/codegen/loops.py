@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import staticflow.graph as g
 from staticflow.codegen.steps import Operation, PartialReduce, Step, ceil_div, round_up
-from staticflow.codegen.views import Access, Buffer, Literal, View, volume
+from staticflow.codegen.views import Access, Base, Buffer, Literal, View, volume
 from staticflow.graph import DType, Shape, TensorType
 
 if TYPE_CHECKING:
@@ -50,8 +50,10 @@ def is_window(view: View, axes: Sequence[int]) -> bool:
 
 
 class Loops:
-    def __init__(self) -> None:
+    def __init__(self, weights: Iterable[Base] = ()) -> None:
         self.steps: list[Step] = []
+        self.fixed = set(weights)
+        """Inputs that seldom change between runs, and the buffers made from those alone."""
         self.nested: list[tuple[int, Nested]] = []
         """Loops, branches and host calls, each with the number of steps before it."""
         self.origin = g.Origin()
@@ -88,7 +90,14 @@ class Loops:
         order = loop_order(operands)
         result = self.allocate(type.with_shape(shape), order)
         self.append(primitive, operands, result, order)
-        return result.broadcast(type.shape)
+        return self.derived(result, *operands).broadcast(type.shape)
+
+    def derived(self, result: View, *operands: View) -> View:
+        """Return a new buffer's view, having noted whether it is as fixed as its operands."""
+        sources = {x.base for x in operands if not isinstance(x.base, Literal)}
+        if sources and sources <= self.fixed:
+            self.fixed.add(result.base)
+        return result
 
     def write(self, source: View, destination: View, shares_buffer: bool = False) -> None:
         order = loop_order([source, destination] if source.distinct > 1 else [destination])
@@ -100,7 +109,7 @@ class Loops:
     def row_major_copy(self, source: View) -> View:
         result = self.allocate(source.type)
         self.write(source, result)
-        return result
+        return self.derived(result, source)
 
     def laid_out(self, source: View, order: Sequence[int]) -> View:
         """Copy the distinct elements, so that their axes lie in `order`."""
@@ -108,7 +117,7 @@ class Loops:
         distinct = source.restrided(shape, source.strides)
         result = self.allocate(distinct.type, order)
         self.append(g.identity, [distinct], result, order)
-        return result.broadcast(source.shape)
+        return self.derived(result, source).broadcast(source.shape)
 
     def in_memory(self, view: View) -> View:
         return view if isinstance(view.base, Buffer) else self.row_major_copy(view)

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import staticflow.graph as g
 from staticflow.codegen.loops import MAX_PARTIALS, Loops, is_window, literal, terms
 from staticflow.codegen.steps import Factor, Product, Step, ceil_div, round_up
 from staticflow.codegen.target import Target
-from staticflow.codegen.tiling import Packing, estimated_cycles, packing_of
-from staticflow.codegen.views import Buffer, View, volume
+from staticflow.codegen.tiling import (
+    MAX_UNBLOCKED_DEPTH,
+    Packing,
+    estimated_cycles,
+    packing_of,
+    panel_width,
+)
+from staticflow.codegen.views import Buffer, Dim, View, volume
 
 Axes = Sequence[int]
 
 MIN_COPIED_SIZE = 1 << 15
+MIN_FILTER_REUSE = 4
+MIN_PACKED_SIZE = 1 << 12
+MAX_PACKED_ROWS = 512
 MIN_SLICE_DEPTH = 256
 SMALL_RESULT = 1 << 16
 """A result with fewer elements gives too few tasks, so the sum is sliced as well."""
@@ -67,10 +77,14 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         misplaced = any(shape[axis] > 1 for axis in range(choice.columns[-1] + 1, len(op.result)))
         return estimated_cycles(choice.product, type.dtype, target) + misplaced * 4 * type.size
 
-    best = _with_streaming_b(loops, min(choices, key=cost), target)
-    product = best.product
+    best = min(choices, key=cost)
+    if _is_worth_packing_once(loops, best, target):
+        product, b = _with_packed_b(loops, best.product, best.b, target)
+    else:
+        best = _with_streaming_b(loops, best, target)
+        product, b = best.product, best.b
     stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
-    operands = (best.a.access(()), best.b.access(()))
+    operands = (best.a.access(()), b.access(()))
     loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
     return loops.combine_stack(g.Add(), stack)
 
@@ -86,12 +100,55 @@ def _with_streaming_b(loops: Loops, choice: _Orientation, target: Target) -> _Or
     return choice._replace(b=loops.laid_out(b, order))
 
 
+def _is_worth_packing_once(loops: Loops, choice: _Orientation, target: Target) -> bool:
+    """Packed panels double the weight's memory, and under many rows they save next to nothing."""
+    product, b = choice.product, choice.b
+    assert isinstance(b.base, Buffer)
+    if b.base not in loops.fixed or not MIN_PACKED_SIZE <= b.distinct <= b.base.type.size:
+        return False
+    is_gathered = packing_of(product, target.lanes(b.dtype)) is Packing.GATHER
+    return is_gathered or product.rows <= MAX_PACKED_ROWS or product.depth > MAX_UNBLOCKED_DEPTH
+
+
+def _with_packed_b(loops: Loops, product: Product, b: View, target: Target) -> tuple[Product, View]:
+    """Lay all of a fixed b out as the kernel otherwise does, block by block, in every run."""
+    width, ((columns, step),) = panel_width(product, b.dtype, target), product.b.free
+    batch = [(size if stride else 1, stride) for size, stride in product.b.batch]
+    whole, ragged = divmod(columns, width)
+
+    def panels(first: int, count: int, lanes: int) -> View:
+        dims = [*batch, (count, width * step), *product.b.depth, (lanes, step)]
+        return b.restrided([n for n, _ in dims], [x for _, x in dims], first * width * step)
+
+    packed = loops.derived(loops.allocate(panels(0, ceil_div(columns, width), width).type), b)
+    padding = literal(0, panels(0, int(ragged > 0), width - ragged).type)
+    pieces = (panels(0, whole, width), 0, 0), (panels(whole, int(ragged > 0), ragged), whole, 0)
+    for piece, first, lane in (*pieces, (padding, whole, ragged)):
+        place = packed.restrided(piece.shape, packed.strides, first * product.depth * width + lane)
+        loops.append(g.identity, [piece], place, range(len(place.shape)), shares_buffer=True)
+    strides = [Dim(dim.size, x) for dim, x in zip(product.b.batch, packed.strides, strict=False)]
+    factor = Factor(tuple(strides), (Dim(columns, 1),), (Dim(product.depth, width),))
+    return replace(product, b=factor, is_packed=True), packed
+
+
 def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
     """Without reuse in both operands a tile gains nothing: matvecs, depthwise filters."""
-    if is_window(max(a, b, key=lambda view: view.distinct), summed):
+    large = max(a, b, key=lambda view: view.distinct)
+    if is_window(large, summed):
+        a, b = (_alongside(loops, x, large, summed) for x in (a, b))
         pairs = zip(terms(a, summed), terms(b, summed), strict=True)
         return loops.combine(g.Add(), (loops.map(g.Mul(), x, y) for x, y in pairs))
     return loops.reduce(g.Sum(tuple(summed)), loops.map(g.Mul(), a, b))
+
+
+def _alongside(loops: Loops, filters: View, images: View, summed: Axes) -> View:
+    """Copy small filters whose elements would be gathered, one by one, for every pixel."""
+    kept = [axis for axis in images.order if axis not in summed and images.shape[axis] > 1]
+    is_gathered = bool(kept) and abs(filters.strides[kept[-1]]) > 1
+    if not is_gathered or filters.distinct * MIN_FILTER_REUSE > images.distinct:
+        return filters
+    others = [axis for axis in images.order if axis not in kept]
+    return loops.laid_out(filters, (*others, *kept))
 
 
 def _orientations(a: View, b: View, rows: Axes, free: Axes, summed: Axes) -> Iterator[_Orientation]:

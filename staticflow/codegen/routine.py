@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -12,6 +12,7 @@ from staticflow.codegen.kernel import Call, make_call
 from staticflow.codegen.loops import Loops
 from staticflow.codegen.lowering import lower
 from staticflow.codegen.memory import pack, plan_arena
+from staticflow.codegen.preparation import Preparation, guarded, take_fixed_steps
 from staticflow.codegen.simplify import simplify
 from staticflow.codegen.steps import Step
 from staticflow.codegen.target import Target
@@ -27,6 +28,7 @@ class Routine:
     """Holds the outputs that were given no destination."""
     arena: Storage
     """Holds temporaries, which nothing needs once the routine has ended."""
+    preparation: Preparation | None = None
 
     @cached_property
     def code(self) -> tuple[Instruction, ...]:
@@ -44,13 +46,15 @@ def compile_graph(
     destinations: Sequence[View | None],
     target: Target,
     threads: int,
+    weights: Collection[Base] = (),
 ) -> Routine:
     """Compile `graph` for operands at `inputs`.
 
     An output goes to its destination, a row-major buffer that may also be an input. One without
-    a destination stays in the frame, in whatever layout its kernel finds natural.
+    a destination stays in the frame, in whatever layout its kernel finds natural. What follows from
+    the inputs in `weights` alone is left to a preparation.
     """
-    loops = Loops()
+    loops = Loops(weights)
     compile_nested = partial(compile_graph, target=target, threads=threads)
     outputs = lower(loops, simplify(graph), inputs, target, compile_nested)
     bound: dict[Buffer, Buffer] = {}
@@ -66,14 +70,21 @@ def compile_graph(
             outputs[i] = loops.copy(outputs[i])  # A frame must not depend on other memory.
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
+    fixed_steps = take_fixed_steps(loops, set(exported)) if weights else []
     calls = _parts(loops, set(exported), target, threads)
+    read = {buffer for call in calls for buffer, _ in call.arguments}
+    prepared = list(dict.fromkeys(step.buffer for step in fixed_steps if step.buffer in read))
+    preparation = None
+    if prepared:
+        skip, preparation = guarded(_calls(fixed_steps, set(prepared), target, threads), prepared)
+        calls[:0] = skip, *preparation.calls
     late = Loops()
     for buffer in _write_in_place(calls, bound):
         late.origin = buffer.origin or late.origin
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
     calls += _calls(late.steps, set(bound.values()), target, threads)
     frame = pack(buffer for buffer in exported if buffer not in bound)
-    return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls))
+    return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
 
 def _buffer(view: View) -> Buffer:

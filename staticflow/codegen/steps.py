@@ -53,6 +53,8 @@ class Product:
     a: Factor
     b: Factor
     slice_depth: int
+    is_packed: bool = False
+    """Whether b already lies in panels one tile wide, each of which holds every term."""
 
     @property
     def batches(self) -> int:

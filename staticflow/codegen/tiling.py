@@ -82,6 +82,11 @@ def _best_tile(rows: int, vectors: int, target: Target) -> tuple[float, int, int
     )
 
 
+def panel_width(product: Product, dtype: DType, target: Target) -> int:
+    lanes = target.lanes(dtype)
+    return _best_tile(product.rows, ceil_div(product.columns, lanes), target)[2] * lanes
+
+
 def estimated_cycles(product: Product, dtype: DType, target: Target) -> float:
     lanes = target.lanes(dtype)
     tiles, _, _ = _best_tile(product.rows, ceil_div(product.columns, lanes), target)
@@ -118,7 +123,7 @@ def choose_tiling(product: Product, dtype: DType, target: Target, threads: int) 
     depth = product.slice_depth
     if depth > (BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH):
         depth = _even_block(depth, BLOCK_DEPTH, run or lanes)
-    packs_b = not _is_read_in_place(product, dtype, tile_columns)
+    packs_b = not (product.is_packed or _is_read_in_place(product, dtype, tile_columns))
     repacks = packs_a or depth < product.slice_depth
 
     block_columns = _even_block(columns, PACKED_BYTES // (depth * dtype.itemsize), tile_columns)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from staticflow.compiler.accumulation import accumulate
+from staticflow.compiler.batch_norm_folding import fold_batch_norms
 from staticflow.compiler.dataflow import Dataflow
 from staticflow.compiler.float_checks import check_floats
 from staticflow.compiler.lowering import lower
@@ -39,8 +40,7 @@ def make_plan(
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
 
     flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
-    if settings.checks_floats:
-        flow = check_floats(flow)
+    flow = check_floats(flow) if settings.checks_floats else fold_batch_norms(flow)
     tasks = partition(accumulate(flow, ops, settings), ipus, settings.recomputes)
     actions = tuple(schedule(tasks, ipu, len(ipus), settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)

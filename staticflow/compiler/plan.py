@@ -111,7 +111,7 @@ class Plan:
     def is_probe(self) -> bool:
         return any(slot.name == PROBE for slot in self.written_slots)
 
-    @property
+    @cached_property
     def writes_state(self) -> bool:
         return any(slot.kind is Kind.STATE for slot in self.written_slots)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from staticflow.program.scope import Scope, StateLock
+from staticflow.program.scope import Scope, StateLock, Tensor
 
 
 class HostValues:
@@ -21,3 +21,4 @@ class HostValues:
                 array = scope._array(name)
                 if array is not None:  # The run itself reports a missing startup.
                     array.fill(source())
+                    Tensor._changes += 1

@@ -40,6 +40,8 @@ class Tensor:
 
     _replacements: ClassVar[int] = 0
     """Counts all changes of address, so a runner can tell that its pointers still hold."""
+    _changes: ClassVar[int] = 0
+    """Counts all changes of value, so a runner can tell that what it derived still holds."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -58,6 +60,7 @@ class Tensor:
         with StateLock.lock:
             self._array = array
             Tensor._replacements += 1
+            Tensor._changes += 1
 
     def shape(self) -> list[int]:
         return [] if self._array is None else list(self._array.shape)

@@ -66,6 +66,8 @@ class Executable:
                     error.args = (f"{error}; {note}" if str(error) else note,)
                 raise
             finally:
+                if self.plan.writes_state:
+                    Tensor._changes += 1
                 if self._key_count:
                     stream.advance(self._key_count // self.plan.updates * self.runner.committed)
                 if self._unborn and self.runner.committed:

@@ -198,11 +198,11 @@ class ProductEmitter:
                 for stream, is_written in streams:
                     for at in range(0, tiling.tile_columns, CACHE_LINE // stream.dtype.itemsize):
                         stream.at(column + at).prefetch(is_written)
-                b = (
-                    self._panel(column)
-                    if tiling.packs_b
-                    else self.b.at(start * self.b_stride + column)
-                )
+                if tiling.packs_b:
+                    b = self._panel(column)
+                else:
+                    panel = column * product.depth if product.is_packed else column
+                    b = self.b.at(panel + start * self.b_stride)
                 self._tile(a_rows, b, sums.at(column), start, stop)
             with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
                 self._finish_rows(row, sums)

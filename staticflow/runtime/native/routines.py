@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import staticflow.graph as g
 from staticflow.codegen.memory import footprint, pack
+from staticflow.codegen.preparation import Preparation
 from staticflow.codegen.routine import Routine, compile_graph
 from staticflow.codegen.target import Target
 from staticflow.codegen.views import Buffer, Storage, View, external
@@ -41,6 +42,8 @@ class Routines:
         """The storages that belong to the caller of a run."""
         self.ipu_bytes = [0] * len(plan.actions)
         self._views: dict[Slot | Value, View] = {}
+        self.weights = [] if plan.writes_state else plan.slots(Kind.STATE)
+        """The state that is the same in run after run, unless something else changes it."""
 
         owners = {slot: task.ipu for task in plan.tasks for slot in task.destinations}
         for ipu, exchange in self._exchanges():
@@ -57,12 +60,17 @@ class Routines:
             self._reserve(self._compile_task(task).frame, task.ipu, in_flight[task])
         self._share_arenas()
 
+    @property
+    def preparations(self) -> list[Preparation]:
+        return [x.preparation for x in self.by_source.values() if x.preparation]
+
     def working_bytes(self, tasks: Sequence[Task]) -> int:
         """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
         routines = [self.by_source[task] for task in tasks]
         frames = [self.homes[routine.frame] for routine in routines]
         carries = [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
         lasting = sum(x.pitch * x.copies for x in frames) + sum(x.type.nbytes for x in carries)
+        lasting += sum(x.preparation.storage.nbytes for x in routines if x.preparation)
         return lasting + max(routine.arena.nbytes for routine in routines)
 
     def _exchanges(self) -> Iterator[tuple[int, AllReduce]]:
@@ -83,7 +91,10 @@ class Routines:
         pairs = zip(task.graph.inputs, task.sources, strict=True)
         inputs = [self._views[source if isinstance(source, Slot) else x] for x, source in pairs]
         destinations = [self._views[slot] if slot else None for slot in task.destinations]
-        routine = compile_graph(task.graph, inputs, destinations, self._target, self._threads)
+        weights = [self._views[slot].base for slot in self.weights]
+        routine = compile_graph(
+            task.graph, inputs, destinations, self._target, self._threads, weights
+        )
         for value, slot, view in zip(
             task.graph.outputs, task.destinations, routine.outputs, strict=True
         ):

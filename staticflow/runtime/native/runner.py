@@ -21,6 +21,7 @@ from staticflow.graph import Array
 from staticflow.runtime.environment import MAX_THREADS
 from staticflow.runtime.native.abi import Instruction, Job, Pool
 from staticflow.runtime.native.pool import ThreadPool, pool_for
+from staticflow.runtime.native.prepared import PreparedWeights
 from staticflow.runtime.native.routines import Routines
 from staticflow.runtime.native.tapes import WORKER_MEMORY, TapeWriter, address_of
 from staticflow.runtime.runner import Progress, located, memory_refused
@@ -79,6 +80,10 @@ class NativeRunner:
                 self._regions[region] = address_of(owner.contents)
             elif isinstance(owner, Slot) and owner.kind is Kind.COUNTER:
                 self._regions[region] = address_of(self._counter)
+        self._prepared = PreparedWeights(routines) if routines.preparations else None
+        for storage, address in self._prepared.addresses().items() if self._prepared else ():
+            for replica in range(plan.replicas):  # If they all prepare, they write the same bytes.
+                self._regions[self._writer.regions[storage, replica]] = address
         period = max(len(tape.words) for tape in self.tapes)
         header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch, 0]
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
@@ -97,6 +102,8 @@ class NativeRunner:
 
     def bind(self, state: Mapping[Slot, Array]) -> None:
         self._state = state
+        if self._prepared:
+            self._prepared.bind(state)
         for slot, array in state.items():
             if region := self._writer.regions.get(slot):
                 self._regions[region] = address_of(array)
@@ -108,6 +115,7 @@ class NativeRunner:
         for tape in self.tapes if OBSERVERS else ():
             tape.words[:, Instruction.NANOSECONDS :] = 0
         pool = pool_for(self.threads, self.workers)
+        stamp = self._prepared and self._prepared.expire()
         try:
             if not pool.run(self._job_address):
                 raise self._fault(pool)
@@ -115,6 +123,8 @@ class NativeRunner:
             self.committed = int(self._job[_COMMITTED])
             raise
         self.committed = self.plan.updates
+        if stamp and self._prepared:
+            self._prepared.renew(stamp)
         for observer in OBSERVERS:
             observer(self)
 
