@@ -13,15 +13,16 @@ from staticflow.runtime.native.runner import OBSERVERS
 from tests.building import ProgramTestCase, parameter
 from tests.model_support import WIDTH, Model, environment, on, samples, strategy
 
-WIDE = 400
-"""Makes a weight large enough to be packed, with a ragged last panel on some processors."""
+WIDE = 403
+"""Makes a weight large enough to be packed, with a ragged last panel."""
 
 
 def normed(x, y):
+    first, second = nn.Linear(WIDTH, WIDE), nn.Linear(WIDE, 21)
     with on(0):
-        x = F.relu(nn.BatchNorm1D(WIDE + 3)(nn.Linear(WIDTH, WIDE + 3)(x)))
+        x = F.relu(nn.BatchNorm1D(WIDE)(first(x)))
     with on(1):
-        return F.cross_entropy(nn.BatchNorm1D(21)(nn.Linear(WIDE + 3, 21)(x)), y)
+        return F.cross_entropy(nn.BatchNorm1D(21)(second(x)), y)
 
 
 def loss_by_numpy(state, feed):

@@ -56,7 +56,11 @@ def _new_state(tracer: Tracer, block: Block) -> dict[Slot, Value]:
     state = {slot.name: slot for slot in tracer.reads.values() if slot.kind is Kind.STATE}
     writes = {}
     for name, (*_, value) in tracer.versions.items():
-        if value not in tracer.reads and block.vars[name].persistable:
+        source = value
+        while source.primitive == g.identity:  # A frozen batch norm hands its statistics back.
+            (source,) = source.operands
+        is_unchanged = source in tracer.reads and tracer.reads[source].name == name
+        if not is_unchanged and block.vars[name].persistable:
             slot = state.get(name) or Slot(Kind.STATE, name, value.type)
             if slot.type != value.type:
                 raise ValueError(f"{value.origin} writes {value.type} to '{name}', a {slot.type}")
