@@ -30,11 +30,9 @@ class DefinitionTest(ProgramTestCase):
         with self.fresh():
             model = mini_dalle.MiniDalle(config)
             model.eval()
-            logits = model(
-                *[static.data(k, x.shape, "int64") for k, x in {"t": text, "i": image}.items()]
-            )
+            inputs = static.data("t", text.shape, "int64"), static.data("i", image.shape, "int64")
+            logits = model(*inputs)
             self.initialise()
-            dalle_cases.randomize(model, static.global_scope())
             return self.fetch(logits, t=text, i=image)[0]
 
     def test_the_masks(self):
