@@ -15,6 +15,7 @@ from staticflow import (
 )
 from staticflow._version import VERSION as __version__
 from staticflow.device import *
+from staticflow.diagnostics.verification import verify
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
 from staticflow.program.random_stream import seed
@@ -95,6 +96,7 @@ __all__ = [
     "tensor",
     "uint8",
     "utils",
+    "verify",
     "version",
     "vision",
 ]

@@ -23,7 +23,8 @@ BUILDS_ON = {
     "codegen": {"graph"},
     "runtime": {"compiler", "codegen"},
     "formats": {"runtime"},
-    **dict.fromkeys(TOP, TOP | PADDLE_API | {"formats", "_version"}),
+    "diagnostics": {"runtime"},
+    **dict.fromkeys(TOP, TOP | PADDLE_API | {"formats", "diagnostics", "_version"}),
 }
 
 

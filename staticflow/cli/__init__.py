@@ -10,7 +10,12 @@ import warnings
 from staticflow.cli import launch
 from staticflow.cli.arguments import make_parser
 
-_MODULES = {"compile": "compiling", "inspect": "inspecting", "predict": "predicting"}
+_MODULES = {
+    "compile": "compiling",
+    "inspect": "inspecting",
+    "predict": "predicting",
+    "verify": "verifying",
+}
 _MISTAKES = OSError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError
 _INTERRUPTED = 130
 

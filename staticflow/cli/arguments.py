@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from staticflow._version import VERSION
 
 _MODEL = "a saved Paddle model (its prefix, its folder, or its .pdmodel or .json)"
+_FUNCTION = "script.py:function, which builds a Program and returns what to fetch"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,14 +52,24 @@ def make_parser() -> argparse.ArgumentParser:
         "compile a model and its weights to a .sfplan file",
         "Flags override the strategy file.",
     )
-    compile.add_argument(
-        "source",
-        metavar="SOURCE",
-        help=f"{_MODEL}, or script.py:function, which builds a Program and returns what to fetch",
-    )
     compile.add_argument("-o", "--output", required=True, metavar="OUT.sfplan")
-    compile.add_argument("--seed", type=int, default=0, help="for initial weights and dropout (0)")
-    _add_strategy_flags(compile)
+    verify = command(
+        "verify",
+        "run a strategy beside the serial reference, and name the first op that differs",
+        "The exit status is 1 if one does. It also compares the micro-batches with one big batch.",
+    )
+    verify.add_argument(
+        "--tolerance", type=float, metavar="X", help="relative; by default, 1e-4 for float32"
+    )
+    studies = (verify,)
+    for builder in (compile, *studies):
+        builder.add_argument("source", metavar="SOURCE", help=f"{_MODEL}, or {_FUNCTION}")
+        builder.add_argument("--seed", type=int, default=0, help="for weights and dropout (0)")
+        _add_strategy_flags(builder)
+    for study in studies:
+        study.add_argument(
+            "--feed", metavar="IN.npz", help="an array for each input; by default, random ones"
+        )
 
     inspect = command(
         "inspect",
@@ -74,7 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
         reader.add_argument("file", metavar="FILE", help=f"a .sfplan file, or {_MODEL}")
     predict.add_argument("--feed", required=True, metavar="IN.npz", help="an array for each input")
     predict.add_argument("-o", "--output", required=True, metavar="OUT.npz")
-    for binder in (compile, inspect):
+    for binder in (compile, inspect, *studies):
         binder.add_argument(
             "--shape",
             action="append",
@@ -83,7 +94,7 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="INPUT=SIZES",
             help="bind an input's dynamic sizes for one micro-batch, as in image=1,3,640,640",
         )
-    for reporter in (compile, inspect, predict):
+    for reporter in (compile, inspect, predict, *studies):
         reporter.add_argument("--json", action="store_true", help="print JSON in place of text")
     return parser
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 import staticflow.graph as g
 from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import AllReduce, Plan, Run
+from staticflow.compiler.plan import AllReduce, Plan, Run, Task
 from staticflow.compiler.simulator import simulate
 from staticflow.graph import Array, Value
 from staticflow.runtime.runner import located
@@ -21,6 +21,10 @@ class ReferenceRunner:
         self._actions = [event.action for event in simulate(plan.actions)]
         self._state: Mapping[Slot, Array] = {}
         self.committed = 0
+        self.evaluate: Callable[[Task, tuple[int, ...], Sequence[Array]], list[Array]] = (
+            lambda task, _, inputs: g.evaluate(task.graph, inputs)
+        )
+        """Computes a task for an update, a micro-batch and a replica. `verify` steps in here."""
 
     def bind(self, state: Mapping[Slot, Array]) -> None:
         self._state = state
@@ -60,7 +64,7 @@ class ReferenceRunner:
                 for value, source in zip(task.graph.inputs, task.sources, strict=True)
             ]
             try:
-                outputs = g.evaluate(task.graph, inputs)
+                outputs = self.evaluate(task, (update, m, replica), inputs)
             except Exception as error:
                 located(error, plan, run, replica, update)
                 raise
