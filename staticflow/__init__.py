@@ -16,6 +16,7 @@ from staticflow import (
 from staticflow._version import VERSION as __version__
 from staticflow.device import *
 from staticflow.diagnostics.verification import verify
+from staticflow.graph import DType as _DType
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.ops import as_dtype as _as_dtype
 from staticflow.program.random_stream import seed
@@ -57,6 +58,7 @@ __all__ = [
     "__version__",
     "base",
     "batch",
+    "bfloat16",
     "bool",
     "create_parameter",
     "device",
@@ -103,6 +105,7 @@ __all__ = [
 __all__ += device.__all__
 __all__ += tensor.__all__  # type: ignore[attr-defined]
 
+bfloat16: _DType
 bool = _as_dtype("bool")
 float16 = _as_dtype("float16")
 float32 = _as_dtype("float32")
@@ -113,4 +116,4 @@ int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
 
-_namespaces.complete(__name__)
+_namespaces.complete(__name__, bfloat16=lambda: _as_dtype("bfloat16"))

@@ -9,7 +9,7 @@ from staticflow import static
 
 
 def is_float(array):
-    return array.dtype.kind == "f"
+    return array.dtype.kind in "fV"  # NumPy takes bfloat16 for raw bytes.
 
 
 def as_list(results):
@@ -61,7 +61,7 @@ class Case:
         self.gradients, self.curvatures = [], []
         if order >= 1 and row.is_smooth and self.floats and any(map(is_float, self.expected)):
             terms = zip(self.results, self.weights, self.dtypes, strict=True)
-            self.gradients = self._derivatives([term for term in terms if term[2].kind == "f"])
+            self.gradients = self._derivatives([term for term in terms if term[2].kind in "fV"])
         if order >= 2 and self.gradients:
             terms = zip(self.gradients, self.directions, strict=True)
             self.curvatures = self._derivatives([(*x, dtype) for x in terms if x[0] is not None])

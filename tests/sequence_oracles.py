@@ -20,7 +20,7 @@ def weight(path, *shape):
 
 @contextlib.contextmanager
 def default_dtype_of(x):
-    paddle.set_default_dtype("float64" if x.dtype == paddle.float64 else "float32")
+    paddle.set_default_dtype(x.dtype if x.is_floating_point() else "float32")
     try:
         yield
     finally:

@@ -247,12 +247,4 @@ class MistakeTest(ProgramTestCase):
         self.assert_refused(TypeError, "complex64", ids.astype, "complex64")
 
     def test_arguments_that_do_nothing_yet(self):
-        x = static.data("x", [1, 1, 4, 4])
-        refusals = {
-            "float16": lambda: x.astype("float16"),
-            "bfloat16": lambda: x.astype("bfloat16"),
-            "lod_level": lambda: static.data("y", [1], lod_level=1),
-        }
-        for pattern, call in refusals.items():
-            with self.subTest(pattern):
-                self.assert_refused(NotImplementedError, pattern, call)
+        self.assert_refused(NotImplementedError, "lod_level", static.data, "y", [1], "float32", 1)

@@ -21,10 +21,14 @@ __all__ = [
 ]
 
 
+class _VarTypes(SimpleNamespace):
+    BF16 = property(lambda _: as_dtype("bfloat16"))
+
+
 class VarDesc:
     """Holds `VarType`: the dtypes under the names FP32, INT64, BOOL and so on."""
 
-    VarType = SimpleNamespace(
+    VarType = _VarTypes(
         **{f"FP{bits}": as_dtype(f"float{bits}") for bits in (16, 32, 64)},
         **{x.upper(): as_dtype(x) for x in ("bool", "uint8", "int8", "int16", "int32", "int64")},
     )

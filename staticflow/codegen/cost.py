@@ -20,7 +20,7 @@ def step_flops(step: Step) -> int:
     operation = step.operation
     if isinstance(operation, Product):
         return 2 * operation.batches * operation.rows * operation.columns * operation.depth
-    if step.result.dtype.kind != "f" or isinstance(operation, g.Identity | Lookup):
+    if g.kind_of(step.result.dtype) != "f" or isinstance(operation, g.Identity | Lookup):
         return 0
     return _distinct(step.result.dims) if isinstance(operation, g.Elementwise) else step.size
 

@@ -143,7 +143,7 @@ def make_call(group: Group, needed: Collection[Buffer], target: Target, threads:
     row_start = periods.index(nest.row) if nest.row > 1 else len(sizes) - 1
 
     if isinstance(product := steps[0].operation, Product):
-        tiling = choose_tiling(product, steps[0].result.dtype, target, threads)
+        tiling = choose_tiling(product, steps[0].operands[0].dtype, target, threads)
         kernel = Kernel(statements, sizes, row_start, tiling=tiling)
     else:
         smallest = max(nest.min_unit, min(nest.cuts, default=1))

@@ -1,4 +1,7 @@
-"""Appends steps that compute on views, choosing each result's layout as it goes."""
+"""Appends steps that compute on views, choosing each result's layout as it goes.
+
+Kernels widen 16-bit floats as they read them, so a view of those may stand for a float32 value.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,10 @@ WIDEST_VECTOR = 64
 def literal(number: float, type: TensorType) -> View:
     element = np.array(number).astype(type.dtype).tobytes()
     return View(Literal(element), type.dtype, type.shape, (0,) * len(type.shape))
+
+
+def computed_type(view: View) -> TensorType:
+    return TensorType(view.shape, g.wide(view.dtype))
 
 
 def loop_order(operands: Sequence[View]) -> Shape:
@@ -75,11 +82,12 @@ class Loops:
             self.steps.append(step)
 
     def map(self, primitive: g.Elementwise, *operands: View) -> View:
-        types = [operand.type for operand in operands]
+        types = [x.type if primitive is g.identity else computed_type(x) for x in operands]
         type = primitive.infer(*types)
         bases = [x.base for x in operands if isinstance(x.base, Literal)]
         if len(bases) == len(operands) and not primitive.may_fail(*types):
-            arrays = [np.frombuffer(b.element, t.dtype) for b, t in zip(bases, types, strict=True)]
+            parts = zip(bases, operands, types, strict=True)
+            arrays = [np.frombuffer(b.element, x.dtype).astype(t.dtype) for b, x, t in parts]
             with np.errstate(all="ignore"):
                 return literal(primitive.reference(*arrays)[0], type)
         # Along an axis where every operand repeats, so does the result.
@@ -101,7 +109,11 @@ class Loops:
 
     def write(self, source: View, destination: View, shares_buffer: bool = False) -> None:
         order = loop_order([source, destination] if source.distinct > 1 else [destination])
-        self.append(g.identity, [source], destination, order, shares_buffer)
+        operation = g.identity if source.dtype == destination.dtype else g.Cast(destination.dtype)
+        self.append(operation, [source], destination, order, shares_buffer)
+
+    def converted(self, view: View, dtype: DType) -> View:
+        return view if view.dtype == dtype else self.map(g.Cast(dtype), view)
 
     def copy(self, source: View) -> View:
         return self.map(g.identity, source)
@@ -131,10 +143,10 @@ class Loops:
         return functools.reduce(functools.partial(self.map, primitive), views)
 
     def reduce(self, primitive: g.Reduce, view: View) -> View:
-        type, order = primitive.infer(view.type), view.order
+        type, order = primitive.infer(computed_type(view)), view.order
         if not view.type.size:
             return literal(primitive.neutral(type.dtype), type)
-        if type == view.type or is_window(view, primitive.axes):
+        if type.shape == view.shape or is_window(view, primitive.axes):
             return self.combine(primitive.combine, terms(view, primitive.axes))
         result = self.allocate(type, order)
         source, spread = view.access(order), result.broadcast(view.shape).access(order)

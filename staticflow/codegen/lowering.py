@@ -12,7 +12,7 @@ from staticflow.codegen.products import lower_contraction
 from staticflow.codegen.steps import AddInto, Lookup
 from staticflow.codegen.target import Target
 from staticflow.codegen.views import Counting, Literal, View, external
-from staticflow.graph import Graph, Region, Shape, Span, Value
+from staticflow.graph import DType, Graph, Region, Shape, Span, Value
 
 
 def lower(
@@ -24,13 +24,15 @@ def lower(
     for node in graph.nodes:
         loops.origin = node.origin
         if isinstance(node.primitive, g.Bundle):
-            bundles[node] = lower_bundle(loops, node, [views[x] for x in node.operands], compiler)
+            operands = [loops.converted(views[x], x.dtype) for x in node.operands]
+            bundles[node] = lower_bundle(loops, node, operands, compiler)
         elif not node.type.size:
             views[node] = literal(0, node.type)
         elif isinstance(node.primitive, g.Result):
             views[node] = bundles[node.operands[0]][node.primitive.index]
         else:
-            views[node] = _lower_node(loops, node, [views[x] for x in node.operands], target)
+            view = _lower_node(loops, node, [views[x] for x in node.operands], target)
+            views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
     return [views[output] for output in graph.outputs]
 
 
@@ -38,6 +40,8 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
     match node.primitive, operands:
         case g.Contiguous(), [x]:
             return x if x.is_row_major else loops.row_major_copy(x)
+        case g.Cast(dtype), [x] if dtype in (x.dtype, g.wide(x.dtype)):
+            return x
         case g.Elementwise() as primitive, _:
             return loops.map(primitive, *operands)
         case g.Full(element), []:
@@ -61,18 +65,20 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
         case g.Contract() as primitive, [a, b]:
             return lower_contraction(loops, primitive, a, b, target)
         case g.Assemble() as primitive, _:
-            return _assemble(loops, primitive, operands)
+            return _assemble(loops, primitive, operands, node.dtype)
         case g.Fold() as primitive, [x]:
             return _fold(loops, primitive, x)
         case g.Take(), [table, index]:
-            return _take(loops, loops.in_memory(table), index, node.type)
+            return _take(loops, loops.in_memory(table), index, node.shape)
         case g.ScatterAdd() as primitive, [updates, index]:
             return _scatter(loops, primitive.combine, updates, index, node.shape)
     raise NotImplementedError(f"{node.origin}: there is no kernel for {node.primitive}")
 
 
-def _assemble(loops: Loops, primitive: g.Assemble, pieces: Sequence[View]) -> View:
-    result = loops.allocate(pieces[0].type.with_shape(primitive.shape), loop_order(pieces))
+def _assemble(loops: Loops, primitive: g.Assemble, pieces: Sequence[View], dtype: DType) -> View:
+    if len({piece.dtype for piece in pieces}) == 1 and primitive.fill == 0:
+        dtype = pieces[0].dtype
+    result = loops.allocate(g.TensorType(primitive.shape, dtype), loop_order(pieces))
     if sum(piece.type.size for piece in pieces) < result.type.size:
         for region in _borders(primitive.regions, primitive.shape, result.order):
             gap = result.sliced(region)
@@ -101,7 +107,8 @@ def _borders(regions: Sequence[Region], shape: Shape, order: Shape) -> Iterator[
 
 def _fold(loops: Loops, primitive: g.Fold, x: View) -> View:
     rank = len(primitive.shape)
-    result = loops.filled(0, primitive.shape, x.dtype, [axis for axis in x.order if axis < rank])
+    order = [axis for axis in x.order if axis < rank]
+    result = loops.filled(0, primitive.shape, g.wide(x.dtype), order)
     windows = result.unfolded(primitive.windows)
     loops.append(AddInto(), [x], windows, loop_order([x, windows]), shares_buffer=True)
     return result
@@ -114,17 +121,17 @@ def _rows_and_index(table: View, index: View) -> tuple[View, View]:
     return first_row, index.restrided(shape, index.strides + (0,) * (len(table.shape) - 1))
 
 
-def _take(loops: Loops, table: View, index: View, type: g.TensorType) -> View:
-    result = loops.allocate(type)
+def _take(loops: Loops, table: View, index: View, shape: Shape) -> View:
+    result = loops.allocate(table.type.with_shape(shape))
     lookup = Lookup(table.strides[0], table.shape[0])
-    loops.append(lookup, _rows_and_index(table, index), result, range(len(type.shape)))
+    loops.append(lookup, _rows_and_index(table, index), result, range(len(shape)))
     return result
 
 
 def _scatter(
     loops: Loops, combine: g.Elementwise, updates: View, index: View, shape: Shape
 ) -> View:
-    table = loops.filled(0, shape, updates.dtype, range(len(shape)))
+    table = loops.filled(0, shape, g.wide(updates.dtype), range(len(shape)))
     rows, index = _rows_and_index(table, index)
     add = AddInto(math.prod(shape[1:]), shape[0], combine)
     loops.append(add, [updates, index], rows, range(len(rows.shape)), shares_buffer=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import staticflow.graph as g
-from staticflow.codegen.loops import MAX_PARTIALS, Loops, is_window, literal, terms
+from staticflow.codegen.loops import MAX_PARTIALS, Loops, computed_type, is_window, literal, terms
 from staticflow.codegen.steps import Factor, Product, Step, ceil_div, round_up
 from staticflow.codegen.target import Target
 from staticflow.codegen.tiling import (
@@ -49,7 +49,7 @@ class _Orientation(NamedTuple):
 
 
 def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Target) -> View:
-    type = op.infer(a.type, b.type)
+    type = op.infer(computed_type(a), computed_type(b))
     if not a.type.size or not b.type.size:
         return literal(0, type)
     letters = op.result + "".join(letter for letter in op.left if letter not in op.result)
@@ -77,7 +77,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         misplaced = any(shape[axis] > 1 for axis in range(choice.columns[-1] + 1, len(op.result)))
         return estimated_cycles(choice.product, type.dtype, target) + misplaced * 4 * type.size
 
-    best = min(choices, key=cost)
+    best = _with_convertible_a(loops, min(choices, key=cost))
     if _is_worth_packing_once(loops, best, target):
         product, b = _with_packed_b(loops, best.product, best.b, target)
     else:
@@ -87,6 +87,20 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
     operands = (best.a.access(()), b.access(()))
     loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
     return loops.combine_stack(g.Add(), stack)
+
+
+def _with_convertible_a(loops: Loops, choice: _Orientation) -> _Orientation:
+    """The kernel widens a 16-bit a by the vector. Windows would have it do so over and over."""
+    a, factor = choice.a, choice.product.a
+    reaches = [(size - 1) * stride for size, stride in zip(a.shape, a.strides, strict=True)]
+    first, extent = sum(min(x, 0) for x in reaches), 1 + sum(map(abs, reaches))
+    is_adjacent = factor.depth[-1].stride == 1 or factor.free == ((choice.product.rows, 1),)
+    if not g.is_half(a.dtype) or (is_adjacent and a.distinct <= extent):
+        return choice
+    if extent > a.distinct:
+        return choice._replace(a=loops.converted(a, g.FLOAT32))
+    flat = loops.converted(a.restrided([extent], [1], first), g.FLOAT32)
+    return choice._replace(a=flat.restrided(a.shape, a.strides, -first))
 
 
 def _with_streaming_b(loops: Loops, choice: _Orientation, target: Target) -> _Orientation:

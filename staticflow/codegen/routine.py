@@ -61,6 +61,7 @@ def compile_graph(
     for i, destination in enumerate(destinations):
         if destination is not None:
             loops.origin = graph.outputs[i].origin
+            outputs[i] = loops.converted(outputs[i], destination.dtype)
             if not _is_whole_temporary(outputs[i]) or outputs[i].base in bound:
                 outputs[i] = loops.row_major_copy(outputs[i])
             bound[_buffer(outputs[i])] = _buffer(destination)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from staticflow.graph import DType
+from staticflow.graph import DType, wide
 
 
 class Target(NamedTuple):
@@ -28,8 +28,14 @@ class Target(NamedTuple):
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
+    @property
+    def converts_float16(self) -> bool:
+        return (
+            self.has("f16c") or self.has("avx512f") or self.triple.startswith(("aarch64", "arm64"))
+        )
+
     def lanes(self, dtype: DType) -> int:
-        return self.vector_bytes // dtype.itemsize
+        return self.vector_bytes // wide(dtype).itemsize
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from staticflow.codegen.steps import Product, ceil_div, round_up
 from staticflow.codegen.target import Target
-from staticflow.graph import DType
+from staticflow.graph import DType, is_half, wide
 
 PACKED_BYTES = 160 * 1024
 """A packed block of b, sized to stay in a small L2 cache beside what streams through."""
@@ -108,14 +108,17 @@ def _is_read_in_place(product: Product, dtype: DType, tile_columns: int) -> bool
     return is_plain and is_small and product.rows <= MAX_UNPACKED_ROWS
 
 
-def choose_tiling(product: Product, dtype: DType, target: Target, threads: int) -> Tiling:
+def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int) -> Tiling:
+    dtype = wide(a_dtype)
     a, rows, columns, lanes = product.a, product.rows, product.columns, target.lanes(dtype)
     _, tile_rows, vectors = _best_tile(rows, ceil_div(columns, lanes), target)
     tile_columns = vectors * lanes
 
     # Walking down the columns of a wide matrix would use few cache sets, and little of each line.
     far_apart = abs(a.depth[-1].stride) * dtype.itemsize >= 512
-    packs_a = far_apart and a.free == ((rows, 1),) and columns > tile_columns
+    packs_a = a.free == ((rows, 1),) and (
+        is_half(a_dtype) or (far_apart and columns > tile_columns)
+    )
     run = 0
     if len(a.depth) > 1:
         inner = a.depth[-1].size

@@ -9,7 +9,7 @@ from staticflow.compiler.dataflow import Dataflow, Kind, Slot
 from staticflow.compiler.placement import PlacementError
 from staticflow.compiler.settings import Settings
 from staticflow.graph import DType, Origin, Phase, TensorType, Value
-from staticflow.ops.dtypes import dtype_from_code, stored_as
+from staticflow.ops.dtypes import dtype_from_code
 from staticflow.program import Operator
 
 GRADIENT_SUM = "@SUM"
@@ -29,12 +29,6 @@ def accumulate(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> D
         if op.has_attr("summed_gradient")
     }
     return _Accumulator(flow, settings, dtypes).run()
-
-
-def add_sums(a: Value, b: Value) -> Value:
-    """Add two accumulators, which may be float16."""
-    wide = max(a.dtype, g.FLOAT32)
-    return stored_as(g.cast(a, wide) + g.cast(b, wide), a.dtype)
 
 
 def _in_update(origin: Origin) -> Origin:
@@ -128,6 +122,6 @@ class _Accumulator:
                 else:
                     total = so_far + grad
                 grad = g.where(g.equal(self._counter, 0), grad, total)
-            self._writes[slot] = stored_as(grad, stored.dtype)
+            self._writes[slot] = g.cast(grad, stored.dtype)
         with g.originating(_in_update(grad.origin)):
             return g.cast(self._read(slot), dtype) / (terms if settings.averages else 1)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from staticflow.formats.files import replacing
-from staticflow.graph import Array
+from staticflow.graph import Array, as_bits
 
 _DAMAGE = ValueError, EOFError, NotImplementedError, RuntimeError, OverflowError, MemoryError
 _DAMAGE_TO_PARTS = zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, TypeError
@@ -36,4 +36,4 @@ def write_npz(path: str, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array))
+                np.lib.format.write_array(member, as_bits(np.asarray(array)))

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from staticflow.formats.files import Reader
-from staticflow.graph import Array, DType
+from staticflow.graph import Array, DType, as_bits
 
 SCALARS = (type(None), bool, int, float, str, bytes)
 
@@ -40,6 +40,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         """NumPy's own recipe names a private module, which differs between its versions."""
         if isinstance(value, np.ndarray):
+            value = as_bits(value)
             return np.ndarray, ((0,),), (1, value.shape, value.dtype, False, value.tobytes())
         return NotImplemented
 

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 
 from staticflow.formats import attributes
 from staticflow.formats.program_pb2 import Attr, OpDesc, ProgramDesc, VarDesc, VarType
-from staticflow.graph import UNKNOWN, TensorType
+from staticflow.graph import UNKNOWN, TensorType, wide
 from staticflow.ops import dtype_code, dtype_from_code
 from staticflow.program import Block, Operator, Parameter, Program, Role, Variable
 from staticflow.program.operator import BLOCK_ATTRS
@@ -44,6 +44,7 @@ _CONSTANT_ATTRS = {
     "int32": ("int32_values", Attr.INTS),
     "int64": ("int64_values", Attr.LONGS),
     "float16": ("fp32_values", Attr.FLOATS),
+    "bfloat16": ("fp32_values", Attr.FLOATS),
     "float32": ("fp32_values", Attr.FLOATS),
     "float64": ("fp64_values", Attr.FLOAT64S),
 }
@@ -115,7 +116,7 @@ def _describe_op(op: Operator, types: Mapping[str, Attr.Type]) -> OpDesc:
             )
         dtype = dtype_from_code(op.attr("dtype"))
         name, type = _CONSTANT_ATTRS[dtype.name]
-        flat = np.asarray(value, dtype).ravel()
+        flat = np.asarray(value, wide(dtype)).ravel()
         return attributes.encode(name, flat.astype(int) if type == Attr.INTS else flat, type)
 
     attrs = {} if op.type == "py_func" else op._attrs  # A file holds no code.

@@ -58,7 +58,11 @@ def _prune(block: Block, feeds: Sequence[str], fetches: Sequence[str]) -> None:
 def _as_output(block: Block, name: str, position: int) -> str:
     """As in Paddle, a last op gives each output a variable of its own."""
     type = block.vars[name]._type
-    if name.startswith(_RESULT.partition("{")[0]) or type.dtype.name in ("bool", "float16"):
+    if name.startswith(_RESULT.partition("{")[0]) or type.dtype.name in (
+        "bool",
+        "float16",
+        "bfloat16",
+    ):
         return name
     result = new_variable(block, _RESULT.format(position), type).name
     writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), block._add_op)

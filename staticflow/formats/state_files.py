@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from staticflow.formats import pickles, records
 from staticflow.formats.files import Reader
-from staticflow.graph import Array, TensorType
+from staticflow.graph import Array, TensorType, kind_of
 from staticflow.program import Scope, Variable
 from staticflow.program.scope import Tensor
 
@@ -84,7 +84,7 @@ def as_arrays(value: object, scope: Scope) -> Any:
 
     def array_of(x: Array | Tensor | Variable) -> Array:
         array = scope_arrays([x.name], scope)[x.name] if isinstance(x, Variable) else np.asarray(x)
-        if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        if kind_of(array.dtype) not in "biuf" or array.dtype.itemsize > 8:
             raise TypeError(f"an array must hold real numbers, not dtype {array.dtype}")
         return array
 

@@ -47,6 +47,7 @@ from staticflow.graph.elementwise import (
     NotEqual,
     Or,
     Pow,
+    Reinterpret,
     Select,
     ShiftRight,
     Sin,
@@ -77,6 +78,7 @@ from staticflow.graph.elementwise import (
     tanh,
     where,
 )
+from staticflow.graph.halves import is_widening, narrow_source, rounded, widened
 from staticflow.graph.host import HostFunction, host_call, host_calls_in
 from staticflow.graph.indexing import ScatterAdd, ScatterMax, Take, argmax, checked_indices, take
 from staticflow.graph.movement import (
@@ -131,19 +133,27 @@ from staticflow.graph.subgraphs import ControlFlow, captures_of, closed, inline
 from staticflow.graph.types import (
     BOOL,
     BUNDLE,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT32,
     INT64,
+    UINT32,
     UNKNOWN,
     DType,
     Shape,
     TensorType,
+    as_bits,
+    bfloat16,
     broadcast_shapes,
+    from_bits,
+    is_half,
+    kind_of,
     known,
     normalize_axes,
     normalize_axis,
     shapes_agree,
     sizes_agree,
     types_agree,
+    wide,
 )

@@ -12,7 +12,17 @@ from numpy.typing import DTypeLike
 from staticflow.graph.core import Array, Operand, Primitive, Value
 from staticflow.graph.movement import broadcast_to
 from staticflow.graph.sources import full
-from staticflow.graph.types import BOOL, DType, TensorType, broadcast_shapes, shapes_agree
+from staticflow.graph.types import (
+    BOOL,
+    FLOAT32,
+    UINT32,
+    DType,
+    TensorType,
+    broadcast_shapes,
+    is_half,
+    kind_of,
+    shapes_agree,
+)
 
 Gradients = tuple[Value | None, ...]
 
@@ -28,7 +38,7 @@ class Elementwise(Primitive):
                 raise TypeError(f"operands must have one dtype, but are {first} and {other}")
             if not shapes_agree(other.shape, first.shape):
                 raise ValueError(f"operands must have one shape, but are {first} and {other}")
-        if first.dtype.kind not in self.kinds:
+        if kind_of(first.dtype) not in self.kinds:
             raise TypeError(f"{type(self).__name__.lower()} is not defined for {first.dtype}")
         return first
 
@@ -71,7 +81,7 @@ class Contiguous(Identity):
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Floats truncate to integers and saturate, with NaN as 0."""
+    """Floats truncate to integers and saturate, with NaN as 0. 16 bits are reached via float32."""
 
     dtype: DType
 
@@ -79,6 +89,8 @@ class Cast(Elementwise):
         return TensorType(operands[0].shape, self.dtype)
 
     def reference(self, x: Array) -> Array:
+        if is_half(x.dtype) or is_half(self.dtype):
+            x = x.astype(FLOAT32)
         if x.dtype.kind != "f" or self.dtype.kind not in "iu":
             return x.astype(self.dtype)
         limits = np.iinfo(self.dtype)
@@ -88,6 +100,21 @@ class Cast(Elementwise):
 
     def vjp(self, grad: Value, out: Value, x: Value) -> Gradients:
         return (cast(grad, x.dtype),)
+
+
+@dataclass(frozen=True)
+class Reinterpret(Elementwise):
+    """Reads the bits of a float32 as a uint32, or the other way round."""
+
+    dtype: DType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if {operands[0].dtype, self.dtype} != {FLOAT32, UINT32}:
+            raise TypeError(f"cannot read the bits of {operands[0].dtype} as {self.dtype}")
+        return TensorType(operands[0].shape, self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.view(self.dtype)
 
 
 class Neg(Elementwise):

@@ -13,8 +13,8 @@ _answer: ContextVar[Callable[[Value], Array] | None] = ContextVar("answer", defa
 
 
 @contextmanager
-def answering(answer: Callable[[Value], Array]) -> Iterator[None]:
-    """Have `answer` find the values that are asked for inside."""
+def answering(answer: Callable[[Value], Array] | None) -> Iterator[None]:
+    """Have `answer` find the values that are asked for inside. With None, they stay unknown."""
     token = _answer.set(answer)
     try:
         yield

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from staticflow.graph.core import Array, Graph, Origin
-from staticflow.graph.types import BUNDLE
+from staticflow.graph.core import Array, Graph, Origin, Value
+from staticflow.graph.movement import Rearrangement
+from staticflow.graph.types import BUNDLE, FLOAT32, is_half
 
 
 def blame(error: Exception, origin: Origin) -> Exception:
@@ -22,6 +24,16 @@ def reworded(error: Exception, before: str = "", after: str = "") -> Exception:
     return error
 
 
+def _meaning(node: Value, operands: Sequence[Array]) -> Any:
+    if node.type is BUNDLE or isinstance(node.primitive, Rearrangement):
+        return node.primitive.reference(*operands)
+    pairs = zip(operands, node.operands, strict=True)
+    result = node.primitive.reference(
+        *[a.astype(FLOAT32) if is_half(x.dtype) else a for a, x in pairs]
+    )
+    return np.asarray(result, node.dtype) if is_half(node.dtype) else result
+
+
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Return the outputs. They may share memory with the inputs and with each other."""
     arrays = dict(zip(graph.inputs, inputs, strict=True))
@@ -31,7 +43,7 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             try:
-                result = node.primitive.reference(*[arrays[x] for x in node.operands])
+                result = _meaning(node, [arrays[x] for x in node.operands])
             except Exception as error:
                 if node.may_fail and not node.primitive.subgraphs:
                     blame(error, node.origin)

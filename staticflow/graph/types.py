@@ -16,8 +16,41 @@ INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 UINT32: DType = np.dtype("uint32")
 UINT64: DType = np.dtype("uint64")
+FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # Only when it is asked for: the import can take a second.
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def kind_of(dtype: DType) -> str:
+    """Return NumPy's letter for the kind of a dtype, but with "f" for bfloat16 too."""
+    kind = dtype.kind
+    return "f" if kind == "V" and dtype.type.__name__ == "bfloat16" else kind
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def as_bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Return bfloat16 as Paddle holds it in NumPy, as uint16, and any other array as it is."""
+    return array.view(np.uint16) if array.dtype.kind != kind_of(array.dtype) else array
+
+
+def from_bits(array: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+    """Undo `as_bits` for an array that should have `dtype`."""
+    return array.view(dtype) if array.dtype == np.uint16 and dtype.kind == "V" else array
+
+
+def wide(dtype: DType) -> DType:
+    """Return the dtype that arithmetic on `dtype` is done in."""
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 class _Unknown(int):
@@ -92,7 +125,7 @@ class TensorType(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        return kind_of(self.dtype) == "f"
 
     def with_shape(self, shape: Iterable[int]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from staticflow.graph import Shape
+from staticflow.graph import Shape, kind_of
 from staticflow.ops import dtype_code
 from staticflow.program import Block, Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_number
@@ -72,7 +72,7 @@ class Assign(Initializer):
     @builder
     def __init__(self, value: ArrayLike, name: str | None = None) -> None:
         self._value = np.array(value)
-        if self._value.dtype.kind not in "biuf":
+        if kind_of(self._value.dtype) not in "biuf":
             raise TypeError(f"value must be an array or a list of numbers, not {value!r}")
 
     def _op(self, variable: Variable) -> _Op:

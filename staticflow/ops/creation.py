@@ -16,7 +16,7 @@ from staticflow.ops.registry import op
 SHAPE_SLOTS = "ShapeTensor ShapeTensorList"
 
 
-@op("fill_constant", "ValueTensor?", stores_half=True, shape=SHAPE_SLOTS)
+@op("fill_constant", "ValueTensor?", takes_halves=True, shape=SHAPE_SLOTS)
 def fill_constant(
     tensor: Value | None, *, shape: list[int], dtype: int, value: float = 0, str_value: str = ""
 ) -> Value:
@@ -29,12 +29,12 @@ def fill_constant(
     return g.full(shape, value, dtype_from_code(dtype))
 
 
-@op("fill_any_like")
+@op("fill_any_like", takes_halves=True)
 def fill_like(x: Value, *, value: float = 0, dtype: int = -1) -> Value:
     return g.full(x.shape, value, x.dtype if dtype == -1 else dtype_from_code(dtype))
 
 
-@op("assign_value", inputs="")
+@op("assign_value", inputs="", takes_halves=True)
 def assign_value(*, shape: list[int], dtype: int, values: ArrayLike) -> Value:
     return g.constant(np.asarray(values, dtype_from_code(dtype)).reshape(shape))
 

@@ -21,14 +21,16 @@ _NAMES = {
     22: "bfloat16",
 }
 _CODES = {name: code for code, name in _NAMES.items()}
+HALF_CODES = (_CODES["float16"], _CODES["bfloat16"])
 _default_name = "float32"
 
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """Accept any of NumPy's spellings of a dtype that Paddle has. None means the default."""
-    if isinstance(dtype, str) and dtype == "bfloat16":
-        raise NotImplementedError("bfloat16 is not supported yet; use float32")
-    name = _default_name if dtype is None else np.dtype(dtype).name
+    given = _default_name if dtype is None else dtype
+    if isinstance(given, str) and given in ("bfloat16", "uint16"):  # Paddle has both names for it.
+        return g.bfloat16()
+    name = np.dtype(given).name
     if name not in _CODES:
         raise TypeError(f"dtype {name} is not one of {', '.join(_CODES)}")
     return np.dtype(name)
@@ -42,7 +44,7 @@ def get_default_dtype() -> str:
 def set_default_dtype(d: DTypeLike) -> None:
     """Choose the float dtype of what is made without one."""
     global _default_name
-    if as_dtype(d).kind != "f":
+    if g.kind_of(as_dtype(d)) != "f":
         raise TypeError(f"the default dtype must be a float, not {as_dtype(d)}")
     _default_name = as_dtype(d).name
 
@@ -59,13 +61,8 @@ def dtype_from_code(code: int) -> DType:
 
 def require_float(x: Value) -> Value:
     if not x.type.is_float:
-        raise TypeError(f"the input must be float32 or float64, not {x.dtype}; cast it first")
+        raise TypeError(f"the input must be a float, not {x.dtype}; cast it first")
     return x
-
-
-def stored_as(x: Value, dtype: DType) -> Value:
-    """Cast a float to the dtype of an accumulator. Kernels reach float16 through float32 only."""
-    return g.cast(x if dtype == g.FLOAT64 else g.cast(x, g.FLOAT32), dtype)
 
 
 def as_scalar(x: Value, dtype: DType) -> Value:

@@ -87,7 +87,7 @@ _binary("bitwise_xor", operator.xor)
 op("where", "Condition X Y")(g.where)
 
 
-@op("cast")
+@op("cast", takes_halves=True)
 def cast(x: Value, *, out_dtype: int) -> Value:
     return g.cast(x, dtype_from_code(out_dtype))
 

@@ -61,7 +61,7 @@ class PrintTensor(_Observable):
         return "\n".join(line for is_wanted, line in lines if is_wanted)
 
 
-@op("print", inputs="In", outputs=f"Out {EFFECT}")
+@op("print", inputs="In", outputs=f"Out {EFFECT}", takes_halves=True)
 def print_tensor(
     x: Value,
     *,
@@ -109,7 +109,7 @@ class Assertion(g.HostFunction):
         raise ValueError("\n".join(["the condition is false", *shown]))
 
 
-@op("assert", inputs="Cond Data*?", outputs=EFFECT)
+@op("assert", inputs="Cond Data*?", outputs=EFFECT, takes_halves=True)
 def check(
     condition: Value,
     data: list[Value] | None,
@@ -156,7 +156,7 @@ class PythonFunction(_Observable):
             return np.zeros(*type)
         array = np.asarray(result)
         fits = array.shape == type.shape or array.size == type.size == 1
-        if not fits or not np.can_cast(array.dtype, type.dtype, "same_kind"):
+        if not fits or not np.can_cast(g.wide(array.dtype), g.wide(type.dtype), "same_kind"):
             raise ValueError(
                 f"the function returned {array.dtype}{list(array.shape)} where {type} is declared; "
                 "a size of -1 is that of the first input with -1 on the same axis"
@@ -164,7 +164,7 @@ class PythonFunction(_Observable):
         return array.astype(type.dtype, copy=False).reshape(type.shape)
 
 
-@op("py_func", inputs="X*?", outputs=f"Out {EFFECT}")
+@op("py_func", inputs="X*?", outputs=f"Out {EFFECT}", takes_halves=True)
 def py_func(
     operands: list[Value] | None,
     *,

@@ -10,8 +10,10 @@ from staticflow.ops.registry import op
 from staticflow.ops.windows import is_channels_last
 
 
-def _spread(vector: Value, shape: Shape) -> Value:
-    """Give a scale, bias or statistic the shape in which it broadcasts against the input."""
+def _spread(vector: Value, shape: Shape, x: Value) -> Value:
+    """Shape a scale, bias or statistic to broadcast against x. A 16-bit x takes float32 ones."""
+    if vector.dtype == g.wide(x.dtype):
+        vector = g.cast(vector, x.dtype)
     if not g.sizes_agree(vector.type.size, math.prod(shape)):
         raise ValueError(f"{math.prod(shape)} features need as many values, not {vector.type}")
     return g.reshape(vector, shape)
@@ -33,7 +35,7 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Value:
     first = g.normalize_axis(begin_norm_axis, x.ndim)
-    scale, bias = (v and _spread(v, x.shape[first:]) for v in (scale, bias))
+    scale, bias = (v and _spread(v, x.shape[first:], x) for v in (scale, bias))
     return g.normalize(x, range(first, x.ndim), epsilon, scale, bias)[0]
 
 
@@ -54,15 +56,15 @@ def batch_norm(
 ) -> tuple[Value, Value, Value]:
     channel = _channel_axis(x, data_layout)
     shape = (x.shape[channel],) + (1,) * (x.ndim - 1 - channel)
-    scale, bias = (v and _spread(v, shape) for v in (scale, bias))
-    old_mean, old_variance = _spread(mean, shape), _spread(variance, shape)
+    scale, bias = (v and _spread(v, shape, x) for v in (scale, bias))
+    old_mean, old_variance = _spread(mean, shape, x), _spread(variance, shape, x)
 
     if use_global_stats or (is_test and not trainable_statistics):
         y = (x - old_mean) * ((1 if scale is None else scale) / g.sqrt(old_variance + epsilon))
         return y if bias is None else y + bias, mean, variance
 
     def moved(running: Value, batch: Value) -> Value:
-        batch = g.reshape(g.stop_gradient(batch), running.shape)
+        batch = g.cast(g.reshape(g.stop_gradient(batch), running.shape), running.dtype)
         return running * momentum + batch * (1 - momentum)
 
     others = [axis for axis in range(x.ndim) if axis != channel]
@@ -85,7 +87,7 @@ def group_norm(
     if channels % groups > 0:
         raise ValueError(f"{channels} channels do not divide into {groups} groups")
     split = groups, channels // groups
-    scale, bias = (v and _spread(v, split + (1,) * len(after)) for v in (scale, bias))
+    scale, bias = (v and _spread(v, split + (1,) * len(after), x) for v in (scale, bias))
     within = [axis for axis in range(1, x.ndim + 1) if axis != channel]
     y = g.normalize(g.reshape(x, before + split + after), within, epsilon, scale, bias)[0]
     return g.reshape(y, x.shape)
@@ -96,7 +98,7 @@ def instance_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5
 ) -> Value:
     shape = (x.shape[_channel_axis(x, "NCHW")],) + (1,) * (x.ndim - 2)
-    scale, bias = (v and _spread(v, shape) for v in (scale, bias))
+    scale, bias = (v and _spread(v, shape, x) for v in (scale, bias))
     return g.normalize(x, range(2, x.ndim), epsilon, scale, bias)[0]
 
 

@@ -25,8 +25,8 @@ def _always(attrs: Attrs) -> bool:
 
 def _float_dtype(code: int) -> DType:
     dtype = dtype_from_code(code)
-    if dtype.kind != "f":
-        raise TypeError(f"random values are float32 or float64, not {dtype}")
+    if g.kind_of(dtype) != "f":
+        raise TypeError(f"random values are floats, not {dtype}")
     return dtype
 
 

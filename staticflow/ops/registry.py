@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
-
+import staticflow.graph as g
 from staticflow.graph import Value, key_from_seed
+from staticflow.ops.dtypes import HALF_CODES, dtype_code
 from staticflow.ops.stand_ins import Attrs, Slots, StandIn, for_any_axes, read_stand_ins
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 EFFECT = "Effect"
 """An output slot that gets no variable. Its bool is computed in every run, though none reads it."""
 
-_FLOAT16 = np.dtype("float16")
+DTYPE_ATTRIBUTES = ("dtype", "out_dtype")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class OpDef:
     attributes: Mapping[str, str]
     """Each attribute with its keyword, which ends in "_" if Python reserves the name."""
     draws: Callable[[Attrs], bool] | None
-    stores_half: bool
+    takes_halves: bool
     stand_ins: Mapping[str, StandIn]
 
     def is_random(self, attrs: Attrs) -> bool:
@@ -44,7 +44,29 @@ class OpDef:
         for slot, values in inputs.items():
             if values and slot not in accepted:
                 raise NotImplementedError(f"the input {slot} is not supported yet")
-            self._check_precision(values)
+        if not self.takes_halves and _involves_halves(inputs, attrs):
+            return self._apply_widened(inputs, attrs, key)
+        return self._apply(inputs, attrs, key)
+
+    def _apply_widened(self, inputs: Slots, attrs: Attrs, key: Value | None) -> Slots:
+        """The op as it is given decides on dtypes and errors, and its float32 twin on values."""
+        with g.answering(None):
+            typed = self._apply(inputs, attrs, key)
+        given = [x for values in inputs.values() for x in values] + [*filter(None, [key])]
+        wide = {x: g.widened(x) for x in given}
+        narrow_attrs = [name for name in DTYPE_ATTRIBUTES if attrs.get(name) in HALF_CODES]
+        outputs = self._apply(
+            {slot: [wide[x] for x in values] for slot, values in inputs.items()},
+            {**attrs, **dict.fromkeys(narrow_attrs, dtype_code(g.FLOAT32))},
+            key,
+        )
+        pairs = [pair for slot in outputs for pair in zip(outputs[slot], typed[slot], strict=True)]
+        dtypes = {x: like.dtype for x, like in pairs if x.type.is_float}
+        results = g.rounded(wide, list(dtypes), list(dtypes.values())) if dtypes else []
+        rounded = dict(zip(dtypes, results, strict=True))
+        return {slot: [rounded.get(x, x) for x in values] for slot, values in outputs.items()}
+
+    def _apply(self, inputs: Slots, attrs: Attrs, key: Value | None) -> Slots:
         operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
         keywords = {word: attrs[name] for name, word in self.attributes.items() if name in attrs}
         if self.draws is not None:
@@ -58,17 +80,15 @@ class OpDef:
         results = self.function(*operands, **keywords)
         if len(self.outputs) == 1:
             results = (results,)
-        outputs = {
+        return {
             slot: result if isinstance(result, list) else [result]
             for slot, result in zip(self.outputs, results, strict=True)
         }
-        for values in outputs.values():
-            self._check_precision(values)
-        return outputs
 
-    def _check_precision(self, values: Iterable[Value]) -> None:
-        if not self.stores_half and any(value.dtype == _FLOAT16 for value in values):
-            raise NotImplementedError("computing in float16 is not supported yet; use float32")
+
+def _involves_halves(inputs: Slots, attrs: Attrs) -> bool:
+    has_half_input = any(g.is_half(x.dtype) for values in inputs.values() for x in values)
+    return has_half_input or any(attrs.get(name) in HALF_CODES for name in DTYPE_ATTRIBUTES)
 
 
 def _operand(slot: str, mark: str, values: list[Value] | None) -> Value | list[Value] | None:
@@ -89,7 +109,7 @@ def op(
     inputs: str = "X",
     outputs: str = "Out",
     draws: Callable[[Attrs], bool] | None = None,
-    stores_half: bool = False,
+    takes_halves: bool = False,
     **stand_ins: str,
 ) -> Callable[[Function], Function]:
     """Define `op_type` by the decorated function.
@@ -97,7 +117,7 @@ def op(
     Its positional parameters are the slots in `inputs`, such as "X Bias?", and its keyword-only
     parameters are attributes. It returns a value, or a list of them, for each slot in `outputs`.
     An op that may draw random numbers says when with `draws`, and gets the keyword `key`.
-    Only an op that `stores_half`, and does no arithmetic in it, may see float16.
+    Unless it `takes_halves`, it computes in float32 where it is given 16-bit floats.
     Any other keyword names an integer attribute, and the slots of a `StandIn` for it.
     """
 
@@ -110,7 +130,7 @@ def op(
             tuple(outputs.split()),
             {p.name.rstrip("_"): p.name for p in parameters if p.kind is p.KEYWORD_ONLY},
             draws,
-            stores_half,
+            takes_halves,
             {name: StandIn(*slots.split()) for name, slots in stand_ins.items()},
         )
         return function

@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import staticflow.graph as g
 from staticflow.graph import Value
-from staticflow.ops.dtypes import stored_as
 from staticflow.ops.registry import Function, op
 from staticflow.ops.update_rules import Hyper, adam_rule, may_be_nonzero, momentum_rule, rms_rule
 
 Results = tuple[Value | None, ...]
+
+UPDATE_OPS: list[str] = []
 
 
 def tensor_slot(attribute: str) -> str:
@@ -21,7 +22,7 @@ def tensor_slot(attribute: str) -> str:
 
 
 def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
-    """Define an op by a function of weight, gradient, rate and `state`, all in the weight's dtype.
+    """Define an op by a function of weight, gradient, rate and `state`, all in one wide dtype.
 
     The function returns the new weight and state, which go back to the dtypes they came in. Each
     attribute that it annotates as `Hyper` gets an optional input that replaces it.
@@ -33,30 +34,49 @@ def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def apply(
-            w: Value, grad: Value, rate: Value, *rest: Value | None, **attrs: Hyper
+            param: Value,
+            grad: Value,
+            rate: Value,
+            master: Value | None,
+            *rest: Value | None,
+            **attrs: Hyper,
         ) -> object:
-            if w.dtype not in (g.FLOAT32, g.FLOAT64):
-                raise TypeError(f"only float32 and float64 weights can be updated, not {w.dtype}")
-            stored, tensors = (w, *rest[: len(slots)]), rest[len(slots) :]
+            if not param.type.is_float:
+                raise TypeError(f"only float weights can be updated, not {param.dtype}")
+            w, grad = precise_weight(param, master), g.widened(grad)
+            stored, tensors = (param, master, *rest[: len(slots)]), rest[len(slots) :]
             for name, tensor in zip(hypers, tensors, strict=True):
                 if tensor is not None:
                     attrs[name] = g.cast(_scalar(tensor), w.dtype)
                 elif name in attrs:  # Rounded like a tensor, so that both give one result.
                     attrs[name] = float(w.dtype.type(attrs[name]))
-            widened = [x and g.cast(x, w.dtype) for x in stored[1:]]
+            widened = [x and g.cast(x, w.dtype) for x in stored[2:]]
             results = function(w, grad, g.cast(_scalar(rate), w.dtype), *widened, **attrs)
-            outputs: list[object] = [
-                [] if old is None else stored_as(new, old.dtype)
-                for old, new in zip(stored, results, strict=True)
+            return [
+                [] if old is None else g.cast(new, old.dtype)
+                for old, new in zip(stored, (results[0], *results), strict=True)
             ]
-            return outputs if slots else outputs[0]
 
-        inputs = ["Param Grad LearningRate", *slots, *[f"{tensor_slot(x)}?" for x in hypers]]
-        outputs = [f"{slot.rstrip('?')}Out" for slot in ["Param", *slots]]
-        op(op_type, " ".join(inputs), " ".join(outputs), stores_half=True)(apply)
+        inputs = [
+            "Param Grad LearningRate MasterParam?",
+            *slots,
+            *[f"{tensor_slot(x)}?" for x in hypers],
+        ]
+        outputs = [f"{slot.rstrip('?')}Out" for slot in ["Param", "MasterParam", *slots]]
+        UPDATE_OPS.append(op_type)
+        op(op_type, " ".join(inputs), " ".join(outputs), takes_halves=True)(apply)
         return function
 
     return register
+
+
+def precise_weight(param: Value, master: Value | None) -> Value:
+    """A master copy counts only where the weight is its rounding, and not where that was set."""
+    w = g.widened(param)
+    if master is None:
+        return w
+    step = g.absolute(master) * (2.0**-10 if param.dtype == g.FLOAT16 else 2.0**-7) + 2.0**-24
+    return g.where(g.absolute(master - w) < step, master, w)
 
 
 def _scalar(x: Value) -> Value:

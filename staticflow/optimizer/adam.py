@@ -7,7 +7,16 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from staticflow.nn.clip import ClipGradBase
-from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
+from staticflow.optimizer.base import (
+    Dtypes,
+    Factor,
+    Optimizer,
+    Rate,
+    Regularized,
+    Update,
+    WeightDecay,
+    is_zero,
+)
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
 from staticflow.program import Program, Role, Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float
@@ -83,6 +92,7 @@ class Adam(_AdamFamily):
             name,
             variable=variable,
             accumulator_dtype=accumulator_dtype,
+            multi_precision=multi_precision,
             beta1=beta1,
             beta2=beta2,
             epsilon=epsilon,
@@ -134,6 +144,7 @@ class AdamW(_AdamFamily):
             name,
             variable=variable,
             accumulator_dtype=accumulator_dtype,
+            multi_precision=multi_precision,
             decoupled_weight_decay=True,
             beta1=beta1,
             beta2=beta2,
@@ -237,6 +248,7 @@ class Lamb(_AdamFamily):
             name,
             variable=variable,
             accumulator_dtype=accumulator_dtype,
+            multi_precision=multi_precision,
             decoupled_weight_decay=decoupled_weight_decay,
             beta1=beta1,
             beta2=beta2,
@@ -249,9 +261,7 @@ class Lamb(_AdamFamily):
         }
         self._is_excluded = exclude_from_weight_decay_fn
 
-    def _regularized(
-        self, parameter: Variable, grad: Variable, decay: Factor
-    ) -> tuple[Variable, Factor]:
+    def _regularized(self, parameter: Variable, grad: Variable, decay: Factor) -> Regularized:
         is_excluded = self._is_excluded is not None and self._is_excluded(parameter)
         return super()._regularized(parameter, grad, 0.0 if is_excluded else decay)
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import DType, TensorType
+from staticflow.graph import DType, TensorType, is_half, kind_of, wide
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.ops import as_dtype, dtype_code
 from staticflow.ops.updates import tensor_slot
@@ -31,6 +31,7 @@ from staticflow.regularizer import L2Decay, WeightDecayRegularizer
 from staticflow.tensor import add_n, reshape
 from staticflow.tensor.arguments import as_choice, as_variable
 from staticflow.tensor.building import emit
+from staticflow.tensor.creation import widened
 from staticflow.tensor.elementwise import converted
 
 Factor = float | Variable
@@ -52,12 +53,22 @@ class Update(NamedTuple):
     read_only: Collection[str] = ()
 
 
+class Regularized(NamedTuple):
+    grad: Variable
+    """With its penalty."""
+    decay: Factor
+    """What is left to the op."""
+    notes: Mapping[str, Any]
+    """Attributes of the op, by which a strategy can take the penalty out again."""
+
+
 class Optimizer(OptimizerControls):
     """The base of the optimizers.
 
     `parameters` lists parameters, or groups of them as dicts. A number as `weight_decay` means
     `L2Decay`. The learning rate and the hyper-parameters named in `variable` may change between
     runs. `accumulator_dtype` is one dtype for all accumulators, or a dict by their suffixes.
+    With `multi_precision`, a 16-bit parameter has a float32 master copy that takes the updates.
     """
 
     _ACCUMULATORS: ClassVar[tuple[str, ...]] = ()
@@ -76,6 +87,7 @@ class Optimizer(OptimizerControls):
         variable: Collection[str] = (),
         accumulator_dtype: Dtypes = None,
         decoupled_weight_decay: bool = False,
+        multi_precision: bool = False,
         **hyperparameters: Factor,
     ) -> None:
         values = {RATE: learning_rate, DECAY: weight_decay, **hyperparameters}
@@ -84,6 +96,7 @@ class Optimizer(OptimizerControls):
         if self._decouples and any(x.penalty is not L2Decay for x in self._hyper.all_groups):
             raise TypeError("a decoupled weight decay must be a number, not L1Decay")
         self._dtypes = _dtypes_by_suffix(accumulator_dtype, self._ACCUMULATORS)
+        self._multi_precision = bool(multi_precision)
         self._options: dict[str, Any] = {}
         """The preset's switches, which are fixed."""
 
@@ -141,12 +154,12 @@ class Optimizer(OptimizerControls):
             if not parameter.persistable or getattr(grad, "_type", None) != parameter._type:
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
         self._survey(program)
-        widest = max(parameter.dtype for parameter, _ in pairs)
+        widest = max(wide(parameter.dtype) for parameter, _ in pairs)
         with program_guard(program), role_guard(Role.OPTIMIZE):
             factors = functools.cache(lambda group: self._factors(group, widest))
             updates = [
                 self._append_update(parameter, grad, factors(self._hyper.group_of(parameter)))
-                for parameter, grad in self._clipped(pairs)
+                for parameter, grad in self._clipped([(p, widened(grad)) for p, grad in pairs])
             ]
         for update, (_, grad) in zip(updates, pairs, strict=True) if _SUM in self._dtypes else ():
             update._set_attr("summed_gradient", grad.name)
@@ -175,7 +188,7 @@ class Optimizer(OptimizerControls):
 
     def _form(self) -> dict[str, object]:
         own = {"decoupled_weight_decay": self._decouples, "accumulator_dtype": self._dtypes}
-        return super()._form() | own | self._options
+        return super()._form() | own | {"multi_precision": self._multi_precision} | self._options
 
     def _clipped(self, pairs: ParamsGrads) -> ParamsGrads:
         """Clip together the gradients whose groups share a clip, so that their norm is one."""
@@ -208,11 +221,12 @@ class Optimizer(OptimizerControls):
     def _append_update(
         self, parameter: Variable, grad: Variable, factors: Mapping[str, Factor]
     ) -> Operator:
-        grad, decay = self._regularized(parameter, grad, factors[DECAY])
+        grad, decay, notes = self._regularized(parameter, grad, factors[DECAY])
         multiplier = getattr(parameter, "optimize_attr", {}).get(RATE, 1)
         rate = as_variable(factors[RATE] if multiplier == 1 else factors[RATE] * multiplier)
         op_type, state, attrs, read_only = self._update(parameter, {**factors, DECAY: decay})
-        state = {"Param": parameter, **state}
+        state = {"Param": parameter, "MasterParam": self._master(parameter), **state}
+        attrs = {**attrs, **notes, **({"multi_precision": True} if self._multi_precision else {})}
         tensors = {tensor_slot(name): x for name, x in attrs.items() if isinstance(x, Variable)}
         emit(
             op_type,
@@ -222,27 +236,34 @@ class Optimizer(OptimizerControls):
         )
         return default_main_program().current_block().ops[-1]
 
-    def _regularized(
-        self, parameter: Variable, grad: Variable, decay: Factor
-    ) -> tuple[Variable, Factor]:
-        """Return the gradient with its penalty, and the decay that is left to the op."""
+    def _regularized(self, parameter: Variable, grad: Variable, decay: Factor) -> Regularized:
         left, coeff = (decay, 0.0) if self._decouples else (0.0, decay)
         penalty = self._hyper.group_of(parameter).penalty
         if own := getattr(parameter, "regularizer", None):
             penalty, coeff = type(own), own._coeff
         if self._OP_APPLIES_L2 and penalty is L2Decay:
-            return grad, coeff
+            return Regularized(grad, coeff, {})
         if is_zero(coeff):
-            return grad, left
+            return Regularized(grad, left, {})
         coeff = converted(coeff, grad.dtype) if isinstance(coeff, Variable) else coeff
-        return add_n([grad, penalty._slope(parameter) * coeff]), left
+        notes: dict[str, Any] = {"unpenalized_grad": grad.name}
+        if penalty is L2Decay:
+            notes["l2_penalty"] = coeff.name if isinstance(coeff, Variable) else float(coeff)
+        return Regularized(add_n([grad, penalty._slope(widened(parameter)) * coeff]), left, notes)
+
+    def _master(self, parameter: Variable) -> Variable | None:
+        if not (self._multi_precision and is_half(parameter.dtype)):
+            return None
+        return self._state.declare_master(parameter)
 
     def _accumulator(self, parameter: Variable, suffix: str, start: float = 0) -> Variable:
         """Return a tensor like `parameter` for one of `_ACCUMULATORS`, or else one number."""
         shape = parameter._type.shape if suffix in self._ACCUMULATORS else (1,)
-        type = TensorType(shape, self._dtypes.get(suffix, parameter.dtype))
+        type = TensorType(shape, self._dtypes.get(suffix, wide(parameter.dtype)))
+        master = self._master(parameter)
+        owner = parameter if master is None else master
         return self._state.declare(
-            "_".join(filter(None, [parameter.name, self._name, suffix])), type, start
+            "_".join(filter(None, [owner.name, self._name, suffix])), type, start
         )
 
 
@@ -257,6 +278,6 @@ def _dtypes_by_suffix(given: Dtypes, suffixes: Collection[str]) -> dict[str, DTy
     dtypes = {
         as_choice("an accumulator", x, [*suffixes, _SUM]): as_dtype(chosen[x]) for x in chosen
     }
-    if wrong := [dtype for dtype in dtypes.values() if dtype.kind != "f"]:
-        raise TypeError(f"an accumulator is float16, float32 or float64, not {wrong[0]}")
+    if wrong := [dtype for dtype in dtypes.values() if kind_of(dtype) != "f"]:
+        raise TypeError(f"an accumulator holds floats, not {wrong[0]}")
     return dtypes

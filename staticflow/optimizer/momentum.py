@@ -36,6 +36,7 @@ class SGD(Optimizer):
             name,
             variable=variable,
             accumulator_dtype=accumulator_dtype,
+            multi_precision=multi_precision,
         )
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
@@ -80,6 +81,7 @@ class Momentum(Optimizer):
             name,
             variable=variable,
             accumulator_dtype=accumulator_dtype,
+            multi_precision=multi_precision,
             momentum=momentum,
             dampening=dampening,
             velocity_scaling=velocity_scaling,

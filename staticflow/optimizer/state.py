@@ -7,11 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.graph import Array, TensorType
+from staticflow.graph import FLOAT32, Array, TensorType
 from staticflow.nn.initializer import Constant
 from staticflow.nn.parameters import declare_state
-from staticflow.program import Scope, Variable, default_main_program, names, on_failure
+from staticflow.ops import dtype_code
+from staticflow.program import (
+    Scope,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    names,
+    on_failure,
+)
 from staticflow.program.scope import StateLock, fitted_arrays
+
+MASTER_SUFFIX = "_fp32_master"
 
 
 class OptimizerState:
@@ -31,6 +41,16 @@ class OptimizerState:
         block, name = default_main_program().global_block(), self._names[key]
         state = Variable(block, name, self.types[name], persistable=True, stop_gradient=True)
         return declare_state(state, Constant(start))
+
+    def declare_master(self, parameter: Variable) -> Variable:
+        """Return the float32 copy of a 16-bit parameter. It starts where that does."""
+        startup, stem = default_startup_program().global_block(), parameter.name + MASTER_SUFFIX
+        is_new = self._names.get((stem, None)) not in startup._written
+        master = self.declare(stem, TensorType(parameter._type.shape, FLOAT32), 0)
+        if is_new and parameter.name in startup._written:
+            source, copy = {"X": startup.var(parameter.name)}, {"Out": startup.var(master.name)}
+            startup._append("cast", source, {"out_dtype": dtype_code(FLOAT32)}, into=copy)
+        return master
 
     def read(self, scope: Scope) -> dict[str, Array]:
         with StateLock.lock:

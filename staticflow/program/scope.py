@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from staticflow.graph import Array, TensorType
+from staticflow.graph import FLOAT32, Array, DType, TensorType, bfloat16, from_bits, kind_of
 
 CACHE_LINE = 64
 
@@ -50,7 +50,9 @@ class Tensor:
     def set(self, array: ArrayLike, place: object = None) -> None:
         """Store a copy of `array`. Both places share the host's memory, so `place` is optional."""
         given = np.asarray(array)
-        if given.dtype.kind not in "biuf":
+        if given.dtype == np.uint16:
+            given = given.view(bfloat16())
+        if kind_of(given.dtype) not in "biuf":
             raise TypeError(f"'{self._name}' can hold numbers only, not dtype {given.dtype}")
         copy = aligned_empty(TensorType(given.shape, given.dtype.newbyteorder("=")))
         copy[...] = given
@@ -113,9 +115,17 @@ class Scope:
                 self.var(name).get_tensor().set(array)
 
 
+def _as_stored(array: Array, dtype: DType) -> Array:
+    """Files give bfloat16 back as its bits, or as float32."""
+    if array.dtype == FLOAT32 and dtype.name == "bfloat16":
+        narrow = array.astype(dtype)
+        return narrow if np.array_equal(narrow.astype(FLOAT32), array, equal_nan=True) else array
+    return from_bits(array, dtype)
+
+
 def fitted_arrays(types: Mapping[str, TensorType], given: Mapping[str, Any]) -> dict[str, Array]:
     """Return the array for each of `types`, or raise an error that lists all that do not fit."""
-    arrays = {name: np.asarray(given[name]) for name in types if name in given}
+    arrays = {x: _as_stored(np.asarray(given[x]), types[x].dtype) for x in types if x in given}
     found = {name: TensorType(array.shape, array.dtype) for name, array in arrays.items()}
     mistakes = [
         f"'{name}' should be {type}, but is {found.get(name, 'missing')}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.graph import Array, DType, TensorType, shapes_agree
+from staticflow.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
 from staticflow.program import Program, Variable
 
 
@@ -84,17 +84,18 @@ def _converted(name: str, given: Any, dtype: DType) -> Array:
         if flags.c_contiguous and flags.aligned:
             return given
     try:
-        array = np.asarray(given)
+        array = from_bits(np.asarray(given), dtype)
     except ValueError:
         raise ValueError(
             f"input '{name}' expects {dtype} values, but was fed ragged lists"
         ) from None
+    kind, given_kind = kind_of(dtype), kind_of(array.dtype)
     if isinstance(given, list | tuple) or type(given) in (bool, int, float):
         # Python's numbers have no width of their own, so only their kind and range can be wrong.
-        fits = array.dtype.kind in {"f": "biuf", "b": "b"}.get(dtype.kind, "biu") or not array.size
-        fits = fits and (dtype.kind == "f" or np.array_equal(array.astype(dtype), array))
+        fits = given_kind in {"f": "biuf", "b": "b"}.get(kind, "biu") or not array.size
+        fits = fits and (kind == "f" or np.array_equal(array.astype(dtype), array))
     else:
-        same_family = (array.dtype.kind == "f") == (dtype.kind == "f")
+        same_family = (given_kind == "f") == (kind == "f")
         fits = same_family and np.can_cast(array.dtype, dtype, "safe")
     if not fits:
         raise ValueError(

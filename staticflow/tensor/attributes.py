@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,8 @@ class _IntegerLimits(NamedTuple):
 
 def finfo(dtype: DTypeLike) -> _FloatLimits:
     """Return the range and precision of a float dtype, as Python numbers."""
-    limits = np.finfo(as_dtype(dtype))
+    dtype = as_dtype(dtype)
+    limits = (import_module("ml_dtypes") if dtype.name == "bfloat16" else np).finfo(dtype)
     numbers = [float(getattr(limits, field)) for field in _FloatLimits._fields[2:]]
     return _FloatLimits(limits.dtype.name, limits.bits, *numbers)
 

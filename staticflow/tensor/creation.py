@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from staticflow.graph import FLOAT64, INT64
+from staticflow.graph import FLOAT64, INT64, kind_of, wide
 from staticflow.ops import as_dtype, dtype_code
 from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import (
@@ -47,6 +47,11 @@ def array_attrs(values: ArrayLike, dtype: DTypeLike) -> dict[str, Any]:
 def as_tensor(name: str, given: Number, dtype: DTypeLike | None) -> Variable:
     """Return a Variable as it is, and a number as a scalar of this dtype."""
     return given if isinstance(given, Variable) else full([], as_number(name, given), dtype)
+
+
+def widened(x: Variable) -> Variable:
+    """Cast a 16-bit float to float32, for the steps of a formula that could leave its range."""
+    return converted(x, wide(as_variable(x).dtype))
 
 
 def converted(x: Variable, dtype: DTypeLike) -> Variable:
@@ -216,7 +221,7 @@ def arange(
         dtype = as_dtype(None) if is_float else INT64
     attrs = {}
     if len(numbers := [x for x in bounds if not isinstance(x, Variable)]) == 3:
-        first, last, stride = numbers if as_dtype(dtype).kind == "f" else map(int, numbers)
+        first, last, stride = numbers if kind_of(as_dtype(dtype)) == "f" else map(int, numbers)
         if stride == 0:
             raise ValueError(f"the step must not be 0 in {as_dtype(dtype)}")
         attrs["length"] = max(math.ceil((last - first) / stride), 0)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from staticflow.graph import DType
+from staticflow.graph import DType, kind_of
 from staticflow.program import Variable
 from staticflow.program.transaction import warn_user
 from staticflow.tensor.arguments import as_variable
@@ -14,7 +14,7 @@ from staticflow.tensor.arguments import as_variable
 
 def warn_of_narrowing(operand: Variable, dtype: DType) -> None:
     """Integers may become any float, as in every framework. Other conversions must be exact."""
-    if not np.can_cast(operand.dtype, dtype) and (operand._type.is_float or dtype.kind != "f"):
+    if not np.can_cast(operand.dtype, dtype) and (operand._type.is_float or kind_of(dtype) != "f"):
         warn_user(
             f"an operator converts its right operand from {operand.dtype} to {dtype}, as Paddle "
             "does, which can lose information; cast one operand to the dtype that you mean"

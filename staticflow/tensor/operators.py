@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from staticflow.graph import FLOAT32, FLOAT64, DType
+from staticflow.graph import FLOAT32, DType, wide
 from staticflow.program import Variable, builder, default_main_program, program_guard
 from staticflow.tensor.arguments import as_number
 from staticflow.tensor.creation import converted, full
@@ -57,7 +57,9 @@ _SHORTCUTS: dict[str, Callable[[Variable, float], Variable]] = {
 def _common_dtype(x: Variable, other: Variable | float, op_type: str) -> DType:
     """Two float tensors meet at the wider dtype. Any other pair takes the dtype of `x`."""
     if x._type.is_float:
-        return FLOAT64 if isinstance(other, Variable) and other.dtype == FLOAT64 else x.dtype
+        if isinstance(other, Variable) and other._type.is_float and other.dtype != x.dtype:
+            return max(wide(x.dtype), wide(other.dtype))
+        return x.dtype
     return FLOAT32 if isinstance(other, float) or op_type == "elementwise_div" else x.dtype
 
 

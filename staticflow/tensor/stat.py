@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import FLOAT64, INT64
+from staticflow.graph import FLOAT64, INT64, is_half
 from staticflow.program import Variable
 from staticflow.tensor.arguments import Ints, as_axes, as_float, as_int, as_variable
 from staticflow.tensor.attributes import numel
 from staticflow.tensor.building import method
-from staticflow.tensor.creation import cast, converted, to_tensor
+from staticflow.tensor.creation import cast, converted, to_tensor, widened
 from staticflow.tensor.elementwise import clip, divide, lerp, select
 from staticflow.tensor.gathering import take_along_axis
 from staticflow.tensor.logic import equal, logical_not
@@ -30,6 +30,8 @@ def var(
     name: str | None = None,
 ) -> Variable:
     """Return the variance. As in Paddle, that of a single element is 0."""
+    if is_half(as_variable(x).dtype):
+        return cast(var(widened(x), axis, unbiased, keepdim, name), x.dtype)
     squares = sum(square(x - mean(x, axis, keepdim=True)), axis, keepdim=keepdim)
     count = numel(x) // clip(numel(squares), min=1)
     return divide(squares, cast(clip(count - 1, min=1) if unbiased else count, x.dtype), name)

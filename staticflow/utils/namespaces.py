@@ -6,16 +6,18 @@ import difflib
 import functools
 import importlib
 import sys
+from collections.abc import Callable, Mapping
 from types import ModuleType
 
 
-def complete(module_name: str) -> None:
+def complete(module_name: str, **late: Callable[[], object]) -> None:
     """Have a module, and the public ones below it, load late parts and suggest near names.
 
-    A name of `__all__` that the module does not define is a submodule, imported on first use.
+    A name of `__all__` that the module does not define is made by its function in `late`, or else
+    is a submodule, imported on first use.
     """
     module = sys.modules[module_name]
-    vars(module).setdefault("__getattr__", functools.partial(_absent, module))
+    vars(module).setdefault("__getattr__", functools.partial(_absent, module, late))
     vars(module).setdefault("__dir__", lambda: sorted({*vars(module), *module.__all__}))
     for name in module.__all__:
         part = vars(module).get(name)
@@ -23,7 +25,9 @@ def complete(module_name: str) -> None:
             complete(part.__name__)
 
 
-def _absent(module: ModuleType, name: str) -> ModuleType:
+def _absent(module: ModuleType, late: Mapping[str, Callable[[], object]], name: str) -> object:
+    if name in late:
+        return late[name]()
     if name in module.__all__:
         part = importlib.import_module(f"{module.__name__}.{name}")
         complete(part.__name__)

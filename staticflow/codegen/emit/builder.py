@@ -14,7 +14,7 @@ from typing import NamedTuple, Union
 
 import numpy as np
 
-from staticflow.graph import BOOL, INT32, INT64, DType
+from staticflow.graph import BOOL, INT32, INT64, DType, is_half
 
 Scalar = Union["Reg", float]
 Index = Union["Reg", int]
@@ -22,8 +22,10 @@ ADDRESS: DType = np.dtype("V8")
 
 
 def _element_type(dtype: DType) -> str:
+    if is_half(dtype):
+        return "i16"
     if dtype.kind == "f":
-        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
+        return {4: "float", 8: "double"}[dtype.itemsize]
     return {"b": "i1", "V": "ptr"}.get(dtype.kind) or f"i{dtype.itemsize * 8}"
 
 
@@ -295,6 +297,8 @@ class Function:
     def emit(self, text: str) -> None:
         self._lines.append(text)
 
+    type = staticmethod(_type)
+
     def assign(self, text: str, dtype: DType, lanes: int = 1) -> Reg:
         name = f"%v{next(self._numbers)}"
         self._lines.append(f"{name} = {text}")
@@ -306,7 +310,9 @@ class Function:
         return Reg(self, name, ADDRESS)
 
     def constant(self, number: float, dtype: DType) -> Reg:
-        if dtype.kind == "f":
+        if is_half(dtype):
+            text = str(np.array(number, dtype).view(np.int16))
+        elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", dtype.type(number)).hex()
         else:
             text = str(bool(number)).lower() if dtype == BOOL else str(int(number))

@@ -9,11 +9,13 @@ from __future__ import annotations
 from staticflow.codegen.emit.builder import ADDRESS, Module, Pointer, Reg
 from staticflow.codegen.jit import CULPRIT_WORD, KERNEL_SYMBOL, MEMO_WORD
 from staticflow.codegen.memory import CACHE_LINE, footprint
+from staticflow.codegen.target import Target
 from staticflow.graph import BOOL, INT64, DType
 
 
 class Frame:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.module = Module()
         self.function = self.module.function(KERNEL_SYMBOL, ADDRESS, INT64, ADDRESS)
         self._arguments, self.task, self._scratch = self.function.parameters

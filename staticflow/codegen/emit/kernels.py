@@ -12,7 +12,7 @@ from staticflow.graph import FLOAT32
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> Source:
-    frame = Frame()
+    frame = Frame(target)
     # Two registers to a value overlap the latencies of sums and polynomials. The width decides
     # the order of a row's sum, so it must not depend on what else is in the kernel.
     lanes = min(2 * target.lanes(FLOAT32), 16)

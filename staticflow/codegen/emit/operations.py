@@ -10,6 +10,7 @@ import numpy as np
 import staticflow.graph as g
 from staticflow.codegen.emit import half, transcendental
 from staticflow.codegen.emit.builder import Reg
+from staticflow.codegen.target import Target
 
 Fail = Callable[[Reg, Reg], None]
 """Ends the kernel if a lane of the first operand is set, and reports that lane of the second."""
@@ -93,12 +94,14 @@ def combine(reduce: g.Reduce, term: Reg, total: Reg) -> Reg:
     return pure(reduce.combine)(term, total)
 
 
-def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail) -> Reg:
+def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail, target: Target) -> Reg:
+    if not isinstance(primitive, g.Identity):
+        operands = [half.widen(x, target) for x in operands]
     match primitive, operands:
-        case g.Cast(dtype), [x] if x.dtype == half.FLOAT16:
-            return half.widen(x).cast(dtype)
-        case g.Cast(half.FLOAT16), [x] if x.dtype == g.FLOAT32:
-            return half.narrow(x)
+        case g.Cast(dtype), [x] if g.is_half(dtype):
+            return half.narrow(x.cast(g.FLOAT32), dtype, target)
+        case g.Reinterpret(dtype), [x]:
+            return x.reinterpret(dtype)
         case g.Cast(dtype), [x]:
             return x.cast(dtype)
         case g.ShiftRight(bits), [x]:

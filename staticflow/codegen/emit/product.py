@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
+from staticflow.codegen.emit import half
 from staticflow.codegen.emit.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
 from staticflow.codegen.emit.frame import Frame
-from staticflow.codegen.emit.rows import Rows
+from staticflow.codegen.emit.rows import Rows, vector_loop
 from staticflow.codegen.kernel import Kernel, Memory
 from staticflow.codegen.memory import CACHE_LINE, footprint
 from staticflow.codegen.tiling import Packing, packing_of
@@ -21,12 +24,12 @@ def _transposed(rows: list[Reg]) -> list[Reg]:
     """Transpose vectors of n * m lanes as m separate n-by-n squares, n being their number."""
     n, lanes = len(rows), rows[0].lanes
 
-    def interleave(half: int) -> list[int]:
-        return [i // n * n + half * n // 2 + i % n // 2 + i % 2 * lanes for i in range(lanes)]
+    def interleave(side: int) -> list[int]:
+        return [i // n * n + side * n // 2 + i % n // 2 + i % 2 * lanes for i in range(lanes)]
 
     for _ in range(n.bit_length() - 1):
         pairs = zip(rows[: n // 2], rows[n // 2 :], strict=True)
-        rows = [a.shuffle(interleave(half), b) for a, b in pairs for half in (0, 1)]
+        rows = [a.shuffle(interleave(side), b) for a, b in pairs for side in (0, 1)]
     return rows
 
 
@@ -62,6 +65,9 @@ class ProductEmitter:
             a.at(_offset(batch, product.a.batch)),
             b.at(_offset(batch, product.b.batch)),
         )
+        self.widens_a = a.dtype != dtype and not tiling.packs_a
+        self.row_pitch = self._pitch(tiling.block_depth)
+        self.wide_rows = frame.reserve(self.widens_a * tiling.tile_rows * self.row_pitch, dtype)
         self.first_result_row = (slice_ * product.batches + batch) * product.rows
         self.rows = self._span(down, tiling.block_rows, product.rows)
         self.columns = self._span(across, tiling.block_columns, product.columns)
@@ -69,6 +75,9 @@ class ProductEmitter:
 
     def _pitch(self, count: int) -> int:
         return footprint(count * self.dtype.itemsize) // self.dtype.itemsize
+
+    def _wide(self, x: Reg) -> Reg:
+        return half.widen(x, self.frame.target)
 
     @staticmethod
     def _span(block: Index, length: int, total: int) -> tuple[Index, Index]:
@@ -118,7 +127,8 @@ class ProductEmitter:
             for at in range(0, width, lanes):
                 n = min(lanes, count - at)
                 if n > 0:
-                    vector = source.at((column + at) * stride).load(n, stride).padded(lanes, 0)
+                    loaded = source.at((column + at) * stride).load(n, stride)
+                    vector = self._wide(loaded.padded(lanes, 0))
                 else:
                     vector = f.constant(0, self.dtype).widened(lanes)
                 panel.at(at).store(vector)
@@ -154,7 +164,7 @@ class ProductEmitter:
             sources = [self.b.at(at * stride) for at in inside]
             with f.loop(start, stop, square) as term:
                 pieces = [source.at(term).load(square) for source in sources]
-                vectors = [_joined(pieces[i::square]) for i in range(square)]
+                vectors = [self._wide(_joined(pieces[i::square])) for i in range(square)]
                 for i, vector in enumerate(_transposed(vectors)):
                     panel.at((term - start + i) * width).store(vector)
 
@@ -171,11 +181,31 @@ class ProductEmitter:
             source, place = self.a.at(_offset(term, self.product.a.depth)), (term - start) * height
             with f.loop(self.rows[0], smaller(self.rows[1], safe), height) as row:
                 source.at(row + PREFETCH_TERMS * self.product.a.depth[-1].stride).prefetch()
-                self._strip(row).at(place).store(source.at(row).load(wide))
+                self._strip(row).at(place).store(self._wide(source.at(row).load(wide)))
             for last in range(safe, size, height):
                 with f.when((f.index(self.rows[0]) <= last) & (f.index(self.rows[1]) > last)):
                     vector = source.at(last).load(min(height, size - last))
-                    self._strip(last).at(place).store(vector.padded(wide, 0))
+                    self._strip(last).at(place).store(self._wide(vector.padded(wide, 0)))
+
+    def _widened_rows(self, rows: list[Pointer], start: Index, stop: Index) -> list[Pointer]:
+        """Copy the 16-bit terms of a tile's rows, which lie side by side in runs, as float32."""
+        f, tiling, depth = self.f, self.tiling, self.product.a.depth
+        copies = [self.wide_rows.at(i * self.row_pitch) for i in range(len(rows))]
+
+        def copy(first: Index, count: Index, lanes: int) -> None:
+            for row, into in zip(rows, copies, strict=True):
+                vector = row.at(_offset(first, depth) + count).load(lanes)
+                into.at(first - start + count).store(self._wide(vector))
+
+        if tiling.run:
+            with f.loop(start, stop, tiling.run, nonempty=True) as k:
+                vector_loop(f, 0, tiling.run, tiling.run, tiling.lanes, functools.partial(copy, k))
+            return copies
+        whole = (stop - start) // tiling.lanes * tiling.lanes
+        for first, last, lanes in (0, whole, tiling.lanes), (whole, stop - start, 1):
+            with f.loop(first, last, lanes) as k:
+                copy(start, k, lanes)
+        return copies
 
     def _multiply(self, start: Index, stop: Index) -> None:
         f, tiling, product = self.f, self.tiling, self.product
@@ -191,6 +221,8 @@ class ProductEmitter:
                     for i in range(tiling.tile_rows)
                 ]
                 a_rows = [self.a.at(_offset(at, product.a.free)) for at in inside]
+            if self.widens_a:
+                a_rows = self._widened_rows(a_rows, start, stop)
             sums = self.sums.at((row - self.rows[0]) * self.sums_pitch if self.is_blocked else 0)
             sums = sums.at(0 - self.columns[0])
             streams = self._epilogue_streams(row)
@@ -242,15 +274,22 @@ class ProductEmitter:
                 a_here = [a_row.at(a_offset + k * a_stride) for a_row in a_rows]
                 b_here = b.at(k * self.b_stride)
                 for u in range(unroll):
-                    b_row = [b_here.at(u * self.b_stride + j * lanes).load(lanes) for j in vectors]
+                    places = [b_here.at(u * self.b_stride + j * lanes) for j in vectors]
+                    b_row = [self._wide(place.load(lanes)) for place in places]
                     for i, a in enumerate(a_here):
                         factor = a.at(u * a_stride).load().widened(lanes)
                         for j in vectors:
                             totals[i, j].set(factor.fma(b_row[j], totals[i, j].get()))
 
         lengths = [tiling.block_depth, self.product.slice_depth, self.product.depth]
-        if tiling.packs_a:
-            add_terms(0, tiling.tile_rows, panel, stop - start, _unrolling(lengths))
+        if tiling.packs_a or self.widens_a:
+            add_terms(
+                0,
+                1 if self.widens_a else tiling.tile_rows,
+                panel,
+                stop - start,
+                _unrolling(lengths),
+            )
         elif not tiling.run:
             add_terms(
                 start * depth[0].stride, depth[0].stride, panel, stop - start, _unrolling(lengths)

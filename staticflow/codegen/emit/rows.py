@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import staticflow.graph as g
-from staticflow.codegen.emit import operations
+from staticflow.codegen.emit import half, operations
 from staticflow.codegen.emit.builder import Function, Index, Pointer, Reg, Variable, dot
 from staticflow.codegen.emit.frame import Frame
 from staticflow.codegen.kernel import Kernel, Local, Memory, Number, Position, Source, Statement
@@ -152,7 +152,7 @@ class Rows:
         point = _Point(self, indices, lanes, dict(row.values))
         for i, statement in statements:
             if reduce := reduction_of(statement):
-                term = point.value(statement.operands[0]).widened(lanes)
+                term = point.term(statement.operands[0]).widened(lanes)
                 if i in totals:
                     term, total = term.padded(self.lanes, reduce.neutral(term.dtype)), totals[i]
                 elif i in self.resident:
@@ -199,6 +199,9 @@ class _Point:
             self.values[source] = self._fetch(source)
         return self.values[source]
 
+    def term(self, source: Source) -> Reg:
+        return half.widen(self.value(source), self.rows.frame.target)
+
     def _fetch(self, source: Source) -> Reg:
         if isinstance(source, Number):
             return self.f.constant(np.frombuffer(source.element, source.dtype).item(), source.dtype)
@@ -227,11 +230,12 @@ class _Point:
             case AddInto() as how, [value, *indices]:
                 assert statement.store
                 index_value = self.value(indices[0]) if indices else None
-                return self._add_into(statement.store, self.value(value), index_value, how)
+                return self._add_into(statement.store, self.term(value), index_value, how)
             case primitive, sources:
                 assert isinstance(primitive, g.Elementwise)
                 fail = functools.partial(self.rows.frame.fail_if, i)
-                result = operations.apply(primitive, [self.value(x) for x in sources], fail)
+                operands = [self.value(x) for x in sources]
+                result = operations.apply(primitive, operands, fail, self.rows.frame.target)
         self.values[Local(i)] = result
         if Local(i) in self.rows.spills:
             self._spill(Local(i)).store(result.widened(self.lanes))
@@ -271,8 +275,8 @@ class _Point:
         reduce = reduction_of(statement)
         assert reduce
         while total.lanes > 1:
-            half = total.lanes // 2
-            halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
+            middle = total.lanes // 2
+            halves = total.shuffle(range(middle)), total.shuffle(range(middle, total.lanes))
             total = operations.combine(reduce, *halves)
         if spans_rows(self.rows.kernel, statement):
             self.accumulate(reduce, statement, total)

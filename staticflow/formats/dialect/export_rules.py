@@ -10,7 +10,7 @@ import numpy as np
 from staticflow import ops
 from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.rewriting import Rewriter, Rules
-from staticflow.graph import FLOAT32, INT32, INT64, placeholder, value_range
+from staticflow.graph import FLOAT32, INT32, INT64, kind_of, placeholder, value_range
 from staticflow.ops.einsum import parse_equation
 from staticflow.program import Operator
 
@@ -46,7 +46,7 @@ def _fill(out: Rewriter, op: Operator) -> None:
     """Only the text holds all digits."""
     value, dtype = op.attr("value"), ops.dtype_from_code(op.attr("dtype"))
     if not op.attr("str_value") and np.isfinite(float(value)) and np.float32(value).item() != value:
-        op._attrs["str_value"] = repr(float(value) if dtype.kind == "f" else int(value))
+        op._attrs["str_value"] = repr(float(value) if kind_of(dtype) == "f" else int(value))
     if "ValueTensor" in op._inputs:
         op._inputs["ValueTensor"] = [out.cast(op.input("ValueTensor")[0], dtype)]
     out.keep(op)
@@ -158,7 +158,7 @@ def _clip(out: Rewriter, op: Operator) -> None:
     dtype = out.type_of(*op.input("X")).dtype
     lowest, highest = value_range(dtype)
     x, unbounded = op.input("X")[0], {"min": lowest, "max": highest}
-    if dtype.kind == "f" and set(op._inputs) == {"X"}:
+    if kind_of(dtype) == "f" and set(op._inputs) == {"X"}:
         op._attrs |= {name: float(np.clip(op.attr(name), lowest, highest)) for name in unbounded}
         out.keep(op)
         return

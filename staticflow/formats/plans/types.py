@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from staticflow.formats import plan_pb2 as pb
-from staticflow.graph import DType, TensorType
+from staticflow.graph import DType, TensorType, bfloat16
 
 Item = TypeVar("Item")
 
@@ -20,6 +20,8 @@ _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhilqBHILQefd"}
 
 
 def decode_dtype(name: str) -> DType:
+    if name == "bfloat16":
+        return bfloat16()
     if name not in _DTYPES:
         raise ValueError(f"{name!r} is no dtype")
     return _DTYPES[name]

@@ -12,7 +12,7 @@ from staticflow.nn.functional.loss import REDUCTIONS, reduced
 from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_variable
 from staticflow.tensor.building import emit
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 __all__ = ["cross_entropy", "nll_loss", "softmax_with_cross_entropy"]
 
@@ -103,9 +103,10 @@ def cross_entropy(
     elif reduction == "mean" and ignore_index >= 0 and not given._type.is_float:
         shares = tensor.cast(_is_kept(given, ignore_index), input.dtype)
     if reduction == "mean" and shares is not None:
-        total = tensor.sum(shares)
+        total = tensor.sum(widened(shares))
         is_empty = tensor.equal(total, tensor.zeros_like(total))
-        return tensor.divide(tensor.sum(losses), tensor.where(is_empty, 1, total), name)
+        mean = tensor.divide(tensor.sum(widened(losses)), tensor.where(is_empty, 1, total), name)
+        return converted(mean, input.dtype)
     if reduction == "none" and lacks_class_axis and not soft_label:
         return tensor.squeeze(losses, axis, name)
     return reduced(losses, reduction, name)

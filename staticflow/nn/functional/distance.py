@@ -10,7 +10,7 @@ from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.nn.functional.loss import binary_cross_entropy_with_logits, reduced
 from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_float, as_variable
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 __all__ = [
     "cosine_embedding_loss",
@@ -31,9 +31,11 @@ Distance = Callable[[Variable, Variable], Variable]
 @builder
 def cosine_similarity(x1: Variable, x2: Variable, axis: int = 1, eps: float = 1e-08) -> Variable:
     """Return the cosine along `axis`. The product of the lengths counts as at least `eps`."""
-    pairs = (x1, x2), (x1, x1), (x2, x2)
+    a, b = widened(x1), widened(x2)
+    pairs = (a, b), (a, a), (b, b)
     product, first, second = (tensor.sum(tensor.multiply(*pair), axis) for pair in pairs)
-    return product / tensor.sqrt(tensor.clip(first * second, as_float("eps", eps) ** 2))
+    lengths = tensor.sqrt(tensor.clip(first * second, as_float("eps", eps) ** 2))
+    return converted(product / lengths, x1.dtype)
 
 
 @builder
@@ -92,8 +94,10 @@ def cosine_embedding_loss(
     name: str | None = None,
 ) -> Variable:
     """Ask the cosine to be 1 where the label is 1, and at most the margin where it is -1."""
-    first, second = (tensor.sum(tensor.square(x), -1) + 1e-11 for x in (input1, input2))
-    cosine = tensor.sum(tensor.multiply(input1, input2), -1) / tensor.sqrt(first * second)
+    a, b = widened(input1), widened(input2)
+    first, second = (tensor.sum(tensor.square(x), -1) + 1e-11 for x in (a, b))
+    cosine = tensor.sum(tensor.multiply(a, b), -1) / tensor.sqrt(first * second)
+    cosine = converted(cosine, input1.dtype)
     excess = relu(cosine - as_float("margin", margin))
     return reduced(_by_sign(as_variable(label), 1 - cosine, excess), reduction, name)
 

@@ -8,6 +8,7 @@ from staticflow.nn.functional.windows import is_channels_last
 from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import Ints, as_float, as_int, as_ints, as_variable
 from staticflow.tensor.building import emit
+from staticflow.tensor.creation import converted, widened
 
 __all__ = ["batch_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize"]
 
@@ -129,5 +130,7 @@ def normalize(
     x: Variable, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
 ) -> Variable:
     """Divide by the p-norm along `axis`, or by `epsilon` if that is larger."""
-    norms = tensor.norm(x, as_float("p", p), as_int("axis", axis), keepdim=True)
-    return tensor.divide(x, tensor.clip(norms, as_float("epsilon", epsilon)), name)
+    wide = widened(x)
+    norms = tensor.norm(wide, as_float("p", p), as_int("axis", axis), keepdim=True)
+    unit = tensor.divide(wide, tensor.clip(norms, as_float("epsilon", epsilon)), name)
+    return converted(unit, x.dtype)

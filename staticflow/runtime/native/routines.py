@@ -12,7 +12,6 @@ from staticflow.codegen.preparation import Preparation
 from staticflow.codegen.routine import Routine, compile_graph
 from staticflow.codegen.target import Target
 from staticflow.codegen.views import Buffer, Storage, View, external
-from staticflow.compiler.accumulation import add_sums
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import AllReduce, Plan, Task
 from staticflow.compiler.simulator import results_in_flight, simulate
@@ -117,7 +116,7 @@ class Routines:
         origin = first.graph.outputs[first.destinations.index(exchange.slots[0])].origin
         with g.originating(origin._replace(op="all_reduce", phase=g.Phase.UPDATE)):
             terms = tuple(g.placeholder(flat) for _ in views)
-            graph = Graph(terms, (functools.reduce(add_sums, terms),))
+            graph = Graph(terms, (functools.reduce(g.Add(), terms),))
         self.by_source[exchange] = compile_graph(
             graph, views, views[:1], self._target, self._threads
         )

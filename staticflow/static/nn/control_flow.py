@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from staticflow import tensor
-from staticflow.graph import UNKNOWN, TensorType, types_agree
+from staticflow.graph import UNKNOWN, TensorType, kind_of, types_agree
 from staticflow.program import Block, Variable, builder, default_main_program
 from staticflow.program.nesting import (
     BRANCH_OP,
@@ -34,7 +34,7 @@ def _current() -> Block:
 
 
 def _single(name: str, given: object, kinds: str) -> Variable:
-    if not isinstance(given, Variable) or given.dtype.kind not in kinds:
+    if not isinstance(given, Variable) or kind_of(given.dtype) not in kinds:
         wanted = "a bool" if kinds == "b" else "an integer"
         raise TypeError(f"{name} must be {wanted} Variable, not {given!r}")
     if any(size not in (1, -1) for size in given.shape):
@@ -104,7 +104,7 @@ def _as_variable(leaf: Any, other: Any) -> Variable:
         return leaf
     if not isinstance(leaf, int | float):
         raise TypeError(f"a branch can return variables and numbers, not {leaf!r}")
-    if isinstance(other, Variable) and other.dtype.kind == np.asarray(leaf).dtype.kind:
+    if isinstance(other, Variable) and kind_of(other.dtype) == np.asarray(leaf).dtype.kind:
         return tensor.full(other.shape if other._type.size == 1 else [], leaf, other.dtype)
     return tensor.full(
         [], leaf, np.result_type(leaf, leaf if isinstance(other, Variable) else other)
