@@ -185,7 +185,8 @@ class PlanTest(unittest.TestCase):
         self.assertLess(memory(8, auto_recomputation=3)[0], memory(8)[0])
         plan = plan_of(Model().compile(strategy(3, True, A=64)))
         counts = results_in_flight(simulate(plan.actions))
-        self.assertEqual([counts[task] for task in plan.tasks[:2]], [3, 2])
+        first, second, _, second_backward, first_backward = plan.tasks[:5]
+        self.assertEqual([counts[first, first_backward], counts[second, second_backward]], [3, 2])
 
     def test_all_reduces_merge_on_request(self):
         for options, expected in [({}, 6), (MERGED, 1)]:

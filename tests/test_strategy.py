@@ -235,8 +235,7 @@ class CompileCheckTest(unittest.TestCase):
 
     def test_one_error_lists_all_that_is_not_implemented(self):
         options = {
-            "virtual_graph_mode": 2,
-            "auto_recomputation": 1,
+            "virtual_graph_mode": 3,
             "runtime_options.enable_eval": True,
             "automatic_loss_scaling_settings.enabled": True,
             "loss_scaling": 8.0,

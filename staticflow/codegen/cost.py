@@ -1,14 +1,25 @@
-"""The arithmetic and the memory traffic of a kernel call, and the arithmetic of a graph."""
+"""The arithmetic, memory traffic and time of kernel calls, and the arithmetic of a graph."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import staticflow.graph as g
-from staticflow.codegen.kernel import Call
+from staticflow.codegen.instructions import Jump
+from staticflow.codegen.kernel import Call, relative_cost
+from staticflow.codegen.routine import Routine
 from staticflow.codegen.simplify import simplify
 from staticflow.codegen.steps import Lookup, Product, Step
+from staticflow.codegen.target import Target
+from staticflow.codegen.tiling import estimated_cycles
 from staticflow.codegen.views import Buffer, Dims
+
+# Fitted to the kernels of six models, on one core of an x86 processor with AVX2.
+CYCLES_FOR_A_BYTE = 0.07
+_CYCLES_FOR_A_VECTOR = 0.75
+_CYCLES_FOR_A_CALL = 700
+_PRODUCT_OVERHEAD = 1.08
 
 
 def _distinct(dims: Dims) -> int:
@@ -63,3 +74,32 @@ def bytes_touched(call: Call) -> int:
     return sum(
         min(n, buffer.type.size) * buffer.type.dtype.itemsize for buffer, n in totals.items()
     )
+
+
+def cycles(routine: Routine, target: Target) -> float:
+    """Predict the time on one core. Host calls count nothing, and a while loop turns once."""
+    return sum(amount for _, amount in cycles_by_origin(routine, target))
+
+
+def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origin, float]]:
+    """A kernel's traffic is shared among its steps in proportion to their arithmetic."""
+    code, turns = routine.code, [1] * len(routine.code)
+    for end, jump in enumerate(code):
+        if isinstance(jump, Jump) and jump.distance < 0:
+            for inside in range(end + 1 + jump.distance, end):
+                turns[inside] *= jump.turns
+    prepared = set(map(id, routine.preparation.calls)) if routine.preparation else set()
+    for call, count in zip(code, turns, strict=True):
+        if isinstance(call, Call) and id(call) not in prepared:
+            shares = [_step_cycles(step, target) + 1 for step in call.steps]
+            total = sum(shares) + bytes_touched(call) * CYCLES_FOR_A_BYTE + _CYCLES_FOR_A_CALL
+            scale = count * total / sum(shares)
+            yield from ((x.origin, n * scale) for x, n in zip(call.steps, shares, strict=True))
+
+
+def _step_cycles(step: Step, target: Target) -> float:
+    dtype = max(step.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
+    if isinstance(step.operation, Product):
+        return estimated_cycles(step.operation, dtype, target) * _PRODUCT_OVERHEAD
+    size = _distinct(step.result.dims) if isinstance(step.operation, g.Elementwise) else step.size
+    return size / target.lanes(dtype) * relative_cost(step.operation) * _CYCLES_FOR_A_VECTOR

@@ -19,6 +19,8 @@ class Jump(NamedTuple):
     flag: Address
     when: bool
     distance: int
+    turns: int = 1
+    """How often the loop that it closes runs, if that is known."""
 
 
 class Cursor(NamedTuple):

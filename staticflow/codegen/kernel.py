@@ -174,10 +174,15 @@ def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
     return statement._replace(operands=tuple(operands), store=store)
 
 
+def relative_cost(operation: Operation) -> int:
+    """In additions."""
+    return _COSTS.get(type(operation), 1)
+
+
 def _share_out(group: Group, units: list[int], streams: int, threads: int) -> tuple[int, int]:
     """Choose the iterations in one turn of the flattened loops, and in one task."""
     operations = [step.operation for step in group.steps.values()]
-    cost = sum(_COSTS.get(type(x), 1) for x in operations) + _MEMORY_COST * streams
+    cost = sum(map(relative_cost, operations)) + _MEMORY_COST * streams
     tasks = min(group.size * cost // MIN_TASK_COST, TASKS_PER_THREAD * threads)
     if tasks < 2 or threads == 1:
         return group.size, group.size

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import staticflow.graph as g
+from staticflow.codegen.instructions import Nested
 from staticflow.codegen.loops import Loops, literal, loop_order
 from staticflow.codegen.nesting import Compiler, lower_bundle
 from staticflow.codegen.products import lower_contraction
@@ -41,6 +42,9 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
         case g.Contiguous(), [x]:
             return x if x.is_row_major else loops.row_major_copy(x)
         case g.Cast(dtype), [x] if dtype in (x.dtype, g.wide(x.dtype)):
+            return x
+        case g.Fence(), [x]:
+            loops.nested.append((len(loops.steps), Nested((), (), ())))
             return x
         case g.Elementwise() as primitive, _:
             return loops.map(primitive, *operands)

@@ -100,9 +100,12 @@ class _Nest:
             self._cursors.append(Cursor(routine.arena, self._address(arena)))
         return routine.code
 
-    def _repeat(self, flag: View, body: Sequence[Instruction]) -> None:
+    def _repeat(self, flag: View, body: Sequence[Instruction], turns: int = 1) -> None:
         address = self._address(flag)
-        skip, again = Jump(address, False, len(body) + 1), Jump(address, True, -len(body) - 1)
+        skip, again = (
+            Jump(address, False, len(body) + 1),
+            Jump(address, True, -len(body) - 1, turns),
+        )
         self._code += [skip, *body, again]
 
     def host_call(
@@ -152,7 +155,7 @@ class _Nest:
         with g.originating(loops.origin):
             body = self._compiled(_counting(scan), inputs, [*state, *map(self._row, stacks)])
         moving = tuple(cursor for cursor in self._cursors if cursor.stride)
-        self._repeat(flag, [Aim(moving, self._address(index)), *body])
+        self._repeat(flag, [Aim(moving, self._address(index)), *body], scan.length)
         return carries + stacks
 
 

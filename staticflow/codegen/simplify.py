@@ -21,7 +21,7 @@ def _simplified(node: Value) -> Value:
     primitive, operands = node.primitive, node.operands
     if isinstance(primitive, g.Composite):
         return g.rewrite(Graph(operands, (primitive.expand(*operands),)), _simplified).outputs[0]
-    if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous):
+    if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous | g.Fence):
         return operands[0]
     if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):
         return operands[0]
@@ -79,4 +79,4 @@ def merge_equal_nodes(graph: Graph) -> Graph:
 
 def _is_cheap(node: Value) -> bool:
     cheap = g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal | g.NotEqual | g.Or | g.Select
-    return isinstance(node.primitive, cheap)
+    return isinstance(node.primitive, cheap | g.Fence)

@@ -55,8 +55,11 @@ class Dataflow:
 
     def pruned(self) -> Dataflow:
         """Drop the work in loops and branches that no write depends on."""
-        if not (new := pruned_values(self.graph)):
-            return self
+        new = pruned_values(self.graph)
+        return self.renamed(new) if new else self
+
+    def renamed(self, new: Mapping[Value, Value]) -> Dataflow:
+        """Return the flow after a rewrite that has kept its inputs."""
         writes = {slot: new[value] for slot, value in self.writes.items()}
         gradients = {new[value]: name for value, name in self.gradients.items() if value in new}
         return Dataflow(self.reads, writes, gradients)

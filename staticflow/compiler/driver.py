@@ -13,6 +13,7 @@ from staticflow.compiler.lowering import lower
 from staticflow.compiler.partition import partition
 from staticflow.compiler.placement import Placement, place
 from staticflow.compiler.plan import Plan
+from staticflow.compiler.recomputation import recompute
 from staticflow.compiler.schedule import schedule
 from staticflow.compiler.selection import check_supported
 from staticflow.compiler.settings import Settings
@@ -29,20 +30,22 @@ def make_plan(
     fetches: Sequence[str],
     settings: Settings,
     answers: Sequence[Array] = (),
+    placement: Placement | None = None,
 ) -> Plan:
     """Compile `ops` for feeds of these types, which are those of one micro-batch.
 
     If the plan `is_probe`, run it, and compile again with its result added to `answers`.
     """
     check_supported(ops)
-    placement = place(ops, settings)
+    placement = placement or place(ops, settings)
     ipu_numbers = tuple(sorted(set(placement.ipus)))
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
 
     flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
     flow = check_floats(flow) if settings.checks_floats else fold_batch_norms(flow)
-    tasks = partition(accumulate(flow, ops, settings), ipus, settings.recomputes)
-    actions = tuple(schedule(tasks, ipu, len(ipus), settings) for ipu in range(len(ipu_numbers)))
+    flow = recompute(flow, ops, len(ipus), settings)
+    tasks = partition(accumulate(flow, ops, settings), ipus, settings.schedule)
+    actions = tuple(schedule(tasks, ipu, ipus, settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)
 
     if liberties := "; ".join(_liberties(flow, placement, settings)):

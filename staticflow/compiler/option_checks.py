@@ -7,7 +7,7 @@ from typing import Any
 
 from staticflow.compiler import numerics
 from staticflow.compiler.option_kinds import one_of
-from staticflow.compiler.options import OPTIONS
+from staticflow.compiler.options import OPTIONS, Schedule
 
 Values = Mapping[str, Any]
 
@@ -23,6 +23,7 @@ _PARTIALS = ("", "half", "float")
 _CHOICES = {
     **dict.fromkeys(_STATE_TYPES, ("FLOAT", "FLOAT16")),
     "partials_type_matmuls": _PARTIALS,
+    "pipeline_schedule": tuple(schedule.value for schedule in Schedule),
     "weight_decay_mode": ("", "decay", "l2_regularization"),
 }
 _PROPORTIONS = (
@@ -90,17 +91,16 @@ def conflicts(values: Values) -> Iterator[str]:
         )
     if values["auto_recomputation"] == 3 and not values["enable_pipelining"]:
         yield "auto_recomputation 3 recomputes pipeline stages, but enable_pipelining is False."
+    if (schedule := values["pipeline_schedule"]) != "1f1b" and not values["enable_pipelining"]:
+        yield f"pipeline_schedule is {schedule!r}, but enable_pipelining is False."
 
 
 def unimplemented(values: Values) -> Iterator[str]:
     """Name each setting that would change this compilation, and that the engine lacks."""
-    training = values["is_training"]
     yield from numerics.unimplemented(values)
     would_matter = {name: values[name] != OPTIONS[name].default for name in _UNIMPLEMENTED}
-    recomputes = training and values["auto_recomputation"] != 0
     would_matter |= {
-        "virtual_graph_mode": values["virtual_graph_mode"] > 1,
-        "auto_recomputation": recomputes and not values["enable_pipelining"],
+        "virtual_graph_mode": values["virtual_graph_mode"] > 2,
         "batch_serialization_settings.factor": values["batch_serialization_settings.factor"] > 1,
     }
     yield from (f"{name}={values[name]!r}" for name, matters in would_matter.items() if matters)

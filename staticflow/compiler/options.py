@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any, NamedTuple
 
 from staticflow.compiler.option_kinds import (
@@ -19,6 +20,18 @@ from staticflow.compiler.option_kinds import (
 )
 
 UNSET_SEED = LARGEST_INT
+
+# Keys of the location options.
+SHARDS = "use_replicated_tensor_sharding"
+MIN_SHARDED = "min_elements_for_replicated_tensor_sharding"
+GROUP_SIZES = "sharding_domain_with_consecutive", "sharding_domain_with_orthogonal"
+
+
+class Schedule(enum.Enum):
+    ONE_F_ONE_B = "1f1b"
+    GPIPE = "gpipe"
+    INTERLEAVED = "interleaved"
+    ZERO_BUBBLE = "zero_bubble"
 
 
 class Option(NamedTuple):
@@ -70,7 +83,9 @@ SEMANTIC: dict[str, Option] = {
     "need_avg_shard": _scalar(False),
     "accumulation_and_replication_reduction_type": _enum(1, largest=2),
     "mean_accumulation_and_replication_reduction_strategy": _enum(1, largest=1),
+    "pipeline_schedule": _scalar(Schedule.ONE_F_ONE_B.value),
     "auto_recomputation": _enum(0, largest=4),
+    "device_memory_limit": _scalar(0),
     "random_seed": _scalar(UNSET_SEED),
     "runtime_options.enable_eval": _scalar(False),
     "automatic_loss_scaling_settings.enabled": _scalar(False),

@@ -1,4 +1,4 @@
-"""Cuts the step's graph into tasks. A value that crosses a cut is stashed, sent or recomputed."""
+"""Cuts the step's graph into tasks. A value that crosses a cut is stashed or sent."""
 
 from __future__ import annotations
 
@@ -8,55 +8,62 @@ from typing import NamedTuple
 
 import staticflow.graph as g
 from staticflow.compiler.dataflow import Dataflow, Kind, Slot
+from staticflow.compiler.liveness import is_free
+from staticflow.compiler.options import Schedule
 from staticflow.compiler.plan import Task, Work
+from staticflow.compiler.splitting import work_of_nodes
 from staticflow.compiler.staging import position_of
-from staticflow.graph import Graph, Phase, Value
+from staticflow.graph import Graph, Value
 
 _AFTER_COMMIT = 1 << 30
+_WORKS = list(Work)
 
 
 class _Site(NamedTuple):
     """Sites run in this order, and data never flows to an earlier one."""
 
     time: int
+    rank: int
+    """Of its work, among the kinds of work."""
     ipu: int
 
+    @property
+    def work(self) -> Work:
+        return _WORKS[self.rank]
 
-def partition(flow: Dataflow, ipus: Sequence[int], recomputes: bool) -> list[Task]:
-    return _Partitioner(flow, ipus, recomputes).tasks()
+
+def _update(ipu: int) -> _Site:
+    return _Site(_AFTER_COMMIT, _WORKS.index(Work.UPDATE), ipu)
+
+
+def partition(flow: Dataflow, ipus: Sequence[int], schedule: Schedule) -> list[Task]:
+    return _Partitioner(flow, ipus, schedule).tasks()
 
 
 class _Partitioner:
-    def __init__(self, flow: Dataflow, ipus: Sequence[int], recomputes: bool) -> None:
-        self._flow, self._ipus, self._recomputes = flow, ipus, recomputes
+    def __init__(self, flow: Dataflow, ipus: Sequence[int], schedule: Schedule) -> None:
+        self._flow, self._ipus = flow, ipus
         self._turn = len(ipus) - 1
-        self._sites = self._assign_sites()
-        self._free: set[Value] = set(flow.reads)
-        """Values that cost nothing to make wherever they are read."""
-        for node in flow.graph.nodes:
-            is_view = isinstance(node.primitive, g.Rearrangement)
-            is_source = not node.operands and not isinstance(node.primitive, g.Bundle)
-            if is_source or (is_view and node.operands[0] in self._free):
-                self._free.add(node)
+        self._sites = {
+            node: _Site(position_of(node.origin, len(ipus)), _WORKS.index(work), self._ipu(node))
+            for node, work in work_of_nodes(flow, len(ipus), schedule).items()
+        }
+        self._first = min(self._sites.values(), default=_Site(0, 0, ipus[0]))
+        self._add_update_sites()
 
     def _ipu(self, value: Value) -> int:
         return self._ipus[value.origin.stage]
 
-    def _assign_sites(self) -> dict[Value, _Site]:
-        nodes = self._flow.graph.nodes
-        updating = {node: None for node in nodes if node.origin.phase is Phase.UPDATE}
-        sites = {
-            node: _Site(position_of(node.origin, len(self._ipus)), self._ipu(node))
-            for node in nodes
-            if node not in updating
-        }
+    def _add_update_sites(self) -> None:
+        sites = self._sites
+        updating = {node: None for node in self._flow.graph.nodes if node not in sites}
         before_commit = self._before_commit(updating)
         for node in updating:
             ipu, time = self._ipu(node), 2 * self._turn + 1
             for site in (sites[x] for x in node.operands if x in updating):
                 time = max(time, site.time + (site.ipu != ipu))
-            sites[node] = _Site(time if node in before_commit else _AFTER_COMMIT, ipu)
-        return sites
+            is_early = node in before_commit
+            sites[node] = _Site(time, _WORKS.index(Work.PREPARE), ipu) if is_early else _update(ipu)
 
     def _before_commit(self, updating: dict[Value, None]) -> set[Value]:
         """After the commit, an IPU can neither fail nor depend on another."""
@@ -78,24 +85,13 @@ class _Partitioner:
         """Return the site that computes `value` for `reader`."""
         if isinstance(value.primitive, g.Result):  # Only tensors can cross a cut.
             return self._home(value.operands[0], reader)
-        site = self._sites[value]
-        if reader.time > 2 * self._turn:
-            return site
-        if value in self._free:
-            return reader
-        is_own_forward = site.time == 2 * self._turn - reader.time < reader.time
-        if not (self._recomputes and is_own_forward):
-            return site
-        carried = any(
-            self._flow.reads[x].kind is Kind.CARRY for x in value.operands if x in self._flow.reads
-        )
-        calls_host = any(g.host_calls_in(Graph(value.operands, (value,))))
-        return site if carried or calls_host else reader
+        costs_nothing = isinstance(value.primitive, g.Fence) or is_free(value, self._flow.reads)
+        return reader if costs_nothing and not reader.work.is_per_update else self._sites[value]
 
     def _write_site(self, slot: Slot, value: Value) -> _Site:
         if slot.kind is Kind.STATE:
-            return _Site(_AFTER_COMMIT, self._ipu(value))
-        return self._sites.get(value) or _Site(0, self._ipus[0])
+            return _update(self._ipu(value))
+        return self._sites.get(value) or self._first
 
     def tasks(self) -> list[Task]:
         flow, nodes = self._flow, self._flow.graph.nodes
@@ -138,17 +134,10 @@ class _Partitioner:
             graph = g.verify(Graph(taken, tuple(value for _, value in writes[site])))
             sources = tuple(flow.reads.get(x) or tasks[made_at[x]] for x in taken)
             destinations = tuple(slot for slot, _ in writes[site])
-            tasks[site] = Task(*self._describe(site, graph), site.ipu, graph, sources, destinations)
+            tasks[site] = Task(site.work, self._stage(site), site.ipu, graph, sources, destinations)
         return list(tasks.values())
 
-    def _describe(self, site: _Site, graph: Graph) -> tuple[Work, int]:
-        """Return the work and the stage."""
-        if site.time > 2 * self._turn:
-            work = Work.UPDATE if site.time == _AFTER_COMMIT else Work.PREPARE
-            return work, self._ipus.index(site.ipu)
-        if site.time > self._turn:
-            return Work.BACKWARD, 2 * self._turn - site.time
-        turns = site.time == self._turn and any(
-            x.origin.phase is Phase.BACKWARD for x in graph.nodes
-        )
-        return Work.TURNAROUND if turns else Work.FORWARD, site.time
+    def _stage(self, site: _Site) -> int:
+        if site.work.is_per_update:
+            return self._ipus.index(site.ipu)
+        return min(site.time, 2 * self._turn - site.time)

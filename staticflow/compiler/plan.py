@@ -17,6 +17,8 @@ class Work(enum.Enum):
     TURNAROUND = "FB"
     """The last stage's forward and backward passes, which nothing comes between."""
     BACKWARD = "B"
+    WEIGHT_GRADIENT = "W"
+    """What no earlier stage waits for, if the schedule takes it out of the backward pass."""
     PREPARE = "P"
     """The part of an update that may fail or needs other IPUs, and writes no state."""
     UPDATE = "U"
@@ -50,7 +52,7 @@ class Task:
         return {value: position for position, (value, slot) in pairs if slot is None}
 
     def __str__(self) -> str:
-        return f"{self.work.name.lower()} of stage {self.stage}"
+        return f"{self.work.name.lower().replace('_', ' ')} of stage {self.stage}"
 
 
 class Run(NamedTuple):

@@ -6,22 +6,36 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from staticflow.compiler.accumulation import is_gradient_sum
 from staticflow.compiler.dataflow import Slot
+from staticflow.compiler.options import Schedule
 from staticflow.compiler.plan import Action, AllReduce, Commit, Receive, Run, Send, Task, Work
 from staticflow.compiler.settings import Settings
 from staticflow.graph import DType
 
 
-def one_f_one_b(tasks: Sequence[Task], stages: int, micro_batches: int) -> list[Run]:
-    """Start a micro-batch every second beat, and move each one position on at every beat.
+def pipelined(
+    tasks: Sequence[Task], micro_batches: int, kind: Schedule, stages: int, ipus: int
+) -> list[Run]:
+    """Give each run a beat. Data always flows to a later beat, so no placement can deadlock.
 
-    An IPU with one stage then alternates between a forward and a backward pass once its pipeline
-    is full. Data always flows to a later beat, so no placement of stages can deadlock.
+    A micro-batch moves on by one position at every beat, and the schedules differ in when it
+    starts. Starting one at every second beat makes an IPU with one stage alternate between
+    forward and backward passes, which is 1F1B.
     """
 
-    def beat(run: Run) -> tuple[int, int]:
-        stage = run.task.stage
-        position = 2 * (stages - 1) - stage if run.task.work is Work.BACKWARD else stage
-        return 2 * run.micro_batch + position, position
+    def start(micro_batch: int) -> int:
+        if kind is Schedule.INTERLEAVED and stages > ipus:
+            # A group of one for each IPU goes round all the stages before the next group starts.
+            return micro_batch // ipus * stages + micro_batch % ipus
+        return 2 * micro_batch
+
+    def beat(run: Run) -> tuple[int, ...]:
+        (task, micro_batch), stage = run, run.task.stage
+        is_forward = task.work in (Work.FORWARD, Work.TURNAROUND)
+        position = stage if is_forward else 2 * (stages - 1) - stage
+        if task.work is Work.WEIGHT_GRADIENT:  # Later stages hold fewer micro-batches, so can wait.
+            return 0, start(micro_batch + stage) + position, position, 1
+        is_held_back = kind is Schedule.GPIPE and not is_forward
+        return is_held_back, start(micro_batch) + position, position, 0
 
     return sorted(one_at_a_time(tasks, micro_batches), key=beat)
 
@@ -31,12 +45,14 @@ def one_at_a_time(tasks: Sequence[Task], micro_batches: int) -> list[Run]:
 
 
 def schedule(
-    tasks: Sequence[Task], ipu: int, stages: int, settings: Settings
+    tasks: Sequence[Task], ipu: int, ipus: Sequence[int], settings: Settings
 ) -> tuple[Action, ...]:
-    """Return what `ipu` does for one update."""
+    """Return what `ipu` does for one update, if the stages are on `ipus`."""
     repeated = [task for task in tasks if task.ipu == ipu and not task.work.is_per_update]
     if settings.pipelined:
-        runs = one_f_one_b(repeated, stages, settings.micro_batches)
+        runs = pipelined(
+            repeated, settings.micro_batches, settings.schedule, len(ipus), len(set(ipus))
+        )
     else:
         runs = one_at_a_time(repeated, settings.micro_batches)
     exchanges = _all_reduces(repeated, settings.merges_all_reduces) if settings.replicas > 1 else ()

@@ -2,12 +2,36 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from staticflow.compiler.numerics import Numerics
+from staticflow.compiler.options import GROUP_SIZES, MIN_SHARDED, OPTIONS, SHARDS, Schedule
 from staticflow.compiler.strategy import IpuStrategy
 
-_MEAN, _RUNNING, _RECOMPUTE_STAGES = 1, 0, 3
+_MEAN, _RUNNING, _AUTOMATIC = 1, 0, 2
+
+
+class Recomputation(enum.IntEnum):
+    OFF = 0
+    STANDARD = 1
+    NORMS = 2
+    STAGES = 3
+    ALL = 4
+
+
+class Sharding(NamedTuple):
+    """Over how many replicas each large tensor is divided."""
+
+    parts: int = 1
+    min_elements: int = OPTIONS["location_optimizer"].default[MIN_SHARDED]
+
+    @staticmethod
+    def of(location: Mapping[str, int], replicas: int) -> Sharding:
+        group = max(location[key] for key in GROUP_SIZES) or replicas
+        return Sharding(min(group, replicas) if location[SHARDS] else 1, location[MIN_SHARDED])
 
 
 @dataclass(frozen=True)
@@ -19,8 +43,14 @@ class Settings:
     ipus_per_replica: int = 1
     sharded: bool = False
     evenly_sharded: bool = False
+    placed_by_cost: bool = False
     pipelined: bool = False
-    recomputes: bool = False
+    schedule: Schedule = Schedule.ONE_F_ONE_B
+    recomputation: Recomputation = Recomputation.OFF
+    memory_limit: int = 0
+    """Bytes for each IPU, or 0 for no limit."""
+    weight_sharding: Sharding = field(default_factory=Sharding)
+    optimizer_sharding: Sharding = field(default_factory=Sharding)
     averages: bool = True
     keeps_running_mean: bool = False
     merges_all_reduces: bool = False
@@ -43,17 +73,27 @@ class Settings:
         option = strategy.get_option
         averages = option("accumulation_and_replication_reduction_type") == _MEAN
         running = option("mean_accumulation_and_replication_reduction_strategy") == _RUNNING
+        replicas = option("replicated_graph_count")
         collectives = option("replicated_collectives_settings")
+        recomputation = Recomputation(option("auto_recomputation"))
+        if option("enable_pipelining") and recomputation is not Recomputation.STAGES:
+            recomputation = Recomputation.OFF
         return Settings(
             training=option("is_training"),
             batches=option("batches_per_step"),
             accumulation=option("accumulation_factor"),
-            replicas=option("replicated_graph_count"),
-            ipus_per_replica=option("num_ipus") // option("replicated_graph_count"),
-            sharded=option("enable_manual_shard"),
+            replicas=replicas,
+            ipus_per_replica=option("num_ipus") // replicas,
+            sharded=option("virtual_graph_mode") != 0,
+            placed_by_cost=option("virtual_graph_mode") == _AUTOMATIC
+            and not option("need_avg_shard"),
             evenly_sharded=option("need_avg_shard"),
             pipelined=option("enable_pipelining"),
-            recomputes=option("auto_recomputation") == _RECOMPUTE_STAGES,
+            schedule=Schedule(option("pipeline_schedule")),
+            recomputation=recomputation,
+            memory_limit=option("device_memory_limit"),
+            weight_sharding=Sharding.of(option("location_weight"), replicas),
+            optimizer_sharding=Sharding.of(option("location_optimizer"), replicas),
             averages=averages,
             keeps_running_mean=averages and running,
             merges_all_reduces=collectives["merge_all_reduce_collectives"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from staticflow.compiler.plan import Action, AllReduce, Commit, Plan, Receive, Run, Send, Task
+from staticflow.compiler.plan import Action, AllReduce, Commit, Plan, Receive, Run, Send, Task, Work
 
 _DIAGRAM_BEATS = 24
 
@@ -63,20 +63,18 @@ def _awaited(action: Action) -> str:
     return "to commit"
 
 
-def results_in_flight(events: Sequence[Event]) -> dict[Task, int]:
-    """Count the micro-batches whose results of each task are alive at once."""
-    runs = [(event, event.action) for event in events if isinstance(event.action, Run)]
-    released = {run: event.finish for event, run in runs}
-    for event, (task, micro_batch) in runs:
-        for producer in task.producers:
-            made = Run(producer, micro_batch)
-            released[made] = max(released[made], event.finish)
-    counts: dict[Task, int] = {}
-    for event, (task, micro_batch) in runs:
-        count = counts.get(task, 1)
-        while released.get(Run(task, micro_batch - count), 0) > event.start:
-            count += 1
-        counts[task] = count
+def results_in_flight(events: Sequence[Event]) -> dict[tuple[Task, Task], int]:
+    """Count, for a producer and a reader, the micro-batches whose results wait at once."""
+    runs = {event.action: event for event in events if isinstance(event.action, Run)}
+    counts: dict[tuple[Task, Task], int] = {}
+    for reader, micro_batch in runs:
+        for producer in reader.producers:
+            count, released = counts.get((producer, reader), 1), runs[Run(reader, micro_batch)]
+            while (later := runs.get(Run(producer, micro_batch + count))) and (
+                later.start < released.finish
+            ):
+                count += 1
+            counts[producer, reader] = count
     return counts
 
 
@@ -89,20 +87,26 @@ def idle_share(plan: Plan, costs: Mapping[Task, int]) -> float:
 
 def diagram(plan: Plan) -> str:
     """Draw a row for each IPU and a column for each beat."""
-    events = simulate(plan.actions)
+    letters = {task: task.work.value for task in plan.tasks}
+    if split := {task.stage for task in plan.tasks if task.work is Work.WEIGHT_GRADIENT}:
+        whole = [x for x in plan.tasks if x.work is Work.BACKWARD and x.stage not in split]
+        letters.update(dict.fromkeys(whole, "BW"))
+    events = simulate(plan.actions, lambda task: len(letters[task]))
     beats = max((event.finish for event in events), default=0)
+    stages = {(task.ipu, task.stage) for task in plan.tasks}
     rows = [["."] * beats for _ in plan.actions]
     for start, _, ipu, action in events:
         if isinstance(action, Run):
-            suffix = "" if action.task.work.is_per_update else str(action.micro_batch)
-            for beat, letter in enumerate(action.task.work.value, start):
+            task, micro_batch = action
+            primes = "'" * sum(other == ipu and stage < task.stage for other, stage in stages)
+            suffix = "" if task.work.is_per_update else f"{micro_batch}{primes}"
+            for beat, letter in enumerate(letters[task], start):
                 rows[ipu][beat] = letter + suffix
-    stages = {(task.ipu, task.stage) for task in plan.tasks}
     lines = [
         f"{len({stage for _, stage in stages})} stage(s) x {plan.replicas} replica(s); "
         f"{plan.micro_batches} micro-batch(es) on each replica, {plan.updates} time(s) a run"
     ]
-    width = len(str(plan.micro_batches - 1)) + 1
+    width = max([2, *[len(cell) for row in rows for cell in row]])
     for ipu, row in enumerate(rows):
         if beats > _DIAGRAM_BEATS:
             row = [*row[: _DIAGRAM_BEATS // 2], "~", *row[-_DIAGRAM_BEATS // 2 :]]
@@ -113,9 +117,11 @@ def diagram(plan: Plan) -> str:
     legend = {
         "F": "forward",
         "B": "backward",
+        "W": "weight gradient",
         "P": "prepare the update",
         "U": "update",
+        "'": "an IPU's next stage",
         ".": "idle",
     }
-    drawn = {cell[0] for row in rows for cell in row}
+    drawn = {mark for row in rows for cell in row for mark in cell}
     return "\n".join([*lines, ", ".join(f"{k} {v}" for k, v in legend.items() if k in drawn)])

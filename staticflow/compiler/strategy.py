@@ -57,10 +57,11 @@ class IpuStrategy:
         accumulation_factor: int = 1,
     ) -> None:
         """Set all four options; an omitted one returns to its default."""
-        if enable_pipelining and not self._values["enable_manual_shard"]:
+        if enable_pipelining and not self._values["virtual_graph_mode"]:
             raise RuntimeError(
                 "IpuStrategy: enable_pipelining needs manual sharding. "
-                "Call set_graph_config(..., enable_manual_shard=True) first."
+                "Call set_graph_config(..., enable_manual_shard=True) first, "
+                "or set virtual_graph_mode to 2 for automatic placement."
             )
         self.set_options(
             {

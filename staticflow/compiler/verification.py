@@ -13,7 +13,7 @@ from staticflow.compiler.simulator import simulate
 
 _READABLE = {Kind.FEED, Kind.KEY, Kind.COUNTER, Kind.STATE, Kind.CARRY}
 _WRITABLE = {
-    **dict.fromkeys([Work.FORWARD, Work.TURNAROUND, Work.BACKWARD], (Kind.FETCH, Kind.CARRY)),
+    **{work: (Kind.FETCH, Kind.CARRY) for work in Work if not work.is_per_update},
     Work.PREPARE: (Kind.LATE_FETCH, Kind.CARRY),
     Work.UPDATE: (Kind.LATE_FETCH, Kind.CARRY, Kind.STATE),
 }

@@ -80,11 +80,13 @@ class Task(_message.Message):
         BACKWARD: _ClassVar[Task.Work]
         PREPARE: _ClassVar[Task.Work]
         UPDATE: _ClassVar[Task.Work]
+        WEIGHT_GRADIENT: _ClassVar[Task.Work]
     FORWARD: Task.Work
     TURNAROUND: Task.Work
     BACKWARD: Task.Work
     PREPARE: Task.Work
     UPDATE: Task.Work
+    WEIGHT_GRADIENT: Task.Work
     class Source(_message.Message):
         __slots__ = ("slot", "task", "output")
         SLOT_FIELD_NUMBER: _ClassVar[int]

@@ -35,6 +35,7 @@ from staticflow.graph.elementwise import (
     Equal,
     Erf,
     Exp,
+    Fence,
     Floor,
     Identity,
     Less,

@@ -75,6 +75,10 @@ class StopGradient(Identity):
         return (None,)
 
 
+class Fence(Identity):
+    """No work is merged across it, or moved past it. That keeps the order that saves memory."""
+
+
 class Contiguous(Identity):
     """Asks for row-major memory, where other primitives keep their operand's order of axes."""
 

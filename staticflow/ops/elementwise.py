@@ -13,6 +13,7 @@ from staticflow.ops.math import is_finite, is_nan
 from staticflow.ops.registry import op
 
 op("assign")(g.identity)
+op("checkpointoutput")(g.identity)
 op("share_data")(g.stop_gradient)
 op("logical_not")(g.logical_not)
 

@@ -31,6 +31,7 @@ def append_backward(
 
     The gradients of the variables on the way can be fetched too, as `name@GRAD`. Each callback
     is called once, with `block` and a `context` from the gradients' names to their variables'.
+    With `checkpoints`, the backward pass recomputes the forward values between those.
     """
     if distop_context:
         raise NotImplementedError("distop_context is not supported; place ops with ipu_shard_guard")
@@ -38,7 +39,7 @@ def append_backward(
         raise TypeError(f"callbacks must be a list of functions, not {callbacks!r}")
     block = block_of(loss)
     loss, visible = block._own(loss), _visible(block)
-    _resolve(block, checkpoints or ())
+    kept = [x.name for x in _resolve(block, checkpoints or ())]
     parameters: Sequence[Variable] = (
         _resolve(block, parameter_list)
         if parameter_list
@@ -53,6 +54,8 @@ def append_backward(
             varying.update(influential.intersection(op.output_arg_names))
     sources = [x for name, x in visible.items() if name in varying and not x._is_array]
     grads = _append_backward_op(block, [loss], [None], sources, blocked)
+    if grads and kept:
+        block.ops[-1]._set_attr("checkpoints", kept)
     count = len(block.ops)
     for callback in callbacks or ():
         callback(block=block, context={grad.name: name for name, grad in grads.items()})

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from staticflow.compiler.driver import make_plan
+from staticflow.compiler.placement import Placement
+from staticflow.compiler.plan import Plan
 from staticflow.compiler.selection import inputs_of, needed_by, with_effects, without_training
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.strategy import IpuStrategy
@@ -50,6 +52,8 @@ class IpuCompiledProgram:
         engine: Engine,
     ) -> IpuProgram:
         """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
+        from staticflow.runtime.planning import fitted_plan  # Loads the code generator.
+
         settings, program = Settings.of(self._strategy), self._program
         feeds = names_of(feed_list, program, "feed")
         fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
@@ -67,7 +71,14 @@ class IpuCompiledProgram:
         rows = self._strategy.get_option("micro_batch_size")
         declared = _bound({name: block.vars[name]._type for name in needed}, shapes)
         types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
-        plan = make_plan(block, ops, types, fetches, settings)
+
+        def plan_for(answers: Sequence[Array]) -> Plan:
+            def planner(chosen: Settings, placement: Placement | None) -> Plan:
+                return make_plan(block, ops, types, fetches, chosen, answers, placement)
+
+            return fitted_plan(planner, ops, settings)
+
+        plan = plan_for(())
         progress = _progress_reporter(self._strategy)
         progress(0, 1)
         executable = Executable(plan, needed, engine, progress)
@@ -75,11 +86,7 @@ class IpuCompiledProgram:
         compiled = IpuProgram(program, self._scope, self._strategy, executable, types, fetches)
 
         def build(answers: Sequence[Array]) -> Executable:
-            if not answers:
-                return executable
-            return Executable(
-                make_plan(block, ops, types, fetches, settings, answers), needed, engine
-            )
+            return Executable(plan_for(answers), needed, engine) if answers else executable
 
         return ProbingProgram(compiled, build) if plan.is_probe else compiled
 

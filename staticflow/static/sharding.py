@@ -1,4 +1,4 @@
-"""Placement for whole layers and functions."""
+"""Annotations that a strategy acts on: placement for whole layers, and checkpoints."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from staticflow.nn import Layer
-from staticflow.program import ipu_shard_guard
+from staticflow.program import Variable, builder, ipu_shard_guard
+from staticflow.tensor.arguments import as_variable
+from staticflow.tensor.building import emit
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -28,3 +30,9 @@ def set_ipu_shard(call_func: Target, index: int = -1, stage: int = -1) -> Target
             return call_func(*args, **kwargs)
 
     return cast(Target, guarded)
+
+
+@builder
+def recomputation_checkpoint(x: Variable) -> Variable:
+    """Return `x` as a value that `auto_recomputation` keeps, and recomputes from."""
+    return emit("checkpointoutput", {"X": as_variable(x)})

@@ -27,8 +27,10 @@ class Signal(NamedTuple):
 Order = Run | AllReduce | Commit | Wait | Signal
 
 
-def orders_for(plan: Plan, ipu: int, replica: int, copies: Mapping[Task, int]) -> Iterator[Order]:
-    """Yield one worker's part of an update. A task has room for `copies` of its results."""
+def orders_for(
+    plan: Plan, ipu: int, replica: int, lead: Mapping[tuple[Task, Task], int]
+) -> Iterator[Order]:
+    """Yield one worker's part of an update. A task may `lead` each reader by so many runs."""
     ipus = len(plan.actions)
     remote_readers: dict[Task, list[Task]] = defaultdict(list)
     for task in plan.tasks:
@@ -49,8 +51,9 @@ def orders_for(plan: Plan, ipu: int, replica: int, copies: Mapping[Task, int]) -
             case Send(run):
                 yield Signal(run)
             case Run(task, micro_batch):
-                if (previous := micro_batch - copies[task]) >= 0:
-                    yield from (done(Run(reader, previous)) for reader in remote_readers[task])
+                for reader in remote_readers[task]:
+                    if (previous := micro_batch - lead[task, reader]) >= 0:
+                        yield done(Run(reader, previous))
                 yield action
                 if not remote_readers[task] and any(x.ipu != ipu for x in task.producers):
                     yield Signal(action)

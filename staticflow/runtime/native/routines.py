@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import staticflow.graph as g
@@ -39,6 +39,10 @@ class Routines:
         self.homes: dict[Storage, Home] = {}
         self.slots: dict[Storage, Slot] = {}
         """The storages that belong to the caller of a run."""
+        self.rings: dict[Task, dict[Buffer, int]] = {}
+        """What each task keeps for others, and for how many micro-batches at once."""
+        self.lead: dict[tuple[Task, Task], int] = {}
+        """By how many micro-batches a producer may be ahead of a reader without overwriting."""
         self.ipu_bytes = [0] * len(plan.actions)
         self._views: dict[Slot | Value, View] = {}
         self.weights = [] if plan.writes_state else plan.slots(Kind.STATE)
@@ -56,7 +60,7 @@ class Routines:
                     self.slots[storage] = slot
         in_flight = results_in_flight(simulate(plan.actions))
         for task in plan.tasks:
-            self._reserve(self._compile_task(task).frame, task.ipu, in_flight[task])
+            self._keep_results(task, self._compile_task(task), in_flight)
         self._share_arenas()
 
     @property
@@ -66,9 +70,10 @@ class Routines:
     def working_bytes(self, tasks: Sequence[Task]) -> int:
         """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
         routines = [self.by_source[task] for task in tasks]
-        frames = [self.homes[routine.frame] for routine in routines]
+        rings = [self.rings[task].items() for task in tasks]
         carries = [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
-        lasting = sum(x.pitch * x.copies for x in frames) + sum(x.type.nbytes for x in carries)
+        lasting = sum(x.type.nbytes * copies for ring in rings for x, copies in ring)
+        lasting += sum(x.type.nbytes for x in carries)
         lasting += sum(x.preparation.storage.nbytes for x in routines if x.preparation)
         return lasting + max(routine.arena.nbytes for routine in routines)
 
@@ -101,6 +106,25 @@ class Routines:
                 self._views[value] = view
         self.by_source[task] = routine
         return routine
+
+    def _keep_results(
+        self, task: Task, routine: Routine, in_flight: Mapping[tuple[Task, Task], int]
+    ) -> None:
+        """Divide the frame, so that each result is kept only as long as its own readers need."""
+        kept = {x: routine.outputs[i].base for x, i in task.kept.items()}
+        buffers = {x: base for x, base in kept.items() if isinstance(base, Buffer)}
+        reads = {
+            reader: [buffers[x] for x in reader.graph.inputs if x in buffers]
+            for reader in self._plan.tasks
+            if (task, reader) in in_flight
+        }
+        copies = self.rings[task] = dict.fromkeys(buffers.values(), 1)
+        for reader, read in reads.items():
+            copies.update((x, max(copies[x], in_flight[task, reader])) for x in read)
+        for reader, read in reads.items():
+            self.lead[task, reader] = min([self._plan.micro_batches, *[copies[x] for x in read]])
+        for count in sorted(set(copies.values())):
+            self._reserve(pack(x for x in copies if copies[x] == count), task.ipu, count)
 
     def _compile_all_reduce(self, exchange: AllReduce, ipu: int) -> None:
         """Sum into replica 0's accumulators, which lie side by side and so take a single loop."""

@@ -72,11 +72,8 @@ class TapeWriter:
             for replica in range(plan.replicas)
         }
 
-        copies = {
-            task: routines.homes[routines.by_source[task].frame].copies for task in plan.tasks
-        }
         workers = [(ipu, r) for r in range(plan.replicas) for ipu in range(len(plan.actions))]
-        orders = [list(orders_for(plan, *worker, copies)) for worker in workers]
+        orders = [list(orders_for(plan, *worker, routines.lead)) for worker in workers]
         meanings = [[(x, call) for x in own for call in self._calls(x)] for own in orders]
         self._signals = {
             Wait(worker, order.event): at

@@ -1,0 +1,90 @@
+"""The schedules against their closed forms, on tasks that have no graphs."""
+
+import itertools
+import unittest
+
+from staticflow.compiler.options import Schedule
+from staticflow.compiler.plan import Run, Task, Work
+from staticflow.compiler.schedule import schedule
+from staticflow.compiler.settings import Settings
+from staticflow.compiler.simulator import results_in_flight, simulate
+from staticflow.graph import Graph
+
+STAGE_COUNTS = 2, 3, 8, 64
+
+
+class Pipeline:
+    """Has the tasks that the partitioner makes of a chain. F, B and W each take a beat."""
+
+    def __init__(self, kind, ipus, micro_batches):
+        self.tasks, self.costs, self.ipus, last = [], {}, ipus, len(ipus) - 1
+        self.forward = []
+        for stage in range(last + (kind is Schedule.GPIPE)):
+            self.forward.append(self.add(Work.FORWARD, stage, 1, *self.forward[-1:]))
+        after = self.forward[-1]
+        for stage in range(last, -1, -1):
+            splits = kind is Schedule.ZERO_BUBBLE and stage > 0
+            own = self.forward[stage : stage + 1]
+            work = Work.BACKWARD if own else Work.TURNAROUND
+            after = self.add(work, stage, len(work.value) + (not splits), after, *own)
+            if splits:
+                self.add(Work.WEIGHT_GRADIENT, stage, 1, after, *own)
+        settings = Settings(accumulation=micro_batches, pipelined=True, schedule=kind)
+        actions = [schedule(self.tasks, ipu, ipus, settings) for ipu in sorted(set(ipus))]
+        self.events = simulate(actions, self.costs.__getitem__)
+
+    def add(self, work, stage, cost, *sources):
+        task = Task(work, stage, self.ipus[stage], Graph((), ()), sources, ())
+        self.tasks.append(task)
+        self.costs[task] = cost
+        return task
+
+    def idle_beats(self):
+        busy = sum(x.finish - x.start for x in self.events if x.ipu == 0)
+        return max(x.finish for x in self.events) - busy
+
+    def activations_held(self):
+        """Count, for each stage, the micro-batches whose activations it keeps at once."""
+        counts = results_in_flight(self.events)
+        return [
+            max(n for (made, read), n in counts.items() if made is x and read.stage == x.stage)
+            for x in self.forward
+        ]
+
+
+class ClosedFormTest(unittest.TestCase):
+    def each(self, kind):
+        for stages, factor in itertools.product(STAGE_COUNTS, (1, 3)):
+            yield stages, stages * factor, Pipeline(kind, range(stages), stages * factor)
+
+    def test_one_forward_one_backward(self):
+        for stages, _, pipeline in self.each(Schedule.ONE_F_ONE_B):
+            self.assertEqual(pipeline.idle_beats(), 3 * (stages - 1))
+            self.assertEqual(pipeline.activations_held(), list(range(stages, 1, -1)))
+
+    def test_gpipe_idles_as_long_and_holds_everything(self):
+        for stages, count, pipeline in self.each(Schedule.GPIPE):
+            self.assertEqual(pipeline.idle_beats(), 3 * (stages - 1))
+            self.assertEqual(pipeline.activations_held(), [count] * stages)
+
+    def test_zero_bubble_idles_a_third_as_long_in_the_same_memory(self):
+        for stages, _, pipeline in self.each(Schedule.ZERO_BUBBLE):
+            self.assertEqual(pipeline.idle_beats(), stages - 1)
+            self.assertEqual(max(pipeline.activations_held()), stages)
+
+    def test_interleaving_divides_the_bubble_by_the_stages_on_an_ipu(self):
+        for ipus, rounds, groups in [(2, 2, 1), (2, 3, 4), (4, 2, 2), (16, 4, 2), (32, 2, 1)]:
+            with self.subTest(ipus=ipus, rounds=rounds, groups=groups):
+                pipeline = Pipeline(Schedule.INTERLEAVED, [*range(ipus)] * rounds, ipus * groups)
+                whole_pass = 3 * rounds
+                self.assertEqual(pipeline.idle_beats(), (ipus - 1) * whole_pass / rounds)
+
+    def test_any_placement_and_count_runs_everything_in_order(self):
+        placements = [x for n in (2, 3, 4) for x in itertools.product(range(3), repeat=n)]
+        for kind, ipus, count in itertools.product(Schedule, placements, (1, 2, 5)):
+            if set(ipus) == set(range(max(ipus) + 1)):
+                pipeline = Pipeline(kind, ipus, count)
+                runs = [x.action for x in pipeline.events if isinstance(x.action, Run)]
+                for task in pipeline.tasks:
+                    order = [run.micro_batch for run in runs if run.task is task]
+                    self.assertEqual(order, list(range(count)))
