@@ -156,10 +156,9 @@ class FaultTest(unittest.TestCase):
     def test_unsupported_ops_are_listed_together(self):
         model = Model(optimizer=None)
         block = model.main.global_block()
-        next(op for op in block.ops if op.type == "matmul_v2")._set_attr("serialize_factor", 2)
         for name in ("warp_drive", "tractor_beam"):
             block._add_op(Operator(block, name, {}, {}, {}, "model.py:3"))
-        message = r"matmul_v2 with a serialize_factor .*, tractor_beam \(model.py:3\), warp_drive"
+        message = r"tractor_beam \(model.py:3\), warp_drive"
         for attempt in (lambda: model.run(samples(ROWS)), lambda: model.compile(strategy(3))):
             with self.assertRaisesRegex(NotImplementedError, message):
                 attempt()

@@ -15,6 +15,7 @@ from staticflow import nn, static
 from tests.model_support import ROWS, WIDTH, Model, chunks, environment, on, samples, strategy
 
 SEEDS = range(int(os.environ.get("RANDOM_STRATEGIES", 8)))
+MODES = "input_channels", "reducing_dim", "output_channels"
 SCHEDULES = "1f1b", "gpipe", "interleaved", "zero_bubble"
 
 
@@ -38,6 +39,7 @@ class Draw:
             lambda x: F.relu(nn.LayerNorm(WIDTH)(x)),
             lambda x: nn.Conv1D(2, 2, 3, padding=1)(x.reshape([-1, 2, 6])).reshape([-1, WIDTH]),
             lambda x: nn.SimpleRNN(4, 4)(x.reshape([-1, 3, 4]))[0].reshape([-1, WIDTH]),
+            lambda x: static.serialized_matmul(x, tied.weight, rng.choice(MODES), 3),
             static.recomputation_checkpoint,
         ]
         if self.is_noisy:
@@ -89,6 +91,9 @@ class RandomStrategyTest(unittest.TestCase):
                 placed = draw.train(virtual_graph_mode=2, **draw.options())
                 np.testing.assert_allclose(placed[0], losses, 1e-4, 1e-5)
                 assert_close(placed[1], state)
+            with self.subTest("in slices", seed=draw.seed):
+                sliced = {"batch_serialization_settings.factor": ROWS, **draw.options()}
+                assert_close(draw.train(**sliced)[1], state)
             with self.subTest("the oracle", seed=draw.seed), environment(BACKEND="reference"):
                 if draw.is_noisy:
                     assert_close(state, draw.train()[1])

@@ -223,6 +223,9 @@ class CompileCheckTest(unittest.TestCase):
             (REPLICATED | {"num_ipus": 3}, r"num_ipus \(3\).*replicated_graph_count \(2\)"),
             (PIPELINED | {"enable_manual_shard": False}, "sharding is off"),
             (PIPELINED | REPLICATED, "2 IPUs for each replica"),
+            ({"pipeline_schedule": "gpipe"}, "'gpipe', but enable_pipelining is False"),
+            ({"pipeline_schedule": "zero-bubble"}, "must be one of '1f1b', 'gpipe'"),
+            ({"location_optimizer": {"sharding_domain_with_consecutive": 2}}, "must divide"),
             ({"auto_recomputation": 3}, "enable_pipelining is False"),
             ({"accl2_type": "DOUBLE"}, "accl2_type must be one of 'FLOAT', 'FLOAT16'"),
             ({"partials_type_matmuls": "double"}, "partials_type_matmuls.*'double'"),
@@ -247,13 +250,7 @@ class CompileCheckTest(unittest.TestCase):
             "scaled_optimizer_state": True,
             "weight_decay_mode": "decay",
             "is_dynamic": True,
-            "enable_non_stable_softmax": True,
-            "group_norm_strided_channel_grouping": True,
-            "synthetic_data_mode": 1,
-            "batch_serialization_settings.factor": 2,
-            "location_weight": {"use_replicated_tensor_sharding": 1},
             "location_accumulator": {"use_replicated_tensor_sharding": 1},
-            "location_optimizer": {"sharding_domain_with_consecutive": 2},
         }
         with self.assertRaises(NotImplementedError) as caught:
             strategy_with(REPLICATED | options)._check()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import staticflow.graph as g
-from staticflow.codegen.steps import Operation, PartialReduce, Step, ceil_div, round_up
+from staticflow.codegen.steps import Operation, PartialReduce, Product, Step, ceil_div, round_up
 from staticflow.codegen.views import Access, Base, Buffer, Literal, View, volume
 from staticflow.graph import DType, Shape, TensorType
 
@@ -61,6 +61,8 @@ class Loops:
         self.steps: list[Step] = []
         self.fixed = set(weights)
         """Inputs that seldom change between runs, and the buffers made from those alone."""
+        self.packed: dict[tuple[Product, View], tuple[Product, View]] = {}
+        """Weights that are laid out for a product already."""
         self.nested: list[tuple[int, Nested]] = []
         """Loops, branches and host calls, each with the number of steps before it."""
         self.origin = g.Origin()

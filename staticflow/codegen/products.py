@@ -79,7 +79,10 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
 
     best = _with_convertible_a(loops, min(choices, key=cost))
     if _is_worth_packing_once(loops, best, target):
-        product, b = _with_packed_b(loops, best.product, best.b, target)
+        key = best.product, best.b
+        if key not in loops.packed:
+            loops.packed[key] = _with_packed_b(loops, *key, target)
+        product, b = loops.packed[key]
     else:
         best = _with_streaming_b(loops, best, target)
         product, b = best.product, best.b

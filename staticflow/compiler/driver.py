@@ -16,6 +16,7 @@ from staticflow.compiler.plan import Plan
 from staticflow.compiler.recomputation import recompute
 from staticflow.compiler.schedule import schedule
 from staticflow.compiler.selection import check_supported
+from staticflow.compiler.serialization import serialize
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.simulator import simulate
 from staticflow.compiler.staging import settle, shared_weights
@@ -43,7 +44,7 @@ def make_plan(
 
     flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
     flow = check_floats(flow) if settings.checks_floats else fold_batch_norms(flow)
-    flow = recompute(flow, ops, len(ipus), settings)
+    flow = recompute(serialize(flow, ops, settings), ops, len(ipus), settings)
     tasks = partition(accumulate(flow, ops, settings), ipus, settings.schedule)
     actions = tuple(schedule(tasks, ipu, ipus, settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)

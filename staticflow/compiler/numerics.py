@@ -34,7 +34,10 @@ class Numerics:
     def of(values: Values) -> Numerics:
         adam = {"bias_correction": False} if values["use_no_bias_optimizer"] else {}
         lamb = {**adam, "strategy_max_weight_norm": values["max_weight_norm"]}
-        return Numerics({"adam": adam, "adamw": adam, "lamb": lamb})
+        overrides = {"adam": adam, "adamw": adam, "lamb": lamb}
+        overrides["softmax"] = {"is_stable": not values["enable_non_stable_softmax"]}
+        overrides["group_norm"] = {"is_strided": values["group_norm_strided_channel_grouping"]}
+        return Numerics(overrides)
 
 
 def unimplemented(values: Values) -> Iterator[str]:

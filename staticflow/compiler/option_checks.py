@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from staticflow.compiler import numerics
 from staticflow.compiler.option_kinds import one_of
-from staticflow.compiler.options import OPTIONS, Schedule
+from staticflow.compiler.options import GROUP_SIZES, SHARDS, Schedule
 
 Values = Mapping[str, Any]
 
@@ -31,18 +32,7 @@ _PROPORTIONS = (
     "automatic_loss_scaling_settings.bin_edge_location",
     "automatic_loss_scaling_settings.threshold_upper_count_proportion",
 )
-_UNIMPLEMENTED = (
-    "is_dynamic",
-    "enable_non_stable_softmax",
-    "group_norm_strided_channel_grouping",
-    "synthetic_data_mode",
-)
-_SHARDING_KEYS = (
-    "min_elements_for_replicated_tensor_sharding",
-    "sharding_domain_with_all",
-    "sharding_domain_with_consecutive",
-    "sharding_domain_with_orthogonal",
-)
+_LOCATIONS = "location_weight", "location_optimizer", "location_accumulator"
 
 
 def out_of_range(values: Values) -> Iterator[str]:
@@ -82,6 +72,9 @@ def conflicts(values: Values) -> Iterator[str]:
             f"num_ipus ({ipus}) counts the IPUs of all replicas, "
             f"so it must be a multiple of replicated_graph_count ({replicas})."
         )
+    for name, key in itertools.product(_LOCATIONS, GROUP_SIZES):
+        if values[name][SHARDS] and (size := values[name][key]) and replicas % size:
+            yield f"{name}[{key!r}] ({size}) must divide replicated_graph_count ({replicas})."
     if values["enable_pipelining"] and values["virtual_graph_mode"] == 0:
         yield "enable_pipelining is True, but sharding is off. Set enable_manual_shard to True."
     if values["enable_pipelining"] and ipus == replicas:
@@ -96,28 +89,21 @@ def conflicts(values: Values) -> Iterator[str]:
 
 
 def unimplemented(values: Values) -> Iterator[str]:
-    """Name each setting that would change this compilation, and that the engine lacks."""
+    """Name each setting that would change this compilation and is refused, with the reason."""
     yield from numerics.unimplemented(values)
-    would_matter = {name: values[name] != OPTIONS[name].default for name in _UNIMPLEMENTED}
-    would_matter |= {
-        "virtual_graph_mode": values["virtual_graph_mode"] > 2,
-        "batch_serialization_settings.factor": values["batch_serialization_settings.factor"] > 1,
-    }
-    yield from (f"{name}={values[name]!r}" for name, matters in would_matter.items() if matters)
-    if values["replicated_graph_count"] > 1:
-        yield from _unimplemented_tensor_sharding(values)
-
-
-def _unimplemented_tensor_sharding(values: Values) -> Iterator[str]:
-    """Replicas share one copy of the state, which meets only the default request."""
-    switch = "use_replicated_tensor_sharding"
-    in_training = ["location_accumulator", "location_optimizer"] if values["is_training"] else []
-    for name in ["location_weight", *in_training]:
-        location = values[name]
-        if location[switch]:
-            for key in (switch, *_SHARDING_KEYS):
-                if location[key] != OPTIONS[name].default[key]:
-                    yield f"{name}[{key!r}]={location[key]}"
+    if values["is_dynamic"]:
+        yield "is_dynamic=True: there is no dynamic mode; build a static Program"
+    if values["virtual_graph_mode"] == 3:
+        yield (
+            "virtual_graph_mode=3: execution phases swap weights between a chip and the host's "
+            "memory, where a virtual IPU's weights are already; use mode 1 or 2"
+        )
+    replicates = values["is_training"] and values["replicated_graph_count"] > 1
+    if replicates and values["location_accumulator"][SHARDS]:
+        yield (
+            f"location_accumulator[{SHARDS!r}]=1: the replicas would have to meet after every "
+            "micro-batch, and would add their gradients in another order"
+        )
 
 
 def _convolution_partials(values: Values) -> object:

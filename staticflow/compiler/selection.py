@@ -65,10 +65,6 @@ def check_supported(ops: Sequence[Operator]) -> None:
     for op in reversed([x for outer in ops for x in outer._with_nested()]):
         if op.type not in RULES and op_definitions.lookup(op.type) is None:
             missing[op.type] = op._source
-        elif (
-            op._attrs.get("serialize_factor", 1) != 1 and op._attrs.get("serialize_mode") != "none"
-        ):
-            missing[f"{op.type} with a serialize_factor"] = op._source
     if missing:
         listed = ", ".join(f"{name} ({source})" for name, source in sorted(missing.items()))
         raise NotImplementedError(f"staticflow does not have these ops: {listed}")

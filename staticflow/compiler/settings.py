@@ -31,7 +31,7 @@ class Sharding(NamedTuple):
     @staticmethod
     def of(location: Mapping[str, int], replicas: int) -> Sharding:
         group = max(location[key] for key in GROUP_SIZES) or replicas
-        return Sharding(min(group, replicas) if location[SHARDS] else 1, location[MIN_SHARDED])
+        return Sharding(group if location[SHARDS] else 1, location[MIN_SHARDED])
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Settings:
     pipelined: bool = False
     schedule: Schedule = Schedule.ONE_F_ONE_B
     recomputation: Recomputation = Recomputation.OFF
+    serializes_matmuls: bool = True
+    batch_slices: int = 1
     memory_limit: int = 0
     """Bytes for each IPU, or 0 for no limit."""
     weight_sharding: Sharding = field(default_factory=Sharding)
@@ -91,6 +93,8 @@ class Settings:
             pipelined=option("enable_pipelining"),
             schedule=Schedule(option("pipeline_schedule")),
             recomputation=recomputation,
+            serializes_matmuls=option("enable_serialized_matmuls"),
+            batch_slices=max(option("batch_serialization_settings.factor"), 1),
             memory_limit=option("device_memory_limit"),
             weight_sharding=Sharding.of(option("location_weight"), replicas),
             optimizer_sharding=Sharding.of(option("location_optimizer"), replicas),

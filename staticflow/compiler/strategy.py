@@ -224,6 +224,6 @@ def _known_pattern(pattern: str) -> str:
 
 def _not_implemented(settings: list[str]) -> NotImplementedError:
     return NotImplementedError(
-        "IpuStrategy: staticflow does not implement these settings yet. "
+        "IpuStrategy: staticflow does not implement these settings. "
         "Leave them at their defaults:" + "".join(f"\n  {setting}" for setting in settings)
     )

@@ -138,8 +138,11 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 
 @op("softmax")
-def softmax(x: Value, *, axis: int = -1) -> Value:
-    return g.softmax(x, axis)
+def softmax(x: Value, *, axis: int = -1, is_stable: bool = True) -> Value:
+    if is_stable:
+        return g.softmax(x, axis)
+    powers = g.exp(x)
+    return powers / g.reduce_sum(powers, axis, keepdim=True)
 
 
 @op("log_softmax")

@@ -81,14 +81,16 @@ def group_norm(
     groups: int,
     epsilon: float = 1e-5,
     data_layout: str = "NCHW",
+    is_strided: bool = False,
 ) -> Value:
+    """A strided group holds the channels that are equal modulo `groups`."""
     channel = _channel_axis(x, data_layout)
     before, channels, after = x.shape[:channel], x.shape[channel], x.shape[channel + 1 :]
     if channels % groups > 0:
         raise ValueError(f"{channels} channels do not divide into {groups} groups")
-    split = groups, channels // groups
+    split = (channels // groups, groups) if is_strided else (groups, channels // groups)
     scale, bias = (v and _spread(v, split + (1,) * len(after), x) for v in (scale, bias))
-    within = [axis for axis in range(1, x.ndim + 1) if axis != channel]
+    within = [axis for axis in range(1, x.ndim + 1) if axis != channel + is_strided]
     y = g.normalize(g.reshape(x, before + split + after), within, epsilon, scale, bias)[0]
     return g.reshape(y, x.shape)
 

@@ -10,6 +10,7 @@ from staticflow.compiler.plan import Plan
 from staticflow.compiler.selection import inputs_of, needed_by, with_effects, without_training
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.strategy import IpuStrategy
+from staticflow.compiler.synthetic import synthetic_inputs
 from staticflow.graph import Array, Shape, TensorType, known, shapes_agree
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.scope import Scope, global_scope
@@ -71,6 +72,8 @@ class IpuCompiledProgram:
         rows = self._strategy.get_option("micro_batch_size")
         declared = _bound({name: block.vars[name]._type for name in needed}, shapes)
         types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
+        if mode := self._strategy.get_option("synthetic_data_mode"):
+            ops, types, needed = [*synthetic_inputs(block, types, mode), *ops], {}, []
 
         def plan_for(answers: Sequence[Array]) -> Plan:
             def planner(chosen: Settings, placement: Placement | None) -> Plan:

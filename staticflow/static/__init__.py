@@ -22,7 +22,7 @@ from staticflow.static.custom import custom_op
 from staticflow.static.files import *
 from staticflow.static.host import *
 from staticflow.static.inputs import data
-from staticflow.static.sharding import recomputation_checkpoint, set_ipu_shard
+from staticflow.static.marks import recomputation_checkpoint, serialized_matmul, set_ipu_shard
 from staticflow.static.training import *
 from staticflow.tensor.indexing import setitem
 
@@ -49,6 +49,7 @@ __all__ = [
     "program_guard",
     "recomputation_checkpoint",
     "scope_guard",
+    "serialized_matmul",
     "set_ipu_shard",
     "setitem",
 ]

@@ -2,6 +2,7 @@
 
 _REASONS = {
     "Paddle lacks the function": [
+        "creation/recomputation_checkpoint",
         "products/addmv",
         "products/addmv ignores NaN",
         "products/baddbmm",

@@ -209,6 +209,11 @@ def _einsum(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
+@rule("checkpointoutput")
+def _checkpoint(out: Rewriter, op: Operator) -> None:
+    out.finish(op, "assign", {"X": op.input("X")})
+
+
 @rule("addmv", "baddbmm")
 def _scaled_sum(out: Rewriter, op: Operator) -> None:
     product = out.emit("matmul_v2", {slot: op.input(slot) for slot in "XY"})

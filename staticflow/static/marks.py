@@ -1,4 +1,4 @@
-"""Annotations that a strategy acts on: placement for whole layers, and checkpoints."""
+"""Annotations that a strategy acts on: placement, checkpoints and serialized matmuls."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from staticflow.compiler.serialization import MODES
 from staticflow.nn import Layer
 from staticflow.program import Variable, builder, ipu_shard_guard
-from staticflow.tensor.arguments import as_variable
+from staticflow.tensor.arguments import as_choice, as_int, as_variable
 from staticflow.tensor.building import emit
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -36,3 +37,19 @@ def set_ipu_shard(call_func: Target, index: int = -1, stage: int = -1) -> Target
 def recomputation_checkpoint(x: Variable) -> Variable:
     """Return `x` as a value that `auto_recomputation` keeps, and recomputes from."""
     return emit("checkpointoutput", {"X": as_variable(x)})
+
+
+@builder
+def serialized_matmul(
+    x: Variable, y: Variable, mode: str, factor: int, keep_precision: bool = True
+) -> Variable:
+    """Multiply in `factor` slices of "input_channels", "reducing_dim" or "output_channels".
+
+    Without `keep_precision`, the slices of 16-bit products are added in 16 bits.
+    """
+    attrs = {
+        "serialize_mode": as_choice("mode", mode, MODES),
+        "serialize_factor": as_int("factor", factor, at_least=0 if mode == "none" else 1),
+        "serialize_keep_precision": bool(keep_precision),
+    }
+    return emit("matmul_v2", {"X": x, "Y": y}, attrs)
