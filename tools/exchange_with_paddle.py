@@ -30,11 +30,20 @@ SECONDS_PER_ROW = 30
 
 
 def save(name: str, folder: Path) -> None:
+    try:
+        save_model(name, folder, unknown_batch=True)
+    except Exception:
+        if sys.modules["staticflow"].__name__ != "paddle":
+            raise
+        save_model(name, folder, unknown_batch=False)  # Many of its checks take -1 for a size.
+
+
+def save_model(name: str, folder: Path, unknown_batch: bool) -> None:
     import staticflow as paddle
     from tests import op_cases, op_table
 
     with op_cases.fresh_programs():
-        case = op_cases.Case(op_table.ROWS[name], "float32", unknown_batch=True)
+        case = op_cases.Case(op_table.ROWS[name], "float32", unknown_batch=unknown_batch)
         op_cases.initialise()
         executor = paddle.static.Executor(paddle.CPUPlace())
         paddle.static.save_inference_model(str(folder / "m"), case.inputs, case.results, executor)

@@ -7,11 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from staticflow.formats import attributes, pir, program_desc, records
+from staticflow.formats import attributes, program_desc, records
 from staticflow.formats.checkpoints import PARAMETERS, PROGRAM, read, state_of, types_of
 from staticflow.formats.dialect.exporting import to_paddle
 from staticflow.formats.dialect.importing import from_paddle
 from staticflow.formats.files import PathLike, Reader, Replacement, first_file, reading
+from staticflow.formats.pir import document, translation
 from staticflow.formats.program_pb2 import BlockDesc
 from staticflow.formats.pruning import drop_unused
 from staticflow.formats.state_files import Content, content_of, read_arrays, scope_arrays
@@ -65,7 +66,7 @@ def read_program(reader: Reader) -> Model:
     """Return the verified program in a file of either format."""
     content = content_of(reader)
     if content is Content.JSON:
-        program, feeds, fetches = pir.parse(reader.read())
+        program, feeds, fetches = document.parse(reader.read())
         is_translated, digest = True, b""
     elif content is Content.PROGRAM:
         desc = program_desc.decode(reader.read())
@@ -82,7 +83,7 @@ def read_program(reader: Reader) -> Model:
             raise ValueError(f"the input '{variable.name}' is no plain tensor")
         variable.is_data = True
     if is_translated:
-        from_paddle(program, fetches)
+        (translation.translate if content is Content.JSON else from_paddle)(program, fetches)
     verify(program, fetches)
     if is_translated:
         kept = [x.name for x in program.list_vars() if x.is_data or x.persistable]

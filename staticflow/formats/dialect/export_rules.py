@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import string
-from typing import Any
 
 import numpy as np
 
 from staticflow import ops
-from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.rewriting import Rewriter, Rules
 from staticflow.graph import FLOAT32, INT32, INT64, kind_of, placeholder, value_range
 from staticflow.ops.einsum import parse_equation
@@ -30,7 +28,6 @@ def _stating(op_type: str, **attrs: object) -> None:
 _stating("kldiv_loss", reduction="none")
 _stating("unique", return_index=True, return_inverse=True, return_counts=True, is_sorted=True)
 _stating("unique_consecutive", return_inverse=True, return_counts=True)
-_stating("unpool", unpooling_type="max")
 _stating("print", tensor_name="")
 _stating("assert", tensor_names=())
 
@@ -184,15 +181,28 @@ def _split(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
+@rule("unstack")
+def _unstack(out: Rewriter, op: Operator) -> None:
+    op._attrs["num"] = len(op.output("Y"))
+    out.keep(op)
+
+
 @rule("einsum")
 def _einsum(out: Rewriter, op: Operator) -> None:
-    """Paddle's takes one or two operands and an explicit result, and keeps notes on each."""
+    """Paddle's takes two operands at most, small letters and a result. It does not broadcast."""
     operands = op.input("Operands")
     values = [placeholder(out.type_of(name)) for name in operands]
     labels, result = parse_equation(op.attr("equation"), values)
-    spare = (x for x in string.ascii_letters if x not in op.attr("equation"))
-    letters = str.maketrans(dict(zip(string.digits, spare, strict=False)))
-    result, *labels = (term.translate(letters) for term in (result, *labels))
+    letters = dict(zip(dict.fromkeys("".join(labels)), string.ascii_lowercase, strict=False))
+    if not letters.keys() >= set("".join(labels)):
+        raise NotImplementedError("with more than 26 labels")
+    result, *labels = ("".join(map(letters.__getitem__, term)) for term in (result, *labels))
+    sizes = [list(zip(term, x.shape, strict=True)) for term, x in zip(labels, values, strict=True)]
+    long = {letter for pairs in sizes for letter, size in pairs if size != 1}
+    for i, pairs in enumerate(sizes):
+        if axes := [axis for axis, (x, size) in enumerate(pairs) if size == 1 and x in long]:
+            operands[i] = out.emit("squeeze2", {"X": operands[i]}, axes=axes)
+            labels[i] = "".join(x for axis, x in enumerate(labels[i]) if axis not in axes)
     if len(operands) > 2:
         needed = set(result).union(*labels[2:])
         kept = "".join(x for x in dict.fromkeys(labels[0] + labels[1]) if x in needed)
@@ -203,7 +213,7 @@ def _einsum(out: Rewriter, op: Operator) -> None:
             "einsum", {"Operands": [first, *operands[2:]]}, op.output("Out"), equation=equation
         )
         return
-    op._attrs["equation"] = f"{','.join(labels)}->{result}"
+    op._inputs["Operands"], op._attrs["equation"] = operands, f"{','.join(labels)}->{result}"
     for slot in "InnerCache", "XShape":
         op._outputs[slot] = [out.variable(slot, x.type) for x in values]
     out.keep(op)
@@ -224,23 +234,6 @@ def _scaled_sum(out: Rewriter, op: Operator) -> None:
     out.binary("elementwise_add", terms[0], terms[1], op.output("Out"))
 
 
-@rule("dropout", "dropout_nd", "alpha_dropout")
-def _dropout(out: Rewriter, op: Operator) -> None:
-    if op.attr("is_test"):  # The mask, and so its axes, play no part.
-        if op.type == "alpha_dropout":
-            op._attrs["dropout_implementation"] = "upscale_in_train"
-        op.type, op._attrs["axis"] = "dropout", ()
-    if share := op._inputs.pop("DropoutProb", None):
-        op._attrs["dropout_prob"] = FromTensors(share[0])
-    out.keep(op)
-
-
-@rule("data_norm")
-def _data_norm(out: Rewriter, op: Operator) -> None:
-    op._attrs["enable_scale_and_shift"] = "scale_w" in op._inputs
-    out.keep(op)
-
-
 @rule("reduce_all", "reduce_any", "reduce_amax", "reduce_amin")
 def _reduction(out: Rewriter, op: Operator) -> None:
     op._inputs = {slot.replace("Axes", "Axis"): names for slot, names in op._inputs.items()}
@@ -251,61 +244,3 @@ def _reduction(out: Rewriter, op: Operator) -> None:
 def _write_to_array(out: Rewriter, op: Operator) -> None:
     del op._inputs["Array"]
     out.keep(op)
-
-
-@rule("rnn")
-def _rnn(out: Rewriter, op: Operator) -> None:
-    from_input, from_state = map(out.type_of, op.input("WeightList")[:2])
-    op._attrs |= {"input_size": from_input.shape[1], "hidden_size": from_state.shape[1]}
-    if lengths := op._inputs.get("SequenceLength"):
-        op._inputs["SequenceLength"] = [out.cast(lengths[0], INT32)]
-    out.keep(op)
-
-
-@rule("cell_scan")
-def _cell_scan(out: Rewriter, op: Operator) -> None:
-    """Paddle's `rnn` runs backwards only as the second half of a bidirectional layer."""
-    (x,), weights, lengths = (
-        op.input("Input"),
-        op.input("WeightList"),
-        op._inputs.get("SequenceLength"),
-    )
-    copies, width = 1 + op.attr("is_reverse"), out.type_of(weights[1]).shape[1]
-
-    def run(x: str, states: list[str], copies: int, lengths: list[str] | None) -> list[str]:
-        inputs = {
-            "Input": x,
-            "PreState": [out.emit("stack", {"X": [state] * copies}) for state in states],
-            "WeightList": weights[:2] * copies + weights[2:] * copies,
-            "SequenceLength": lengths or [],
-        }
-        attrs: dict[str, Any] = {
-            "num_layers": 1,
-            "is_bidirec": copies == 2,
-            "dropout_prob": 0.0,
-            "is_test": True,
-        }
-        return out.emit_all("rnn", inputs, mode=op.attr("mode"), **attrs)
-
-    outputs, *finals = run(x, op.input("PreState"), copies, lengths)
-    last = {"axes": [0], "starts": [copies - 1], "ends": [copies], "decrease_axis": [0]}
-    for final, result in zip(finals, op.output("State"), strict=True):
-        out.emit("slice", {"Input": final}, result, **last)
-    half = {"axes": [2], "starts": [(copies - 1) * width], "ends": [copies * width]}
-    outputs = out.emit("slice", {"Input": outputs}, () if lengths else op.output("Out"), **half)
-    if not lengths:
-        return
-
-    # At padding, `rnn` gives zeros. The cell gives one step from the state that is being held.
-    def rows(x: str) -> str:
-        return out.emit("flatten_contiguous_range", {"X": x}, start_axis=0, stop_axis=1)
-
-    zeros = out.emit("fill_any_like", {"X": outputs})
-    held = op.input("PreState") if op.attr("is_reverse") else op.output("State")
-    states = [rows(out.binary("elementwise_add", zeros, state)) for state in held]
-    padded = run(out.emit("unsqueeze2", {"X": rows(x)}, axes=[0]), states, 1, None)[0]
-    padded = out.emit("reshape2", {"X": padded, "Shape": out.emit("shape", {"Input": outputs})})
-    ones = out.emit("fill_any_like", {"X": outputs}, value=1, dtype=ops.dtype_code(INT64))
-    limits = out.cast(out.emit("unsqueeze2", {"X": lengths}, axes=[1]), INT64)
-    is_live = out.binary("less_equal", out.emit("cumsum", {"X": ones}, axis=0), limits)
-    out.emit("where", {"Condition": is_live, "X": outputs, "Y": padded}, op.output("Out"))

@@ -11,6 +11,7 @@ import numpy as np
 from staticflow import ops
 from staticflow.formats import program_desc
 from staticflow.formats.attributes import FromTensors, encode
+from staticflow.formats.dialect.export_layers import LAYER_RULES
 from staticflow.formats.dialect.export_rules import EXPORT_RULES
 from staticflow.formats.dialect.rewriting import (
     LABELS,
@@ -18,6 +19,7 @@ from staticflow.formats.dialect.rewriting import (
     new_variable,
     result_types,
     rewrite,
+    unchanged,
 )
 from staticflow.formats.dialect.signatures import Signature, signature_of
 from staticflow.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc, VarType
@@ -27,6 +29,7 @@ from staticflow.program import Operator, Program
 from staticflow.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
 from staticflow.program.transaction import unrecorded
 
+_RULES = EXPORT_RULES | LAYER_RULES
 _MAIN_SLOTS = {
     "where": ["X"],
     "lookup_table_v2": ["W"],
@@ -76,7 +79,7 @@ def _translate(op: Operator) -> None:
     """A rule emits simpler ops, which are translated in turn, or keeps the op that it was given."""
     op._attrs = _own_defaults(op.type) | op._attrs
     writer = Rewriter(op, lambda x: _accept(x) if x is op else _translate(x))
-    EXPORT_RULES.get(op.type, lambda out, op: out.keep(op))(writer, op)
+    _RULES.get(op.type, unchanged)(writer, op)
 
 
 def _own_defaults(op_type: str) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from staticflow import ops
@@ -203,9 +205,61 @@ def _set_value(out: Rewriter, op: Operator) -> None:
             numbers = op._attrs.pop(name) or numbers
         values = np.array(numbers, dtype).reshape(shape or -1)
         op._inputs["ValueTensor"] = [out.constant(values)]
-    if new_axes and out.type_of(*op.input("ValueTensor")).size != 1:
-        raise NotImplementedError("with new axes")
+    # The value may have the axes that `None` adds to the region. Both end at the same axis.
+    is_new = []
+    for axis in range(len(out.type_of(*op.input("Input")).shape)):
+        is_new += [True] * new_axes.count(axis) + [False] * (axis not in op.attr("decrease_axes"))
+    is_new += [True] * (len(new_axes) - sum(is_new))
+    rank = min(len(out.type_of(*op.input("ValueTensor")).shape), len(is_new))
+    if axes := [axis for axis in range(-rank, 0) if is_new[axis]]:
+        op._inputs["ValueTensor"] = [
+            out.emit("squeeze2", {"X": op.input("ValueTensor")}, axes=axes)
+        ]
     out.keep(op)
+
+
+@rule("index_put")
+def _index_put(out: Rewriter, op: Operator) -> None:
+    """A mask stands for the positions at which it is true, along each of its axes."""
+    indices = []
+    for name in op.input("indices"):
+        if out.type_of(name).dtype == BOOL:
+            positions = out.emit("where_index", {"Condition": name})
+            indices += out.emit_all("unbind", {"X": positions}, axis=1)
+        else:
+            indices.append(name)
+    op._inputs["indices"] = indices
+    out.keep(op)
+
+
+@rule("expand_v2")
+def _expand(out: Rewriter, op: Operator) -> None:
+    if "expand_shapes_tensor" in op._inputs:  # Paddle marks their places with -2.
+        op._attrs["shape"] = [max(size, -1) for size in op.attr("shape")]
+    out.keep(op)
+
+
+@rule("multi_dot")
+def _multi_dot(out: Rewriter, op: Operator) -> None:
+    *others, last = op.input("X")
+    product = functools.reduce(functools.partial(out.binary, "matmul_v2"), others)
+    out.finish(op, "matmul_v2", {"X": product, "Y": last})
+
+
+@rule("bilinear_tensor_product")
+def _bilinear(out: Rewriter, op: Operator) -> None:
+    operands = {"Operands": [*op.input("X"), *op.input("Weight"), *op.input("Y")]}
+    if "Bias" not in op._inputs:
+        out.finish(op, "einsum", operands, equation="ni,kij,nj->nk")
+        return
+    product = out.emit("einsum", operands, equation="ni,kij,nj->nk")
+    out.finish(op, "elementwise_add", {"X": product, "Y": op.input("Bias")})
+
+
+@rule("is_empty")
+def _is_empty(out: Rewriter, op: Operator) -> None:
+    count = out.emit("size", {"Input": op.input("X")})
+    out.finish(op, "equal", {"X": count, "Y": out.full([], 0, INT64)})
 
 
 @rule("softmax_with_cross_entropy")

@@ -9,7 +9,7 @@ from staticflow import ops
 from staticflow.compiler.tracer import RULES
 from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.import_rules import IMPORT_RULES
-from staticflow.formats.dialect.rewriting import LABELS, Rewriter, rewrite
+from staticflow.formats.dialect.rewriting import LABELS, Rewriter, Rule, rewrite, unchanged
 from staticflow.formats.dialect.signatures import Signature, signature_of
 from staticflow.program import Operator, Program
 
@@ -61,7 +61,8 @@ _CHOICES = {
 }
 
 
-def from_paddle(program: Program, fetches: Collection[str]) -> None:
+def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unchanged) -> None:
+    """`respell` first turns each op into ops of Paddle 2.6."""
     read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
     read.update(fetches)
 
@@ -76,9 +77,13 @@ def from_paddle(program: Program, fetches: Collection[str]) -> None:
             own = getattr(ops.lookup(op.type), "outputs", ["Out"])
             outputs = op._outputs.items()
             op._outputs = {slot: xs for slot, xs in outputs if slot in own or read.intersection(xs)}
-        IMPORT_RULES.get(op.type, lambda out, op: out.keep(op))(Rewriter(op, _accept), op)
+        IMPORT_RULES.get(op.type, unchanged)(Rewriter(op, _accept), op)
 
-    rewrite(program, translate, "staticflow does not have these ops")
+    rewrite(
+        program,
+        lambda op: respell(Rewriter(op, translate), op),
+        "staticflow does not have these ops",
+    )
 
 
 def _check_kinds(op: Operator, signature: Signature | None) -> None:

@@ -26,6 +26,10 @@ class Rules(dict[str, Rule]):
         return register
 
 
+def unchanged(out: Rewriter, op: Operator) -> None:
+    out.keep(op)
+
+
 def new_variable(block: Block, stem: str, type: TensorType) -> Variable:
     """The name depends on the Program alone, and not on the counters of the process."""
     name, repeats = stem, 0
