@@ -47,10 +47,12 @@ def save_model(name: str, folder: Path, unknown_batch: bool) -> None:
         op_cases.initialise()
         executor = paddle.static.Executor(paddle.CPUPlace())
         paddle.static.save_inference_model(str(folder / "m"), case.inputs, case.results, executor)
-        program = paddle.static.default_main_program()
-        program = program.clone(for_test=True) if paddle.__version__ < "3" else program
-        results = executor.run(program, case.feed, case.results)
-    np.savez(folder / "feed.npz", **case.feed)
+        np.savez(folder / "feed.npz", **case.feed)
+        if paddle.__version__ >= "3":
+            results = run(folder)  # A clone of its Program would have other variables.
+        else:
+            program = paddle.static.default_main_program().clone(for_test=True)
+            results = executor.run(program, case.feed, case.results)
     np.savez(folder / "results.npz", *results)
 
 

@@ -18,7 +18,7 @@ bitwise_and bitwise_not bitwise_or bitwise_xor bmm broadcast_tensors ceil celu c
 cholesky clip_by_norm conv2d conv3d conv3d_transpose cos cosh cummax cummin cumprod depthwise_conv2d
 diag_embed diagonal digamma dist dot einsum elementwise_pow elu equal equal_all erf erfinv exp expm1
 flip floor fold gather_nd gelu greater_equal greater_than gumbel_softmax huber_loss identity_loss
-increment index_add index_put index_sample instance_norm inverse is_empty kldiv_loss kron kthvalue
+index_add index_put index_sample instance_norm inverse is_empty kldiv_loss kron kthvalue
 label_smooth layer_norm lerp less_equal less_than lgamma log log10 log1p log2 log_loss log_softmax
 logcumsumexp logical_and logical_not logical_or logical_xor logit logsigmoid logsumexp masked_select
 matrix_power maxout meshgrid mode multi_dot multiplex mv nll_loss norm not_equal p_norm
@@ -95,6 +95,7 @@ hardswish                   hard_swish
 hardtanh                    brelu
 heaviside                   elementwise_heaviside
 histogram                   histogram X Weight
+increment                   increment value=step
 index_select                index_select axis=dim
 isclose                     isclose Input Other rtol atol
 isfinite                    isfinite_v2
@@ -152,6 +153,7 @@ tile                        tile X repeat_times
 topk                        top_k_v2 X k
 transpose                   transpose2 perm=axis
 tril                        tril_triu
+trilinear_interp            trilinear_interp_v2 data_format=data_layout
 triu                        tril_triu
 uniform                     uniform_random shape min max
 unpool                      unpool X Indices output_size padding=paddings

@@ -170,9 +170,8 @@ def _slice_as_python_does(out: Rewriter, op: Operator) -> None:
     steps = op.attr("strides" if op.type == "strided_slice" else "steps")
     if isinstance(steps, FromTensors) or min(steps, default=0) < 0:
         shape = out.cast(out.emit("shape", {"Input": op.input("Input")}), INT64)
-        sizes = out.emit(
-            "gather", {"X": shape, "Index": vector(op.attr("axes"))}, from_the_end=True
-        )
+        axes = vector(op.attr("axes"))
+        sizes = out.emit("gather", {"X": shape, "Index": axes}, from_the_end=True)
         ends, zero, last = vector(op.attr("ends")), vector([0]), vector([-1])
         is_before = out.binary("less_than", out.binary("elementwise_add", ends, sizes), zero)
         backwards = where(is_before, last, where(out.binary("equal", ends, last), sizes, ends))
