@@ -118,18 +118,18 @@ class Case:
         return found or [None] * len(self.floats)
 
 
-def run(cases, place, step=0):
+def run(cases, place, step=0, through=lambda program: program):
     """Run the default Program on the cases' data, moved by `step`, and sort out what it gives."""
     feed = {}
     for case in cases:
         feed |= case.feed_of(case.moved(step)) if step else case.feed
-    fetches = [x for case in cases for x in case.fetches]
+    fetches = [x.name for case in cases for x in case.fetches]
     program = static.default_main_program()
     if not isinstance(place, paddle.CPUPlace):
         strategy = static.IpuStrategy()
         strategy.set_graph_config(is_training=False)
         compiler = static.IpuCompiledProgram(program, ipu_strategy=strategy)
-        program = compiler.compile(list(feed), fetches)
+        program = through(compiler.compile(list(feed), fetches))
     fetched = iter(static.Executor(place).run(program, feed=feed, fetch_list=fetches))
     return [case.sort_out(fetched) for case in cases]
 

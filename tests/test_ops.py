@@ -1,6 +1,7 @@
 """Every row of the op table, against NumPy and finite differences, on both places."""
 
 import os
+import tempfile
 import unittest
 import warnings
 from unittest import mock
@@ -16,6 +17,11 @@ from tests.op_table import ALL_ROWS, ROWS, UNTABULATED
 ROWS_PER_PROGRAM = 40
 STEP = 1e-6
 TOLERANCES = {"float32": 1e-5, "float64": 1e-12}
+ASK_FOR_DATA = {
+    "indexing/set between tensor bounds",
+    "indexing/set a mask to many",
+    "indexing/index_put by a mask",
+}
 CPU, IPU = paddle.CPUPlace(), paddle.IPUPlace()
 
 
@@ -40,7 +46,7 @@ def assert_runs_agree(actual, desired, rtol, atol):
 
 
 class OpTableTest(unittest.TestCase):
-    def check_rows(self, check, dtype, **settings):
+    def check_rows(self, check, dtype, names=tuple(ROWS), **settings):
         """Check many rows in one Program. If that fails, find out which rows are to blame."""
 
         def check_together(names):
@@ -50,7 +56,6 @@ class OpTableTest(unittest.TestCase):
                 initialise()
                 check(cases)
 
-        names = list(ROWS)
         for start in range(0, len(names), ROWS_PER_PROGRAM):
             batch = names[start : start + ROWS_PER_PROGRAM]
             try:
@@ -108,6 +113,18 @@ class OpTableTest(unittest.TestCase):
             tolerance = 10 * max(TOLERANCES.get(dtype.name, 0) for dtype in case.dtypes)
             assert_runs_agree(on_cpu, desired, tolerance, tolerance)
             assert_runs_agree(on_ipu, on_cpu, 1e-6, 0)
+
+    def check_plan_file(self, cases):
+        def reloaded(program):
+            with tempfile.TemporaryDirectory() as folder:
+                paddle.save_plan(program, f"{folder}/rows.sfplan")
+                return paddle.load_plan(f"{folder}/rows.sfplan")
+
+        np.testing.assert_equal(run(cases, IPU, through=reloaded), run(cases, IPU))
+
+    def test_rows_of_fixed_sizes_come_back_from_a_plan_file(self):
+        names = [x for x, row in ROWS.items() if not (row.has_run_time_sizes or x in ASK_FOR_DATA)]
+        self.check_rows(self.check_plan_file, "float32", names, order=1)
 
     def test_float32_with_an_unknown_batch_size(self):
         self.check_rows(self.check_values, "float32", order=1, unknown_batch=True)

@@ -104,6 +104,19 @@ def save_small_model(path):
 
 
 class MutationTest(PlanTestCase):
+    def test_a_file_cannot_choose_what_python_calls(self):
+        self.saved(Model(lambda x, y: paddle.erfinv(x), None).compile(strategy()).program)
+        with open(self.path, "r+b") as stream:
+            manifest, tensors = container.read(stream)
+            del manifest.tensors[:]
+            for message, field in places_in(manifest):
+                if field.name == "text" and message.text == "erfinv":
+                    message.text = "seterr"
+            stream.seek(0)
+            container.write(stream, manifest, tensors)
+        with self.assertRaisesRegex(ValueError, "'seterr' is not one of"):
+            paddle.load_plan(self.path)
+
     def test_mutants_are_refused_or_run(self):
         save_small_model(self.path)
         code = f"import sys, {__name__} as t; t.try_mutants(sys.argv[1], 0, 120)"

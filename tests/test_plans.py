@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import runpy
 import signal
 import struct
 import subprocess
@@ -165,6 +166,12 @@ class RoundTripTest(PlanTestCase):
         with self.assertRaisesRegex(RuntimeError, "run the startup program"):
             paddle.save_plan(Model().compile(strategy()).program, self.path, static.Scope())
         self.assertEqual(self.path.read_bytes(), old)
+
+
+class FormatTest(unittest.TestCase):
+    def test_the_listed_primitives_are_those_that_files_can_hold(self):
+        vocabulary = runpy.run_path(str(ROOT / "tools/generate_proto.py"))["vocabulary"]
+        self.assertEqual((ROOT / "proto/primitives.txt").read_text(), vocabulary())
 
 
 class DamageTest(PlanTestCase):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import staticflow.graph as g
 from staticflow.graph import Array, TensorType, Value, special
@@ -90,7 +91,7 @@ def logit(x: Value, *, eps: float = 0) -> Value:
 class SpecialFunction(g.HostFunction):
     """A function of scipy.special, whose last argument is the tensor."""
 
-    name: str
+    name: Literal["erfinv", "gammaln", "polygamma"]
     leading: tuple[int, ...] = ()
 
     def result_types(self, x: TensorType) -> list[TensorType]:

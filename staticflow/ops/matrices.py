@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from staticflow.ops.slicing import triangle
 class Lapack(g.HostFunction):
     """A function of numpy.linalg. Its results are like its last operand, or a number per matrix."""
 
-    name: str
+    name: Literal["cholesky", "det", "slogdet", "solve"]
 
     def result_types(self, *operands: TensorType) -> list[TensorType]:
         number = operands[-1].with_shape(operands[-1].shape[:-2])

@@ -32,6 +32,10 @@ _PLAIN_FIELDS = {
 }
 
 
+def _attribute_values(primitive: g.Primitive) -> tuple[object, ...]:
+    return tuple(getattr(primitive, name) for name in attributes_of(type(primitive)))
+
+
 class GraphEncoder:
     """Gathers the origins and the tensors that the graphs refer to by number."""
 
@@ -70,10 +74,9 @@ class GraphEncoder:
                 f"{node.origin} calls a Python function, and a plan holds no code; "
                 "write it with ops instead, for example as a custom op"
             )
-        attributes = [getattr(node.primitive, name) for name in attributes_of(kind)]
         return pb.Node(
             primitive=kind.__name__,
-            attributes=map(self._attribute, attributes),
+            attributes=map(self._attribute, _attribute_values(node.primitive)),
             operands=operands,
             origin=self._origins.setdefault(node.origin, len(self._origins)),
         )
@@ -98,6 +101,8 @@ class GraphEncoder:
                 return pb.Attribute(tensor=self.tensor(value))
             case Graph():
                 return pb.Attribute(graph=self.graph(value))
+            case g.Primitive():
+                return self._attribute(_attribute_values(value))
         assert isinstance(value, tuple), value
         return pb.Attribute(items=pb.Attribute.Items(items=map(self._attribute, value)))
 
@@ -147,6 +152,10 @@ class GraphDecoder:
         arguments = typing.get_args(hint)
         if kind in (types.UnionType, typing.Union):  # Only `X | None` is in use.
             return None if field is None else self._attribute(message, arguments[0])
+        if kind is typing.Literal:  # It may name a function to call.
+            if message.text not in arguments:
+                raise ValueError(f"{message.text!r} is not one of {arguments}")
+            return message.text
         if field in _PLAIN_FIELDS.get(kind, ()):
             return getattr(message, str(field))
         if (field, kind) == ("dtype", np.dtype):
@@ -159,6 +168,6 @@ class GraphDecoder:
         if (field, kind) == ("items", tuple):
             hints = arguments[:1] * len(items) if ... in arguments else arguments
             return tuple(self._attributes(items, hints))
-        if field == "items" and issubclass(kind, tuple):
+        if field == "items" and issubclass(kind, tuple | g.Primitive):
             return kind(*self._attributes(items, [*attributes_of(kind).values()]))
         raise ValueError(f"an attribute of type {kind.__name__} is stored as {field}")
