@@ -239,16 +239,6 @@ class CompileCheckTest(unittest.TestCase):
     def test_one_error_lists_all_that_is_not_implemented(self):
         options = {
             "virtual_graph_mode": 3,
-            "runtime_options.enable_eval": True,
-            "automatic_loss_scaling_settings.enabled": True,
-            "loss_scaling": 8.0,
-            "enable_fp16": True,
-            "enable_stochastic_rounding": True,
-            "partials_type_matmuls": "half",
-            "convolution_options": {"partialsType": "half"},
-            "accl1_type": "FLOAT16",
-            "scaled_optimizer_state": True,
-            "weight_decay_mode": "decay",
             "is_dynamic": True,
             "location_accumulator": {"use_replicated_tensor_sharding": 1},
         }
@@ -277,10 +267,3 @@ class CompileCheckTest(unittest.TestCase):
         changed = {name: another_scalar(hint.default) for name, hint in HARDWARE_HINTS.items()}
         scalars = {name: value for name, value in changed.items() if value is not None}
         self.assertIsNone(strategy_with(scalars)._check())
-
-    def test_enable_eval_is_checked_on_each_run(self):
-        strategy = IpuStrategy()
-        strategy._check_runtime_options()
-        strategy.set_options({"runtime_options.enable_eval": True})
-        with self.assertRaisesRegex(NotImplementedError, "enable_eval"):
-            strategy._check_runtime_options()

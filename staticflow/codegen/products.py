@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,6 +66,8 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
 
     left, right = free(op.right), free(op.left)
     summed = range(len(op.result), len(letters))
+    if op.half_partials and not (left and right):
+        return _with_repeated_axis(loops, op, a, b, target, in_a=not left)
     if not (type.is_float and left and right and math.prod(shape[len(op.result) :]) > 1):
         total = _multiply_and_sum(loops, spread(a, op.left), spread(b, op.right), summed)
         return loops.reshape(total, type.shape)
@@ -86,10 +89,25 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
     else:
         best = _with_streaming_b(loops, best, target)
         product, b = best.product, best.b
+    if op.half_partials:
+        product = replace(product, slice_depth=product.depth, half_partials=True)
     stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
     operands = (best.a.access(()), b.access(()))
     loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
     return loops.combine_stack(g.Add(), stack)
+
+
+def _with_repeated_axis(
+    loops: Loops, op: g.Contract, a: View, b: View, target: Target, in_a: bool
+) -> View:
+    """Only a matrix product rounds its sums on the way, so make a matrix of a vector."""
+    letter = next(x for x in string.ascii_letters if x not in op.left + op.right)
+    if in_a:
+        op, a = replace(op, left=letter + op.left), a.broadcast((2, *a.shape))
+    else:
+        op, b = replace(op, right=letter + op.right), b.broadcast((2, *b.shape))
+    twice = lower_contraction(loops, replace(op, result=letter + op.result), a, b, target)
+    return twice.restrided(twice.shape[1:], twice.strides[1:])
 
 
 def _with_convertible_a(loops: Loops, choice: _Orientation) -> _Orientation:

@@ -53,6 +53,7 @@ class Product:
     a: Factor
     b: Factor
     slice_depth: int
+    half_partials: bool = False
     is_packed: bool = False
     """Whether b already lies in panels one tile wide, each of which holds every term."""
 

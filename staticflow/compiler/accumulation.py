@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import staticflow.graph as g
-from staticflow.compiler.dataflow import Dataflow, Kind, Slot
+from staticflow.compiler.dataflow import SHARED_KEY, Dataflow, Kind, Slot
 from staticflow.compiler.placement import PlacementError
+from staticflow.compiler.rounding import key_for, stochastic_cast
 from staticflow.compiler.settings import Settings
 from staticflow.graph import DType, Origin, Phase, TensorType, Value
 from staticflow.ops.dtypes import dtype_from_code
@@ -14,6 +15,8 @@ from staticflow.program import Operator
 
 GRADIENT_SUM = "@SUM"
 COUNTER = TensorType((), g.INT32)
+_FIRST_SUM = 1 << 31
+"""Numbers the roundings of sums apart from those within ops."""
 
 
 def is_gradient_sum(slot: Slot) -> bool:
@@ -42,6 +45,9 @@ class _Accumulator:
         self._counter = self._read(Slot(Kind.COUNTER, "micro-batch", COUNTER))
         self._per_micro_batch: dict[Value, Value] = {}
         self._per_update: dict[Value, Value] = {}
+        self._sums: dict[Value, Value] = {}
+        self._means: dict[tuple[Value, int], Value] = {}
+        self._key = next((x for x, slot in flow.reads.items() if slot.name == SHARED_KEY), None)
         self._carries = {
             slot: Slot(Kind.CARRY, slot.name, slot.type)
             for slot, value in flow.writes.items()
@@ -59,13 +65,18 @@ class _Accumulator:
         summed = {x for node in updating for x in node.operands if x in flow.gradients}
         for node in flow.graph.nodes:
             if node.origin.phase is Phase.UPDATE:
-                self._per_update[node] = node.rebuilt(self._late(x, node) for x in node.operands)
+                if g.is_widening(node) and node.operands[0] in summed:
+                    self._per_update[node] = self._mean(node.operands[0], node, node.dtype)
+                else:
+                    self._per_update[node] = node.rebuilt(
+                        self._late(x, node) for x in node.operands
+                    )
                 continue
             new = self._per_micro_batch[node] = node.rebuilt(
                 self._early(x, node) for x in node.operands
             )
             if node in summed:  # At once, so that it fuses with the gradient's last kernel.
-                self._per_update[node] = self._sum(new, flow.gradients[node])
+                self._sums[node] = self._sum(new, flow.gradients[node])
         for slot, value in flow.writes.items():
             if slot in self._carries:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
@@ -96,6 +107,8 @@ class _Accumulator:
 
     def _late(self, value: Value, reader: Value) -> Value:
         """Return `value` as the update sees it, computing it anew if no micro-batch changes it."""
+        if value in self._sums:
+            return self._mean(value, reader, value.dtype)
         for node in g.ancestors([value], stop=self._per_update):
             slot = self._flow.reads.get(node)
             if slot and (slot.kind is Kind.FEED or slot in self._carries):
@@ -109,19 +122,34 @@ class _Accumulator:
         return self._per_update[value]
 
     def _sum(self, grad: Value, name: str) -> Value:
-        """Add `grad` to an accumulator, and return the gradient that the update gets."""
-        stored, dtype = TensorType(grad.shape, self._dtypes.get(name, grad.dtype)), grad.dtype
+        """Add `grad` to an accumulator, and return that as the update reads it."""
+        stored = TensorType(grad.shape, self._dtypes.get(name, grad.dtype))
         settings, slot = self._settings, Slot(Kind.CARRY, name + GRADIENT_SUM, stored)
-        terms = settings.replicas * (1 if settings.keeps_running_mean else settings.accumulation)
         with g.originating(grad.origin):
-            grad = g.cast(grad, max(dtype, stored.dtype))
             if settings.accumulation > 1:
+                grad = g.cast(grad, max(g.wide(grad.dtype), g.wide(stored.dtype)))
                 so_far, k = g.cast(self._read(slot), grad.dtype), g.cast(self._counter, grad.dtype)
-                if settings.keeps_running_mean:
+                if settings.keeps_running_mean and stored.is_float:
                     total = so_far * (k / (k + 1)) + grad / (k + 1)
                 else:
                     total = so_far + grad
                 grad = g.where(g.equal(self._counter, 0), grad, total)
-            self._writes[slot] = g.cast(grad, stored.dtype)
+            self._writes[slot] = self._rounded(grad, stored.dtype)
+            return self._read(slot)
+
+    def _rounded(self, x: Value, dtype: DType) -> Value:
+        if self._key is None or not g.is_half(dtype) or x.dtype == dtype:
+            return g.cast(x, dtype)
+        key = key_for(self._key, x.origin, _FIRST_SUM + len(self._sums))
+        return stochastic_cast(g.cast(x, g.FLOAT32), dtype, key)
+
+    def _mean(self, grad: Value, reader: Value, dtype: DType) -> Value:
+        """Each op divides for itself, so that no second copy of the gradients is kept."""
+        settings, total, site = self._settings, self._sums[grad], (grad, reader.origin.position)
+        terms = settings.replicas * (1 if settings.keeps_running_mean else settings.accumulation)
         with g.originating(_in_update(grad.origin)):
-            return g.cast(self._read(slot), dtype) / (terms if settings.averages else 1)
+            if site not in self._means:
+                mean = g.cast(total, g.wide(grad.dtype))
+                is_mean = settings.averages and grad.type.is_float
+                self._means[site] = mean / terms if is_mean else g.identity(mean)
+            return g.cast(self._means[site], dtype)

@@ -7,10 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from staticflow.graph import Graph, TensorType, Value, pruned_values
+from staticflow.graph import DType, Graph, TensorType, Value, pruned_values
 
 PROBE = "@PROBE"
 """The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
+TRACKED = "@TRACKED"
+"""A write that marks a gradient which the user wants automatic loss scaling to watch."""
+LOSS_SCALE = "finalLossScale"
+"""A fetch that a training strategy adds to the Program's variables."""
+SHARED_KEY = "shared key"
+"""A random key that is the same for all replicas."""
 
 
 class Kind(enum.Enum):
@@ -20,6 +26,8 @@ class Kind(enum.Enum):
     """A random key for each micro-batch."""
     COUNTER = enum.auto()
     """The number of the micro-batch within its update."""
+    SWITCH = enum.auto()
+    """For each update, whether it trains, or else only evaluates."""
     FETCH = enum.auto()
     """One for each micro-batch."""
     LATE_FETCH = enum.auto()
@@ -35,6 +43,8 @@ class Slot:
     kind: Kind
     name: str
     type: TensorType
+    declared: DType | None = None
+    """For state that a strategy keeps in fewer bits, its dtype in the Program."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,10 @@ class Dataflow:
     @cached_property
     def graph(self) -> Graph:
         return Graph(tuple(self.reads), tuple(self.writes.values()))
+
+    @property
+    def is_probe(self) -> bool:
+        return any(slot.name == PROBE for slot in self.writes)
 
     def with_effects(self, effects: Iterable[Value]) -> Dataflow:
         """Have these values computed, although nobody reads them."""

@@ -9,11 +9,13 @@ from staticflow.compiler.accumulation import accumulate
 from staticflow.compiler.batch_norm_folding import fold_batch_norms
 from staticflow.compiler.dataflow import Dataflow
 from staticflow.compiler.float_checks import check_floats
+from staticflow.compiler.loss_scaling import skip_overflows, watch_gradients
 from staticflow.compiler.lowering import lower
 from staticflow.compiler.partition import partition
 from staticflow.compiler.placement import Placement, place
 from staticflow.compiler.plan import Plan
 from staticflow.compiler.recomputation import recompute
+from staticflow.compiler.rounding import choose_rounding
 from staticflow.compiler.schedule import schedule
 from staticflow.compiler.selection import check_supported
 from staticflow.compiler.serialization import serialize
@@ -43,9 +45,11 @@ def make_plan(
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
 
     flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
-    flow = check_floats(flow) if settings.checks_floats else fold_batch_norms(flow)
+    may_overflow = settings.numerics.automatic is not None
+    flow = check_floats(flow, may_overflow) if settings.checks_floats else fold_batch_norms(flow)
+    flow = choose_rounding(watch_gradients(flow, settings), settings.numerics)
     flow = recompute(serialize(flow, ops, settings), ops, len(ipus), settings)
-    tasks = partition(accumulate(flow, ops, settings), ipus, settings.schedule)
+    tasks = partition(skip_overflows(accumulate(flow, ops, settings)), ipus, settings.schedule)
     actions = tuple(schedule(tasks, ipu, ipus, settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)
 

@@ -23,13 +23,18 @@ class CheckFinite(g.CheckIndex):
         )
 
 
-def check_floats(flow: Dataflow) -> Dataflow:
-    """Check what leaves each op. Inside, one may use infinities on purpose, as max_pool does."""
+def check_floats(flow: Dataflow, may_overflow: bool) -> Dataflow:
+    """Check what leaves each op. Inside, one may use infinities on purpose, as max_pool does.
+
+    Gradients that `may_overflow` are left to automatic loss scaling, with all that follows them.
+    """
     nodes = flow.graph.nodes
     results = {x for y in nodes for x in y.operands if x.origin.position != y.origin.position}
     results.update(flow.graph.outputs)
     latest: dict[tuple[int, Phase], Value] = {}
     for node in nodes:
+        if may_overflow and node.origin.phase is not Phase.FORWARD:
+            continue
         if node in results and node.operands and node.type.is_float and node.type.size:
             site = node.origin.stage, node.origin.phase
             with g.originating(node.origin):

@@ -55,6 +55,7 @@ def out_of_range(values: Values) -> Iterator[str]:
 
 def conflicts(values: Values) -> Iterator[str]:
     """Describe each contradiction between options that are in range."""
+    yield from numerics.conflicts(values)
     ipus, replicas = values["num_ipus"], values["replicated_graph_count"]
     for count, switch in [
         ("accumulation_factor", "enable_gradient_accumulation"),
@@ -90,7 +91,6 @@ def conflicts(values: Values) -> Iterator[str]:
 
 def unimplemented(values: Values) -> Iterator[str]:
     """Name each setting that would change this compilation and is refused, with the reason."""
-    yield from numerics.unimplemented(values)
     if values["is_dynamic"]:
         yield "is_dynamic=True: there is no dynamic mode; build a static Program"
     if values["virtual_graph_mode"] == 3:

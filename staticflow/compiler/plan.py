@@ -129,4 +129,4 @@ class Plan:
         """Return the leading axes of the array that a run holds for `slot`."""
         if slot.kind in (Kind.FEED, Kind.KEY, Kind.FETCH):
             return self.updates, self.micro_batches, self.replicas
-        return (self.updates,) if slot.kind is Kind.LATE_FETCH else ()
+        return (self.updates,) if slot.kind in (Kind.LATE_FETCH, Kind.SWITCH) else ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 from staticflow import ops as op_definitions
+from staticflow.compiler.dataflow import LOSS_SCALE
 from staticflow.compiler.tracer import RULES
 from staticflow.program import BACKWARD_OP, Block, Operator, Role
 
@@ -54,7 +55,7 @@ def inputs_of(block: Block, ops: Sequence[Operator], fetches: Sequence[str]) -> 
     for op in ops:
         read.update((name, None) for name in op.input_arg_names if name not in written)
         written.update(op.output_arg_names)
-    read.update((name, None) for name in fetches if name not in written)
+    read.update((name, None) for name in fetches if name not in written and name != LOSS_SCALE)
     return [
         name for name in read if not (block.vars[name].persistable or block.vars[name]._is_array)
     ]

@@ -175,11 +175,6 @@ class IpuStrategy:
         if settings := list(option_checks.unimplemented(self._values)):
             raise _not_implemented(settings)
 
-    def _check_runtime_options(self) -> None:
-        """Like `_check`, for the options that are read on each run."""
-        if self._values["runtime_options.enable_eval"]:
-            raise _not_implemented(["runtime_options.enable_eval=True"])
-
 
 def _assign(values: Mapping[str, Any], name: str, given: object) -> dict[str, Any]:
     """Return the new value of option `name`, and of the options that move with it."""

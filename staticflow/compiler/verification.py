@@ -11,13 +11,13 @@ from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import AllReduce, Plan, Run, Task, Work
 from staticflow.compiler.simulator import simulate
 
-_READABLE = {Kind.FEED, Kind.KEY, Kind.COUNTER, Kind.STATE, Kind.CARRY}
+_READABLE = {Kind.FEED, Kind.KEY, Kind.COUNTER, Kind.SWITCH, Kind.STATE, Kind.CARRY}
 _WRITABLE = {
     **{work: (Kind.FETCH, Kind.CARRY) for work in Work if not work.is_per_update},
     Work.PREPARE: (Kind.LATE_FETCH, Kind.CARRY),
     Work.UPDATE: (Kind.LATE_FETCH, Kind.CARRY, Kind.STATE),
 }
-_FIXED_TYPES = {Kind.KEY: g.KEY, Kind.COUNTER: COUNTER}
+_FIXED_TYPES = {Kind.KEY: g.KEY, Kind.COUNTER: COUNTER, Kind.SWITCH: g.TensorType((), g.BOOL)}
 
 
 def verify_plan(plan: Plan) -> Plan:
@@ -54,8 +54,6 @@ def _slot_defects(plan: Plan) -> Iterator[str]:
             yield f"'{slot.name}' is written by {writes[slot]} tasks"
         if slot.type != _FIXED_TYPES.get(slot.kind, slot.type):
             yield f"'{slot.name}' cannot be {slot.type}"
-    if len(plan.slots(Kind.KEY)) > 1:
-        yield "there are several random keys"
     fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
     if len({slot.name for slot in fetches} - {""}) < len(fetches):
         yield "the fetches need distinct names"
@@ -79,7 +77,9 @@ def _schedule_defects(plan: Plan) -> Iterator[str]:
         repeated = [task for task in own if not task.work.is_per_update]
         sums = {x for task in repeated for x in task.destinations if x and x.kind is Kind.CARRY}
         for slots in (action.slots for action in actions if isinstance(action, AllReduce)):
-            is_uniform = len({slot.type.dtype for slot in slots}) == 1 and slots[0].type.is_float
+            is_uniform = (
+                len({slot.type.dtype for slot in slots}) == 1 and slots[0].type.dtype != g.BOOL
+            )
             if not (is_uniform and sums.issuperset(slots) and len(set(slots)) == len(slots)):
                 yield f"IPU {ipu} cannot all-reduce {[slot.name for slot in slots]}"
             sums.difference_update(slots)

@@ -11,6 +11,7 @@ from staticflow.formats.files import Replacement, first_file, reading
 from staticflow.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow.graph import Array, TensorType
 from staticflow.program import Parameter, Program, Scope, Variable
+from staticflow.program.scaling_state import types_among
 from staticflow.program.scope import StateLock, fitted_arrays
 
 PARAMETERS, OPTIMIZER, PROGRAM = ".pdparams", ".pdopt", ".pdmodel"
@@ -25,6 +26,7 @@ def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
     names: dict[str, list[str]] = {PARAMETERS: [], OPTIMIZER: []}
     for variable in state_of(program):
         names[PARAMETERS if isinstance(variable, Parameter) else OPTIMIZER].append(variable.name)
+    names[OPTIMIZER] += types_among(scope.local_var_names(), program.global_block().vars)
     # Only stamped parameters are checked against their partner, and so they are renamed first.
     # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
     order = list(names) if os.path.exists(prefix + PARAMETERS) else list(reversed(names))
@@ -111,7 +113,10 @@ def _fitted(
     path: str, arrays: dict[str, Array], wanted: Collection[Variable] | None
 ) -> dict[str, Array]:
     try:
-        return arrays if wanted is None else fitted_arrays(types_of(wanted), arrays)
+        if wanted is None:
+            return arrays
+        variables = next((x.block.program.global_block().vars for x in wanted), {})
+        return fitted_arrays(types_of(wanted) | types_among(arrays, variables), arrays)
     except ValueError as error:
         raise ValueError(f"cannot load '{path}': {error}") from error
 

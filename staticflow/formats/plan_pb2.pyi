@@ -42,7 +42,7 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Type, _Mapping]] = ..., crc32: _Optional[int] = ...) -> None: ...
 
 class Slot(_message.Message):
-    __slots__ = ("kind", "name", "type", "tensor", "is_parameter")
+    __slots__ = ("kind", "name", "type", "tensor", "is_parameter", "declared_dtype")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FEED: _ClassVar[Slot.Kind]
@@ -52,6 +52,7 @@ class Slot(_message.Message):
         LATE_FETCH: _ClassVar[Slot.Kind]
         STATE: _ClassVar[Slot.Kind]
         CARRY: _ClassVar[Slot.Kind]
+        SWITCH: _ClassVar[Slot.Kind]
     FEED: Slot.Kind
     KEY: Slot.Kind
     COUNTER: Slot.Kind
@@ -59,17 +60,20 @@ class Slot(_message.Message):
     LATE_FETCH: Slot.Kind
     STATE: Slot.Kind
     CARRY: Slot.Kind
+    SWITCH: Slot.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     IS_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    DECLARED_DTYPE_FIELD_NUMBER: _ClassVar[int]
     kind: Slot.Kind
     name: str
     type: Type
     tensor: int
     is_parameter: bool
-    def __init__(self, kind: _Optional[_Union[Slot.Kind, str]] = ..., name: _Optional[str] = ..., type: _Optional[_Union[Type, _Mapping]] = ..., tensor: _Optional[int] = ..., is_parameter: _Optional[bool] = ...) -> None: ...
+    declared_dtype: str
+    def __init__(self, kind: _Optional[_Union[Slot.Kind, str]] = ..., name: _Optional[str] = ..., type: _Optional[_Union[Type, _Mapping]] = ..., tensor: _Optional[int] = ..., is_parameter: _Optional[bool] = ..., declared_dtype: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
     __slots__ = ("work", "stage", "ipu", "graph", "sources", "destinations")

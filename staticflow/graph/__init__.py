@@ -79,7 +79,7 @@ from staticflow.graph.elementwise import (
     tanh,
     where,
 )
-from staticflow.graph.halves import is_widening, narrow_source, rounded, widened
+from staticflow.graph.halves import is_widening, narrow_source, only_moves, rounded, widened
 from staticflow.graph.host import HostFunction, host_call, host_calls_in
 from staticflow.graph.indexing import ScatterAdd, ScatterMax, Take, argmax, checked_indices, take
 from staticflow.graph.movement import (

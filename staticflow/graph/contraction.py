@@ -10,16 +10,31 @@ import numpy as np
 
 from staticflow.graph.core import Array, Primitive, Value
 from staticflow.graph.movement import reshape
-from staticflow.graph.types import TensorType, broadcast_shapes, known, sizes_agree
+from staticflow.graph.types import (
+    FLOAT16,
+    FLOAT32,
+    TensorType,
+    broadcast_shapes,
+    known,
+    sizes_agree,
+    wide,
+)
+
+PARTIAL_TERMS = 16
 
 
 @dataclass(frozen=True)
 class Contract(Primitive):
-    """An einsum of two operands. Each letter stands in at least two of the three terms."""
+    """An einsum of two operands. Each letter stands in at least two of the three terms.
+
+    With `half_partials`, a running sum is rounded to float16 after every `PARTIAL_TERMS` terms, and
+    at its end. The order of the terms is open if there are several summed axes.
+    """
 
     left: str
     right: str
     result: str
+    half_partials: bool = False
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         if a.dtype != b.dtype or a.dtype.kind == "b":
@@ -31,6 +46,8 @@ class Contract(Primitive):
             x in string.ascii_letters and letters.count(x) > 1 for x in letters
         ):
             raise ValueError(f"{self.left},{self.right}->{self.result} is no contraction")
+        if self.half_partials and wide(a.dtype) != FLOAT32:
+            raise TypeError(f"sums of {a.dtype} cannot have half partials")
         sizes = dict(zip(self.left, a.shape, strict=True))
         for letter, size in zip(self.right, b.shape, strict=True):
             if not sizes_agree(sizes.setdefault(letter, size), size):
@@ -43,9 +60,26 @@ class Contract(Primitive):
         return a.with_shape(sizes[letter] for letter in self.result)
 
     def reference(self, a: Array, b: Array) -> Any:
+        if self.half_partials and a.size and b.size:
+            return self._rounding_on_the_way(a, b)
         exact = np.float64 if a.dtype.kind == "f" else a.dtype
         formula = f"{self.left},{self.right}->{self.result}"
         return np.einsum(formula, a.astype(exact), b.astype(exact), optimize=True).astype(a.dtype)
+
+    def _rounding_on_the_way(self, a: Array, b: Array) -> Array:
+        summed = [x for x in self.left if x not in self.result]
+        flat, terms = [], []
+        for x, term in (a, self.left), (b, self.right):
+            moved = np.moveaxis(x, [*map(term.index, summed)], range(len(summed)))
+            flat.append(moved.reshape(-1, *moved.shape[len(summed) :]).astype(np.float64))
+            terms.append("".join(letter for letter in term if letter not in summed))
+        k = next(x for x in string.ascii_letters if x not in self.result)
+        total: Any = 0
+        for start in range(0, len(flat[0]), PARTIAL_TERMS):
+            parts = [x[start : start + PARTIAL_TERMS] for x in flat]
+            more = np.einsum(f"{k}{terms[0]},{k}{terms[1]}->{self.result}", *parts)
+            total = (total + more).astype(FLOAT32).astype(FLOAT16)
+        return np.asarray(total, a.dtype)
 
     def vjp(self, grad: Value, out: Value, a: Value, b: Value) -> tuple[Value, Value]:
         return (
@@ -56,7 +90,8 @@ class Contract(Primitive):
 
 def contract(formula: str, a: Value, b: Value) -> Value:
     """Apply a formula such as "mk,kn->mn"."""
-    return Contract(*formula.replace("->", ",").split(","))(a, b)
+    left, right, result = formula.replace("->", ",").split(",")
+    return Contract(left, right, result)(a, b)
 
 
 def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from staticflow.graph.autodiff import gradients
 from staticflow.graph.bundles import Result, custom_gradient
 from staticflow.graph.core import Graph, Phase, Value
-from staticflow.graph.elementwise import Cast, Identity, cast
+from staticflow.graph.elementwise import Cast, Identity, Select, cast
 from staticflow.graph.host import HostFunction
 from staticflow.graph.indexing import Take
 from staticflow.graph.movement import Assemble, Rearrangement
@@ -29,11 +29,18 @@ def is_widening(x: Value) -> bool:
     return isinstance(x.primitive, Cast) and x.dtype == wide(x.operands[0].dtype)
 
 
-def narrow_source(x: Value) -> DType | None:
-    """Return the 16-bit dtype of the tensor whose elements `x` holds, if there is one."""
+def narrow_source(x: Value) -> DType:
+    """Return the dtype of the elements that `x` holds, as it was before any widening."""
     while not is_half(x.dtype) and (is_widening(x) or isinstance(x.primitive, _MOVES)):
         x = x.operands[0]
-    return x.dtype if is_half(x.dtype) else None
+    return x.dtype
+
+
+def only_moves(node: Value) -> bool:
+    """Whether a 16-bit node holds elements that had its dtype before, and so rounds nothing."""
+    if isinstance(node.primitive, Cast):
+        return narrow_source(node.operands[0]) == node.dtype
+    return isinstance(node.primitive, _MOVES | Select)
 
 
 def rounded(

@@ -35,11 +35,14 @@ def _scramble(x: Value) -> Value:
     return x ^ (x >> 16)
 
 
+def bits(key: Value, shape: Iterable[int]) -> Value:
+    low, high = cast(key, UINT32), cast(key >> 32, UINT32)
+    return _scramble(_scramble(iota(shape, UINT32) ^ low) + high)
+
+
 def uniform(key: Value, shape: Iterable[int], dtype: DTypeLike) -> Value:
     """Draw multiples of 2^-24 from [0, 1)."""
-    low, high = cast(key, UINT32), cast(key >> 32, UINT32)
-    bits = _scramble(_scramble(iota(shape, UINT32) ^ low) + high)
-    return cast(cast(bits >> 8, "int32"), dtype) * 2.0**-24
+    return cast(cast(bits(key, shape) >> 8, "int32"), dtype) * 2.0**-24
 
 
 def normal(key: Value, shape: Iterable[int], dtype: DTypeLike) -> Value:

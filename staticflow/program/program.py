@@ -10,6 +10,7 @@ from staticflow.program.block import Block
 from staticflow.program.host_values import HostValues
 from staticflow.program.labels import Role
 from staticflow.program.operator import Operator
+from staticflow.program.scaling_state import types_among
 from staticflow.program.scope import Scope, Tensor, global_scope
 from staticflow.program.variable import Parameter, Variable
 
@@ -107,6 +108,9 @@ class Program:
                         f"'{variable.name}' has no value in this scope; run the startup program"
                     )
                 state[variable.name] = scope.var(variable.name).get_tensor()
+        if mode != "param" and updates:
+            scaling = types_among(scope.local_var_names(), self.global_block().vars)
+            state |= {name: scope.var(name).get_tensor() for name in scaling}
         return state
 
     def __str__(self) -> str:

@@ -46,6 +46,8 @@ class Tensor:
     def __init__(self, name: str) -> None:
         self._name = name
         self._array: Array | None = None
+        self._dtype: DType | None = None
+        """What readers get, if the array is kept in another dtype."""
 
     def set(self, array: ArrayLike, place: object = None) -> None:
         """Store a copy of `array`. Both places share the host's memory, so `place` is optional."""
@@ -58,9 +60,9 @@ class Tensor:
         copy[...] = given
         self._adopt(copy)
 
-    def _adopt(self, array: Array) -> None:
+    def _adopt(self, array: Array, dtype: DType | None = None) -> None:
         with StateLock.lock:
-            self._array = array
+            self._array, self._dtype = array, dtype
             Tensor._replacements += 1
             Tensor._changes += 1
 
@@ -71,7 +73,7 @@ class Tensor:
         if self._array is None:
             raise RuntimeError(f"'{self._name}' has no value yet; run the startup program first")
         with StateLock.lock:
-            return np.array(self._array, dtype)
+            return np.array(self._array, self._dtype if dtype is None else dtype)
 
     def __repr__(self) -> str:
         return f"Tensor({self._name!r}, {self._array!r})"
@@ -104,9 +106,23 @@ class Scope:
         return list(self._variables)
 
     def _array(self, name: str) -> Array | None:
-        """Return the live array, which a run updates in place."""
-        variable = self._variables.get(name)
-        return None if variable is None else variable._tensor._array
+        """Return the live array, which a run updates in place, or else a copy in its dtype."""
+        tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
+        return np.array(tensor) if tensor._dtype else tensor._array
+
+    def _live(self, name: str, stored: DType, declared: DType) -> Array | None:
+        """Return the live array. If its dtype is the `declared` one, keep it as `stored`."""
+        tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
+        array = tensor._array
+        if (
+            array is not None
+            and (tensor._dtype or array.dtype) == declared
+            and array.dtype != stored
+        ):
+            converted = aligned_empty(TensorType(array.shape, stored))
+            converted[...] = array
+            tensor._adopt(converted, None if stored == declared else declared)
+        return tensor._array
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
         """Set several values, with no run in between."""

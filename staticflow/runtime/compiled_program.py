@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from staticflow.compiler.dataflow import LOSS_SCALE
 from staticflow.compiler.driver import make_plan
 from staticflow.compiler.placement import Placement
 from staticflow.compiler.plan import Plan
@@ -55,11 +56,12 @@ class IpuCompiledProgram:
         """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
         from staticflow.runtime.planning import fitted_plan  # Loads the code generator.
 
-        settings, program = Settings.of(self._strategy), self._program
+        settings, program = Settings.of(self._strategy), self._program.clone()
+        block = program.global_block()
+        if settings.training and not block._is_taken(LOSS_SCALE):
+            block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
         feeds = names_of(feed_list, program, "feed")
         fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
-        program = program.clone()
-        block = program.global_block()
         ops = block.ops if settings.training else without_training(block.ops, fetches)
         state = [name for name, variable in block.vars.items() if variable.persistable]
         essential = needed_by(ops, [*fetches, *state], with_effects(ops))

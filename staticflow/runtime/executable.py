@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from staticflow.compiler.dataflow import Kind, Slot
+from staticflow.compiler.dataflow import SHARED_KEY, Kind, Slot
 from staticflow.compiler.plan import Plan
-from staticflow.graph import Array
+from staticflow.graph import Array, is_half
+from staticflow.program import scaling_state
 from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor, aligned_empty
 from staticflow.runtime.environment import Engine
@@ -32,7 +33,9 @@ class Executable:
         self._key_count = math.prod(plan.copies(keys[0])) if keys else 0
         self._bound: tuple[Scope, int] | None = None
         self._unborn: dict[str, Array] = {}
-        streams = [*feeds, *self.fetches, *keys]
+        self._keys, switches = keys, plan.slots(Kind.SWITCH)
+        self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
+        streams = [*feeds, *self.fetches, *switches, *keys]
 
         is_native, threads = engine.is_native, engine.threads
         self.runner: Runner
@@ -45,18 +48,23 @@ class Executable:
                 self.runner = ReferenceRunner(plan, streams)
         self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
 
-    def run(self, feeds: Sequence[Array], scope: Scope, stream: RandomStream) -> list[Array]:
+    def run(
+        self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
+    ) -> list[Array]:
         """Return an array for each of `fetches`, with the leading axes of `Plan.copies`."""
         try:
             fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
         except MemoryError:
             raise self._refusal(self.fetches, "the fetches") from None
-        arrays = [feeds[i] for i in self._feed_order] + fetched
+        arrays = [feeds[i] for i in self._feed_order] + fetched + self._switches[trains]
         with StateLock.lock:
             if self._bound != (scope, Tensor._replacements):
                 self._bind(scope)
             if self._key_count:
-                arrays.append(stream.peek(self._key_count))
+                keys, replicas = stream.peek(self._key_count), self.plan.replicas
+                for slot in self._keys:
+                    is_shared = slot.name == SHARED_KEY
+                    arrays.append(keys[::replicas].repeat(replicas) if is_shared else keys)
             try:
                 self.runner.run(arrays)
             except BaseException as error:
@@ -105,7 +113,9 @@ def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
     """Return the live arrays of the plan's state. Only one that it never reads may be missing."""
     state, read = {}, set(plan.read_slots)
     for slot in plan.slots(Kind.STATE):
-        array = scope._array(slot.name)
+        if scaling_state.part_of(slot.name) and scope._array(slot.name) is None:
+            scope._store({slot.name: scaling_state.start_of(slot.name)})
+        array = scope._live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
         if array is not None and (array.shape, array.dtype) == slot.type:
             state[slot] = array
         elif slot in read and array is None:
@@ -117,6 +127,8 @@ def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
             raise ValueError(
                 f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
                 f"{array.dtype}{list(array.shape)}; set it again or run the startup program"
+                + ", and then static.amp's cast of the parameters"
+                * is_half(slot.type.dtype)
             )
     return state
 

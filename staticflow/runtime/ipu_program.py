@@ -17,6 +17,7 @@ from staticflow.compiler.strategy import IpuStrategy
 from staticflow.graph import Array, TensorType
 from staticflow.program import Program
 from staticflow.program.random_stream import GLOBAL_STREAM, RandomStream
+from staticflow.program.scaling_state import SKIPPED, part_of
 from staticflow.program.scope import Scope, StateLock, Tensor
 from staticflow.runtime.executable import Executable
 from staticflow.runtime.feeds import Inputs
@@ -66,6 +67,13 @@ class IpuProgram(Program):
         """What a run can fetch."""
         return list(self._fetches)
 
+    @property
+    def skipped_updates(self) -> int:
+        """How many updates automatic loss scaling has left out, for gradients that overflowed."""
+        names = [x.name for x in self._executable.plan.slots(Kind.STATE)]
+        counts = [self._scope._array(name) for name in names if part_of(name) == SKIPPED]
+        return sum(int(count) for count in counts if count is not None)
+
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
         """As a Program's, but of the scope that it was compiled for unless another is given."""
         return super().state_dict(mode, scope or self._scope)
@@ -82,7 +90,6 @@ class IpuProgram(Program):
     def _run(
         self, feed: Mapping[str, Any], fetches: Sequence[str], scope: Scope | None
     ) -> dict[str, Array]:
-        self._live_strategy._check_runtime_options()
         if not all(map(self._fetches.__contains__, fetches)):
             raise ValueError(
                 f"cannot fetch {sorted(set(fetches) - set(self._fetches))}: the program was "
@@ -92,7 +99,8 @@ class IpuProgram(Program):
         if [array.size for array in arrays] != self._sizes:
             self._refuse_sizes(arrays)
         executable, fetched = self._executable, {}
-        results = executable.run(arrays, scope or self._scope, self._stream)
+        evaluates = self._live_strategy._values["runtime_options.enable_eval"]
+        results = executable.run(arrays, scope or self._scope, self._stream, not evaluates)
         for slot, array in zip(executable.fetches, results, strict=True):
             if slot.kind is Kind.LATE_FETCH:  # Every micro-batch reports its update's value.
                 array = np.repeat(array, self._count // len(array), axis=0)

@@ -54,7 +54,9 @@ class ReferenceRunner:
             if slot.kind is Kind.COUNTER:
                 return np.array(micro_batch, slot.type.dtype)
             if slot in streams:
-                return streams[slot][update, micro_batch, replica, ...]
+                return np.asarray(
+                    streams[slot][(update, micro_batch, replica)[: len(plan.copies(slot))]]
+                )
             return self._state[slot] if slot.kind is Kind.STATE else carries[replica][slot]
 
         def execute(run: Run, replica: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from staticflow import metric
 from staticflow.program import Program, Variable, builder, global_scope
+from staticflow.program.scaling_state import types_among
 from staticflow.program.scope import fitted_arrays
 from staticflow.runtime import CPUPlace
 from staticflow.runtime.build_strategy import BuildStrategy, CompiledProgram, ExecutionStrategy
@@ -66,6 +67,7 @@ def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[st
     if not isinstance(program, Program) or not isinstance(state_dict, Mapping):
         raise TypeError("expected a Program and a dict of arrays by name")
     types = {x.name: x._type for x in program.list_vars() if x.persistable and x.name in state_dict}
+    types |= types_among(state_dict, program.global_block().vars)
     arrays = fitted_arrays(types, state_dict)
     if unused := [name for name in state_dict if name not in types]:
         warnings.warn(f"the Program has no state named {unused}; ignoring it", stacklevel=3)

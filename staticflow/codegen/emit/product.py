@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 from staticflow.codegen.emit import half
 from staticflow.codegen.emit.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
@@ -12,6 +13,8 @@ from staticflow.codegen.kernel import Kernel, Memory
 from staticflow.codegen.memory import CACHE_LINE, footprint
 from staticflow.codegen.tiling import Packing, packing_of
 from staticflow.codegen.views import Dims
+from staticflow.graph import FLOAT16
+from staticflow.graph.contraction import PARTIAL_TERMS
 
 PREFETCH_TERMS = 12
 
@@ -259,7 +262,7 @@ class ProductEmitter:
         self, a_rows: list[Pointer], panel: Pointer, sums: Pointer, start: Index, stop: Index
     ) -> None:
         f, tiling, depth = self.f, self.tiling, self.product.a.depth
-        lanes, vectors = tiling.lanes, range(tiling.tile_vectors)
+        lanes, vectors, unroll = tiling.lanes, range(tiling.tile_vectors), self._unrolling()
         zero = f.constant(0, self.dtype).widened(lanes)
         totals = {(i, j): Variable(zero) for i in range(len(a_rows)) for j in vectors}
         if self.is_blocked:
@@ -267,9 +270,8 @@ class ProductEmitter:
                 for (i, j), total in totals.items():
                     total.set(sums.at(i * self.sums_pitch + j * lanes).load(lanes))
 
-        def add_terms(
-            a_offset: Index, a_stride: int, b: Pointer, count: Index, unroll: int
-        ) -> None:
+        def add_terms(first: Index, a_offset: Index, a_stride: int, count: Index) -> None:
+            b = panel.at((first - start) * self.b_stride if first is not start else 0)
             with f.loop(0, count, unroll, nonempty=True) as k:
                 a_here = [a_row.at(a_offset + k * a_stride) for a_row in a_rows]
                 b_here = b.at(k * self.b_stride)
@@ -280,28 +282,31 @@ class ProductEmitter:
                         factor = a.at(u * a_stride).load().widened(lanes)
                         for j in vectors:
                             totals[i, j].set(factor.fma(b_row[j], totals[i, j].get()))
+                if self.product.half_partials:
+                    self._round_partials(totals.values(), f.index(first + k + unroll))
 
-        lengths = [tiling.block_depth, self.product.slice_depth, self.product.depth]
         if tiling.packs_a or self.widens_a:
-            add_terms(
-                0,
-                1 if self.widens_a else tiling.tile_rows,
-                panel,
-                stop - start,
-                _unrolling(lengths),
-            )
+            add_terms(start, 0, 1 if self.widens_a else tiling.tile_rows, stop - start)
         elif not tiling.run:
-            add_terms(
-                start * depth[0].stride, depth[0].stride, panel, stop - start, _unrolling(lengths)
-            )
+            add_terms(start, start * depth[0].stride, depth[0].stride, stop - start)
         else:
             with f.loop(start, stop, tiling.run, nonempty=True) as k:
-                b = panel.at((k - start) * self.b_stride)
-                add_terms(
-                    _offset(k, depth), depth[-1].stride, b, tiling.run, _unrolling([tiling.run])
-                )
+                add_terms(k, _offset(k, depth), depth[-1].stride, tiling.run)
         for (i, j), total in totals.items():
             sums.at(i * self.sums_pitch + j * lanes).store(total.get())
+
+    def _unrolling(self) -> int:
+        tiling, product = self.tiling, self.product
+        lengths = [tiling.block_depth, product.slice_depth, product.depth]
+        if tiling.run and not (tiling.packs_a or self.widens_a):
+            lengths = [tiling.run]
+        lengths += [PARTIAL_TERMS] if product.half_partials else []
+        return next(n for n in (4, 3, 2, 1) if all(length % n == 0 for length in lengths))
+
+    def _round_partials(self, totals: Iterable[Variable], done: Reg) -> None:
+        with self.f.when((done % PARTIAL_TERMS).equals(0) | done.equals(self.product.depth)):
+            for total in totals:
+                total.set(self._wide(half.narrow(total.get(), FLOAT16, self.frame.target)))
 
     def _finish_rows(self, first: Index, sums: Pointer) -> None:
         stop = smaller(first + self.tiling.tile_rows, self.product.rows)
@@ -316,7 +321,3 @@ def _joined(pieces: list[Reg]) -> Reg:
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
     return pieces[0]
-
-
-def _unrolling(lengths: list[int]) -> int:
-    return next(n for n in (4, 3, 2, 1) if all(length % n == 0 for length in lengths))

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 
 from staticflow.compiler.dataflow import Kind
 from staticflow.formats.files import PathLike, replacing
 from staticflow.formats.plans import container, manifest
 from staticflow.formats.plans.manifest import Contents
-from staticflow.graph import Array
 from staticflow.program import Program, Variable
 from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor
@@ -63,11 +61,11 @@ class LoadedProgram(IpuProgram):
     """Has the variables that are fed, fetched or kept, and no ops."""
 
     def __init__(self, contents: Contents, scope: Scope) -> None:
-        plan, strategy, feeds, fetches, state, _, key = contents
+        plan, strategy, feeds, fetches, _, _, key = contents
         executable = Executable(plan, list(feeds), Engine.current())
         super().__init__(_declarations(contents), scope, strategy, executable, feeds, fetches)
         self._stream = RandomStream.at(key)
-        _adopt(state, scope)
+        _adopt(contents, scope)
 
     def clone(self, for_test: bool = False) -> Program:
         raise RuntimeError(
@@ -88,17 +86,19 @@ def _declarations(contents: Contents) -> Program:
     for name, type in contents.feeds.items():
         block._add_variable(Variable(block, name, type, is_data=True))
     for slot in contents.plan.slots(Kind.STATE):
+        type = slot.type._replace(dtype=slot.declared or slot.type.dtype)
         if slot.name in contents.parameters:
-            block._add_variable(Parameter(block, slot.name, slot.type))
+            block._add_variable(Parameter(block, slot.name, type))
         else:
-            block._add_variable(Variable(block, slot.name, slot.type, persistable=True))
+            block._add_variable(Variable(block, slot.name, type, persistable=True))
     for slot in contents.plan.slots(Kind.FETCH, Kind.LATE_FETCH):
         if not block.has_var(slot.name):
             block._add_variable(Variable(block, slot.name, slot.type))
     return block.program
 
 
-def _adopt(state: Mapping[str, Array], scope: Scope) -> None:
+def _adopt(contents: Contents, scope: Scope) -> None:
+    declared = {slot.name: slot.declared for slot in contents.plan.slots(Kind.STATE)}
     with StateLock.lock:
-        for name, array in state.items():
-            scope.var(name).get_tensor()._adopt(array)
+        for name, array in contents.state.items():
+            scope.var(name).get_tensor()._adopt(array, declared[name])

@@ -136,7 +136,9 @@ class GraphDecoder:
         operands = [numbered(values, number, "value") for number in message.operands]
         if not takes(kind, len(operands)):
             raise ValueError(f"it cannot take {len(operands)} operands")
-        primitive = kind(*self._attributes(message.attributes, [*attributes_of(kind).values()]))
+        # An older file lacks the attributes that have been added since, which have defaults.
+        hints = [*attributes_of(kind).values()][: len(message.attributes)]
+        primitive = kind(*self._attributes(message.attributes, hints))
         with g.originating(numbered(self._origins, message.origin, "origin")):
             node = primitive(*operands)
         checked(node.type)

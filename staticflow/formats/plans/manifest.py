@@ -16,7 +16,7 @@ from staticflow.compiler.strategy_data import options_of, strategy_from
 from staticflow.compiler.verification import verify_plan
 from staticflow.formats import plan_pb2 as pb
 from staticflow.formats.plans.graphs import GraphDecoder, GraphEncoder
-from staticflow.formats.plans.types import decode_type, encode_type, numbered
+from staticflow.formats.plans.types import decode_dtype, decode_type, encode_type, numbered
 from staticflow.graph import Array, TensorType
 
 
@@ -44,6 +44,7 @@ def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
 
     def slot_message(slot: Slot) -> pb.Slot:
         message = pb.Slot(kind=slot.kind.name, name=slot.name, type=encode_type(slot.type))
+        message.declared_dtype = slot.declared.name if slot.declared else ""
         if slot.kind is Kind.STATE and slot.name in contents.state:
             message.tensor = encoder.tensor(contents.state[slot.name])
             message.is_parameter = slot.name in contents.parameters
@@ -90,9 +91,7 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
         settings = Settings.of(strategy)
     except (TypeError, NotImplementedError, RecursionError) as error:
         raise ValueError(f"its strategy cannot be used: {error}") from None
-    slots = [
-        Slot(Kind[pb.Slot.Kind.Name(x.kind)], x.name, decode_type(x.type)) for x in message.slots
-    ]
+    slots = [_slot(x) for x in message.slots]
     decoder = GraphDecoder(message.origins, tensors)
     tasks: list[Task] = []
     for number, task in enumerate(message.tasks):
@@ -125,6 +124,14 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
     state = _state(plan, dict(zip(slots, message.slots, strict=True)), tensors)
     parameters = {x.name for x in message.slots if x.is_parameter and x.name in state}
     return Contents(plan, strategy, feeds, fetches, state, parameters, message.random_key)
+
+
+def _slot(message: pb.Slot) -> Slot:
+    kind, type = Kind[pb.Slot.Kind.Name(message.kind)], decode_type(message.type)
+    declared = decode_dtype(message.declared_dtype) if message.declared_dtype else None
+    if declared and not (kind is Kind.STATE and type.is_float and g.kind_of(declared) == "f"):
+        raise ValueError(f"'{message.name}' is {type}, and cannot stand for {declared}")
+    return Slot(kind, message.name, type, declared)
 
 
 def _task(

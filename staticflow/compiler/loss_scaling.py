@@ -1,0 +1,172 @@
+"""Automatic loss scaling: watches the gradients, moves the scale, and skips updates that overflow.
+
+The tracer has scaled the backward pass already. `watch_gradients` runs before the gradients are
+accumulated, and `skip_overflows` after.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import staticflow.graph as g
+from staticflow.compiler.dataflow import TRACKED, Dataflow, Kind, Slot
+from staticflow.compiler.numerics import AutomaticScaling, Tracking
+from staticflow.compiler.settings import Settings
+from staticflow.graph import Graph, Phase, TensorType, Value
+from staticflow.graph.convolution import Conv
+from staticflow.graph.transposed_convolution import ConvTranspose
+from staticflow.ops.math import is_finite
+from staticflow.program.scaling_state import FACTOR, SKIPPED, STUCK, UPDATES, part_of, start_of
+
+LOWEST_FACTOR, HIGHEST_FACTOR = 2.0**-24, 2.0**24
+MAX_SKIPS_AT_FLOOR = 10
+_IS_FINITE = Slot(Kind.CARRY, "@IS_FINITE", TensorType((), g.BOOL))
+
+
+@dataclass(frozen=True)
+class CheckProgress(g.CheckIndex):
+    """Fails unless its operand is 0. Any other number counts to the gradient that is to blame."""
+
+    limit: int = 1
+    gradients: tuple[str, ...] = ()
+
+    def failure(self, culprit: int) -> Exception:
+        return FloatingPointError(
+            f"'{''.join(self.gradients[culprit - 1 : culprit])}' holds NaN or infinity although "
+            f"the loss scale can go no lower, and {MAX_SKIPS_AT_FLOOR} updates in a row could not "
+            "be made; check the inputs and the forward pass, as with enable_floating_point_checks"
+        )
+
+
+def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
+    """Add the finding whether an update's gradients are finite, and the scale that follows it."""
+    automatic = settings.numerics.automatic
+    if automatic is None or flow.is_probe:
+        return flow
+    updating = [x for x in flow.graph.nodes if x.origin.phase is Phase.UPDATE]
+    used = list({x: None for node in updating for x in node.operands if x in flow.gradients})
+    state = {part_of(s.name): x for x, s in flow.reads.items() if s.kind is Kind.STATE}
+    tracked = _tracked(flow, used, state[FACTOR], automatic.tracking) if FACTOR in state else []
+    if not tracked:
+        raise ValueError(
+            "automatic loss scaling finds no float16 gradient to track with "
+            f"gradient_tensor_tracking_method {automatic.tracking.value}; train a model in "
+            "float16 (see static.amp), or use a fixed loss_scaling"
+        )
+    reads = dict(flow.reads)
+    for part in UPDATES, SKIPPED, STUCK:
+        name = reads[state[FACTOR]].name.removesuffix(FACTOR) + part
+        slot = Slot(Kind.STATE, name, TensorType((), start_of(name).dtype))
+        reads[state.setdefault(part, g.placeholder(slot.type, name))] = slot
+
+    counts = _by_stage(operator.add, [_count_large(x, automatic.edge) for x in tracked])
+    flaws = _by_stage(g.minimum, [_flaw(x, i, len(used)) for i, x in enumerate(used)])
+    elements = sum(x.type.size for x in tracked) * settings.accumulation * settings.replicas
+    with g.originating(flaws[0].origin):
+        first_flaw = functools.reduce(g.minimum, flaws)
+        finite = g.equal(first_flaw, len(used))
+        new = _next_state(
+            state, finite, functools.reduce(operator.add, counts), elements, automatic
+        )
+        check = CheckProgress(gradients=tuple(flow.gradients[x] for x in used))
+        new[STUCK] += check(g.where(new[STUCK] >= MAX_SKIPS_AT_FLOOR, first_flaw + 1, 0))
+    writes = {slot: x for slot, x in flow.writes.items() if slot.name != TRACKED}
+    writes |= {reads[state[part]]: value for part, value in new.items()} | {_IS_FINITE: finite}
+    summed = {x: f"large gradients of stage {x.origin.stage}" for x in counts}
+    return Dataflow(reads, writes, {**flow.gradients, **summed})
+
+
+def skip_overflows(flow: Dataflow) -> Dataflow:
+    """Let all state stay as it is, but for the scaling's own, unless the gradients are finite."""
+    if _IS_FINITE not in flow.writes:
+        return flow
+    writes, old = dict(flow.writes), {slot: value for value, slot in flow.reads.items()}
+    finite = writes.pop(_IS_FINITE)
+    for slot, value in writes.items():
+        if slot.kind is Kind.STATE and slot in old and not part_of(slot.name):
+            with g.originating(value.origin._replace(phase=Phase.UPDATE)):
+                writes[slot] = g.where(finite, value, old[slot])
+    return Dataflow(flow.reads, writes, flow.gradients)
+
+
+def _next_state(
+    state: Mapping[str, Value],
+    finite: Value,
+    large: Value,
+    elements: int,
+    automatic: AutomaticScaling,
+) -> dict[str, Value]:
+    factor, updates, threshold = state[FACTOR], state[UPDATES], automatic.threshold
+    turns = g.cast(updates, g.FLOAT64) / automatic.period  # An integer division could fail.
+    too_many = g.cast(large, g.FLOAT64) > g.full((), elements * threshold, g.FLOAT64)
+    adjusted = g.where(too_many, factor / 2, factor * 2)
+    moved = g.where(finite, g.where(g.equal(turns, g.floor(turns)), adjusted, factor), factor / 2)
+    return {
+        FACTOR: g.minimum(g.maximum(moved, LOWEST_FACTOR), HIGHEST_FACTOR),
+        UPDATES: updates + 1,
+        SKIPPED: g.where(finite, state[SKIPPED], state[SKIPPED] + 1),
+        STUCK: g.where(finite | (factor > LOWEST_FACTOR), 0, state[STUCK] + 1),
+    }
+
+
+def _by_stage(combine: Callable[[Value, Value], Value], values: Iterable[Value]) -> list[Value]:
+    """Combine the values of each stage where they are, so that no stage waits for another."""
+    totals: dict[int, Value] = {}
+    for value in sorted(values, key=lambda x: (x.origin.phase, x.serial)):
+        with g.originating(value.origin):
+            stage = value.origin.stage
+            totals[stage] = combine(totals[stage], value) if stage in totals else value
+    return list(totals.values())
+
+
+def _count_large(x: Value, edge: float) -> Value:
+    with g.originating(x.origin):
+        is_large = g.logical_not(g.absolute(g.widened(x)) < edge)
+        return g.cast(g.reduce_sum(g.cast(is_large, g.INT32)), g.INT64)
+
+
+def _flaw(gradient: Value, position: int, count: int) -> Value:
+    """Return `position` if the whole update's gradient is not finite, and otherwise `count`."""
+    with g.originating(gradient.origin._replace(phase=Phase.UPDATE)):
+        flaws = g.reduce_max(g.cast(g.logical_not(is_finite(g.widened(gradient))), g.INT32))
+        return g.where(flaws > 0, g.full((), position, g.INT64), count)
+
+
+def _tracked(flow: Dataflow, used: Sequence[Value], factor: Value, method: Tracking) -> list[Value]:
+    if method is Tracking.NAMED:
+        return [value for slot, value in flow.writes.items() if slot.name == TRACKED]
+    scaled, found = {factor}, []
+    for node in Graph(tuple(flow.reads), tuple(used)).nodes:
+        if not scaled.isdisjoint(node.operands):
+            scaled.add(node)
+            if node.dtype == g.FLOAT16 and _is_tracked(node, flow, method):
+                found.append(node)
+    return found
+
+
+def _is_tracked(result: Value, flow: Dataflow, method: Tracking) -> bool:
+    if g.only_moves(result):
+        return False
+    steps, sources = _computation_of(result)
+    if method is Tracking.PRODUCTS:
+        return any(isinstance(x.primitive, g.Contract | Conv | ConvTranspose) for x in steps)
+    return not any(x in flow.reads and flow.reads[x].kind is Kind.STATE for x in sources)
+
+
+def _computation_of(result: Value) -> tuple[set[Value], set[Value]]:
+    """Return the steps of its op that lead to `result`, and the tensors that they start from."""
+    steps, sources, pending = {result}, set(), list(result.operands)
+    while pending:
+        if (x := pending.pop()) not in steps:
+            is_own = (
+                x.origin.position == result.origin.position and x.origin.phase is Phase.BACKWARD
+            )
+            if x.operands and (is_own or isinstance(x.primitive, g.Rearrangement)):
+                steps.add(x)
+                pending += x.operands
+            else:
+                sources.add(x)
+    return steps, sources
