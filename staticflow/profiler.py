@@ -11,41 +11,21 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from staticflow.codegen import cost
 from staticflow.codegen.instructions import HostCall
 from staticflow.codegen.kernel import Call
+from staticflow.diagnostics.kernels import KernelProfile, kernel_profile
+from staticflow.diagnostics.page import html_page
+from staticflow.diagnostics.perfetto import perfetto_trace
+from staticflow.diagnostics.timeline import Recording, Timeline, record, timeline_of
+from staticflow.formats.files import PathLike, replacing
 from staticflow.runtime.environment import Engine
 
 if TYPE_CHECKING:
     from staticflow.runtime.native.runner import NativeRunner
 
 __all__ = ["KernelProfile", "Profile", "profile"]
-
-
-@dataclass(frozen=True)
-class KernelProfile:
-    """One kernel of a program. The counts are totals over all its calls."""
-
-    description: str
-    """The shape of its loops or its matrix product."""
-    ops: tuple[str, ...]
-    """The ops that were fused into it, the one with the most arithmetic first."""
-    source: str
-    """The user's line that made the first of those ops."""
-    phase: str
-    """One of forward, backward and update."""
-    stage: int
-    calls: int
-    seconds: float
-    flops: int
-    bytes: int
-
-    @property
-    def gflops_per_second(self) -> float:
-        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
 
 
 class Profile:
@@ -59,9 +39,11 @@ class Profile:
         self._calls: dict[int, Call | HostCall] = {}
         self._counts: Counter[int] = Counter()
         self._nanoseconds: Counter[int] = Counter()
+        self._latest: Recording | None = None
 
     def _record(self, runner: NativeRunner) -> None:
         self.runs += 1
+        self._latest = record(runner)
         self._threads = max(self._threads, runner.threads, runner.workers)
         for call, nanoseconds, count in runner.timings():
             if call is None:
@@ -75,7 +57,7 @@ class Profile:
     def kernels(self) -> list[KernelProfile]:
         """Every kernel that ran, the slowest first."""
         return [
-            _summary(self._calls[key], self._counts[key], nanoseconds / 1e9)
+            kernel_profile(self._calls[key], self._counts[key], nanoseconds / 1e9)
             for key, nanoseconds in self._nanoseconds.most_common()
         ]
 
@@ -118,30 +100,23 @@ class Profile:
     def __str__(self) -> str:
         return self.table()
 
+    def save_trace(self, path: PathLike) -> None:
+        """Write the latest update's schedule, kernels and memory as JSON that Perfetto opens."""
+        _write(path, perfetto_trace(self._timeline()))
 
-def _summary(call: Call | HostCall, calls: int, seconds: float) -> KernelProfile:
-    if isinstance(call, HostCall):
-        op, source, _, stage, phase = call.origin
-        return KernelProfile(
-            "host call", (op,), source, phase.name.lower(), stage, calls, seconds, 0, 0
-        )
-    origins = [step.origin for step in sorted(call.steps, key=cost.step_flops, reverse=True)]
-    if product := call.kernel.product:
-        sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
-        description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
-    else:
-        description = f"loops {'x'.join(map(str, call.kernel.sizes))}"
-    return KernelProfile(
-        description=description,
-        ops=tuple(dict.fromkeys(origin.op for origin in origins if origin.op)),
-        source=origins[0].source,
-        phase=origins[0].phase.name.lower(),
-        stage=origins[0].stage,
-        calls=calls,
-        seconds=seconds,
-        flops=calls * cost.flops(call),
-        bytes=calls * cost.bytes_touched(call),
-    )
+    def save_html(self, path: PathLike, title: str = "Profile") -> None:
+        """Write a self-contained page: the latest update's schedule and memory, and the kernels."""
+        _write(path, html_page(title, self._timeline(), self.kernels, self.runs))
+
+    def _timeline(self) -> Timeline:
+        if self._latest is None:
+            raise RuntimeError("no native kernel ran; call Executor.run inside the profile() block")
+        return timeline_of(self._latest)
+
+
+def _write(path: PathLike, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode("utf-8", "backslashreplace"))  # A path need not be Unicode.
 
 
 @contextmanager

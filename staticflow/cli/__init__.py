@@ -15,6 +15,7 @@ _MODULES = {
     "inspect": "inspecting",
     "predict": "predicting",
     "verify": "verifying",
+    "profile": "profiling",
 }
 _MISTAKES = OSError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError
 _INTERRUPTED = 130

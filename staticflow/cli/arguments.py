@@ -61,7 +61,15 @@ def make_parser() -> argparse.ArgumentParser:
     verify.add_argument(
         "--tolerance", type=float, metavar="X", help="relative; by default, 1e-4 for float32"
     )
-    studies = (verify,)
+    profile = command(
+        "profile",
+        "show where the time and the memory of an update go",
+        "It writes a self-contained page, and a trace for Perfetto.",
+    )
+    profile.add_argument("-o", "--output", default="profile.html", metavar="OUT.html")
+    profile.add_argument("--trace", metavar="OUT.json", help="by default, beside the page")
+    profile.add_argument("--runs", type=_count, default=3, metavar="N", help="to time (3)")
+    studies = verify, profile
     for builder in (compile, *studies):
         builder.add_argument("source", metavar="SOURCE", help=f"{_MODEL}, or {_FUNCTION}")
         builder.add_argument("--seed", type=int, default=0, help="for weights and dropout (0)")
@@ -125,6 +133,12 @@ def _add_strategy_flags(parser: argparse.ArgumentParser) -> None:
         metavar="OPTION=VALUE",
         help="any other option, as in auto_recomputation=3",
     )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of at least 1")
+    return int(text)
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from staticflow.cli.sources import Model, saved_model
 from staticflow.cli.summary import Summary, counted, described, summarize
+from staticflow.cli.text import printable, table
 from staticflow.compiler.strategy_data import strategy_from
+from staticflow.diagnostics.units import scaled
 from staticflow.formats.plans.files import contents_of, is_plan, read_plan
 from staticflow.graph import Shape, known
 from staticflow.runtime.feeds import names_of
@@ -28,7 +29,7 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(summary, indent=2))
     else:
-        print("\n".join(map(_printable, _lines(summary))))
+        print("\n".join(map(printable, _lines(summary))))
 
 
 def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
@@ -53,7 +54,7 @@ def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
 def _lines(summary: Summary) -> Iterator[str]:
     for title in ("inputs", "outputs"):
         yield title.capitalize()
-        yield from _table([[x["name"], f"{x['dtype']}{x['shape']}"] for x in summary[title]])
+        yield from table([[x["name"], f"{x['dtype']}{x['shape']}"] for x in summary[title]])
     if (count := summary.get("micro_batches_per_run", 1)) > 1:
         yield f"These are one micro-batch; a run takes {count}."
     ops = [f"{op}\0x{count}" for op, count in summary["ops"].items()]
@@ -66,10 +67,10 @@ def _lines(summary: Summary) -> Iterator[str]:
 
     calls = [[x["op"], x["source"], f"stage {x['stage']}"] for x in summary["host_calls"]]
     yield "Host calls" if calls else "Host calls: none"
-    yield from _table(calls)
+    yield from table(calls)
     yield "\nStages"
     header = ["stage", "IPU", "parameters", "FLOPs a micro-batch", "peak memory"]
-    yield from _table([header, *map(_stage_cells, summary["stages"])], align=">")
+    yield from table([header, *map(_stage_cells, summary["stages"])], align=">")
     yield "\nSchedule"
     yield textwrap.indent(summary["schedule"], "  ")
     yield f"  Predicted bubble: {summary['bubble']:.1%} of the IPUs' time, going by FLOPs"
@@ -77,21 +78,4 @@ def _lines(summary: Summary) -> Iterator[str]:
 
 def _stage_cells(stage: Summary) -> list[str]:
     counts = [f"{stage[key]:,}" for key in ("stage", "ipu", "parameters")]
-    return [*counts, _scaled(stage["flops"], ""), _scaled(stage["peak_bytes"], "B")]
-
-
-def _scaled(count: int, unit: str) -> str:
-    power = min(int(math.log10(count or 1)) // 3, 5)
-    return f"{count / 1000**power:.4g} {' kMGTP'[power].strip()}{unit}".strip()
-
-
-def _table(rows: Sequence[Sequence[str]], align: str = "<") -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (f"  {cell:{align}{width}}" for cell, width in zip(row, widths, strict=True))
-        yield "".join(cells).rstrip()
-
-
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return [*counts, scaled(stage["flops"], ""), scaled(stage["peak_bytes"], "B")]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from staticflow import static
 from staticflow.compiler.strategy import IpuStrategy
+from staticflow.diagnostics.trials import REFERENCE
 from staticflow.formats import models
 from staticflow.frontends import alias
 from staticflow.graph import Shape
@@ -32,10 +33,12 @@ class Model(NamedTuple):
     def trains(self) -> bool:
         return any(op.type == BACKWARD_OP for op in self.program.global_block().ops)
 
-    def compiled(self, strategy: IpuStrategy, shapes: Mapping[str, Shape]) -> IpuProgram:
-        """Return the program as a Plan, for which no kernel is compiled."""
+    def compiled(
+        self, strategy: IpuStrategy, shapes: Mapping[str, Shape], engine: Engine = REFERENCE
+    ) -> IpuProgram:
+        """By default, return the program as a Plan for which no kernel is compiled."""
         compiler = IpuCompiledProgram(self.program, self.scope, strategy)
-        return compiler._compile(self.feeds, self.fetches, shapes, Engine("reference", None))
+        return compiler._compile(self.feeds, self.fetches, shapes, engine)
 
 
 def saved_model(path: str) -> Model:

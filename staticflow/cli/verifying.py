@@ -11,6 +11,7 @@ import staticflow
 from staticflow.cli.samples import sample_feed
 from staticflow.cli.sources import source_model
 from staticflow.cli.strategies import chosen_strategy
+from staticflow.cli.text import model_prints_aside, printable
 from staticflow.diagnostics.verification import verify_with_shapes
 
 
@@ -19,14 +20,15 @@ def main(arguments: argparse.Namespace) -> None:
     model, shapes = source_model(arguments.source), dict(arguments.shape)
     strategy = chosen_strategy(arguments, model.trains)
     feed = sample_feed(arguments, model.compiled(strategy, shapes))
-    result = verify_with_shapes(
-        model.program, strategy, feed, model.fetches, model.scope, arguments.tolerance, shapes
-    )
+    with model_prints_aside():
+        result = verify_with_shapes(
+            model.program, strategy, feed, model.fetches, model.scope, arguments.tolerance, shapes
+        )
     if arguments.json:
         facts = json.dumps({"agrees": bool(result), **dataclasses.asdict(result)})
         print(json.dumps(json.loads(facts, parse_constant=str), indent=2))  # JSON has no NaN.
     else:
-        print(result)
+        print(printable(str(result)))
     if not result:
         sys.stdout.flush()
         sys.exit(1)

@@ -42,9 +42,12 @@ class Instruction(IntEnum):
     FIRST = 1
     SECOND = 2
     NANOSECONDS = 3
-    """The time spent on it so far, for the profiler."""
+    """The time spent on it so far. This and what follows is written only for the profiler."""
     VISITS = 4
-    WORDS = 5
+    STARTED = 5
+    """The clock's nanoseconds at its latest visit."""
+    ENDED = 6
+    WORDS = 7
 
 
 class CallRecord(IntEnum):
@@ -99,7 +102,8 @@ class Job(IntEnum):
     SCRATCH_PITCH = 5
     COMMITTED = 6
     """Set when a run ends: the commits that every worker passed."""
-    TAPES = 7
+    IS_OBSERVED = 7
+    TAPES = 8
     """An address for each worker."""
 
 

@@ -224,16 +224,20 @@ def _play(f: Function) -> None:
             f.jump(again)
 
         moment = now(f)
-        instruction[Instruction.NANOSECONDS] = (
-            instruction[Instruction.NANOSECONDS] + moment - clock.get()
-        )
-        instruction[Instruction.VISITS] = instruction[Instruction.VISITS] + 1
+        with f.when(job[Job.IS_OBSERVED].differs(0)):
+            _note_visit(instruction, clock.get(), moment)
         clock.set(moment)
         with f.when(status.get().differs(Status.DONE)):
             f.finish(status.get())
         thread[Thread.INSTRUCTION] = following.get()
         with f.when(thread[Thread.DEADLINE].differs(0) & (moment > thread[Thread.DEADLINE])):
             f.finish(Status.PAUSED)
+
+
+def _note_visit(instruction: Record, start: Reg, end: Reg) -> None:
+    instruction[Instruction.NANOSECONDS] = instruction[Instruction.NANOSECONDS] + end - start
+    instruction[Instruction.VISITS] = instruction[Instruction.VISITS] + 1
+    instruction[Instruction.STARTED], instruction[Instruction.ENDED] = start, end
 
 
 def _commit(f: Function, thread: Record, pool: Record, everyone: Reg) -> Reg:

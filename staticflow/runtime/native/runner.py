@@ -85,7 +85,8 @@ class NativeRunner:
             for replica in range(plan.replicas):  # If they all prepare, they write the same bytes.
                 self._regions[self._writer.regions[storage, replica]] = address
         period = max(len(tape.words) for tape in self.tapes)
-        header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch, 0]
+        header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch]
+        header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
 
@@ -112,8 +113,10 @@ class NativeRunner:
         self.committed = self._job[_COMMITTED] = 0
         for region, array in enumerate(arrays, 1):
             self._regions[region] = address_of(array)
-        for tape in self.tapes if OBSERVERS else ():
-            tape.words[:, Instruction.NANOSECONDS :] = 0
+        if OBSERVERS:
+            self._job[Job.IS_OBSERVED] = True
+            for tape in self.tapes:
+                tape.words[:, Instruction.NANOSECONDS :] = 0
         pool = pool_for(self.threads, self.workers)
         stamp = self._prepared and self._prepared.expire()
         try:
@@ -126,12 +129,13 @@ class NativeRunner:
         if stamp and self._prepared:
             self._prepared.renew(stamp)
         for observer in OBSERVERS:
+            self._job[Job.IS_OBSERVED] = False
             observer(self)
 
     def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
         """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
         for words, meanings in self.tapes:
-            times = words[:-1, Instruction.NANOSECONDS :].tolist()
+            times = words[:-1, [Instruction.NANOSECONDS, Instruction.VISITS]].tolist()
             for (_, call), (nanoseconds, visits) in zip(meanings, times, strict=True):
                 if visits and isinstance(call, Call | HostCall | None):
                     yield call, nanoseconds, visits
