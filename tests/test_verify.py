@@ -143,7 +143,8 @@ class FaultTest(unittest.TestCase):
         self.assertEqual((result.difference.micro_batch, result.difference.replica), (0, 0))
 
     def test_a_replica_that_is_left_out_of_the_sum(self):
-        with mock.patch.object(routines, "add_sums", lambda a, b: a + 0 * b):
+        only_first = mock.Mock(reduce=lambda _, terms: terms[0] + 0 * terms[1])
+        with mock.patch.object(routines, "functools", only_first):
             result = verified(Model(classifier), strategy(B=2, R=2))
         found = result.difference
         self.assertEqual((found.op, found.phase, found.update), ("sgd", "update", 0))
