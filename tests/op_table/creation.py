@@ -39,7 +39,7 @@ ROWS = {
     "ones_like": (lambda x: paddle.ones_like(x, "bool"), lambda x: np.ones_like(x, bool), M),
     "full_like": (lambda x: paddle.full_like(x, 2.5), lambda x: np.full_like(x, 2.5), M),
     "assign": (paddle.assign, np.copy, M),
-    "recomputation_checkpoint": (paddle.static.recomputation_checkpoint, np.copy, M),
+    "recomputation_checkpoint": (lambda x: paddle.static.recomputation_checkpoint(x), np.copy, M),
     "assign data": (
         lambda: [paddle.assign(INTS), paddle.assign(1.5), paddle.assign([True, False])],
         lambda: [INTS, [1.5], [True, False]],
