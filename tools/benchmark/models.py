@@ -109,8 +109,14 @@ def mobilenet(batch: int = 32, side: int = 32, width: int = 32) -> Workload:
 
 
 def gpt(
-    batch: int = 16, length: int = 64, width: int = 128, depth: int = 4, words: int = 1024
+    batch: int = 16,
+    length: int = 64,
+    width: int = 128,
+    depth: int = 4,
+    words: int = 1024,
+    cut: int = 0,
 ) -> Workload:
+    """The first stage has `cut` layers, or else half of them."""
     heads = 4
 
     def norm(ops: Ops, name: str, x: Tensor) -> Tensor:
@@ -129,7 +135,7 @@ def gpt(
             x = ops.embedding(tokens, ops.weight("words", [words, width]))
             x = x + ops.weight("places", [length, width])
         for level in range(depth):
-            with ops.stage(2 * level // depth):
+            with ops.stage(int(level >= (cut or depth / 2))):
                 names = (f"layer{level}.{i}" for i in itertools.count())
                 x = x + attend(ops, next(names), norm(ops, next(names), x))
                 inner = _dense(ops, next(names), norm(ops, next(names), x), 4 * width)

@@ -56,11 +56,11 @@ class StaticOps:
         return self._functional.softmax(scores + future) @ value
 
 
-def trainer(workload: Workload, package: str, variant: str) -> Callable[[], float]:
-    paddle = importlib.import_module(package)
-    paddle.enable_static()
+def build(
+    workload: Workload, paddle: ModuleType, stages: int, micro_batches: int
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Add the model and its optimizer to the default programs. Return the feed and the loss."""
     static, optimizers = paddle.static, paddle.optimizer
-    stages, replicas, micro_batches = LAYOUTS[variant or "ipu"]
     feed = {"inputs": workload.inputs, "labels": workload.labels}
     declared = [
         static.data(name, [len(array) // micro_batches, *array.shape[1:]], array.dtype.name)
@@ -69,7 +69,15 @@ def trainer(workload: Workload, package: str, variant: str) -> Callable[[], floa
     loss = workload.loss(StaticOps(paddle, stages > 1), *declared)
     kind = {"sgd": optimizers.SGD, "momentum": optimizers.Momentum, "adam": optimizers.Adam}
     kind[workload.optimizer](LEARNING_RATES[workload.optimizer]).minimize(loss)
+    return feed, loss
 
+
+def trainer(workload: Workload, package: str, variant: str) -> Callable[[], float]:
+    paddle = importlib.import_module(package)
+    paddle.enable_static()
+    static = paddle.static
+    stages, replicas, micro_batches = LAYOUTS[variant or "ipu"]
+    feed, loss = build(workload, paddle, stages, micro_batches)
     executor = static.Executor(paddle.IPUPlace() if variant else paddle.CPUPlace())
     executor.run(static.default_startup_program())
     program = static.default_main_program()
