@@ -12,16 +12,27 @@ ROOT = Path(__file__).parents[1]
 PADDLE_API = {"tensor", "nn", "optimizer", "regularizer", "io", "metric", "utils", "incubate"}
 PADDLE_API |= {"linalg", "vision"}
 TOP = {"__init__", "__main__", "static", "frontends", "testing", "cli", "datasets", "profiler"}
-TOP |= {"base", "device", "distributed", "framework", "jit", "version"}
+TOP |= {
+    "base",
+    "device",
+    "distributed",
+    "framework",
+    "jit",
+    "version",
+    "onnx",
+    "popart",
+    "poptorch",
+}
 BUILDS_ON = {
     "_version": set(),
+    "_extras": set(),
     "graph": set(),
     "ops": {"graph"},
     "program": {"ops"},
     **dict.fromkeys(PADDLE_API, PADDLE_API | {"program"}),
     "compiler": {"program"},
     "codegen": {"graph"},
-    "runtime": {"compiler", "codegen"},
+    "runtime": {"compiler", "codegen", "_extras"},
     "formats": {"runtime"},
     "diagnostics": {"runtime"},
     **dict.fromkeys(TOP, TOP | PADDLE_API | {"formats", "diagnostics", "_version"}),

@@ -46,6 +46,8 @@ def read_options(path: Path) -> dict[str, Any]:
     raw = path.read_bytes()
     try:
         text = raw.decode(json.detect_encoding(raw))
+        if not text.strip():
+            raise ValueError("the file is empty")
         if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
             tables = json.loads(text, object_pairs_hook=_without_repeats)
         else:
