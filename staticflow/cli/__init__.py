@@ -16,6 +16,7 @@ _MODULES = {
     "predict": "predicting",
     "verify": "verifying",
     "profile": "profiling",
+    "tune": "tuning",
 }
 _MISTAKES = OSError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError
 _INTERRUPTED = 130

@@ -69,7 +69,29 @@ def make_parser() -> argparse.ArgumentParser:
     profile.add_argument("-o", "--output", default="profile.html", metavar="OUT.html")
     profile.add_argument("--trace", metavar="OUT.json", help="by default, beside the page")
     profile.add_argument("--runs", type=_count, default=3, metavar="N", help="to time (3)")
-    studies = verify, profile
+    tune = command(
+        "tune",
+        "find the fastest way to spread a batch over IPUs, and write it as a strategy file",
+        "It ranks stages x replicas x micro-batch x schedule x recomputation in the simulator, "
+        "and measures the best few. The strategy that you give supplies all other options.",
+    )
+    tune.add_argument("-o", "--output", default="tuned.toml", metavar="OUT.toml", help="or .json")
+    for flag, default, help in [
+        ("--batch-size", None, "rows of an update, or of a run of inference (the strategy's)"),
+        ("--max-ipus", None, "of all replicas together (the cores, or the strategy's if more)"),
+        ("--simulate", 100, "the most layouts to rank (100)"),
+        ("--measure", 5, "how many of the best to time, beside the strategy's own (5)"),
+        ("--runs", 5, "turns of each, of which the fastest counts (5)"),
+    ]:
+        tune.add_argument(flag, type=_count, default=default, metavar="N", help=help)
+    tune.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        choices=["stages", "replicas", "micro-batch", "schedule", "recomputation"],
+        help="leave this as the strategy has it",
+    )
+    studies = verify, profile, tune
     for builder in (compile, *studies):
         builder.add_argument("source", metavar="SOURCE", help=f"{_MODEL}, or {_FUNCTION}")
         builder.add_argument("--seed", type=int, default=0, help="for weights and dropout (0)")

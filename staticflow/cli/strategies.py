@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from staticflow.compiler.options import OPTIONS
 from staticflow.compiler.strategy import IpuStrategy
 from staticflow.compiler.strategy_data import strategy_from
+from staticflow.formats.files import replacing
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -57,6 +59,30 @@ def read_options(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot read the strategy in {path}: {error}") from None
     return options
+
+
+def write_options(path: Path, options: dict[str, Any]) -> None:
+    if path.suffix.lower() == ".json":
+        lines = [json.dumps(options, indent=2)]
+    else:
+        lines = [_toml_pair(name, value) for name, value in options.items()]
+    with replacing(path) as stream:
+        stream.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _toml_pair(key: object, value: object) -> str:
+    name = str(key) if re.fullmatch(r"\w+", str(key), re.ASCII) else _toml(str(key))
+    return f"{name} = {_toml(value)}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(_toml_pair(*pair) for pair in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return repr(value).lower()
 
 
 def _flattened(tables: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,17 @@ def model_prints_aside() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
+@contextlib.contextmanager
+def status(text: str) -> Iterator[None]:
+    """Tell someone at a terminal what is going on, for as long as it does."""
+    shown = text * sys.stderr.isatty()
+    print(shown, end="\r" * bool(shown), file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        print(" " * len(shown), end="\r" * bool(shown), file=sys.stderr, flush=True)
+
+
 def table(rows: Sequence[Sequence[str]], align: str = "<") -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

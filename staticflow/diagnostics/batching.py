@@ -18,9 +18,9 @@ from staticflow.diagnostics.trials import (
     Outcome,
     Trials,
     changed,
-    fits_in_memory,
     origins_of,
     serial,
+    usable_memory,
 )
 from staticflow.graph import Array, Graph, Origin, Phase, Value, known
 from staticflow.graph.neural import Normalize
@@ -116,7 +116,7 @@ class Batching:
         trials, declared = self._trials, self._compiled._inputs.types
         nbytes = sum(x.type.nbytes for x in _nodes(plan) if x.type is not g.BUNDLE)
         is_fixed = not declared or any(known(*type.shape[:1]) for type in declared.values())
-        if is_fixed or not fits_in_memory(self.count * nbytes):
+        if is_fixed or self.count * nbytes > usable_memory():
             return None
         feed = {name: np.concatenate(array) for name, array in self._feed.items()}
         try:

@@ -51,9 +51,9 @@ def serial(strategy: IpuStrategy) -> IpuStrategy:
     return result
 
 
-def fits_in_memory(nbytes: int) -> bool:
+def usable_memory() -> int:
     """Asking is no test: the system grants more than it has, and then ends the process."""
-    return nbytes < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def origins_of(plan: Plan) -> dict[Slot, Origin]:
@@ -115,7 +115,7 @@ class Trials:
             executable = compiled._variants.find(compiled._build, arrays, self.scope, stream)
         plan = executable.plan
         nbytes = sum(math.prod(plan.copies(x)) * x.type.nbytes for x in executable.fetches)
-        if not fits_in_memory(nbytes):
+        if nbytes > usable_memory():
             raise MemoryError(
                 f"the values to compare take {nbytes:,} bytes; use fewer or smaller micro-batches"
             )
