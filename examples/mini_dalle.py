@@ -2,7 +2,7 @@
 
     staticflow compile examples/mini_dalle.py:unit_test --num-ipus 2 --pipeline -o dalle.sfplan
 
-train_mini_dalle.py trains it.
+`python -m examples.train_mini_dalle` trains it.
 """
 
 from __future__ import annotations
@@ -126,7 +126,7 @@ class Residual(nn.Layer):
     """Adds its branch with a learned gain, which starts smaller in deep layers."""
 
     def __init__(self, config: Config, branch: nn.Layer, depth: int) -> None:
-        super().__init__()
+        super().__init__(dtype=paddle.get_default_dtype())
         size = config.hidden_size
         self.norm, self.branch = nn.LayerNorm(size), branch
         self.norm_after = nn.LayerNorm(size) if config.sandwich_norm else nn.Identity()
@@ -144,12 +144,12 @@ class TransformerLayer(nn.Layer):
         self.feed_forward = Residual(config, FeedForward(config), depth)
 
     def forward(self, x: Variable) -> Variable:
-        return self.feed_forward(self.attention(x))
+        return static.recomputation_checkpoint(self.feed_forward(self.attention(x)))
 
 
 class Embeddings(nn.Layer):
     def __init__(self, config: Config) -> None:
-        super().__init__()
+        super().__init__(dtype=paddle.get_default_dtype())
         self.config = config
 
         def table(rows: int) -> Variable:
@@ -200,19 +200,27 @@ class MiniDalle(nn.Layer):
     def loss(self, logits: Variable, text: Variable, image: Variable) -> Variable:
         config, weight = self.config, self.config.image_loss_weight
         labels = paddle.concat([text, image + config.text_codes], axis=1)
-        losses = F.cross_entropy(logits, labels, reduction="none")
+        losses = F.cross_entropy(logits, labels, reduction="none").astype("float32")
         of_text, of_image = paddle.split(losses, [config.text_length, IMAGE_LENGTH], axis=1)
         return (of_text.mean() + weight * of_image.mean()) / (weight + 1)
 
 
-def build(config: Config) -> tuple[MiniDalle, Variable]:
+def build(config: Config, dtype: str = "float32") -> tuple[MiniDalle, Variable]:
     """Add the model and its optimizer to the default programs, and return it with its loss."""
     text = static.data("text", [-1, config.text_length], "int64")
     image = static.data("image", [-1, IMAGE_LENGTH], "int64")
-    model = MiniDalle(config)
+    usual = paddle.get_default_dtype()
+    paddle.set_default_dtype(dtype)
+    try:
+        model = MiniDalle(config)
+    finally:
+        paddle.set_default_dtype(usual)
     loss = model(text, image)
     paddle.optimizer.AdamW(
-        config.learning_rate, epsilon=config.epsilon, weight_decay=config.weight_decay
+        config.learning_rate,
+        epsilon=config.epsilon,
+        weight_decay=config.weight_decay,
+        multi_precision=dtype != "float32",
     ).minimize(loss)
     return model, loss
 
@@ -223,5 +231,5 @@ def unit_test() -> Variable:
 
 
 def l16() -> Variable:
-    """Sixteen layers on four IPUs."""
-    return build(L16)[1]
+    """Sixteen layers on four IPUs, in float16."""
+    return build(L16, "float16")[1]

@@ -7,10 +7,13 @@ import warnings
 
 import numpy as np
 
-from examples import mini_dalle
+import staticflow as paddle
+from examples import mini_dalle, train_mini_dalle
 from staticflow import static
+from staticflow.compiler.plan import Work
 from tests import dalle_cases
 from tests.building import ProgramTestCase
+from tests.model_support import environment
 
 SMALL = dataclasses.replace(
     mini_dalle.UNIT_TEST, hidden_size=8, head_size=4, heads=2, words=9, text_length=4
@@ -74,6 +77,21 @@ class DefinitionTest(ProgramTestCase):
         ipus = [op.attr("ipu_index") for op in self.main.global_block().ops if op.type == "gelu"]
         self.assertEqual(ipus, [1] * 6 + [2] * 6 + [3] * 4)
 
+    def test_the_large_size_compiles_in_float16_and_keeps_only_its_checkpoints(self):
+        loss = mini_dalle.l16()
+        self.assertEqual({x.dtype for x in self.main.all_parameters()}, {paddle.float16})
+        strategy = train_mini_dalle.pipeline(mini_dalle.L16, accumulation=8)
+        with environment(BACKEND="reference"):
+            compiler = static.IpuCompiledProgram(self.main, ipu_strategy=strategy)
+            plan = compiler.compile(["text", "image"], [loss])._executable.plan
+        kept = {
+            task.stage: [str(x.type) for x in task.kept if x.type.size > 2 * 336]
+            for task in plan.tasks
+            if task.work is Work.FORWARD
+        }
+        activation = "float16[2, 336, 512]"
+        self.assertEqual(kept, {0: [activation], 1: [activation] * 6, 2: [activation] * 6})
+
 
 class TrainingTest(ProgramTestCase):
     backend = "native"
@@ -90,3 +108,23 @@ class TrainingTest(ProgramTestCase):
                 warnings.filterwarnings("ignore", "this runs here")
                 _, losses, _ = dalle_cases.train(dalle_cases.CASES[case], on_ipus)
                 np.testing.assert_allclose(losses, self.curves[case], rtol=0, atol=1e-4)
+
+    def test_float16_follows_float32_and_recomputation_changes_no_bit(self):
+        config = dataclasses.replace(SMALL, layers_per_ipu=(2, 1), words=32, learning_rate=0.02)
+
+        def losses(dtype, recomputes):
+            with self.fresh():
+                paddle.seed(0)
+                _, loss = mini_dalle.build(config, dtype)
+                self.initialise()
+                strategy = train_mini_dalle.pipeline(config, 3, recomputes)
+                compiler = static.IpuCompiledProgram(ipu_strategy=strategy)
+                program = compiler.compile(["text", "image"], [loss])
+                feed = train_mini_dalle.batch(config, 3, np.random.default_rng(0))
+                executor = static.Executor(paddle.IPUPlace())
+                return [executor.run(program, feed, [loss])[0].mean() for _ in range(8)]
+
+        half = losses("float16", True)
+        self.assertLess(half[-1], half[0] - 0.5)
+        self.assertEqual(half, losses("float16", False))
+        np.testing.assert_allclose(half, losses("float32", False), atol=1e-2)
