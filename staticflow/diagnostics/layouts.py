@@ -78,11 +78,11 @@ class Layout(NamedTuple):
         )
 
     def distance(self, other: Layout) -> float:
-        """Count a step for each choice that differs, and for each doubling of a size."""
+        """Count one for each doubling of a size, and two for each choice that differs."""
         sizes = [(x.ipus * x.replicas, x.ipus, x.rows) for x in (self, other)]
-        choices = [(x.cut, x.schedule, x.recomputation) for x in (self, other)]
+        choices = [(x.schedule or Schedule.ONE_F_ONE_B, x.recomputation) for x in (self, other)]
         doublings = sum(abs(math.log2(a / b)) for a, b in zip(*sizes, strict=True))
-        return doublings + sum(a != b for a, b in zip(*choices, strict=True)) / 2
+        return doublings + 2 * sum(a != b for a, b in zip(*choices, strict=True))
 
 
 def layouts(batch: int, most_ipus: int, annotated_ipus: int, training: bool) -> Iterator[Layout]:

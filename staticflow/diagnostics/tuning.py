@@ -17,6 +17,7 @@ from staticflow.runtime.environment import Engine
 from staticflow.runtime.ipu_program import IpuProgram
 from staticflow.runtime.prediction import Prediction, predict
 
+_SHARE_FOR_EXPLORING = 0.25
 _CONTENDERS_OF_ONE_SHAPE = 2
 _SECONDS_FOR_A_TURN = 0.05
 
@@ -42,11 +43,14 @@ def search(
     estimate: Callable[[Layout], Estimate | None],
     budget: int,
 ) -> list[Estimate]:
-    """Rank up to `budget` layouts, always taking next the one nearest to the best so far."""
-    pending, found = dict.fromkeys(layouts), list[Estimate]()
-    for _ in range(min(budget, len(pending))):
-        layout = min(pending, key=(found[0].layout if found else start).distance)
-        del pending[layout]
+    """Rank up to `budget` layouts: first some far apart, then those nearest to the best so far."""
+    gaps, found = dict.fromkeys(layouts, math.inf), list[Estimate]()
+    for step in range(min(budget, len(gaps))):
+        if step and (step < budget * _SHARE_FOR_EXPLORING or not found):
+            layout = max(gaps, key=gaps.__getitem__)
+        else:
+            layout = min(gaps, key=(found[0].layout if found else start).distance)
+        gaps = {x: min(gap, x.distance(layout)) for x, gap in gaps.items() if x != layout}
         if result := estimate(layout):
             found = sorted([*found, result], key=lambda x: x.rank)
     return found
