@@ -41,20 +41,21 @@ def small_models() -> dict[str, tuple]:
 
     def slicing(x):
         y = x * paddle.to_tensor([1.0, 2.0, 3.0, 4.0])
-        y[:, 0] = 0
+        if paddle.in_dynamic_mode():
+            y[:, 0] = 0
+        else:
+            y = paddle.static.setitem(y, (slice(None), 0), 0)
         first, rest = paddle.split(y, [1, 3], -1)
         rows = paddle.concat([rest, first], -1).reshape([paddle.shape(x)[0], -1])
         return rows, y[:, -1, ::2], y[:, ::-1, None, 1:], y.argmax(-1), *paddle.topk(x, 2)
 
     def control_flow(x, layer):
-        turn = paddle.zeros([], "int32")
-        while turn < paddle.shape(x)[0].astype("int32"):
-            x, turn = paddle.tanh(layer(x)), turn + 1
-        if turn > 2:  # noqa: SIM108  Paddle converts the statement.
-            y = layer(x)
-        else:
-            y = x - 1
-        return y
+        turns, x = paddle.static.nn.while_loop(
+            lambda turn, _: turn < paddle.shape(x)[0].astype("int32"),
+            lambda turn, y: [turn + 1, paddle.tanh(layer(y))],
+            [paddle.zeros([], "int32"), x],
+        )
+        return paddle.static.nn.cond(turns > 2, lambda: layer(x), lambda: x - 1)
 
     def in_turn(x, *layers):
         for layer in layers:
