@@ -3,8 +3,10 @@
 import contextlib
 import os
 import signal
+import tempfile
 import threading
 import unittest
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -47,6 +49,23 @@ class ProgramTestCase(unittest.TestCase):
     def op_types(self, program=None):
         program = self.main if program is None else program
         return [op.type for op in program.global_block().ops]
+
+
+class FilesTestCase(ProgramTestCase):
+    """Its `prefix` is spaced and not ASCII, in a folder that is yet to be made."""
+
+    def setUp(self):
+        super().setUp()
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.prefix = self.folder / "新 folder" / "modèle 1"
+
+    def file(self, suffix):
+        return self.prefix.with_suffix(suffix)
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.prefix.parent.iterdir()}
 
 
 class BothPlacesTestCase(ProgramTestCase):

@@ -14,12 +14,19 @@ def check_model(path, expected):
     """Load a model, and compare its outputs with those that Paddle recorded in an npz file."""
     executor = paddle.static.Executor(paddle.CPUPlace())
     with paddle.static.scope_guard(paddle.static.Scope()), np.load(expected) as arrays:
-        program, (name,), outputs = paddle.static.load_inference_model(path, executor)
+        program, (name,), outputs = paddle.static.load_inference_model(str(path), executor)
         for i in range(2):
             results = executor.run(program, {name: arrays[f"x{i}"]}, outputs)
             wanted = [array for key, array in arrays.items() if key.startswith(f"y{i}")]
             for actual, array in zip(results, wanted, strict=True):
                 np.testing.assert_allclose(actual, array, TOLERANCE, TOLERANCE, strict=True)
+
+
+def save_again(path, prefix):
+    with paddle.static.scope_guard(paddle.static.Scope()):
+        program, names, outputs = paddle.static.load_inference_model(path, None)
+        inputs = list(map(program.global_block().var, names))
+        paddle.static.save_inference_model(prefix, inputs, outputs, None, program=program)
 
 
 class Trainer:
@@ -47,3 +54,11 @@ def save_checkpoint(folder):
     for suffix in ".pdmodel", ".json":  # Loading a checkpoint does not read its program.
         (folder / f"checkpoint{suffix}").unlink(missing_ok=True)
     np.save(folder / "later_losses.npy", trainer.train(3))
+
+
+def check_checkpoint(folder):
+    trainer = Trainer()
+    paddle.static.load(trainer.main, str(folder / "checkpoint"))
+    np.testing.assert_allclose(trainer.train(3), np.load(folder / "later_losses.npy"), 1e-5)
+    state = paddle.load(str(folder / "checkpoint.pdparams"), return_numpy=True)
+    np.testing.assert_equal(sorted(state), sorted(x.name for x in trainer.main.all_parameters()))

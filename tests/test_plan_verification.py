@@ -8,16 +8,15 @@ import sys
 import warnings
 
 import numpy as np
-from google.protobuf.descriptor import FieldDescriptor
 
 import staticflow as paddle
 from staticflow import nn
 from staticflow.formats.plans import container
 from staticflow.formats.plans.vocabulary import primitives
 from tests.model_support import Model, on, strategy
+from tests.mutation import fields_of, mutate_field
 from tests.test_plans import PlanTestCase, python, run
 
-NUMBERS = [0, 1, 2, 3, 7, -1, -2, 64, 10**6, 2**31 - 1, 2**31, 2**40, 2**62, -(2**62)]
 WORDS = ["", "x", "mk", "kk", "float64", "int64", "bool", "float16", "object", "{}", "[]"]
 
 
@@ -28,44 +27,6 @@ def small_model(x, y):
     with on(1):
         x = rows.flatten(1) + nn.Embedding(5, 4)(y)
         return paddle.static.nn.cond(x.sum() > 0, lambda: x * x, lambda: paddle.sort(x)).mean()
-
-
-def places_in(message):
-    """Yield each field that is set, or could be, as its message and its descriptor."""
-    for field in message.DESCRIPTOR.fields:
-        value = getattr(message, field.name)
-        is_list = hasattr(value, "append")
-        if field.type != FieldDescriptor.TYPE_MESSAGE:
-            if not field.containing_oneof or message.HasField(field.name):
-                yield message, field
-        elif is_list:
-            yield message, field
-            for item in value:
-                yield from places_in(item)
-        elif message.HasField(field.name):
-            yield from places_in(value)
-
-
-def mutate(message, field, rng):
-    def other(old):
-        if isinstance(old, str):
-            return rng.choice(sorted(primitives()) if field.name == "primitive" else WORDS)
-        if isinstance(old, bytes):
-            return rng.randbytes(rng.choice([0, 1, len(old)]))
-        return not old if isinstance(old, bool) else rng.choice([old - 1, old + 1, *NUMBERS])
-
-    value = getattr(message, field.name)
-    with contextlib.suppress(ValueError):  # The number does not fit the field.
-        if not hasattr(value, "append"):
-            setattr(message, field.name, other(value))
-        elif value:
-            position, choice = rng.randrange(len(value)), rng.randrange(3)
-            if choice == 0:
-                del value[position]
-            elif choice == 1 or field.type == FieldDescriptor.TYPE_MESSAGE:
-                value.append(value[position])
-            else:
-                value[position] = other(value[position])
 
 
 def try_mutants(path, seed, count):
@@ -79,12 +40,12 @@ def try_mutants(path, seed, count):
     for number in range(count):
         faulthandler.dump_traceback_later(120, exit=True)
         manifest = type(original).FromString(original.SerializeToString())
-        by_field = {}
-        for message, field in places_in(manifest):
-            by_field.setdefault(field.full_name, []).append((message, field))
-        name = rng.choice([*by_field, *["staticflow.plan.Attribute.integer"] * 10])
-        mutate(*rng.choice(by_field[name]), rng)
-        print(number, name, file=sys.stderr)
+        places = fields_of(manifest)
+        sizes = [x for x in places if x.full_name == "staticflow.plan.Attribute.integer"]
+        field = rng.choice([*places, *sizes * 10])
+        words = sorted(primitives()) if field.name == "primitive" else WORDS
+        mutate_field(rng.choice(places[field]), field, words, rng)
+        print(number, field.full_name, file=sys.stderr)
         with open(f"{path}.mutant", "wb") as stream:
             container.write(stream, manifest, tensors)
         try:
@@ -109,9 +70,10 @@ class MutationTest(PlanTestCase):
         with open(self.path, "r+b") as stream:
             manifest, tensors = container.read(stream)
             del manifest.tensors[:]
-            for message, field in places_in(manifest):
-                if field.name == "text" and message.text == "erfinv":
-                    message.text = "seterr"
+            for field, messages in fields_of(manifest).items():
+                for message in messages:
+                    if field.name == "text" and message.text == "erfinv":
+                        message.text = "seterr"
             stream.seek(0)
             container.write(stream, manifest, tensors)
         with self.assertRaisesRegex(ValueError, "'seterr' is not one of"):

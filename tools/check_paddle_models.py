@@ -1,10 +1,10 @@
-"""Have real Paddle save whole models, as its users do, and run them on staticflow.
+"""Exchange whole models and a checkpoint with real Paddle, which saves them as its users do.
 
     python tools/check_paddle_models.py --python PYTHON [--record]
 
 PYTHON is an interpreter that has Paddle 2.6.2 or Paddle 3. The expected outputs are those of its
-eager mode, at two sizes of input. With --record, only the small models and a checkpoint are saved,
-and they replace the files in tests/golden/paddle.
+eager mode, at two sizes of input. staticflow runs the models and saves them again, for Paddle 2.6.2
+to run. With --record, the small models and the checkpoint replace those in tests/golden/paddle.
 """
 
 from __future__ import annotations
@@ -127,18 +127,38 @@ def save_models(folder: Path, models: dict[str, tuple]) -> None:
             paddle.save(model.state_dict(), str(folder / "layer.pdparams"))
 
 
-def take_paddles_turn(folder: Path, is_recording: bool) -> None:
+def check_all(folder: Path, reader: str) -> None:
+    from tests.paddle_files import check_checkpoint, check_model
+
+    check_checkpoint(folder)
+    print(f"{reader} goes on from the checkpoint", flush=True)
+    for expected in sorted(folder.glob("*.npz")):
+        check_model(expected.with_suffix(""), expected)
+        print(f"{reader} agrees on {expected.stem}", flush=True)
+
+
+def take_paddles_turn(task: str, folder: Path) -> None:
     import paddle
 
-    traceback.extract_stack = lambda *_, **__: []  # Or each op would hold paths of this machine.
-    paddle.seed(0)
-    save_models(folder, small_models() | ({} if is_recording else large_models()))
-    if is_recording:
-        paddle.enable_static()
-        sys.modules["staticflow"] = paddle
-        from tests.paddle_files import save_checkpoint
+    if task != "check":
+        traceback.extract_stack = lambda *_, **__: []  # Or ops would hold paths of this machine.
+        paddle.seed(0)
+        save_models(folder, small_models() | ({} if task == "record" else large_models()))
+    paddle.enable_static()
+    sys.modules["staticflow"] = paddle
+    from tests.paddle_files import save_checkpoint
 
+    if task == "check":
+        check_all(folder, "Paddle")
+    else:
         save_checkpoint(folder)
+
+
+def ask_paddle(python: str, task: str, folder: Path) -> None:
+    command = [python, "-I", __file__, "--python=", "--as-paddle", task, str(folder)]
+    finished = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    if finished.returncode:
+        sys.exit(f"{python} could not {task} the models:\n{finished.stderr}")
 
 
 def main() -> int:
@@ -147,28 +167,29 @@ def main() -> int:
     )
     parser.add_argument("--python", required=True, help="an interpreter that has Paddle")
     parser.add_argument("--record", action="store_true", help="replace the golden files")
-    parser.add_argument("--as-paddle", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--as-paddle", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     sys.path.insert(0, str(ROOT))
     if arguments.as_paddle:
-        take_paddles_turn(arguments.as_paddle, arguments.record)
+        take_paddles_turn(arguments.as_paddle[0], Path(arguments.as_paddle[1]))
         return 0
 
-    from tests.paddle_files import GOLDEN, check_model
+    from tests.paddle_files import GOLDEN, save_again, save_checkpoint
 
-    with tempfile.TemporaryDirectory() as work:
-        command = [arguments.python, "-I", __file__, "--python=", f"--as-paddle={work}"]
-        finished = subprocess.run(command + ["--record"] * arguments.record, capture_output=True)
-        if finished.returncode:
-            sys.exit(f"{arguments.python} could not save the models:\n{finished.stderr.decode()}")
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        ask_paddle(arguments.python, "record" if arguments.record else "save", work)
+        version = "3" if any(work.glob("*.json")) else "2"
         if arguments.record:
-            folder = GOLDEN / ("3" if any(Path(work).glob("*.json")) else "2")
-            shutil.rmtree(folder, ignore_errors=True)
-            shutil.copytree(work, folder)
+            shutil.rmtree(GOLDEN / version, ignore_errors=True)
+            shutil.copytree(work, GOLDEN / version)
             return 0
-        for expected in sorted(Path(work).glob("*.npz")):
-            check_model(expected.with_suffix(""), expected)
-            print(expected.stem, "agrees", flush=True)
+        check_all(work, "staticflow")
+        if version == "2":
+            save_checkpoint(work)
+            for path in work.glob("*.npz"):
+                save_again(path.with_suffix(""), path.with_suffix(""))
+            ask_paddle(arguments.python, "check", work)
     return 0
 
 

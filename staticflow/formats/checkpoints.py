@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from staticflow.formats import pickles, program_desc, records
 from staticflow.formats.files import Replacement, first_file, reading
 from staticflow.formats.state_files import Content, content_of, read_arrays, scope_arrays
-from staticflow.graph import Array, TensorType
+from staticflow.graph import Array, TensorType, as_bits
 from staticflow.program import Parameter, Program, Scope, Variable
 from staticflow.program.scaling_state import types_among
 from staticflow.program.scope import StateLock, fitted_arrays
@@ -22,7 +22,7 @@ def state_of(program: Program) -> list[Variable]:
 
 
 def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
-    """Both pickles bear one stamp, by which `load` knows a pair from different saves."""
+    """Both pickles bear one stamp, by which `load` knows damage and pairs from different saves."""
     names: dict[str, list[str]] = {PARAMETERS: [], OPTIMIZER: []}
     for variable in state_of(program):
         names[PARAMETERS if isinstance(variable, Parameter) else OPTIMIZER].append(variable.name)
@@ -45,7 +45,7 @@ def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
 def _digest(arrays: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
     for name, array in arrays.items():
-        digest.update(f"{name!a} {array.dtype}{array.shape}".encode())
+        digest.update(f"{name!a} {as_bits(array).dtype}{array.shape}".encode())
         digest.update(records.raw_bytes(array))
     return digest.hexdigest()
 
@@ -80,19 +80,24 @@ def _read_pair(prefix: str, wanted: Collection[Variable] | None) -> dict[str, Ar
         paths += filter(os.path.exists, [prefix + OPTIMIZER])
     elif not all(isinstance(x, Parameter) for x in wanted):
         paths.append(prefix + OPTIMIZER)
-    arrays: dict[str, Array] = {}
-    stamps = []
+    parts, stamps = [], []
     for path in paths:
         with reading(path) as reader:
             stamps.append(pickles.stamp_of(reader))
-            arrays |= read_arrays(reader)
-    arrays = _fitted("' and '".join(paths), arrays, wanted)
+            parts.append(read_arrays(reader))
+    both, arrays = "' and '".join(paths), parts[0] | parts[-1]
+    parameters = {x.name for x in wanted or () if isinstance(x, Parameter)}
+    if parameters.isdisjoint(parts[0]) and parameters.intersection(parts[-1]):
+        raise ValueError(f"'{both}' are swapped: the second holds the parameters")
+    fitted = _fitted(both, arrays, wanted)
     if stamps[0] and stamps[0] != stamps[-1]:
         raise ValueError(
-            f"'{paths[0]}' and '{paths[1]}' come from different saves, as when one is interrupted; "
+            f"'{both}' come from different saves, as when one is interrupted; "
             "use another checkpoint, or take the parameters alone with paddle.load"
         )
-    return arrays
+    if stamps[0] and parts[1:] and stamps[0] != _digest(arrays):
+        raise ValueError(f"'{both}' do not match their checksum, so one is damaged")
+    return fitted
 
 
 def _read_folder(folder: str, wanted: Collection[Variable] | None) -> dict[str, Array]:

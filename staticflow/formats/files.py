@@ -42,6 +42,8 @@ class Replacement:
                 with target.open("wb") as stream:  # A device or a pipe must not be renamed over.
                     yield stream
                 return
+            if target.exists() and not os.access(target, os.W_OK):  # A rename would not ask.
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
             with temporary.open("xb") as stream:

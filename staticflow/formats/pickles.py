@@ -158,14 +158,25 @@ class _Machine:
                 return lambda: b""
             case "builtins" | "__builtin__", "tuple":  # Paddle wraps its tensors in these.
                 return _same_tuple
+            case "builtins" | "__builtin__", "set":
+                return self._set
         raise ValueError(f"it holds more than arrays and plain data: {module[:99]}.{name[:99]}")
+
+    def _spend(self, count: int) -> None:
+        self._budget -= count
+        if self._budget < 0:
+            raise ValueError("its contents are much larger than the file")
+
+    def _set(self, items: object) -> set[object]:
+        if not isinstance(items, list):
+            raise TypeError("a set is made from something other than a list")
+        self._spend(len(items))
+        return set(map(checked_key, items))
 
     def _bytes(self, data: object) -> bytes:
         if not isinstance(data, str | bytes | bytearray):
             raise TypeError("an array's elements must be bytes")
-        self._budget -= len(data)
-        if self._budget < 0:
-            raise ValueError("its arrays are much larger than the file")
+        self._spend(len(data))
         return data.encode("latin-1") if isinstance(data, str) else bytes(data)
 
     def _array(self, data: object, dtype: object, shape: object, order: object = "C") -> Array:

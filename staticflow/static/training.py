@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from staticflow import metric
-from staticflow.program import Program, Variable, builder, global_scope
-from staticflow.program.scaling_state import types_among
-from staticflow.program.scope import fitted_arrays
+from staticflow.program import Variable, builder
 from staticflow.runtime import CPUPlace
 from staticflow.runtime.build_strategy import BuildStrategy, CompiledProgram, ExecutionStrategy
 from staticflow.runtime.places import as_place
@@ -28,7 +24,6 @@ __all__ = [
     "accuracy",
     "cpu_places",
     "device_guard",
-    "set_program_state",
 ]
 
 
@@ -55,20 +50,3 @@ def device_guard(device: str | None = None) -> Iterator[None]:
     """Accept "cpu" or "ipu", and leave the ops as they are: the CPU runs them all."""
     as_place(device)
     yield
-
-
-@builder
-def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[str, Any]) -> None:
-    """Give the program's state the values in `state_dict`, in the global scope.
-
-    State that is not named keeps its value. If a value does not fit, none is set.
-    """
-    program = program._program if isinstance(program, CompiledProgram) else program
-    if not isinstance(program, Program) or not isinstance(state_dict, Mapping):
-        raise TypeError("expected a Program and a dict of arrays by name")
-    types = {x.name: x._type for x in program.list_vars() if x.persistable and x.name in state_dict}
-    types |= types_among(state_dict, program.global_block().vars)
-    arrays = fitted_arrays(types, state_dict)
-    if unused := [name for name in state_dict if name not in types]:
-        warnings.warn(f"the Program has no state named {unused}; ignoring it", stacklevel=3)
-    global_scope()._store(arrays)

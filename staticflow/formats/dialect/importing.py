@@ -102,6 +102,7 @@ def _accept(op: Operator) -> None:
     definition = ops.lookup(op.type)
     used = {*LABELS, *(definition.attributes if definition else ["sub_block", "axis", "use_stack"])}
     used |= {"seed"} if definition and definition.draws else set()
+    used |= {"is_scalar_condition"} if op._attrs.get("is_scalar_condition") is True else set()
     for name, value in list(op._attrs.items()):
         if isinstance(value, FromTensors):
             _as_stand_in(op, name, value)
