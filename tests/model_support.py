@@ -80,6 +80,11 @@ class Model:
         paddle.seed(7)
         self.executor.run(self.startup, scope=self.scope)
 
+    def in_16_bits(self, dtype="float16"):
+        names = static.amp.cast_model_to_fp16(self.main, None, False, dtype)
+        static.amp.cast_parameters_to_fp16(None, self.main, self.scope, names, dtype)
+        return self
+
     def compile(self, ipu_strategy, fetches=(), quiet=True):
         compiler = static.IpuCompiledProgram(self.main, self.scope, ipu_strategy)
         with warnings.catch_warnings():

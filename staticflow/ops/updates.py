@@ -38,6 +38,7 @@ def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
             grad: Value,
             rate: Value,
             master: Value | None,
+            skips: Value | None,
             *rest: Value | None,
             **attrs: Hyper,
         ) -> object:
@@ -53,12 +54,12 @@ def _update_op(op_type: str, state: str = "") -> Callable[[Function], Function]:
             widened = [x and g.cast(x, w.dtype) for x in stored[2:]]
             results = function(w, grad, g.cast(_scalar(rate), w.dtype), *widened, **attrs)
             return [
-                [] if old is None else g.cast(new, old.dtype)
+                [] if old is None else _unless(skips, g.cast(new, old.dtype), old)
                 for old, new in zip(stored, (results[0], *results), strict=True)
             ]
 
         inputs = [
-            "Param Grad LearningRate MasterParam?",
+            "Param Grad LearningRate MasterParam? SkipUpdate?",
             *slots,
             *[f"{tensor_slot(x)}?" for x in hypers],
         ]
@@ -81,6 +82,10 @@ def precise_weight(param: Value, master: Value | None) -> Value:
 
 def _scalar(x: Value) -> Value:
     return g.reshape(x, ())
+
+
+def _unless(skips: Value | None, new: Value, old: Value) -> Value:
+    return new if skips is None else g.where(_scalar(skips), old, new)
 
 
 @_update_op("sgd")

@@ -151,7 +151,8 @@ class Optimizer(OptimizerControls):
             return []
         program = block_of(pairs[0][0]).program
         for parameter, grad in pairs:
-            if not parameter.persistable or getattr(grad, "_type", None) != parameter._type:
+            types = parameter._type, parameter._type._replace(dtype=wide(parameter.dtype))
+            if not parameter.persistable or getattr(grad, "_type", None) not in types:
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
         self._survey(program)
         widest = max(wide(parameter.dtype) for parameter, _ in pairs)

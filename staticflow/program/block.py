@@ -171,7 +171,7 @@ class Block:
         }
         is_constant = all(x.stop_gradient for given in operands.values() for x in given)
         results = {}
-        for slot, types in _infer(op_type, operands, attrs).items():
+        for slot, types in infer(op_type, operands, attrs).items():
             if into and slot in into:
                 results[slot] = [_check_target(self._own(into[slot]), *types)]
             else:
@@ -215,7 +215,7 @@ class Block:
         return "\n".join(lines)
 
 
-def _infer(
+def infer(
     op_type: str, operands: Mapping[str, list[Variable]], attrs: Mapping[str, Any]
 ) -> dict[str, list[TensorType]]:
     definition = ops.lookup(op_type)

@@ -15,6 +15,8 @@ class Role(enum.IntEnum):
     OPTIMIZE = 2
 
 
+LABELS = ("op_role", "op_namescope", "ipu_index", "ipu_stage")
+
 _labels: dict[str, int | str] = {"op_role": int(Role.FORWARD), "op_namescope": "/"}
 _times_entered: Counter[str] = Counter()
 

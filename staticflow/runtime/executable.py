@@ -9,7 +9,7 @@ import numpy as np
 
 from staticflow.compiler.dataflow import SHARED_KEY, Kind, Slot
 from staticflow.compiler.plan import Plan
-from staticflow.graph import Array, is_half
+from staticflow.graph import Array, is_half, wide
 from staticflow.program import scaling_state
 from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor, aligned_empty
@@ -126,9 +126,7 @@ def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
         elif slot in read and array is not None:
             raise ValueError(
                 f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
-                f"{array.dtype}{list(array.shape)}; set it again or run the startup program"
-                + ", and then static.amp's cast of the parameters"
-                * is_half(slot.type.dtype)
+                f"{array.dtype}{list(array.shape)}; {_remedy(slot, array)}"
             )
     return state
 
@@ -137,3 +135,11 @@ def _only_initializes(plan: Plan) -> bool:
     """A startup program runs once, in less time than compiling it would take."""
     reads_nothing = all(slot.kind is Kind.KEY for slot in plan.read_slots)
     return reads_nothing and (not plan.tasks or bool(plan.slots(Kind.STATE)))
+
+
+def _remedy(slot: Slot, held: Array) -> str:
+    if held.shape == slot.type.shape and held.dtype == wide(slot.type.dtype):
+        return "call static.amp.cast_parameters_to_fp16, or amp_init, after the startup program"
+    if held.shape == slot.type.shape and is_half(held.dtype):
+        return "cast this Program with static.amp too, or run the startup program"
+    return "set it again or run the startup program"

@@ -17,7 +17,7 @@ from staticflow.program import (
     scope_guard,
 )
 from staticflow.runtime import Executor, IpuCompiledProgram
-from staticflow.static import files, host, nn, training
+from staticflow.static import amp, files, host, nn, training
 from staticflow.static.custom import custom_op
 from staticflow.static.files import *
 from staticflow.static.host import *
@@ -34,6 +34,7 @@ __all__ = [
     "Program",
     "Scope",
     "Variable",
+    "amp",
     "append_backward",
     "create_global_var",
     "create_parameter",

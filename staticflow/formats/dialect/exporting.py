@@ -14,7 +14,6 @@ from staticflow.formats.attributes import FromTensors, encode
 from staticflow.formats.dialect.export_layers import LAYER_RULES
 from staticflow.formats.dialect.export_rules import EXPORT_RULES
 from staticflow.formats.dialect.rewriting import (
-    LABELS,
     Rewriter,
     new_variable,
     result_types,
@@ -26,6 +25,7 @@ from staticflow.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc,
 from staticflow.formats.pruning import drop_unused
 from staticflow.graph import INT32, UNKNOWN, DType
 from staticflow.program import Operator, Program
+from staticflow.program.labels import LABELS
 from staticflow.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
 from staticflow.program.transaction import unrecorded
 

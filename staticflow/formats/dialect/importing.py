@@ -9,9 +9,10 @@ from staticflow import ops
 from staticflow.compiler.tracer import RULES
 from staticflow.formats.attributes import FromTensors
 from staticflow.formats.dialect.import_rules import IMPORT_RULES
-from staticflow.formats.dialect.rewriting import LABELS, Rewriter, Rule, rewrite, unchanged
+from staticflow.formats.dialect.rewriting import Rewriter, Rule, rewrite, unchanged
 from staticflow.formats.dialect.signatures import Signature, signature_of
 from staticflow.program import Operator, Program
+from staticflow.program.labels import LABELS
 
 # These choose among kernels or devices, describe the op, or matter only to Paddle's gradients.
 _HARMLESS = frozenset(

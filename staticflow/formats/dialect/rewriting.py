@@ -11,10 +11,10 @@ import staticflow.graph as g
 from staticflow import ops
 from staticflow.graph import TensorType
 from staticflow.program import Block, Operator, Program, Variable
+from staticflow.program.labels import LABELS
 
 Names = str | Sequence[str]
 Rule = Callable[["Rewriter", Operator], None]
-LABELS = ("op_role", "op_namescope", "ipu_index", "ipu_stage")
 
 
 class Rules(dict[str, Rule]):

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import ops
-from staticflow.formats.dialect.rewriting import LABELS, new_variable
+from staticflow.formats.dialect.rewriting import new_variable
 from staticflow.formats.program_desc import MAX_NESTING
 from staticflow.graph import UNKNOWN, TensorType
 from staticflow.program import Block, Operator, Parameter, Program, Variable
+from staticflow.program.labels import LABELS
 from staticflow.program.nesting import BRANCH_OP, LOOP_OP
 from staticflow.program.operator import BLOCK_ATTRS
 
