@@ -19,7 +19,8 @@ def check_model(path, expected):
             results = executor.run(program, {name: arrays[f"x{i}"]}, outputs)
             wanted = [array for key, array in arrays.items() if key.startswith(f"y{i}")]
             for actual, array in zip(results, wanted, strict=True):
-                np.testing.assert_allclose(actual, array, TOLERANCE, TOLERANCE, strict=True)
+                np.testing.assert_equal((actual.dtype, actual.shape), (array.dtype, array.shape))
+                np.testing.assert_allclose(actual, array, TOLERANCE, TOLERANCE)
 
 
 def save_again(path, prefix):

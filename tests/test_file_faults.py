@@ -96,8 +96,10 @@ class ReadingTest(FaultTestCase):
         for suffixes, _, load in self.each_kind():
             for path in map(self.file, suffixes):
                 path.rename(self.folder / "aside")
-                self.assert_refused(load, re.escape(str(path)), FileNotFoundError)
+                self.assert_refused(load, re.escape(f"'{path}'"), FileNotFoundError)
                 (self.folder / "aside").rename(path)
+        with self.assertRaisesRegex(FileNotFoundError, "other.pdparams'"):
+            paddle.load(self.folder / "other.pdparams")
 
     def test_a_file_that_is_empty_or_cut_at_any_byte(self):
         for suffixes, _, load in self.each_kind():

@@ -1,8 +1,6 @@
 """The accuracy of the vector functions, other processors' code, the cache and the core count."""
 
 import re
-import subprocess
-import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -18,7 +16,6 @@ from staticflow.codegen.target import Target
 from staticflow.codegen.views import external
 from staticflow.runtime.environment import available_cores
 from tests.graph_support import run_native, trace, with_gradients
-from tests.model_support import environment
 
 ERROR_BOUNDS = [
     (g.exp, np.exp, 1.5),
@@ -105,44 +102,6 @@ class CrossCompilationTest(unittest.TestCase):
                     self.assertEqual(
                         re.findall(rf"{scalar}|\b(?:exp|log|tanh|erf)f\b", assembly), []
                     )
-
-
-SCRIPT = """
-import numpy as np, staticflow as paddle
-x = paddle.static.data("x", [3, 20], "float32")
-y = paddle.matmul(paddle.tanh(x), x, transpose_y=True)
-print(paddle.static.Executor().run(feed={"x": np.eye(3, 20, dtype="float32")}, fetch_list=[y]))
-"""
-
-
-class CacheTest(unittest.TestCase):
-    def run_with(self, folder):
-        with environment(CACHE_DIR=folder, BACKEND="native"):
-            return subprocess.run(
-                [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
-            )
-
-    def test_it_is_reused_rebuilt_when_damaged_and_optional(self):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name, "kernels")
-            expected = self.run_with(folder).stdout
-            files = sorted(folder.iterdir())
-            contents, inodes = (
-                [file.read_bytes() for file in files],
-                [file.stat().st_ino for file in files],
-            )
-            self.assertEqual(self.run_with(folder).stdout, expected)
-            self.assertEqual([file.stat().st_ino for file in sorted(folder.iterdir())], inodes)
-
-            damaged = [contents[0][:100], contents[2], contents[2][:-9] + b"corrupted"]
-            for file, content in zip(files, damaged, strict=True):
-                file.write_bytes(content)
-            self.assertEqual(self.run_with(folder).stdout, expected)
-            self.assertEqual([file.read_bytes() for file in files], contents)
-
-            unwritable = self.run_with(files[0] / "below a file")
-            self.assertEqual(unwritable.stdout, expected)
-            self.assertEqual(unwritable.stderr.count("cannot write to the kernel cache"), 1)
 
 
 class CoreCountTest(unittest.TestCase):

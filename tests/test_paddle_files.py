@@ -12,7 +12,7 @@ import staticflow as paddle
 from staticflow import nn, static
 from staticflow.formats.program_pb2 import ProgramDesc
 from tests.building import FilesTestCase
-from tests.model_support import ROWS, Model, noisy, samples, strategy
+from tests.model_support import ROWS, WIDTH, Model, noisy, samples, strategy
 from tests.paddle_files import GOLDEN, TOLERANCE, Trainer, check_checkpoint, check_model, save_again
 from tests.test_commands import PlanCommandTestCase
 
@@ -141,6 +141,7 @@ class CheckpointTest(FilesTestCase):
         for restore in (
             lambda program: static.load(program, self.prefix),
             lambda program: static.set_program_state(program, source.state()),
+            lambda program: program.set_state_dict(source.state()),
         ):
             loaded = paddle.load_plan(self.file(".sfplan"))
             restore(loaded)
@@ -149,6 +150,25 @@ class CheckpointTest(FilesTestCase):
                 static.load_program_state(self.folder / "again"), source.state()
             )
         self.assertEqual(static.global_scope().local_var_names(), [])
+
+    def test_the_loss_scale_goes_along_but_is_not_required(self):
+        def in_half(x, y):
+            return nn.Linear(WIDTH, 2)(x).astype("float16").tanh().astype("float32").mean()
+
+        options = strategy(**{"automatic_loss_scaling_settings.enabled": True})
+        source, plain = Model(in_half).compile(options), Model(in_half)
+        paddle.save_plan(source.program, self.file(".sfplan"))
+        loaded = paddle.load_plan(self.file(".sfplan"))
+        with static.scope_guard(plain.scope):
+            static.save(plain.main, self.prefix)
+        static.load(loaded, self.prefix)
+
+        source.run(samples(ROWS))
+        static.save(source.program, self.prefix)
+        static.load(loaded, self.prefix)
+        static.save(loaded, self.prefix)
+        self.assertGreater(len(source.state()), len(plain.state()))
+        np.testing.assert_equal(static.load_program_state(self.prefix), source.state())
 
 
 class StateDictTest(FilesTestCase):

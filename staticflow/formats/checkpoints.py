@@ -11,14 +11,16 @@ from staticflow.formats.files import Replacement, first_file, reading
 from staticflow.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow.graph import Array, TensorType, as_bits
 from staticflow.program import Parameter, Program, Scope, Variable
-from staticflow.program.scaling_state import types_among
+from staticflow.program.scaling_state import part_of, types_among
 from staticflow.program.scope import StateLock, fitted_arrays
 
 PARAMETERS, OPTIMIZER, PROGRAM = ".pdparams", ".pdopt", ".pdmodel"
 
 
 def state_of(program: Program) -> list[Variable]:
-    return [x for x in program.list_vars() if x.persistable and not x.is_data and not x._is_array]
+    """Return what a file must hold. The state of loss scaling is optional."""
+    kept = [x for x in program.list_vars() if x.persistable and not x.is_data and not x._is_array]
+    return [x for x in kept if not part_of(x.name)]
 
 
 def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:

@@ -163,6 +163,8 @@ def _find_program(path: str) -> str:
     candidates = [path + PROGRAM, path + JSON]
     if suffix in (WEIGHTS, PARAMETERS):
         candidates += [stem + PROGRAM, stem + JSON]
+        if not os.path.exists(path):
+            candidates.insert(0, path)
     elif not os.path.isdir(path):
         candidates.insert(0 if suffix in (PROGRAM, JSON) else 2, path)
     elif not any(map(os.path.isfile, candidates)):

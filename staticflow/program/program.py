@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from staticflow.program.block import Block
 from staticflow.program.host_values import HostValues
 from staticflow.program.labels import Role
 from staticflow.program.operator import Operator
 from staticflow.program.scaling_state import types_among
-from staticflow.program.scope import Scope, Tensor, global_scope
+from staticflow.program.scope import Scope, Tensor, fitted_arrays, global_scope
 from staticflow.program.variable import Parameter, Variable
 
 
@@ -112,6 +114,24 @@ class Program:
             scaling = types_among(scope.local_var_names(), self.global_block().vars)
             state |= {name: scope.var(name).get_tensor() for name in scaling}
         return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """Give the state the values in `state_dict`. What is not named keeps its value.
+
+        If a value does not fit, none is set.
+        """
+        self._set_state(state_dict, scope or global_scope(), stacklevel=3)
+
+    def _set_state(self, given: Mapping[str, Any], scope: Scope, stacklevel: int) -> None:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"expected a dict of arrays by name, not {type(given).__name__}")
+        types = {x.name: x._type for x in self.list_vars() if x.persistable and x.name in given}
+        types |= types_among(given, self.global_block().vars)
+        arrays = fitted_arrays(types, given)
+        if unused := [name for name in given if name not in types]:
+            message = f"the Program has no state named {unused}; ignoring it"
+            warnings.warn(message, stacklevel=stacklevel)
+        scope._store(arrays)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.blocks))

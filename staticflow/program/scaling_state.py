@@ -31,6 +31,7 @@ def start_of(name: str) -> Array:
 
 
 def types_among(names: Iterable[str], variables: Container[str]) -> dict[str, TensorType]:
-    """Pick the state that belongs to a loss in `variables`."""
-    own = [name for name in names if part_of(name) and name.rpartition(_MARK)[0] in variables]
+    """Pick the state that is in `variables`, as in a loaded plan, or belongs to a loss there."""
+    parts = filter(part_of, names)
+    own = [name for name in parts if name in variables or name.rpartition(_MARK)[0] in variables]
     return {name: TensorType((), start_of(name).dtype) for name in own}

@@ -78,6 +78,10 @@ class IpuProgram(Program):
         """As a Program's, but of the scope that it was compiled for unless another is given."""
         return super().state_dict(mode, scope or self._scope)
 
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """As a Program's, but in the scope that it was compiled for unless another is given."""
+        self._set_state(state_dict, scope or self._scope, stacklevel=3)
+
     def describe_schedule(self) -> str:
         """Return a diagram of what each virtual IPU does for one update."""
         return diagram(self._executable.plan)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from staticflow.formats.files import PathLike, as_path, reading, replacing
 from staticflow.graph import Array
 from staticflow.program import Program, Scope, Variable, builder, default_main_program, global_scope
-from staticflow.program.scaling_state import types_among
-from staticflow.program.scope import StateLock, fitted_arrays
+from staticflow.program.scope import StateLock
 from staticflow.runtime import Executor
 from staticflow.runtime.build_strategy import CompiledProgram
 
@@ -110,19 +108,9 @@ def load_program_state(
 
 @builder
 def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[str, Any]) -> None:
-    """Give the program's state the values in `state_dict`.
-
-    State that is not named keeps its value. If a value does not fit, none is set.
-    """
+    """The same as `program.set_state_dict(state_dict)`."""
     program = _unwrapped(program)
-    if not isinstance(state_dict, Mapping):
-        raise TypeError(f"expected a dict of arrays by name, not {type(state_dict).__name__}")
-    types = {x.name: x._type for x in program.list_vars() if x.persistable and x.name in state_dict}
-    types |= types_among(state_dict, program.global_block().vars)
-    arrays = fitted_arrays(types, state_dict)
-    if unused := [name for name in state_dict if name not in types]:
-        warnings.warn(f"the Program has no state named {unused}; ignoring it", stacklevel=3)
-    _scope_of(program)._store(arrays)
+    program._set_state(state_dict, _scope_of(program), stacklevel=4)
 
 
 def _for_inference(

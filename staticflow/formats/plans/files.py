@@ -69,8 +69,8 @@ class LoadedProgram(IpuProgram):
 
     def clone(self, for_test: bool = False) -> Program:
         raise RuntimeError(
-            "a loaded plan has no ops to clone; to evaluate it, load a plan that was compiled "
-            "with is_training=False, and then this one, into the same scope"
+            "a loaded plan has no ops to clone or export; to evaluate it, load a plan that was "
+            "compiled with is_training=False, and then this one, into the same scope"
         )
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
