@@ -59,9 +59,10 @@ class Draw:
     def feed(self):
         return samples(np.prod([*self.counts.values(), ROWS]), self.seed)
 
-    def train(self, threads=2, **options):
+    def train(self, threads=2, dtype=None, **options):
         with environment(NUM_THREADS=threads):
             model = Model(self.forward, self.optimizer)
+            model = model.in_16_bits(dtype) if dtype else model
             model.compile(strategy(self.ipus, **self.counts, **options))
             return [model.run(self.feed()) for _ in range(2)], model.state()
 

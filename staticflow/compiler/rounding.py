@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 
 import staticflow.graph as g
@@ -68,6 +68,8 @@ class _Dice:
 
     def rounded(self, node: Value) -> Value:
         primitive, operands = node.primitive, node.operands
+        if primitive.subgraphs:
+            return self._within(node)
         if not (g.is_half(node.dtype) and operands) or g.only_moves(node):
             return node
         if isinstance(primitive, g.Result) or not operands[0].type.is_float:
@@ -76,11 +78,41 @@ class _Dice:
             exact = g.cast(operands[0], g.FLOAT32)
         else:
             exact = primitive(*map(g.widened, operands))
-        site = node.origin.position, node.origin.phase
+        return stochastic_cast(exact, node.dtype, self._next_key(node.origin))
+
+    def _next_key(self, origin: Origin) -> Value:
+        site = origin.position, origin.phase
         self._thrown[site] += 1
-        return stochastic_cast(
-            exact, node.dtype, key_for(self._key, node.origin, self._thrown[site])
-        )
+        return key_for(self._key, origin, self._thrown[site])
+
+    def _within(self, node: Value) -> Value:
+        """Hand a key to a branch, or one to each turn of a loop."""
+        primitive, operands, inner = node.primitive, node.operands, g.placeholder(g.KEY)
+        dice = _Dice(inner)
+
+        def keyed(body: Graph, at: int) -> Graph:
+            return g.rewrite(Graph(_inserted(body.inputs, at, inner), body.outputs), dice.rounded)
+
+        key = self._next_key(node.origin)
+        match primitive:
+            case g.Cond():
+                new = g.Cond(*[keyed(x, 0) for x in primitive.subgraphs])(
+                    *_inserted(operands, 1, key)
+                )
+            case g.While(body):
+                at = primitive.carries
+                body = keyed(body, at)
+                body = Graph(body.inputs, (*body.outputs, g.fold_in(inner, 0)))
+                new = g.While(body)(*_inserted(operands, at, key))
+            case g.Scan(body, length, at, sequences):
+                keys = g.fold_in(key + g.iota((length,), key.dtype), 0)
+                scan = replace(primitive, body=keyed(body, at), sequences=sequences + 1)
+                new = scan(*_inserted(operands, at + 1, keys))
+        return new if dice._thrown else node
+
+
+def _inserted(values: Sequence[Value], at: int, value: Value) -> tuple[Value, ...]:
+    return *values[:at], value, *values[at:]
 
 
 def key_for(key: Value, origin: Origin, number: int) -> Value:
