@@ -12,10 +12,10 @@ TOLERANCE = 1e-4
 
 def check_model(path, expected):
     """Load a model, and compare its outputs with those that Paddle recorded in an npz file."""
-    executor = paddle.static.Executor(paddle.CPUPlace())
-    with paddle.static.scope_guard(paddle.static.Scope()), np.load(expected) as arrays:
-        program, (name,), outputs = paddle.static.load_inference_model(str(path), executor)
-        for i in range(2):
+    for i in range(2):  # Each size loads anew, as Paddle's tensor arrays never shrink between runs.
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        with paddle.static.scope_guard(paddle.static.Scope()), np.load(expected) as arrays:
+            program, (name,), outputs = paddle.static.load_inference_model(str(path), executor)
             results = executor.run(program, {name: arrays[f"x{i}"]}, outputs)
             wanted = [array for key, array in arrays.items() if key.startswith(f"y{i}")]
             for actual, array in zip(results, wanted, strict=True):
