@@ -59,6 +59,27 @@ class AgreementTest(unittest.TestCase):
         self.assertTrue(spy.called)
         self.assertTrue(result, result)
 
+    def test_options_that_one_ipu_or_one_big_batch_could_not_have(self):
+        def half(x, y):
+            for stage in range(2):
+                with on(stage):
+                    weight = static.create_parameter([WIDTH, WIDTH], "float16")
+                    x = paddle.tanh(x.astype("float16") @ weight)
+            return F.cross_entropy(x.astype("float32"), y)
+
+        for options in [
+            {"pipeline_schedule": "zero_bubble"},
+            {"pipeline_schedule": "interleaved", "virtual_graph_mode": 2},
+            {"device_memory_limit": 5000},
+            {"batch_serialization_settings.factor": 3},
+            {"loss_scaling": 64, "automatic_loss_scaling_settings.enabled": True},
+            {"enable_stochastic_rounding": True},
+        ]:
+            with self.subTest(options):
+                result = verified(Model(half, Adam), strategy(2, True, B=2, A=3, **options))
+                self.assertEqual((result.difference, result.causes), (None, ()))
+                self.assertLess(result.big_batch_gap, result.tolerance)
+
     def test_the_state_and_the_random_stream_are_left_alone(self):
         runs = []
         for verifies in (False, True):

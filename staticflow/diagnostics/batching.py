@@ -75,6 +75,7 @@ class Batching:
             replicated_graph_count=1,
             enable_gradient_accumulation=False,
             enable_replicated_graphs=False,
+            **{"automatic_loss_scaling_settings.enabled": False},
         )
 
     def _training(self) -> tuple[list[str], list[str]]:
