@@ -73,10 +73,10 @@ def main() -> None:
 
     random, rows = np.random.default_rng(0), arguments.accumulation * config.micro_batch_size
     for update in range(arguments.updates):
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         (losses,) = executor.run(program, batch(config, rows, random), [loss])
-        seconds = time.perf_counter() - start
-        print(f"Update {update}: loss {losses.mean():.4f}, {seconds:.2f} s", flush=True)
+        times = f"{time.perf_counter() - start:.2f} s, {time.process_time() - used:.2f} s of CPU"
+        print(f"Update {update}: loss {losses.mean():.4f}, {times}", flush=True)
     print(f"Peak memory of the process: {peak_bytes() / 1e9:.2f} GB")
 
 

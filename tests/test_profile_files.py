@@ -108,11 +108,15 @@ class TraceTest(ProfileTestCase):
             ({"pipeline_schedule": "gpipe"}, 6),
             ({"auto_recomputation": 3}, 0),
         ]:
-            self.profile(Model(wide_stages), strategy(2, True, A=6, rows=8, **options))
+            model = Model(wide_stages)
+            self.profile(model, strategy(2, True, A=6, rows=8, **options))
             levels = [x["args"] for x in self.lanes()["IPU 0"] if x["ph"] == "C"]
             self.assertEqual(max(x["in flight"] for x in levels) // activation, in_flight, options)
             self.assertEqual(levels[-1]["in flight"] + levels[-1]["temporaries"], 0)
             self.assertEqual(levels[0]["lasting"] // weights, 2)
+            limit = max(sum(x.values()) for x in levels) - 1
+            with self.assertRaises(MemoryError):
+                model.compile(strategy(2, True, A=6, rows=8, device_memory_limit=limit, **options))
 
     def test_a_long_update_keeps_all_passes_and_the_first_kernels(self):
         self.profile(Model(), strategy(A=40))
