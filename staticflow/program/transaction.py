@@ -15,7 +15,7 @@ from typing import ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_libraries: tuple[str, ...] = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 
 
 class _Transaction(threading.local):
@@ -26,10 +26,16 @@ class _Transaction(threading.local):
 _current = _Transaction()
 
 
+def count_as_library(directory: str) -> None:
+    """Look past the files under `directory` for the user's line, as past this package's."""
+    global _libraries
+    _libraries += (os.path.join(directory, ""),)
+
+
 def _user_frame() -> tuple[FrameType, int]:
     """Return the innermost caller outside this package, and how many calls away it is."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_libraries):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -1,0 +1,97 @@
+"""One call of an ATen op, and what its schema says about it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from staticflow.frontends.aten.tensors import without_values
+
+_IN_THE_RESULT_TYPE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_META = torch.device("meta")
+
+
+@dataclass(frozen=True)
+class Traits:
+    is_composite: bool
+    """PyTorch defines it by other ops, and differentiates those."""
+    is_random: bool
+    is_view: bool
+    is_in_place: bool
+    outs: tuple[str, ...]
+    """The names of its `out=` arguments."""
+    is_mutating: bool
+
+
+@functools.cache
+def traits_of(op: OpOverload) -> Traits:
+    schema = op._schema
+    written = [x for x in schema.arguments if x.alias_info and x.alias_info.is_write]
+    return Traits(
+        is_composite=op._can_decompose(),
+        is_random=torch.Tag.nondeterministic_seeded in op.tags,
+        is_view=not written and any(x.alias_info for x in schema.returns),
+        is_in_place=len(written) == 1 and written[0].name == schema.arguments[0].name,
+        outs=tuple(x.name for x in written if x.kwarg_only),
+        is_mutating=bool(written),
+    )
+
+
+def each_tensor(function: Callable[[torch.Tensor], Any], given: Any) -> Any:
+    """Map the tensors of an argument or a result, which holds them at most in lists."""
+    if isinstance(given, list | tuple):
+        return [each_tensor(function, item) for item in given]
+    return function(given) if isinstance(given, torch.Tensor) else given
+
+
+@dataclass(frozen=True)
+class Call:
+    op: OpOverload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def tensors(self) -> list[torch.Tensor]:
+        found: list[torch.Tensor] = []
+        each_tensor(found.append, [self.args, list(self.kwargs.values())])
+        return found
+
+    def run(self) -> Any:
+        return self.op(*self.args, **self.kwargs)
+
+    def result_types(self) -> Any:
+        """Return the results as meta tensors. PyTorch so checks the arguments, too."""
+        args = each_tensor(without_values, self.args)
+        kwargs = {name: each_tensor(without_values, x) for name, x in self.kwargs.items()}
+        if any(x.name == "device" and x.kwarg_only for x in self.op._schema.arguments):
+            kwargs["device"] = _META
+        return self.op(*args, **kwargs)
+
+    def positional(self) -> list[Any]:
+        """Return the positional arguments, with the defaults that PyTorch leaves out."""
+        declared = [x for x in self.op._schema.arguments if not x.kwarg_only]
+        return [*self.args, *(x.default_value for x in declared[len(self.args) :])]
+
+    def arguments(self, convert: Callable[[torch.Tensor], Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Return every positional argument, and the keywords that say more than the result does."""
+        return each_tensor(convert, self.positional()), {
+            name: each_tensor(convert, x)
+            for name, x in self.kwargs.items()
+            if name not in _IN_THE_RESULT_TYPE
+        }
+
+    def without_mutation(self) -> Callable[[], Any] | None:
+        """Return the call that computes what this in-place or `out=` call stores."""
+        traits, name = traits_of(self.op), self.op._schema.name.partition("::")[2]
+        if traits.is_in_place:
+            name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+        elif not traits.outs:
+            return None
+        if not hasattr(namespace := getattr(torch.ops, self.op.namespace), name):
+            return None
+        kwargs = {name: x for name, x in self.kwargs.items() if name not in traits.outs}
+        return functools.partial(getattr(namespace, name), *self.args, **kwargs)

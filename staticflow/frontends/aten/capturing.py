@@ -1,0 +1,207 @@
+"""From a module and example arguments to the inputs, state, outputs and loss of a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from staticflow import tensor as sf
+from staticflow.frontends.aten import marks
+from staticflow.frontends.aten.aliasing import Alias, Memory, detached
+from staticflow.frontends.aten.functions import Functions
+from staticflow.frontends.aten.tensors import Traced, type_of
+from staticflow.frontends.aten.tracer import Tracer
+from staticflow.program import Parameter, Variable, default_main_program
+from staticflow.static.inputs import data
+
+
+@dataclass(frozen=True)
+class Capture:
+    inputs: list[Variable]
+    """One for each tensor among the arguments, in pytree order."""
+    outputs: Any
+    """The model's result, with Variables in place of tensors."""
+    loss: Variable | None
+    """A scalar: the sum of what was marked."""
+    state: dict[str, Variable]
+    """Parameters and buffers by qualified name. Tied ones share the Variable of the first name."""
+    mutated: dict[int, Variable]
+    """The final value of each changed input, by position in `inputs`. `out=` may resize one."""
+    blocks: list[object]
+    """The tags that were entered, each once, in order."""
+
+
+def capture(
+    model: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    wants_loss: bool,
+    shard_of: Callable[[object], tuple[int, int]],
+) -> Capture:
+    """Append one forward pass to the default Program. The model and arguments stay as they are.
+
+    `shard_of` gives the IPU and the stage for a block's tag.
+    """
+    tracer = Tracer(shard_of)
+    with torch._C.DisableTorchFunction():
+        state = _declare_state(model, tracer)
+        inputs: list[Variable] = []
+        stand_ins: list[torch.Tensor] = []
+
+        def declare_input(example: torch.Tensor) -> torch.Tensor:
+            type, block = type_of(example), default_main_program().global_block()
+            inputs.append(data(block._new_name("input"), type.shape, type.dtype))
+            dense = torch.empty(example.shape, dtype=example.dtype, device="meta")
+            stand_ins.append(tracer.stand_in(dense, inputs[-1]))
+            return stand_ins[-1]
+
+        args, kwargs = pytree.tree_map_only(torch.Tensor, declare_input, (args, kwargs))
+    given = [tracer.alias_of(x) for x in stand_ins]
+
+    with marks.collecting() as marked, _restoring(model) as rebound:
+        try:
+            with _tracing(tracer):
+                result = model(*args, **kwargs)
+                for buffer, value in rebound():
+                    buffer.copy_(value)
+        except Exception:
+            tracer.check_support()  # The zeros that stood in for a result may be the cause.
+            raise
+    tracer.check_support()
+
+    with torch._C.DisableTorchFunction(), tracer.placed(marked.block):
+
+        def final(tensor: torch.Tensor) -> Variable:
+            return _unshared(tracer.read(tensor))
+
+        outputs = pytree.tree_map_only(torch.Tensor, final, result)
+        mutated = {}
+        for position, (tensor, alias) in enumerate(zip(stand_ins, given, strict=True)):
+            if tracer.alias_of(tensor).memory is not alias.memory:
+                mutated[position] = final(tensor)
+            elif alias.memory.version:
+                mutated[position] = _unshared(alias.read())
+        losses = [(tracer.read(x), line) for x, line in marked.losses]
+        loss = sf.sum(_only_loss(losses)) if wants_loss else None
+        _write_back(state, tracer, wants_loss)
+    variables = {name: variable for name, (variable, _) in state.items()}
+    return Capture(inputs, outputs, loss, variables, mutated, marked.blocks)
+
+
+State = dict[str, tuple[Variable, Memory]]
+
+
+def _declare_state(model: torch.nn.Module, tracer: Tracer) -> State:
+    block = default_main_program().global_block()
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    first_names: dict[int, str] = {}
+    state: State = {}
+    for name, tensor in (parameters | dict(model.named_buffers(remove_duplicate=False))).items():
+        if (first := first_names.setdefault(id(tensor), name)) != name:
+            state[name] = state[first]
+            continue
+        if torch.nn.parameter.is_lazy(tensor):
+            raise ValueError(f"'{name}' has no shape yet; call the model once in PyTorch")
+        variable = block._declare(
+            Parameter(block, name, type_of(tensor), trainable=tensor.requires_grad)
+            if name in parameters
+            else Variable(block, name, type_of(tensor), persistable=True, stop_gradient=True)
+        )
+        state[name] = variable, Memory(variable)
+        tracer.bind(tensor, Alias(state[name][1]))
+    return state
+
+
+@contextmanager
+def _tracing(tracer: Tracer) -> Iterator[None]:
+    """Libraries skip their checks of values when they are told that this is an export."""
+    compiler = torch.compiler
+    flags = compiler._is_compiling_flag, compiler._is_exporting_flag
+    compiler._is_compiling_flag = compiler._is_exporting_flag = True
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+            Functions(),
+            tracer,
+        ):
+            yield
+    finally:
+        compiler._is_compiling_flag, compiler._is_exporting_flag = flags
+
+
+@contextmanager
+def _restoring(
+    model: torch.nn.Module,
+) -> Iterator[Callable[[], list[tuple[torch.Tensor, torch.Tensor]]]]:
+    """Take traced tensors out of the model's attributes afterwards.
+
+    The function that it gives lists the buffers that were assigned to, each with its new value.
+    """
+    buffers = [(x._buffers, dict(x._buffers)) for x in model.modules()]
+    attributes = [(vars(x), dict(vars(x))) for x in model.modules()]
+
+    def rebound() -> list[tuple[torch.Tensor, torch.Tensor]]:
+        pairs = [(old, now.get(name)) for now, before in buffers for name, old in before.items()]
+        changed = [(old, new) for old, new in pairs if new is not old and old is not None]
+        return [(old, new.clone()) for old, new in changed if new is not None]
+
+    try:
+        yield rebound
+    finally:
+        for now, before in buffers:
+            now.clear()
+            now.update(before)
+        for now, before in attributes:
+            for name in [name for name, x in now.items() if isinstance(x, Traced)]:
+                now.pop(name)
+                now.update({name: before[name]} if name in before else {})
+
+
+def _unshared(x: Variable) -> Variable:
+    """Copy a value that is an input or state: the one is no op's result, the other may change."""
+    return sf.clone(x) if x.persistable or x.is_data else x
+
+
+def _write_back(state: State, tracer: Tracer, is_training: bool) -> None:
+    changed = {name: entry for name, entry in state.items() if entry[0].name == name}
+    writes = []
+    for name, (variable, memory) in changed.items():
+        if memory.variable is None or memory.variable is variable:
+            continue
+        if is_training and not variable.stop_gradient:
+            raise NotImplementedError(
+                f"forward changes the trainable parameter '{name}' in place; make it a buffer"
+            )
+        with tracer.placed(memory.written_in):
+            writes.append((_unshared(detached(memory.variable)), variable, memory.written_in))
+    for value, variable, block in writes:
+        with tracer.placed(block):
+            sf.assign(value, variable)
+
+
+def _only_loss(marked: list[tuple[Variable, str]]) -> Variable:
+    """Drop each loss that feeds another. One must be left."""
+    losses = {x.name: (x, line) for x, line in marked}
+    feeding: set[str] = set()
+    for op in reversed(default_main_program().global_block().ops):
+        if any(name in losses or name in feeding for name in op.output_arg_names):
+            feeding.update(op.input_arg_names)
+    left = [entry for name, entry in losses.items() if name not in feeding]
+    if not left:
+        raise ValueError(
+            "the model computes no loss; call a loss function or identity_loss in forward"
+        )
+    if len(left) > 1:
+        raise ValueError(
+            f"the model computes {len(left)} losses, at {', '.join(line for _, line in left)}; "
+            "combine them, and pass the result to identity_loss"
+        )
+    return left[0][0]

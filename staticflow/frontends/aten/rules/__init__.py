@@ -1,0 +1,29 @@
+"""The meaning of each ATen op that PyTorch's own decompositions do not give, or give less well."""
+
+from staticflow.frontends.aten.rules import (
+    activations,
+    arithmetic,
+    creation,
+    images,
+    indexing,
+    losses,
+    normalization,
+    products,
+    reductions,
+    sequences,
+    shapes,
+)
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "creation",
+    "images",
+    "indexing",
+    "losses",
+    "normalization",
+    "products",
+    "reductions",
+    "sequences",
+    "shapes",
+]

@@ -1,0 +1,76 @@
+"""Attention and recurrent layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import staticflow.nn.functional as F
+from staticflow import tensor as sf
+from staticflow.frontends.aten.table import rule
+from staticflow.graph import BOOL
+from staticflow.program import Variable
+from staticflow.tensor.building import emit_all
+from staticflow.tensor.creation import converted, widened
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    query: Variable,
+    key: Variable,
+    value: Variable,
+    mask: Variable | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Variable:
+    """A query that may see no key gives zeros."""
+    if enable_gqa:
+        key, value = (
+            sf.repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value)
+        )
+    scores = sf.matmul(widened(query), widened(key), transpose_y=True)
+    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores + sf.triu(sf.full(scores.shape[-2:], -math.inf, scores.dtype), 1)
+    is_blind = None
+    if mask is not None:
+        if mask.dtype == BOOL:
+            mask = sf.where(mask, sf.zeros([], scores.dtype), -math.inf)
+        is_blind = sf.all(mask <= -math.inf, -1, keepdim=True)
+        scores = scores + sf.where(is_blind, 0, converted(mask, scores.dtype))
+    shares = converted(F.softmax(scores), value.dtype)
+    mixed = sf.matmul(F.dropout(shares, dropout) if dropout else shares, value)
+    return mixed if is_blind is None else sf.where(is_blind, 0, mixed)
+
+
+def _recurrent(name: str, mode: str) -> None:
+    @rule(f"{name}.input")
+    def apply(x: Variable, state: Any, parameters: list[Variable], *options: Any) -> Any:
+        has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = options
+        count = 4 if has_biases else 2
+        if len(parameters) != count * layers * (1 + is_bidirectional):  # An LSTM that projects.
+            return NotImplemented
+        cells = [parameters[i : i + count] for i in range(0, len(parameters), count)]
+        weights = [weight for cell in cells for weight in cell[:2]]
+        biases = [bias for cell in cells for bias in cell[2:]]
+        inputs = {
+            "Input": sf.transpose(x, [1, 0, 2]) if is_batch_first else x,
+            "PreState": state,
+            "WeightList": weights + (biases or [sf.zeros(w.shape[:1], w.dtype) for w in weights]),
+        }
+        attrs = {
+            "mode": mode,
+            "num_layers": layers,
+            "is_bidirec": is_bidirectional,
+            "dropout_prob": dropout,
+            "is_test": not is_training,
+        }
+        outputs, *states = emit_all("rnn", inputs, attrs)
+        return sf.transpose(outputs, [1, 0, 2]) if is_batch_first else outputs, *states
+
+
+for _name in "lstm", "gru", "rnn_tanh", "rnn_relu":
+    _recurrent(_name, _name.upper())

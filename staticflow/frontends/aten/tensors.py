@@ -1,0 +1,70 @@
+"""PyTorch's tensors and dtypes as staticflow's, and the tensor that stands in for a Variable."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+
+from staticflow import tensor as sf
+from staticflow.graph import Array, DType, TensorType
+from staticflow.ops import as_dtype
+from staticflow.program import Variable
+
+
+class Traced(torch.Tensor):
+    """A tensor with sizes, strides and a dtype, whose values exist only when the Program runs."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def like(model: torch.Tensor) -> torch.Tensor:
+        return torch.Tensor._make_wrapper_subclass(
+            Traced, model.shape, model.stride(), model.storage_offset(), dtype=model.dtype
+        )
+
+    @classmethod
+    def __torch_dispatch__(cls, *call: Any, **keywords: Any) -> NoReturn:
+        raise RuntimeError(
+            "this tensor was kept from the capture of a model, and has no values; "
+            "return it from forward in a tuple, list or dict"
+        )
+
+    def __repr__(self) -> str:
+        return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    try:
+        return as_dtype(str(dtype).removeprefix("torch."))
+    except TypeError:
+        raise NotImplementedError(f"{dtype} is not supported") from None
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    if tensor.layout != torch.strided or tensor.dtype == torch.uint16:
+        raise NotImplementedError(f"a {tensor.layout} tensor of {tensor.dtype} is not supported")
+    return TensorType(tuple(tensor.shape), dtype_of(tensor.dtype))
+
+
+def without_values(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a twin on the meta device, where an op works out only the types of its results."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    dtype = type_of(tensor).dtype
+    plain = tensor.detach().view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+    array: Array = plain.numpy(force=True).view(dtype)
+    return array
+
+
+def as_constant(tensor: torch.Tensor) -> Variable:
+    """Append an op that gives these values. One that is repeated throughout is stored once."""
+    array = as_array(tensor)
+    first = array.flat[0] if array.size else 0
+    if first == 0 and array.tobytes().strip(b"\0"):  # Minus zero compares equal.
+        return sf.to_tensor(array)
+    if (array == first).all():
+        return sf.full(array.shape, tensor.flatten()[0].item() if array.size else 0, array.dtype)
+    return sf.to_tensor(array)

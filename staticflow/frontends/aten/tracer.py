@@ -1,0 +1,259 @@
+"""Follows a forward pass op by op, and appends what each op means to the default Program.
+
+Autograd is out of the way, so composite ops such as `linear` and `lstm` arrive whole. A call whose
+tensors depend on no input and no state is left to PyTorch, and gives a constant.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from staticflow import tensor as sf
+from staticflow.frontends.aten import rules, table  # noqa: F401  (`rules` fills the tables.)
+from staticflow.frontends.aten.aliasing import Alias, Memory, View, detached, unseen_write
+from staticflow.frontends.aten.calls import Call, each_tensor, traits_of
+from staticflow.frontends.aten.marks import current_block
+from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of
+from staticflow.graph import wide
+from staticflow.program import Variable, ipu_shard_guard
+from staticflow.program.transaction import count_as_library, user_line
+from staticflow.tensor.creation import converted
+
+count_as_library(os.path.dirname(torch.__file__))
+
+_NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class Unsupported(NotImplementedError):
+    """Lists every call that has no translation. It ends a trace that cannot go on."""
+
+
+class Tracer(TorchDispatchMode):
+    def __init__(self, shard_of: Callable[[object], tuple[int, int]]) -> None:
+        super().__init__()
+        self._shard_of = shard_of
+        self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
+        """By the tensor's id, which stays its own because the tensor is kept."""
+        self._open_calls: list[Call] = []
+        self._refusals: dict[str, list[str]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Importing the compiler takes seconds.
+
+    def bind(self, tensor: torch.Tensor, alias: Alias) -> torch.Tensor:
+        self._aliases[id(tensor)] = tensor, alias
+        return tensor
+
+    def alias_of(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) not in self._aliases:
+            if isinstance(tensor, Traced):
+                raise ValueError(f"a tensor at {user_line()} was kept from an earlier capture")
+            self.bind(tensor, Alias(Memory(constant=tensor.detach(), is_foreign=True)))
+        return self._aliases[id(tensor)][1]
+
+    def read(self, tensor: torch.Tensor) -> Variable:
+        return self.alias_of(tensor).read(tensor)
+
+    def stand_in(self, model: torch.Tensor, variable: Variable) -> torch.Tensor:
+        return self.bind(Traced.like(model), Alias(Memory(variable)))
+
+    @contextmanager
+    def placed(self, block: object) -> Iterator[None]:
+        with ipu_shard_guard(*(() if block is None else self._shard_of(block))):
+            yield
+
+    def check_support(self) -> None:
+        if self._refusals:
+            lines = [f"  {what} at {', '.join(where)}" for what, where in self._refusals.items()]
+            raise Unsupported("\n".join(["the model uses ops that are not supported:", *lines]))
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        call = Call(op, args, kwargs or {})
+        self._open_calls.append(call)
+        try:
+            with self.placed(current_block()):
+                return self._trace(call)
+        except Unsupported:
+            raise
+        except NotImplementedError as error:
+            return self._refuse(call, str(error))
+        finally:
+            self._open_calls.pop()
+
+    def _trace(self, call: Call) -> Any:
+        traits = traits_of(call.op)
+        memories = [self.alias_of(x).memory for x in call.tensors()]
+        is_constant = not traits.is_random and all(x.variable is None for x in memories)
+        if rewrite := table.find(table.REWRITES, call.op):
+            with self:
+                if (result := rewrite(*call.positional(), **call.kwargs)) is not NotImplemented:
+                    return result
+        if traits.is_mutating and (compute := call.without_mutation()):
+            return self._mutate(call, compute)
+        if traits.is_view and not traits.is_composite:
+            return self._view(call)
+        if is_constant and not traits.is_composite and not traits.is_mutating:
+            return self._fold(call)
+        rule = None if is_constant else table.find(table.RULES, call.op)
+        if rule and (result := self._apply(rule, call)) is not NotImplemented:
+            return result
+        return self._decompose(call)
+
+    def _fold(self, call: Call) -> Any:
+        results = call.run()
+        each_tensor(lambda x: self.bind(x, Alias(Memory(constant=x.detach()))), results)
+        return results
+
+    def _apply(self, rule: table.Rule, call: Call) -> Any:
+        expected = call.result_types()
+        is_single = isinstance(expected, torch.Tensor)
+        models = [expected] if is_single else list(expected)
+        args, kwargs = call.arguments(self._promoting(rule.promotion, call, models[0]))
+        if rule.wants_out:
+            kwargs["out"] = type_of(models[0])
+        found = rule.function(*args, **kwargs)
+        if found is NotImplemented:
+            return NotImplemented
+        results = []
+        for model, variable in zip(models, [found] if is_single else found, strict=True):
+            assert variable.shape == model.shape, f"{call.op} gave {variable}, not {model.shape}"
+            variable = converted(variable, type_of(model).dtype)
+            results.append(self.stand_in(model, _as_autograd_sees(variable)))
+        return results[0] if is_single else type(expected)(results)
+
+    def _promoting(
+        self, promotion: table.Promotion, call: Call, result: torch.Tensor
+    ) -> Callable[[torch.Tensor], Variable]:
+        if promotion == "none":
+            return self.read
+        common = result.dtype if promotion == "result" else torch.result_type(*call.args[:2])
+        dtype = dtype_of(common)
+        if promotion == "result" and any(isinstance(x, float | int) for x in call.args[:2]):
+            dtype = wide(dtype)  # A number may be beyond the range of 16 bits.
+        return lambda x: converted(self.read(x), dtype)
+
+    def _decompose(self, call: Call) -> Any:
+        op, args, kwargs = call.op, call.args, call.kwargs
+        # The decomposition of an op may come back to it through a primitive.
+        is_circular = sum(outer.op is op for outer in self._open_calls) > 3
+        ways = [
+            op.decompose if traits_of(op).is_composite else None,
+            decomposition_table.get(op),
+            getattr(op, "impl_aten", None),
+        ]
+        for way in [] if is_circular else filter(None, ways):
+            with self:
+                if (result := way(*args, **kwargs)) is not NotImplemented:
+                    return result
+        needs_values = not _NEEDS_VALUES.isdisjoint(op.tags)
+        raise NotImplementedError("Python or a shape would depend on data" * needs_values)
+
+    def _view(self, call: Call) -> Any:
+        rule = table.find(table.RULES, call.op)
+        if rule is None:
+            return self._decompose(call)
+        base = self.alias_of(call.args[0])
+        holds_values = base.memory.constant is not None
+        result = call.run() if holds_values else Traced.like(call.result_types())
+        (_, *args), kwargs = call.arguments(lambda x: None)
+        keywords = kwargs | {"out": type_of(result)} if rule.wants_out else kwargs
+        inverse, is_recorded = table.find(table.INVERSES, call.op), torch.is_grad_enabled()
+
+        def read(x: Variable) -> Variable:
+            seen: Variable = rule.function(x, *args, **keywords)
+            return seen if is_recorded else detached(seen)
+
+        alias = base.viewed(View(read, inverse and (lambda *both: inverse(*both, *args, **kwargs))))
+        if base.memory.variable is not None:
+            alias.read()  # Now, so that its ops get this line and block.
+        return self.bind(result, alias)
+
+    def _mutate(self, call: Call, compute: Callable[[], Any]) -> Any:
+        outs = traits_of(call.op).outs
+        with self:
+            computed = compute()
+        if torch.Tag.inplace_view in call.op.tags:
+            return self._become(call.args[0], computed)
+        targets = [call.kwargs[name] for name in outs] or [call.args[0]]
+        values = computed if len(targets) > 1 else [computed]
+        for target, value in zip(targets, values, strict=True):
+            if not torch.can_cast(value.dtype, target.dtype):
+                raise ValueError(
+                    f"{call.op} ({user_line()}) cannot store {value.dtype} in {target.dtype}"
+                )
+            if outs and target.shape != value.shape:
+                self._resize(target, value.shape)
+            self.write(target, value)
+        return tuple(targets) if len(targets) > 1 else targets[0]
+
+    def write(self, target: torch.Tensor, value: torch.Tensor) -> None:
+        alias = self.alias_of(target)
+        memory = alias.memory
+        if target.shape != value.shape:
+            raise ValueError(
+                f"a tensor of shape {list(target.shape)} ({user_line()}) "
+                f"cannot hold a result of shape {list(value.shape)}"
+            )
+        if memory.is_foreign:
+            raise NotImplementedError("it changes a tensor that is no input or registered buffer")
+        memory.written_in = current_block()
+        if memory.variable is None and self.alias_of(value).memory.variable is None:
+            target.copy_(value)
+            memory.version += 1
+            return
+        new = converted(self.read(value), type_of(target).dtype)
+        alias.write(new if torch.is_grad_enabled() else unseen_write(new, self.read(target)))
+
+    def _become(self, tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        """Give `tensor` the sizes and the memory of `other`."""
+        if isinstance(tensor, Traced) != isinstance(other, Traced):
+            raise NotImplementedError("it changes the shape of a parameter or a buffer")
+        if self.alias_of(tensor).memory.is_foreign:
+            raise NotImplementedError("it changes a tensor that is no input or registered buffer")
+        with torch._C._DisableTorchDispatch():
+            tensor.data = other
+        return self.bind(tensor, self.alias_of(other))
+
+    def _resize(self, out: torch.Tensor, shape: torch.Size) -> None:
+        fresh = torch.zeros(shape, dtype=out.dtype)
+        if isinstance(out, Traced):
+            zeros = sf.zeros(tuple(shape), type_of(out).dtype)
+            self._become(out, self.stand_in(fresh, zeros))
+        else:
+            self._become(out, self.bind(fresh, Alias(Memory(constant=fresh.detach()))))
+
+    def _refuse(self, call: Call, reason: str) -> Any:
+        """Note the user's op, and go on with zeros if the types of the results are known."""
+        outermost = self._open_calls[0].op
+        reason = reason or f"it needs {call.op}" * (call.op is not outermost)
+        lines = self._refusals.setdefault(f"{outermost}" + f" ({reason})" * bool(reason), [])
+        lines += {user_line()}.difference(lines)
+        if traits_of(call.op).is_in_place:
+            return call.args[0]
+        try:
+            return _like(call.result_types(), self._zeros)
+        except (RuntimeError, TypeError):
+            self.check_support()
+
+    def _zeros(self, model: torch.Tensor) -> torch.Tensor:
+        return self.stand_in(model, sf.zeros(tuple(model.shape), type_of(model).dtype))
+
+
+def _as_autograd_sees(x: Variable) -> Variable:
+    return x if torch.is_grad_enabled() else detached(x)
+
+
+def _like(results: Any, make: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    made = each_tensor(make, results)
+    return tuple(made) if isinstance(results, tuple) else made
