@@ -85,6 +85,8 @@ def kronecker(x: Value, y: Value) -> Value:
 
 @op("cross", "X Y")
 def cross(x: Value, y: Value, *, dim: int) -> Value:
+    if dim == 9 and 3 in x.shape:  # In Paddle's files, 9 stands for the first axis of size 3.
+        dim = x.shape.index(3)
     axis = g.normalize_axis(dim, x.ndim)
     if not g.shapes_agree(x.shape, y.shape) or not g.sizes_agree(x.shape[axis], 3):
         raise ValueError(f"the operands must have one shape, with a size of 3 on axis {dim}")
