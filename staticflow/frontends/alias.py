@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 # Each top-level name also needs a module in `shims`.
-ALIASES = {"paddle": "staticflow"}
+ALIASES = {"paddle": "staticflow", "poptorch": "staticflow.poptorch"}
 
 
 def resolve(name: str) -> str:

@@ -59,6 +59,12 @@ def as_array(tensor: torch.Tensor) -> Array:
     return array
 
 
+def as_tensor(array: Array) -> torch.Tensor:
+    if array.dtype.type.__name__ == "bfloat16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def as_constant(tensor: torch.Tensor) -> Variable:
     """Append an op that gives these values. One that is repeated throughout is stored once."""
     array = as_array(tensor)

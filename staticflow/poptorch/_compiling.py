@@ -1,0 +1,113 @@
+"""Traces a model on one micro-batch, and compiles it with its updates."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from staticflow.frontends.aten import Capture, capture
+from staticflow.poptorch._enums import OutputMode
+from staticflow.poptorch._errors import Error, as_poptorch_error
+from staticflow.poptorch._options import Options
+from staticflow.poptorch._recipes import Recipe
+from staticflow.poptorch._signature import Call, Fetch, Signature, describe, outline
+from staticflow.poptorch._strategy import Placer, strategy_for
+from staticflow.poptorch._training import Trainer
+from staticflow.poptorch._updates import Layout
+from staticflow.poptorch._weights import refresh, tensors_of
+from staticflow.program import Program, Scope, Variable, names, program_guard
+from staticflow.runtime.compiled_program import IpuCompiledProgram
+from staticflow.runtime.ipu_program import IpuProgram
+
+GRADIENT = "Gradient___"
+
+
+class Compiled(NamedTuple):
+    program: IpuProgram
+    signature: Signature
+    weights: Sequence[str]
+    """The parameters and buffers that it holds."""
+    trained: Sequence[str]
+    """Those that a training step changes."""
+    optimizer: tuple[Layout, Recipe] | None
+
+
+def compile_model(
+    model: torch.nn.Module,
+    call: Call,
+    forward: inspect.Signature,
+    options: Options,
+    trainer: Trainer | None,
+) -> Compiled:
+    """The program's scope has the optimizer's initial state, and no weights yet."""
+    leaf_names = call.leaf_names(forward)
+    example = call.first_micro_batch(leaf_names, options._micro_batches)
+    refresh(tensors_of(model).values())
+    program, scope, placer, optimizer = Program(), Scope(), Placer(), None
+    with as_poptorch_error(), program_guard(program, Program()), names.guard():
+        traced = capture(model, *example, wants_loss=bool(trainer), shard_of=placer.shard_of)
+        shards = placer.place(program, traced.blocks, options)
+        strategy = strategy_for(options, bool(trainer), shards, program)
+        if trainer and traced.loss is not None:
+            layout, state = trainer.append_updates(traced.loss)
+            optimizer = layout, trainer.recipe
+            scope._store(state)
+        signature = _signature(call, leaf_names, traced, options, program, bool(trainer))
+        compiler = IpuCompiledProgram(program, scope, strategy)
+        compiled = compiler.compile(traced.inputs, signature.fetch_names)
+    weights = list(dict.fromkeys(x.name for x in traced.state.values()))
+    written = {name for op in program.global_block().ops for name in op.output_arg_names}
+    trained = [name for name in weights if trainer and name in written]
+    return Compiled(compiled, signature, weights, trained, optimizer)
+
+
+def tensor_names(program: Program) -> dict[str, str]:
+    """Return the variables that can be anchored, by their names in PopTorch."""
+    return {
+        GRADIENT + name.removesuffix("@GRAD") if name.endswith("@GRAD") else name: name
+        for name in program.global_block().vars
+    }
+
+
+def _signature(
+    call: Call,
+    leaf_names: Sequence[str],
+    traced: Capture,
+    options: Options,
+    program: Program,
+    training: bool,
+) -> Signature:
+    steps = options._micro_batches // options.replication_factor
+
+    def fetch(name: str, mode: OutputMode, period: int) -> Fetch:
+        if steps % period:
+            raise Error(
+                f"the output_return_period, {period}, must divide "
+                f"deviceIterations x gradientAccumulation, which is {steps}"
+            )
+        default = OutputMode.Final if training else OutputMode.All
+        return Fetch(name, default if mode is OutputMode.Default else mode, period)
+
+    def output(x: Any) -> Any:
+        how = options.output_mode, options.output_return_period
+        return fetch(x.name, *how) if isinstance(x, Variable) else x
+
+    known, anchors = tensor_names(program), {}
+    for short_name, (name, mode, period) in options.anchored_tensors.items():
+        if name not in known:
+            raise Error(f"cannot anchor '{name}', which is none of the model's getTensorNames()")
+        anchors[short_name] = fetch(known[name], mode, period)
+    (leaves, structure), (outputs, results) = call.leaves(), pytree.tree_flatten(traced.outputs)
+    return Signature(
+        outline(structure),
+        dict(zip(leaf_names, map(describe, leaves), strict=True)),
+        [x.name for x in traced.inputs],
+        [(position, x.name) for position, x in traced.mutated.items()],
+        results,
+        [output(x) for x in outputs],
+        anchors,
+    )

@@ -1,0 +1,326 @@
+"""The wrappers that compile a model on its first call, and run it on virtual IPUs."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from staticflow.poptorch import _files, optim
+from staticflow.poptorch._compiling import Compiled, compile_model, tensor_names
+from staticflow.poptorch._enums import ConnectionType
+from staticflow.poptorch._errors import Error, instance
+from staticflow.poptorch._ir import popart_ir
+from staticflow.poptorch._options import Options
+from staticflow.poptorch._signature import Call, Fetch
+from staticflow.poptorch._training import Trainer
+from staticflow.poptorch._weights import Weights, refresh, tensors_of
+from staticflow.program.random_stream import RandomStream
+from staticflow.program.scope import StateLock
+from staticflow.runtime.executable import state_in
+
+_Path = str | os.PathLike[str]
+
+_in_training: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+
+
+class PoplarExecutor:
+    """A wrapped model. Attributes that it lacks are the model's."""
+
+    def __init__(
+        self, model: Any, options: Options | None, training: bool, optimizer: Any = None
+    ) -> None:
+        model = model.model if isinstance(model, PoplarExecutor) else model
+        self._model = instance("the model", model, torch.nn.Module)
+        given = Options() if options is None else instance("options", options, Options)
+        if not training and (count := given.Training.gradient_accumulation) != 1:
+            raise Error(
+                f"Training.gradientAccumulation is {count}, but must be 1 for inference; "
+                "use deviceIterations"
+            )
+        if training and model in _in_training:
+            raise RuntimeError(
+                "Model has already been wrapped in 'poptorch.trainingModel'. "
+                "Call destroy() on that wrapper before wrapping it again"
+            )
+        self._options, self._forward = given.clone()._freeze(), inspect.signature(model.forward)
+        self._trainer: Trainer | None = None
+        if training:
+            chosen = optim.SGD(model.parameters(), lr=0.01) if optimizer is None else optimizer
+            self._trainer = Trainer(model, chosen, self._options)
+            _in_training.add(model)
+        given._freeze()
+        self._is_destroyed = False
+        self._forget_program()
+
+    def _forget_program(self) -> None:
+        self._compiled: Compiled | None = None
+        self._weights: Weights | None = None
+        self._is_attached = False
+        self._anchored: dict[str, torch.Tensor] = {}
+        self._seconds: float | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_model" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+    def __repr__(self) -> str:
+        return repr(self._model)
+
+    @property
+    def model(self) -> torch.nn.Module:
+        """The module that is wrapped."""
+        return self._model
+
+    @property
+    def options(self) -> Options:
+        """A frozen copy of the Options."""
+        return self._options
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run all micro-batches of one call. The first call compiles."""
+        self._require_device()
+        call = Call.of(self._forward, args, kwargs)
+        if self._compiled is None:
+            self._compile(call)
+        (program, signature, *_), weights = self._parts("it is run")
+        tensors = signature.tensors(call, self._forward)
+        started = time.perf_counter()
+        if not self._is_attached:
+            self.attachToDevice()
+        feed = signature.feed(tensors)
+        with StateLock.lock:
+            self._upload_optimizer_state()
+            weights.before_step()
+            if self._trainer:
+                self._trainer.note_step()
+            needed = {name: feed[name] for name in program.feed_names}
+            fetched = program._run(needed, program.fetch_names, None)
+        axes, replicas = len(program._leading_axes), program._settings.replicas
+        signature.write_back(tensors, fetched, axes)
+
+        def collected(x: Any) -> Any:
+            return x.collect(fetched[x.name], axes, replicas) if isinstance(x, Fetch) else x
+
+        self._anchored = {name: collected(x) for name, x in signature.anchors.items()}
+        self._seconds = time.perf_counter() - started
+        return pytree.tree_unflatten(map(collected, signature.outputs), signature.results)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compile for arguments like these, and run nothing."""
+        call = Call.of(self._forward, args, kwargs)
+        if self._compiled is None:
+            self._compile(call)
+        else:
+            self._compiled.signature.tensors(call, self._forward)
+            if self._is_attached:
+                self._upload_optimizer_state()
+
+    def isCompiled(self) -> bool:
+        """Return whether there is an executable."""
+        return self._compiled is not None
+
+    def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        """Send an optimizer's current settings to the device, which keeps its state."""
+        self._require_alive()
+        if self._trainer is None:
+            raise Error("an inference model has no optimizer; wrap the model with trainingModel")
+        self._trainer.follow(instance("the optimizer", optimizer, torch.optim.Optimizer))
+
+    def copyWeightsToHost(self) -> None:
+        """Write the device's parameters and buffers into the model's."""
+        self._attached("copyWeightsToHost()").to_host()
+
+    def copyWeightsToHostIfNeeded(self) -> bool:
+        """Fetch what training has changed since the last time, and return whether it had."""
+        return self._weights is not None and self._weights.fetch_trained()
+
+    def copyWeightsToDevice(self) -> None:
+        """Write the model's parameters and buffers to the device."""
+        self._parts("copyWeightsToDevice()")[1].to_device()
+
+    def copyNamedBuffersToDevice(self) -> None:
+        """Write the buffers that `Options.updatableNamedBuffers` lists to the device."""
+        names = self._options.updatable_named_buffers
+        if not names:
+            raise Error("no buffer is listed in Options.updatableNamedBuffers")
+        self._attached("copyNamedBuffersToDevice()").to_device(names)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Load into the model, and from there into the device."""
+        refresh(tensors_of(self._model).values())
+        result = self._model.load_state_dict(state_dict, *args, **kwargs)
+        if self._weights:
+            self._weights.to_device()
+        return result
+
+    def isAttachedToDevice(self) -> bool:
+        """Return whether the device's weights and state are those that count."""
+        return self._is_attached
+
+    def detachFromDevice(self) -> None:
+        """Bring the weights and the optimizer's state to the host."""
+        self._attached("detachFromDevice()").fetch_trained()
+        if self._trainer:
+            self._trainer.put_state_aside()
+        self._is_attached = False
+
+    def attachToDevice(self) -> None:
+        """Upload the host's weights, and the optimizer's state."""
+        self._require_device()
+        _, weights = self._parts("attachToDevice()")
+        if self._is_attached:
+            raise Error("the model is already attached to its device")
+        weights.to_device()
+        self._upload_optimizer_state()
+        self._is_attached = True
+
+    def destroy(self) -> None:
+        """Bring weights and optimizer state to the host, free the device, and unwrap the model."""
+        if self._is_destroyed:
+            return
+        self.copyWeightsToHostIfNeeded()
+        if self._trainer:
+            self._trainer.release()
+            _in_training.discard(self._model)
+        self._is_destroyed = True
+        self._forget_program()
+
+    def save(self, filename: _Path, export_model: bool = True, save_rng_state: bool = True) -> None:
+        """Write the executable with its state and, for `poptorch.load`, the pickled model."""
+        compiled, weights = self._parts("save()")
+        if self._is_attached:
+            weights.take_over_trained()
+        else:
+            weights.to_device()
+        self._upload_optimizer_state()
+        refresh(tensors_of(self._model).values())
+        objects = self._model, self._options, self._trainer and self._trainer.optimizer
+        _files.write(filename, compiled, objects if export_model else None, save_rng_state)
+
+    def compileAndExport(
+        self, filename: _Path, *args: Any, export_model: bool = True, **kwargs: Any
+    ) -> None:
+        """Do `compile`, and then `save`."""
+        self.compile(*args, **kwargs)
+        self.save(filename, export_model)
+
+    def loadExecutable(self, filename: _Path) -> None:
+        """Take a saved executable in place of compiling. The weights are this model's."""
+        self._require_alive()
+        if self._compiled is not None:
+            raise Error("the model is already compiled")
+        compiled = _files.read_executable(filename)
+        if bool(compiled.optimizer) != bool(self._trainer):
+            kind = "trainingModel" if compiled.optimizer else "inferenceModel"
+            raise Error(f"{os.fspath(filename)} holds the executable of a {kind}")
+        if self._trainer and compiled.optimizer:
+            layout, recipe = compiled.optimizer
+            compiled = compiled._replace(
+                optimizer=(layout, self._trainer.check_fit(layout, recipe))
+            )
+        self._adopt(compiled)
+
+    def getTensorNames(self) -> list[str]:
+        """Return the names that `Options.anchorTensor` takes."""
+        return list(tensor_names(self._parts("getTensorNames()")[0].program))
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        """Return the latest call's value of what `Options.anchorTensor` gave this name."""
+        if short_name not in self._anchored:
+            raise Error(f"no call has given '{short_name}'; there are {list(self._anchored)}")
+        return self._anchored[short_name]
+
+    def getLatency(self) -> tuple[float, float, float]:
+        """Return the least, greatest and mean seconds to a result: all come as the call ends."""
+        if self._seconds is None:
+            raise Error("the model must be run before getLatency()")
+        return self._seconds, self._seconds, self._seconds
+
+    @property
+    def rng_state(self) -> list[int]:
+        """The position of the model's random stream. Assign it to go back there."""
+        return [self._parts("its rng_state is used")[0].program._stream._position()]
+
+    @rng_state.setter
+    def rng_state(self, state: list[int]) -> None:
+        (position,) = state
+        self._parts("its rng_state is used")[0].program._stream = RandomStream.at(position % 2**64)
+
+    def _debugGetPopartIR(self) -> str:
+        return popart_ir(self._parts("its IR is shown")[0].program)
+
+    def _compile(self, call: Call) -> None:
+        self._require_alive()
+        self._adopt(compile_model(self._model, call, self._forward, self._options, self._trainer))
+
+    def _adopt(self, compiled: Compiled) -> None:
+        scope = compiled.program._scope
+        weights = Weights(self._model, scope, compiled.weights, compiled.trained)
+        weights.to_device()
+        if self._trainer and compiled.optimizer:
+            self._trainer.bind(scope, set(compiled.weights), *compiled.optimizer)
+        state_in(scope, compiled.program._executable.plan)  # Starts that of automatic loss scaling.
+        self._compiled, self._weights = compiled, weights
+        self._is_attached = not self._options._is_offline
+        if self._is_attached:
+            self._upload_optimizer_state()
+
+    def _upload_optimizer_state(self) -> None:
+        if self._trainer and self._trainer.has_saved_state:
+            self.copyWeightsToHostIfNeeded()
+            self._trainer.upload_saved_state()
+
+    def _require_alive(self) -> None:
+        if self._is_destroyed:
+            raise Error("this wrapper was destroyed; wrap the model again")
+
+    def _require_device(self) -> None:
+        if self._options._is_offline:
+            raise Error("a model for an offline target can be compiled and saved, but not run")
+
+    def _parts(self, purpose: str) -> tuple[Compiled, Weights]:
+        self._require_alive()
+        if self._compiled is None or self._weights is None:
+            raise Error(f"the model must be compiled before {purpose}; call it, or its compile()")
+        return self._compiled, self._weights
+
+    def _attached(self, purpose: str) -> Weights:
+        _, weights = self._parts(purpose)
+        if not self._is_attached:
+            raise Error(f"the model must be attached to its device for {purpose}")
+        return weights
+
+
+def inferenceModel(model: Any, options: Options | None = None) -> PoplarExecutor:
+    """Wrap a module, so that a call runs its forward pass on virtual IPUs."""
+    return PoplarExecutor(model, options, training=False)
+
+
+def trainingModel(
+    model: Any, options: Options | None = None, optimizer: torch.optim.Optimizer | None = None
+) -> PoplarExecutor:
+    """Wrap a module whose `forward` computes a loss, so that a call also trains it."""
+    return PoplarExecutor(model, options, training=True, optimizer=optimizer)
+
+
+def load(filename: _Path, edit_opts_fn: Callable[[Options], None] | None = None) -> PoplarExecutor:
+    """Return the executor that `save` wrote. This unpickles the model, so trust the file."""
+    model, options, optimizer = _files.read_objects(filename)
+    if options._is_offline:
+        options.connectionType(ConnectionType.Always)
+    if edit_opts_fn:
+        before = options._micro_batches, options.replication_factor, options.output_mode
+        edit_opts_fn(options)
+        if before != (options._micro_batches, options.replication_factor, options.output_mode):
+            raise Error("edit_opts_fn cannot change the batching or the outputs of an executable")
+    executor = PoplarExecutor(model, options, optimizer is not None, optimizer)
+    executor.loadExecutable(filename)
+    return executor

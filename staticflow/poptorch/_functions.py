@@ -1,0 +1,111 @@
+"""What a model calls in its `forward`. All of it also works in eager PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from staticflow.frontends.aten import marks
+from staticflow.poptorch._enums import MatMulSerializationMode, OverlapMode
+from staticflow.poptorch._errors import instance, whole
+
+identity_loss = marks.identity_loss
+recomputationCheckpoint = marks.recomputation_checkpoint
+
+
+def serializedMatMul(
+    lhs: torch.Tensor,
+    rhs: torch.Tensor,
+    mode: MatMulSerializationMode,
+    factor: int = 0,
+    keep_precision: bool = False,
+) -> torch.Tensor:
+    """Multiply in `factor` slices. With `keep_precision`, 16-bit slices are added in float32."""
+    axis = instance("mode", mode, MatMulSerializationMode).value
+    return marks.serialized_matmul(lhs, rhs, axis, factor, keep_precision)
+
+
+def isRunningOnIpu() -> bool:
+    """Return whether the caller is being compiled, as against run by PyTorch."""
+    return marks.is_capturing()
+
+
+def for_loop(
+    count: int, body: Callable[..., Any], inputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Pass the tensors through `body`, `count` times over. The loop is unrolled."""
+    values = list(inputs)
+    for _ in range(whole("count", count, at_least=0)):
+        result = body(*values)
+        values = [result] if isinstance(result, torch.Tensor) else list(result)
+    return values
+
+
+def dynamic_slice(
+    tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int, step: int
+) -> torch.Tensor:
+    """Slice `size` positions along `dim` in strides of `step`, from a `start` that is a tensor."""
+    return tensor.index_select(dim, start.reshape(()).long() + torch.arange(0, size, step))
+
+
+def dynamic_update(
+    input: torch.Tensor, src: torch.Tensor, dim: int, start: torch.Tensor, size: int
+) -> torch.Tensor:
+    """Write `src` over `size` positions of `input` along `dim`, from `start`, and return it."""
+    return input.index_copy_(dim, start.reshape(()).long() + torch.arange(size), src)
+
+
+def nop(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor's value."""
+    return tensor.clone()
+
+
+def set_available_memory(tensor: torch.Tensor, available_memory_proportion: float) -> torch.Tensor:
+    """A hardware hint: returns the tensor."""
+    return tensor
+
+
+def set_overlap_for_input(input_tensors: Any, mode: OverlapMode) -> Any:
+    """A hardware hint: returns the tensors."""
+    return input_tensors
+
+
+def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
+    """A hardware hint: returns the tensors."""
+    return output_tensors
+
+
+class NameScope(contextlib.nullcontext[None]):
+    """A hardware hint, which names ops in a chip's profile."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+
+
+class MultiConv(contextlib.nullcontext[None]):
+    """A hardware hint, which plans several convolutions together. Its setters chain."""
+
+    def _hint(self, value: object) -> MultiConv:
+        return self
+
+    availableMemoryProportions = partialsTypes = enableConvDithering = _hint
+    planType = perConvReservedTiles = cycleBackOff = _hint
+
+
+def _refused(name: str, remedy: str) -> Callable[..., NoReturn]:
+    def function(*args: object, **kwargs: object) -> NoReturn:
+        raise NotImplementedError(f"poptorch.{name} is not supported; {remedy}")
+
+    return function
+
+
+custom_op = _refused("custom_op", "it loads code for a chip. Write the op with torch's functions")
+CPU = _refused("CPU", "run that module between two wrapped models")
+cond = _refused("cond", "compute both branches, and choose with torch.where")
+ipu_print_tensor = _refused(
+    "ipu_print_tensor", "return the tensor from forward, and print it there"
+)
+ctc_beam_search_decoder = _refused("ctc_beam_search_decoder", "decode the returned probabilities")

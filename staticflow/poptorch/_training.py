@@ -1,0 +1,227 @@
+"""The link between an optimizer object and its values and state on the device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from staticflow.frontends.aten.tensors import as_array, as_tensor
+from staticflow.graph import Array
+from staticflow.poptorch import _log as log
+from staticflow.poptorch import optim
+from staticflow.poptorch._enums import MeanReductionStrategy, ReductionType
+from staticflow.poptorch._errors import Error, instance
+from staticflow.poptorch._options import Options
+from staticflow.poptorch._recipes import Recipe, SavedState, recipe_of
+from staticflow.poptorch._updates import Layout, append_training
+from staticflow.program import Scope, Variable
+from staticflow.program.host_values import HostValues
+from staticflow.program.scope import StateLock
+
+_MEAN_STRATEGY = "meanAccumulationAndReplicationReductionStrategy"
+
+
+class Trainer:
+    def __init__(self, model: torch.nn.Module, optimizer: Any, options: Options) -> None:
+        self._model, self._options = model, options
+        self._scope: Scope | None = None
+        self._weights: Collection[str] = ()
+        self._snapshot: SavedState | None = None
+        self._groups: dict[str, int] = {}
+        self._said: set[str] = set()
+        self._is_overridden = False
+        """Whether a loaded state has left scalars on the device that the recipe does not give."""
+        self.layout: Layout | None = None
+
+        instance("the optimizer", optimizer, torch.optim.Optimizer)
+        self._expected = set(vars(optimizer)) | {"variable_attrs"}
+        self._expected_in_groups = {name for group in optimizer.param_groups for name in group}
+        self.follow(optimizer)
+        if not type(optimizer).__module__.startswith(("torch.optim.", optim.__name__)):
+            log.python.warning(
+                "Poptorch does not run Python optimizer code directly: the updates of %s are "
+                "those of its base class, whatever its step() does",
+                type(optimizer).__name__,
+            )
+
+    def follow(self, optimizer: Any) -> None:
+        """Take an optimizer's settings, and upload those that differ."""
+        asked, groups = recipe_of(optimizer), self._groups_of(optimizer)
+        self._report_strays(optimizer)
+        if asked.needs_running_mean:
+            self._keep_running_mean()
+        if self.layout is None:
+            self.recipe = asked
+        else:
+            if groups != self._groups or len(asked.groups) != len(self.recipe.groups):
+                raise Error("the optimizer's parameters and groups must stay as they were compiled")
+            self.recipe = self.recipe.following(asked)
+            if asked != self._asked or self._is_overridden:
+                self._upload_scalars()
+        self.optimizer, self._groups = optimizer, groups
+        self._asked: Recipe = asked
+        if isinstance(optimizer, optim.Optimizer):
+            optimizer._trainer = self
+            if optimizer._saved:
+                optimizer._saved.newer = asked
+
+    def append_updates(self, loss: Variable) -> tuple[Layout, dict[str, Array]]:
+        return append_training(loss, self._groups, self.recipe, self._terms())
+
+    def check_fit(self, layout: Layout, compiled: Recipe) -> Recipe:
+        """Return the optimizer's values in the recipe of an executable that was loaded."""
+        fits = all(self._groups.get(name) == group for name, group in layout.groups.items())
+        if not fits or len(compiled.groups) != len(self.recipe.groups):
+            raise Error("the executable was compiled for an optimizer with other parameters")
+        return compiled.following(self._asked)
+
+    def bind(self, scope: Scope, weights: Collection[str], layout: Layout, recipe: Recipe) -> None:
+        """Take charge of all in `scope` but the weights."""
+        self._scope, self._weights, self.layout, self.recipe = scope, weights, layout, recipe
+        scope._store(dict.fromkeys(layout.variable_scalars(recipe), np.zeros((), np.float32)))
+        self._upload_scalars()
+
+    def note_step(self) -> None:
+        self._snapshot = None
+        self.optimizer._opt_called = True  # Or a scheduler warns that no step() came first.
+
+    @property
+    def has_saved_state(self) -> bool:
+        return isinstance(self.optimizer, optim.Optimizer) and self.optimizer._saved is not None
+
+    def snapshot(self) -> SavedState | None:
+        """Return a copy of the device's state, if there is a device."""
+        if self._scope is None or self.layout is None or self._options._is_offline:
+            return None
+        if self._snapshot:
+            log.python.debug("Using cached optimiser state dict")
+            return self._snapshot
+        log.device.info("Writing optimiser state tensors from IPU to host.")
+        names = [name for name in self._scope.local_var_names() if name not in self._weights]
+        with StateLock.lock:
+            tensors = {name: as_tensor(np.array(self._scope._array(name))) for name in names}
+        scalars = {name: tensors.pop(name) for name in self.layout.variable_scalars(self.recipe)}
+        self._snapshot = SavedState(tensors, scalars, self._asked)
+        return self._snapshot
+
+    def put_state_aside(self) -> None:
+        if isinstance(self.optimizer, optim.Optimizer) and not self.has_saved_state:
+            self.optimizer._saved = self.snapshot()
+
+    def release(self) -> None:
+        """Leave the optimizer with its state, and without a device."""
+        self.put_state_aside()
+        if getattr(self.optimizer, "_trainer", None) is self:
+            self.optimizer._trainer = None
+        self._scope = self._snapshot = None
+
+    def upload_saved_state(self) -> None:
+        """What the saved state lacks keeps its value on the device."""
+        assert self._scope and self.layout
+        saved: SavedState = self.optimizer._saved
+        wanted = self.layout.variable_scalars(self.recipe)
+        given = saved.tensors | saved.scalars
+        if (
+            saved.newer
+            and saved.newer[1:] != saved.recipe[1:]
+            and _alike(saved.recipe, self.recipe)
+        ):
+            before = self.layout.variable_scalars(_flagged_as(saved.recipe, self.recipe))
+            given = {name: x for name, x in given.items() if before.get(name) == wanted.get(name)}
+        arrays = self._fitted(given)
+        log.device.info("Writing optimiser state tensors from host to IPU memory")
+        self._scope._store(arrays)
+        self._is_overridden = any(self._scope._array(x) != np.float32(wanted[x]) for x in wanted)
+        self.optimizer._saved = self._snapshot = None
+
+    def _fitted(self, given: Mapping[str, torch.Tensor]) -> dict[str, Array]:
+        assert self._scope
+        arrays, strays = {}, []
+        for name, tensor in given.items():
+            held = None if name in self._weights else self._scope._array(name)
+            if held is None:
+                strays.append(name)
+            elif held.shape != tuple(tensor.shape):
+                raise Error(
+                    f"the loaded optimizer state has '{name}' of shape {list(tensor.shape)}, "
+                    f"but the model needs {list(held.shape)}"
+                )
+            else:
+                arrays[name] = as_array(tensor).astype(held.dtype, copy=False)
+        if strays:
+            log.python.warning("Ignoring loaded state that this optimizer lacks: %s", strays)
+        return arrays
+
+    def _upload_scalars(self) -> None:
+        assert self._scope and self.layout
+        for line in self.recipe.log_lines() if log.is_debugging() else ():
+            log.device.debug(line)
+        scalars, values = self.layout.variable_scalars(self.recipe), HostValues()
+        values.sources = {name: functools.partial(float, x) for name, x in scalars.items()}
+        values.write(self._scope)
+        self._snapshot, self._is_overridden = None, False
+
+    def _groups_of(self, optimizer: Any) -> dict[str, int]:
+        names = {id(x): name for name, x in self._model.named_parameters()}
+        members = {id(x): i for i, g in enumerate(optimizer.param_groups) for x in g["params"]}
+        groups = {name: members[key] for key, name in names.items() if key in members}
+        if not groups:
+            raise Error(
+                "none of the optimizer's parameters belongs to the model; "
+                "make it from model.parameters()"
+            )
+        if len(groups) < len(members):
+            self._warn_once(f"Ignoring {len(members) - len(groups)} parameter(s) of other models")
+        return groups
+
+    def _report_strays(self, optimizer: Any) -> None:
+        own = self._expected | set(getattr(optimizer, "_ATTRIBUTES", ()))
+        strays = {"optimizer": [name for name in vars(optimizer) if name not in own]}
+        known = self._expected_in_groups | set(optimizer.defaults)
+        for i, group in enumerate(optimizer.param_groups):
+            strays[f"group {i}"] = [name for name in group if name not in known]
+        for owner, names in strays.items():
+            if public := [name for name in names if not name.startswith("_")]:
+                self._warn_once(
+                    f"Ignoring unexpected {owner} attribute{'s' * (len(public) > 1)}: {public}"
+                )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            relaxed = self._options.relax_optimizer_checks
+            (log.python.debug if relaxed else log.python.warning)(message)
+
+    def _keep_running_mean(self) -> None:
+        """A sum of many gradients would overflow float16."""
+        values = self._options.Training._values
+        if self.layout and values[_MEAN_STRATEGY] is not MeanReductionStrategy.Running:
+            raise ValueError(
+                "a float16 accum_type needs MeanReductionStrategy.Running, "
+                "but the model is already compiled with Post"
+            )
+        values[_MEAN_STRATEGY] = MeanReductionStrategy.Running
+
+    def _terms(self) -> int:
+        training = self._options.Training
+        averages = training.accumulation_and_replication_reduction_type is ReductionType.Mean
+        if not averages or getattr(training, _MEAN_STRATEGY) is MeanReductionStrategy.Running:
+            return 1
+        return int(training.gradient_accumulation * self._options.replication_factor)
+
+
+def _alike(one: Recipe, other: Recipe) -> bool:
+    return one.form.kind == other.form.kind and len(one.groups) == len(other.groups)
+
+
+def _flagged_as(recipe: Recipe, compiled: Recipe) -> Recipe:
+    pairs = zip([recipe.overall, *recipe.groups], [compiled.overall, *compiled.groups], strict=True)
+    overall, *groups = (
+        {name: x._replace(value=values[name].value) for name, x in flags.items()}
+        for values, flags in pairs
+    )
+    return Recipe(compiled.form, overall, groups)

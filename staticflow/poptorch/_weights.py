@@ -1,0 +1,152 @@
+"""Keeps a model's tensors and their copies on the device in step.
+
+A step leaves the tensors that it trains stale. Each gets a subclass whose first use fetches them
+all and puts their classes back, so a training loop copies nothing, and eager code pays nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
+
+from staticflow.frontends.aten.tensors import as_array, as_tensor
+from staticflow.poptorch import _log as log
+from staticflow.poptorch._errors import Error
+from staticflow.program.scope import Scope, StateLock
+
+_METADATA = {"shape", "dtype", "device", "ndim", "grad", "requires_grad", "is_leaf", "layout"}
+
+
+def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return the parameters and buffers, a shared one under each of its names."""
+    named = model.named_parameters(remove_duplicate=False)
+    return dict(itertools.chain(named, model.named_buffers(remove_duplicate=False)))
+
+
+def refresh(values: Iterable[object]) -> None:
+    """Fetch the trained values of the stale tensors among these."""
+    for value in values:
+        if isinstance(value, _Stale):
+            value._trainer.fetch_trained()
+
+
+class _Stale:
+    _trainer: Weights
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        attribute = getattr(getattr(function, "__self__", None), "__name__", None)
+        if attribute in _METADATA:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args)
+        refresh(pytree.tree_leaves((args, kwargs)))
+        return function(*args, **(kwargs or {}))
+
+    # These look at the class before they touch the values.
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        refresh([self])
+        return self.__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        refresh([self])
+        return self.__reduce_ex__(protocol)
+
+
+@functools.cache
+def _stale_class(original: type) -> type:
+    # With `_Stale` first, Python would see another layout and refuse the change of class.
+    methods = "__torch_function__", "__deepcopy__", "__reduce_ex__"
+    return type(original.__name__, (original, _Stale), {x: vars(_Stale)[x] for x in methods})
+
+
+class Weights:
+    """The device's copy of the tensors of `model` that have these names."""
+
+    _clock: ClassVar[int] = 0
+    _trained_at: ClassVar[WeakIdKeyDictionary] = WeakIdKeyDictionary()
+    """When each tensor last went stale, by which other executors see that it was trained."""
+
+    def __init__(
+        self, model: torch.nn.Module, scope: Scope, names: Collection[str], trained: Collection[str]
+    ) -> None:
+        self._model, self._scope, self._names, self._trained = model, scope, names, trained
+        self._tensors = self._find()
+        self._stale: dict[str, type] = {}
+        """With the class that each had."""
+        self._seen = Weights._clock
+
+    def to_device(self, names: Collection[str] | None = None) -> None:
+        if unknown := [name for name in names or () if name not in self._names]:
+            raise Error(f"the model has no parameter or buffer named {unknown}")
+        refresh(self._tensors.values())
+        self._tensors = self._find()
+        self._upload(self._names if names is None else names)
+
+    def to_host(self) -> None:
+        fetched = set(self._stale)
+        self.fetch_trained()
+        self._download([name for name in self._names if name not in fetched])
+
+    def fetch_trained(self) -> bool:
+        if not self._stale:
+            return False
+        log.python.debug("Implicit copyWeightsToHost()")
+        stale, self._stale = self._stale, {}
+        for name, original in stale.items():
+            self._tensors[name].__class__ = original
+            del self._tensors[name]._trainer
+        self._download(stale)
+        return True
+
+    def take_over_trained(self) -> None:
+        """Upload what other executors have trained since the last look."""
+        if self._seen != Weights._clock:
+            times = {name: self._trained_at.get(x, 0) for name, x in self._tensors.items()}
+            self._upload([name for name, time in times.items() if time > self._seen])
+            self._seen = Weights._clock
+
+    def before_step(self) -> None:
+        self.take_over_trained()
+        if self._trained and not self._stale:
+            refresh(self._tensors[name] for name in self._trained)
+            self._seen = Weights._clock = Weights._clock + 1
+            for name in self._trained:
+                tensor = self._tensors[name]
+                self._stale[name], self._trained_at[tensor] = type(tensor), Weights._clock
+                tensor._trainer, tensor.__class__ = self, _stale_class(self._stale[name])
+
+    def _find(self) -> dict[str, torch.Tensor]:
+        tensors = tensors_of(self._model)
+        if missing := [name for name in self._names if name not in tensors]:
+            raise Error(f"the executable was compiled with {missing}, which the model lacks")
+        return {name: tensors[name] for name in self._names}
+
+    def _upload(self, names: Iterable[str]) -> None:
+        arrays = {name: as_array(self._tensors[name]) for name in names}
+        for name, array in arrays.items():
+            held = self._scope._array(name)
+            if held is not None and (held.shape, held.dtype) != (array.shape, array.dtype):
+                raise Error(
+                    f"'{name}' was compiled as {held.dtype}{list(held.shape)}, but is now "
+                    f"{array.dtype}{list(array.shape)}; destroy() the model and wrap it again"
+                )
+        self._scope._store(arrays)
+
+    def _download(self, names: Iterable[str]) -> None:
+        with StateLock.lock:
+            for name in names:
+                held = np.asarray(self._scope._array(name))
+                self._tensors[name].data.copy_(as_tensor(held))
