@@ -26,9 +26,10 @@ TOP |= {
 BUILDS_ON = {
     "_version": set(),
     "_extras": set(),
+    "_launcher": set(),
     "graph": set(),
     "ops": {"graph"},
-    "program": {"ops"},
+    "program": {"ops", "_launcher"},
     **dict.fromkeys(PADDLE_API, PADDLE_API | {"program"}),
     "compiler": {"program"},
     "codegen": {"graph"},

@@ -73,9 +73,14 @@ def conflicts(values: Values) -> Iterator[str]:
             f"num_ipus ({ipus}) counts the IPUs of all replicas, "
             f"so it must be a multiple of replicated_graph_count ({replicas})."
         )
+    is_global = values["enable_distributed_replicated_graphs"]
+    for name, default in ("global_replication_factor", 1), ("global_replica_offset", 0):
+        if values[name] != default and not is_global:
+            yield f"{name} is {values[name]}, but enable_distributed_replicated_graphs is False."
+    counted = "global_replication_factor" if is_global else "replicated_graph_count"
     for name, key in itertools.product(_LOCATIONS, GROUP_SIZES):
-        if values[name][SHARDS] and (size := values[name][key]) and replicas % size:
-            yield f"{name}[{key!r}] ({size}) must divide replicated_graph_count ({replicas})."
+        if values[name][SHARDS] and (size := values[name][key]) and values[counted] % size:
+            yield f"{name}[{key!r}] ({size}) must divide {counted} ({values[counted]})."
     if values["enable_pipelining"] and values["virtual_graph_mode"] == 0:
         yield "enable_pipelining is True, but sharding is off. Set enable_manual_shard to True."
     if values["enable_pipelining"] and ipus == replicas:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from staticflow.compiler.dataflow import PROBE, Kind, Slot
 from staticflow.graph import Graph, Value, host_calls_in
@@ -84,7 +84,20 @@ class Commit:
     """Agree with every other worker that nothing has failed. Only then is state written."""
 
 
-Action = Run | Send | Receive | AllReduce | Commit
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Involves another process. Only a rank's share of a plan has any: see `distribution`."""
+
+    slots: tuple[Slot, ...]
+    """Carries, which it gets side by side in one piece of memory."""
+    is_per_update: bool
+    """If so, only the first replica takes part."""
+
+    may_start_early: ClassVar[bool] = False
+    """Whether it waits only for the kernels that touch its slots, of the run before it."""
+
+
+Action = Run | Send | Receive | AllReduce | Commit | Exchange
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def schedule(
 
 
 def actions_around(
-    runs: Iterable[Run], exchanges: Iterable[AllReduce], tasks: Sequence[Task], ipu: int
+    runs: Iterable[Run], exchanges: Iterable[Action], tasks: Sequence[Task], ipu: int
 ) -> tuple[Action, ...]:
     """Add to an IPU's runs what they send and receive, and the update that follows them."""
     own = [task for task in tasks if task.ipu == ipu]

@@ -22,6 +22,14 @@ class Recomputation(enum.IntEnum):
     ALL = 4
 
 
+class Distribution(enum.Enum):
+    OFF = enum.auto()
+    SPREAD = enum.auto()
+    """The ranks divide the virtual IPUs among them, and all feed the whole batch."""
+    COPIED = enum.auto()
+    """Each rank adds replicas of its own, and feeds only those."""
+
+
 class Sharding(NamedTuple):
     """Over how many replicas each large tensor is divided."""
 
@@ -40,6 +48,8 @@ class Settings:
     batches: int = 1
     accumulation: int = 1
     replicas: int = 1
+    """Over all ranks."""
+    distribution: Distribution = Distribution.OFF
     ipus_per_replica: int = 1
     sharded: bool = False
     evenly_sharded: bool = False
@@ -75,7 +85,11 @@ class Settings:
         option = strategy.get_option
         averages = option("accumulation_and_replication_reduction_type") == _MEAN
         running = option("mean_accumulation_and_replication_reduction_strategy") == _RUNNING
-        replicas = option("replicated_graph_count")
+        own_replicas = option("replicated_graph_count")
+        replicas = max(own_replicas, option("global_replication_factor"))
+        distribution = Distribution.SPREAD if option("enable_distribution") else Distribution.OFF
+        if option("enable_distributed_replicated_graphs"):
+            distribution = Distribution.COPIED
         collectives = option("replicated_collectives_settings")
         recomputation = Recomputation(option("auto_recomputation"))
         if option("enable_pipelining") and recomputation is not Recomputation.STAGES:
@@ -85,7 +99,8 @@ class Settings:
             batches=option("batches_per_step"),
             accumulation=option("accumulation_factor"),
             replicas=replicas,
-            ipus_per_replica=option("num_ipus") // replicas,
+            distribution=distribution,
+            ipus_per_replica=option("num_ipus") // own_replicas,
             sharded=option("virtual_graph_mode") != 0,
             placed_by_cost=option("virtual_graph_mode") == _AUTOMATIC
             and not option("need_avg_shard"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from staticflow._launcher import get_rank, get_world_size
 from staticflow.io.datasets import IterableDataset
 from staticflow.tensor.arguments import as_int
 from staticflow.utils.reader import batched
@@ -153,10 +154,11 @@ class DistributedBatchSampler(BatchSampler):
         drop_last: bool = False,
     ) -> None:
         super().__init__(dataset, None, shuffle, batch_size, drop_last)
-        self.nranks = 1 if num_replicas is None else as_int("num_replicas", num_replicas, 1)
-        self.local_rank = as_int("rank", rank or 0, at_least=0)
+        ranks = get_world_size() if num_replicas is None else num_replicas
+        self.nranks = as_int("num_replicas", ranks, at_least=1)
+        self.local_rank = as_int("rank", get_rank() if rank is None else rank, at_least=0)
         if self.local_rank >= self.nranks:
-            raise ValueError(f"rank {rank} must be below num_replicas ({self.nranks})")
+            raise ValueError(f"rank {self.local_rank} must be below num_replicas ({self.nranks})")
         self.dataset, self.epoch = dataset, 0
         self.num_samples = math.ceil(len(dataset) / self.nranks)
 

@@ -105,7 +105,7 @@ class Program:
         state = {}
         for variable in self.list_vars():
             if variable.persistable and variable.name in wanted:
-                if scope._array(variable.name) is None:
+                if not scope._has(variable.name):
                     raise RuntimeError(
                         f"'{variable.name}' has no value in this scope; run the startup program"
                     )

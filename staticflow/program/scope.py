@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -35,6 +35,13 @@ def aligned_empty(type: TensorType) -> Array:
     return np.ndarray(type.shape, type.dtype, storage, -storage.ctypes.data % CACHE_LINE)
 
 
+class Absent(NamedTuple):
+    """A value that takes no memory until it is needed: another rank's, or one not made yet."""
+
+    type: TensorType
+    make: Callable[[], Array]
+
+
 class Tensor:
     """A scope's live value: `np.array(tensor)` reads it and `set` replaces it."""
 
@@ -48,6 +55,13 @@ class Tensor:
         self._array: Array | None = None
         self._dtype: DType | None = None
         """What readers get, if the array is kept in another dtype."""
+        self._absent: Absent | None = None
+
+    @property
+    def _type(self) -> TensorType | None:
+        if self._array is None:
+            return self._absent and self._absent.type
+        return TensorType(self._array.shape, self._dtype or self._array.dtype)
 
     def set(self, array: ArrayLike, place: object = None) -> None:
         """Store a copy of `array`. Both places share the host's memory, so `place` is optional."""
@@ -60,23 +74,30 @@ class Tensor:
         copy[...] = given
         self._adopt(copy)
 
-    def _adopt(self, array: Array, dtype: DType | None = None) -> None:
+    def _defer(self, value: Absent) -> None:
         with StateLock.lock:
-            self._array, self._dtype = array, dtype
+            self._adopt(None)
+            self._absent = value
+
+    def _adopt(self, array: Array | None, dtype: DType | None = None) -> None:
+        with StateLock.lock:
+            self._array, self._dtype, self._absent = array, dtype, None
             Tensor._replacements += 1
             Tensor._changes += 1
 
     def shape(self) -> list[int]:
-        return [] if self._array is None else list(self._array.shape)
+        return list(self._type.shape) if self._type else []
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if self._array is None:
+        if self._type is None:
             raise RuntimeError(f"'{self._name}' has no value yet; run the startup program first")
         with StateLock.lock:
+            if self._absent:
+                return np.asarray(self._absent.make(), dtype)
             return np.array(self._array, self._dtype if dtype is None else dtype)
 
     def __repr__(self) -> str:
-        return f"Tensor({self._name!r}, {self._array!r})"
+        return f"Tensor({self._name!r}, {self._absent.type if self._absent else self._array!r})"
 
 
 class ScopeVariable:
@@ -105,14 +126,19 @@ class Scope:
     def local_var_names(self) -> list[str]:
         return list(self._variables)
 
+    def _has(self, name: str) -> bool:
+        return name in self._variables and self._variables[name]._tensor._type is not None
+
     def _array(self, name: str) -> Array | None:
         """Return the live array, which a run updates in place, or else a copy in its dtype."""
         tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
-        return np.array(tensor) if tensor._dtype else tensor._array
+        return np.array(tensor) if tensor._dtype or tensor._absent else tensor._array
 
     def _live(self, name: str, stored: DType, declared: DType) -> Array | None:
         """Return the live array. If its dtype is the `declared` one, keep it as `stored`."""
         tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
+        if tensor._absent:
+            tensor._adopt(tensor._absent.make())
         array = tensor._array
         if (
             array is not None

@@ -8,6 +8,7 @@ from staticflow.compiler.dataflow import LOSS_SCALE
 from staticflow.compiler.driver import make_plan
 from staticflow.compiler.placement import Placement
 from staticflow.compiler.plan import Plan
+from staticflow.compiler.ranks import in_this_job
 from staticflow.compiler.selection import inputs_of, needed_by, with_effects, without_training
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.strategy import IpuStrategy
@@ -17,7 +18,7 @@ from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.scope import Scope, global_scope
 from staticflow.runtime.backend import IpuBackend
 from staticflow.runtime.environment import Engine
-from staticflow.runtime.executable import Executable
+from staticflow.runtime.executable import Executable, executable_for
 from staticflow.runtime.feeds import names_of
 from staticflow.runtime.ipu_program import IpuProgram, ProbingProgram
 from staticflow.runtime.runner import Progress
@@ -56,7 +57,7 @@ class IpuCompiledProgram:
         """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
         from staticflow.runtime.planning import fitted_plan  # Loads the code generator.
 
-        settings, program = Settings.of(self._strategy), self._program.clone()
+        settings, program = Settings.of(in_this_job(self._strategy)), self._program.clone()
         block = program.global_block()
         if settings.training and not block._is_taken(LOSS_SCALE):
             block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
@@ -86,7 +87,7 @@ class IpuCompiledProgram:
         plan = plan_for(())
         progress = _progress_reporter(self._strategy)
         progress(0, 1)
-        executable = Executable(plan, needed, engine, progress)
+        executable = executable_for(plan, needed, engine, progress, settings)
         progress(1, 1)
         compiled = IpuProgram(program, self._scope, self._strategy, executable, types, fetches)
 

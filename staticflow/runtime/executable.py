@@ -7,12 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from staticflow._launcher import get_world_size
 from staticflow.compiler.dataflow import SHARED_KEY, Kind, Slot
 from staticflow.compiler.plan import Plan
-from staticflow.graph import Array, is_half, wide
+from staticflow.compiler.settings import Distribution, Settings
+from staticflow.graph import Array, TensorType, is_half, wide
 from staticflow.program import scaling_state
 from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor, aligned_empty
+from staticflow.runtime.deferral import can_defer, initialize_lazily
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.reference import ReferenceRunner
 from staticflow.runtime.runner import Progress, Runner, memory_refused
@@ -37,21 +40,29 @@ class Executable:
         self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
         streams = [*feeds, *self.fetches, *switches, *keys]
 
-        is_native, threads = engine.is_native, engine.threads
-        self.runner: Runner
         with StateLock.lock:
-            if is_native and not _only_initializes(plan):
-                from staticflow.runtime.native.runner import NativeRunner  # Loads LLVM.
-
-                self.runner = NativeRunner(plan, streams, threads, progress)
-            else:
-                self.runner = ReferenceRunner(plan, streams)
+            self.runner = self._make_runner(streams, engine, progress)
+        self._defers = get_world_size() > 1 and _only_initializes(plan) and can_defer(plan)
         self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
+
+    def _make_runner(
+        self, streams: Sequence[Slot], engine: Engine, progress: Progress | None
+    ) -> Runner:
+        is_native, threads = engine.is_native, engine.threads
+        if not is_native or _only_initializes(self.plan):
+            return ReferenceRunner(self.plan, streams)
+        from staticflow.runtime.native.runner import NativeRunner  # Loads LLVM.
+
+        return NativeRunner(self.plan, streams, threads, progress)
 
     def run(
         self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
     ) -> list[Array]:
         """Return an array for each of `fetches`, with the leading axes of `Plan.copies`."""
+        if self._defers:
+            initialize_lazily(self.plan, scope, stream.peek(1))
+            stream.advance(self._key_count)
+            return []
         try:
             fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
         except MemoryError:
@@ -109,26 +120,48 @@ class Executable:
             scope.var(name).get_tensor()._adopt(self._unborn.pop(name))
 
 
+def executable_for(
+    plan: Plan,
+    feed_names: Sequence[str],
+    engine: Engine,
+    progress: Progress | None,
+    settings: Settings,
+) -> Executable:
+    if settings.distribution is Distribution.OFF or get_world_size() == 1:
+        return Executable(plan, feed_names, engine, progress)
+    from staticflow.runtime.mpi.executable import DistributedExecutable  # Loads MPI.
+
+    return DistributedExecutable(plan, feed_names, engine, progress, settings)
+
+
 def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
     """Return the live arrays of the plan's state. Only one that it never reads may be missing."""
-    state, read = {}, set(plan.read_slots)
-    for slot in plan.slots(Kind.STATE):
-        if scaling_state.part_of(slot.name) and scope._array(slot.name) is None:
-            scope._store({slot.name: scaling_state.start_of(slot.name)})
-        array = scope._live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
-        if array is not None and (array.shape, array.dtype) == slot.type:
-            state[slot] = array
-        elif slot in read and array is None:
-            raise RuntimeError(
-                f"'{slot.name}' has no value in the scope; run the startup program first, "
-                "in the same scope: executor.run(startup_program)"
-            )
-        elif slot in read and array is not None:
-            raise ValueError(
-                f"the Program declares '{slot.name}' as {slot.type}, but the scope holds "
-                f"{array.dtype}{list(array.shape)}; {_remedy(slot, array)}"
-            )
-    return state
+    read = set(plan.read_slots)
+    arrays = {slot: live_state(scope, slot, slot in read) for slot in plan.slots(Kind.STATE)}
+    return {slot: array for slot, array in arrays.items() if array is not None}
+
+
+def live_state(scope: Scope, slot: Slot, is_read: bool) -> Array | None:
+    if scaling_state.part_of(slot.name) and not scope._has(slot.name):
+        scope._store({slot.name: scaling_state.start_of(slot.name)})
+    array = scope._live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
+    if array is not None and (array.shape, array.dtype) == slot.type:
+        return array
+    if not is_read:
+        return None
+    if array is None:
+        raise RuntimeError(
+            f"'{slot.name}' has no value in the scope; run the startup program first, "
+            "in the same scope: executor.run(startup_program)"
+        )
+    raise state_mismatch(slot, TensorType(array.shape, array.dtype))
+
+
+def state_mismatch(slot: Slot, found: TensorType) -> ValueError:
+    return ValueError(
+        f"the Program declares '{slot.name}' as {slot.type}, but the scope holds {found}; "
+        + _remedy(slot, found)
+    )
 
 
 def _only_initializes(plan: Plan) -> bool:
@@ -137,7 +170,7 @@ def _only_initializes(plan: Plan) -> bool:
     return reads_nothing and (not plan.tasks or bool(plan.slots(Kind.STATE)))
 
 
-def _remedy(slot: Slot, held: Array) -> str:
+def _remedy(slot: Slot, held: TensorType) -> str:
     if held.shape == slot.type.shape and held.dtype == wide(slot.type.dtype):
         return "call static.amp.cast_parameters_to_fp16, or amp_init, after the startup program"
     if held.shape == slot.type.shape and is_half(held.dtype):

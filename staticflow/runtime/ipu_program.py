@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from staticflow.compiler.dataflow import Kind
 from staticflow.compiler.options import UNSET_SEED
+from staticflow.compiler.ranks import in_this_job
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.simulator import diagram
 from staticflow.compiler.strategy import IpuStrategy
@@ -41,18 +41,19 @@ class IpuProgram(Program):
         for block in self.blocks:
             block.program = self
         self._scope, self._executable, self._types = scope, executable, types
-        self._live_strategy, self._strategy = strategy, copy.copy(strategy)
-        self._settings = settings = Settings.of(strategy)
+        self._live_strategy, self._strategy = strategy, in_this_job(strategy)
+        self._settings = settings = Settings.of(self._strategy)
         self._inputs, self._fetches = Inputs(program, types), dict.fromkeys(fetches)
-        self._count = settings.batches * settings.accumulation * settings.replicas
+        option = self._strategy.get_option
+        self._replicas = option("replicated_graph_count")
+        self._count = settings.batches * settings.accumulation * self._replicas
         self._sizes = [self._count * type.size for type in types.values()]
 
-        option = self._strategy.get_option
         seed = option("random_seed")
         self._stream = GLOBAL_STREAM if seed == UNSET_SEED else RandomStream(seed)
         # Paddle lists these axes in the reverse of their order in memory.
         self._leading_axes = (
-            *([settings.replicas] if option("enable_replicated_graphs") else []),
+            *([self._replicas] if option("enable_replicated_graphs") else []),
             *([settings.accumulation] if option("enable_gradient_accumulation") else []),
             *([settings.batches] if settings.batches > 1 else []),
         )
@@ -121,7 +122,7 @@ class IpuProgram(Program):
                     f"{list(type.shape[1:])} ({self._count * type.size} elements): "
                     f"batches_per_step {settings.batches} x "
                     f"accumulation_factor {settings.accumulation} x "
-                    f"replicated_graph_count {settings.replicas} x micro-batch size {rows}. "
+                    f"replicated_graph_count {self._replicas} x micro-batch size {rows}. "
                     f"It was fed shape {list(array.shape)} ({array.size} elements); "
                     "drop or fill a short batch"
                 )

@@ -68,7 +68,7 @@ class ReferenceRunner:
             try:
                 outputs = self.evaluate(task, (update, m, replica), inputs)
             except Exception as error:
-                located(error, plan, run, replica, update)
+                located(plan, error, run, replica, update)
                 raise
             for value, slot, array in zip(
                 task.graph.outputs, task.destinations, outputs, strict=True

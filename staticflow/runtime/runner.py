@@ -25,7 +25,7 @@ class Runner(Protocol):
         """Run with an array for each of the streams that the runner was made for."""
 
 
-def located(error: Exception, plan: Plan, run: Run, replica: int, update: int) -> Exception:
+def located(plan: Plan, error: Exception, run: Run, replica: int, update: int) -> Exception:
     """Return `error`, saying which worker met it if there is more than one candidate."""
     if len(plan.actions) * plan.replicas * plan.micro_batches * plan.updates == 1:
         return error

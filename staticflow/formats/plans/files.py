@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 
 from staticflow.compiler.dataflow import Kind
+from staticflow.compiler.ranks import regrouped
+from staticflow.compiler.settings import Settings
 from staticflow.formats.files import PathLike, replacing
 from staticflow.formats.plans import container, manifest
 from staticflow.formats.plans.manifest import Contents
@@ -13,7 +15,7 @@ from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope, StateLock, Tensor
 from staticflow.program.variable import Parameter
 from staticflow.runtime.environment import Engine
-from staticflow.runtime.executable import Executable, state_in
+from staticflow.runtime.executable import executable_for, state_in
 from staticflow.runtime.ipu_program import IpuProgram, ProbingProgram
 
 
@@ -62,7 +64,10 @@ class LoadedProgram(IpuProgram):
 
     def __init__(self, contents: Contents, scope: Scope) -> None:
         plan, strategy, feeds, fetches, _, _, key = contents
-        executable = Executable(plan, list(feeds), Engine.current())
+        strategy = regrouped(strategy)
+        executable = executable_for(
+            plan, list(feeds), Engine.current(), None, Settings.of(strategy)
+        )
         super().__init__(_declarations(contents), scope, strategy, executable, feeds, fetches)
         self._stream = RandomStream.at(key)
         _adopt(contents, scope)
@@ -77,7 +82,7 @@ class LoadedProgram(IpuProgram):
         scope = scope or self._scope
         parameters = super().state_dict(mode, scope)
         names = [x.name for x in self.list_vars() if x.persistable and not isinstance(x, Parameter)]
-        others = [] if mode == "param" else [x for x in names if scope._array(x) is not None]
+        others = [] if mode == "param" else [x for x in names if scope._has(x)]
         return parameters | {name: scope.var(name).get_tensor() for name in others}
 
 

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from staticflow.codegen.instructions import HostCall
-from staticflow.graph import Array, TensorType, blame
+from staticflow.graph import Array, Origin, TensorType, blame
 from staticflow.program.scope import StateLock
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 """Of a kernel's parameters, it needs only the first: the addresses of its arguments."""
+_Function = Callable[[list[int]], None]
 
 
 class Callback:
     """Serves one worker. An exception cannot pass through native code, so it waits in here."""
 
-    def __init__(self, call: HostCall) -> None:
+    def __init__(self, function: _Function, origin: Origin | None = None) -> None:
         self._errors: list[BaseException] = []
-        server = _serve(call, self._errors)
+        server = _serve(function, origin, self._errors)
         next(server)
         self._kernel = _Kernel(server.send)
         self.address = ctypes.c_int64.from_buffer(self._kernel).value
@@ -31,7 +32,9 @@ class Callback:
         return self._errors.pop()
 
 
-def _serve(call: HostCall, errors: list[BaseException]) -> Generator[int, list[int], None]:
+def _serve(
+    function: _Function, origin: Origin | None, errors: list[BaseException]
+) -> Generator[int, list[int], None]:
     """Yield a kernel's status for each list of addresses.
 
     A generator resumes inside its `try`. A function would meet a pending Ctrl-C before its own.
@@ -40,18 +43,18 @@ def _serve(call: HostCall, errors: list[BaseException]) -> Generator[int, list[i
     while True:
         try:
             while True:
-                _run(call, (yield status))
+                function((yield status))
                 status = 0
         except GeneratorExit:
             return
         except BaseException as error:
             # Whoever clears the frames of a traceback would close this generator.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            errors[:] = [blame(error, call.origin) if isinstance(error, Exception) else error]
+            errors[:] = [blame(error, origin) if origin and isinstance(error, Exception) else error]
             status = 1
 
 
-def _run(call: HostCall, addresses: list[int]) -> None:
+def run_host_call(call: HostCall, addresses: list[int]) -> None:
     """The function gets copies, which a traceback may keep for longer than the memory lasts."""
     operands = [_array_at(addresses[i], type).copy() for i, type in enumerate(call.operands)]
     with _StateGuard.forbidding(), np.errstate(all="ignore"):

@@ -10,7 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from staticflow.compiler.plan import AllReduce, Commit, Plan, Receive, Run, Send, Task, Work
+from staticflow.compiler.plan import (
+    AllReduce,
+    Commit,
+    Exchange,
+    Plan,
+    Receive,
+    Run,
+    Send,
+    Task,
+    Work,
+)
 
 
 class Wait(NamedTuple):
@@ -24,7 +34,7 @@ class Signal(NamedTuple):
     event: Run | AllReduce | Commit
 
 
-Order = Run | AllReduce | Commit | Wait | Signal
+Order = Run | AllReduce | Commit | Exchange | Wait | Signal
 
 
 def orders_for(
@@ -62,7 +72,9 @@ def orders_for(
             case AllReduce():
                 yield from (Wait(other * ipus + ipu, action) for other in range(1, plan.replicas))
                 yield action
-            case Commit():
+            case Exchange() if replica and action.is_per_update:
+                pass
+            case Commit() | Exchange():
                 yield action
 
     # The next update reuses this one's memory, and reads the weights that it wrote.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +69,14 @@ class ThreadPool:
         ):
             raise OSError(code, "cannot start a thread; lower num_ipus or STATICFLOW_NUM_THREADS")
 
-    def run(self, job: int) -> bool:
-        """Run the job at this address, and return whether no kernel failed."""
+    def run(self, job: int, check: Callable[[], None] | None = None) -> bool:
+        """Run the job at this address, and return whether no kernel failed. `check` may raise."""
         try:
             if not (status := self._start(self._address, job)):
                 return True
             while status == Status.PAUSED:
+                if check:
+                    check()
                 status = self._resume(self._address, PAUSE_NANOSECONDS)
         except BaseException:
             self._stop(self._address, 0)

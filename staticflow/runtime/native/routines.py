@@ -13,7 +13,7 @@ from staticflow.codegen.routine import Routine, compile_graph
 from staticflow.codegen.target import Target
 from staticflow.codegen.views import Buffer, Storage, View, external
 from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import AllReduce, Plan, Task
+from staticflow.compiler.plan import AllReduce, Exchange, Plan, Task
 from staticflow.compiler.simulator import results_in_flight, simulate
 from staticflow.graph import Graph, TensorType, Value
 
@@ -33,7 +33,13 @@ class Home(NamedTuple):
 
 
 class Routines:
-    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        target: Target,
+        threads: int,
+        in_flight: Mapping[tuple[Task, Task], int] | None = None,
+    ) -> None:
         self._plan, self._target, self._threads = plan, target, threads
         self.by_source: dict[Task | AllReduce, Routine] = {}
         self.homes: dict[Storage, Home] = {}
@@ -48,6 +54,11 @@ class Routines:
         self.weights = [] if plan.writes_state else plan.slots(Kind.STATE)
         """The state that is the same in run after run, unless something else changes it."""
 
+        self.exchanged: dict[Exchange, Storage] = {}
+        for ipu, actions in enumerate(plan.actions):
+            for action in dict.fromkeys(x for x in actions if isinstance(x, Exchange)):
+                self.exchanged[action] = self._place(list(action.slots))
+                self._reserve(self.exchanged[action], ipu)
         owners = {slot: task.ipu for task in plan.tasks for slot in task.destinations}
         for ipu, exchange in self._exchanges():
             self._compile_all_reduce(exchange, ipu)
@@ -58,7 +69,7 @@ class Routines:
                     self._reserve(storage, owners[slot])
                 else:
                     self.slots[storage] = slot
-        in_flight = results_in_flight(simulate(plan.actions))
+        in_flight = in_flight or results_in_flight(simulate(plan.actions))
         for task in plan.tasks:
             self._keep_results(task, self._compile_task(task), in_flight)
         self._share_arenas()

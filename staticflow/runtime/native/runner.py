@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -16,10 +18,11 @@ from staticflow.codegen.steps import round_up
 from staticflow.codegen.target import host
 from staticflow.codegen.views import Storage
 from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import Plan, Run, Task
+from staticflow.compiler.plan import Exchange, Plan, Run, Task
 from staticflow.graph import Array
 from staticflow.runtime.environment import MAX_THREADS
-from staticflow.runtime.native.abi import Instruction, Job, Pool
+from staticflow.runtime.native.abi import ABORTED_BIT, Instruction, Job, Pool
+from staticflow.runtime.native.callbacks import Callback
 from staticflow.runtime.native.pool import ThreadPool, pool_for
 from staticflow.runtime.native.prepared import PreparedWeights
 from staticflow.runtime.native.routines import Routines
@@ -42,15 +45,38 @@ def _working_memory(nbytes: int) -> Array:
     return block
 
 
+class Link(Protocol):
+    """Connects a rank's share of a plan to the other ranks."""
+
+    in_flight: Mapping[tuple[Task, Task], int]
+
+    def serve(self, exchange: Exchange, replica: int) -> None: ...
+
+    def check(self) -> None:
+        """Raise if the run should stop."""
+
+
+def _callback(link: Link, exchange: Exchange, replica: int) -> Callback:
+    return Callback(lambda _: link.serve(exchange, replica))
+
+
 class NativeRunner:
     def __init__(
-        self, plan: Plan, streams: Sequence[Slot], threads: int, progress: Progress | None
+        self,
+        plan: Plan,
+        streams: Sequence[Slot],
+        threads: int,
+        progress: Progress | None,
+        link: Link | None = None,
     ) -> None:
         self.plan, self.threads, self.committed = plan, threads, 0
         self.workers = len(plan.actions) * plan.replicas
         if self.workers > MAX_THREADS:
             raise ValueError(f"{self.workers} IPUs need a thread each; the limit is {MAX_THREADS}")
-        self.routines = routines = Routines(plan, host(), threads if self.workers <= threads else 1)
+        self.locate: Callable[[Exception, Run, int, int], Exception] = partial(located, plan)
+        self._check = link.check if link else None
+        sharers = threads if self.workers <= threads else 1
+        self.routines = routines = Routines(plan, host(), sharers, link.in_flight if link else None)
 
         kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
         self._libraries: dict[str, jit.Library] = {}
@@ -58,7 +84,9 @@ class NativeRunner:
             self._libraries[key] = jit.load_kernel(kernel)
             if progress:
                 progress(len(self._libraries), len(kernels) + 1)
-        self._writer = TapeWriter(plan, routines, self._libraries, streams)
+        meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
+        callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
+        self._writer = TapeWriter(plan, routines, self._libraries, streams, callbacks)
         self.tapes = self._writer.tapes
 
         scratch = max(
@@ -120,7 +148,7 @@ class NativeRunner:
         pool = pool_for(self.threads, self.workers)
         stamp = self._prepared and self._prepared.expire()
         try:
-            if not pool.run(self._job_address):
+            if not pool.run(self._job_address, self._check):
                 raise self._fault(pool)
         except BaseException:
             self.committed = int(self._job[_COMMITTED])
@@ -131,6 +159,15 @@ class NativeRunner:
         for observer in OBSERVERS:
             self._job[Job.IS_OBSERVED] = False
             observer(self)
+
+    def memory_of(self, exchange: Exchange, replica: int) -> Array:
+        storage = self.routines.exchanged[exchange]
+        region, offset, _ = self._writer.bind(storage, 0, replica)
+        start = int(self._regions[region]) + offset - address_of(self._memory)
+        return self._memory[start : start + storage.nbytes]
+
+    def is_aborted(self) -> bool:
+        return bool(pool_for(self.threads, self.workers).words[Pool.GATE] & ABORTED_BIT)
 
     def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
         """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
@@ -144,6 +181,8 @@ class NativeRunner:
         words = pool.words
         run, call = self.tapes[words[Pool.FAULT_WORKER]].meanings[words[Pool.FAULT_INSTRUCTION]]
         replica = words[Pool.FAULT_WORKER] // len(self.plan.actions)
+        if isinstance(run, Exchange):
+            return self._writer.callbacks[run, replica].take_error()
         assert isinstance(run, Run) and isinstance(call, Call | HostCall)
         if isinstance(call, HostCall):
             error = self._writer.callbacks[call, replica].take_error()
@@ -153,4 +192,4 @@ class NativeRunner:
             error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
         if not isinstance(error, Exception):
             return error
-        return located(error, self.plan, run, replica, words[Pool.FAULT_UPDATE])
+        return self.locate(error, run, replica, words[Pool.FAULT_UPDATE])

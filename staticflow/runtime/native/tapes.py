@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,11 @@ from staticflow.codegen.kernel import Call
 from staticflow.codegen.routine import Routine
 from staticflow.codegen.views import Storage
 from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import AllReduce, Commit, Plan, Run, Work
+from staticflow.compiler.plan import AllReduce, Commit, Exchange, Plan, Run, Work
 from staticflow.graph import Array
 from staticflow.runtime.native import abi
 from staticflow.runtime.native.abi import MAX_ARGUMENTS, Op
-from staticflow.runtime.native.callbacks import Callback
+from staticflow.runtime.native.callbacks import Callback, run_host_call
 from staticflow.runtime.native.ordering import Order, Signal, Wait, orders_for
 from staticflow.runtime.native.routines import Routines
 
@@ -43,6 +44,13 @@ class Tape(NamedTuple):
     """What each instruction is part of, but for the last."""
 
 
+class _Line(NamedTuple):
+    order: Order
+    position: int
+    """Among the instructions of its order."""
+    call: Instruction | None
+
+
 class _Linked(NamedTuple):
     ports: list[Storage]
     """What a run of the routine must bind."""
@@ -59,12 +67,14 @@ class TapeWriter:
         routines: Routines,
         libraries: Mapping[str, Library],
         streams: Sequence[Slot],
+        exchanges: Mapping[tuple[Exchange, int], Callback],
     ) -> None:
         self._plan, self._routines, self._libraries = plan, routines, libraries
         self._kept: list[Array] = []
         self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
         """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
-        self.callbacks: dict[tuple[HostCall, int], Callback] = {}
+        self.callbacks: dict[tuple[HostCall | Exchange, int], Callback] = {}
+        self.callbacks.update(exchanges.items())
         """By replica."""
         self._linked = {
             (source, replica): self._link(routine, replica)
@@ -73,17 +83,16 @@ class TapeWriter:
         }
 
         workers = [(ipu, r) for r in range(plan.replicas) for ipu in range(len(plan.actions))]
-        orders = [list(orders_for(plan, *worker, routines.lead)) for worker in workers]
-        meanings = [[(x, call) for x in own for call in self._calls(x)] for own in orders]
+        lines = [self._lines(orders_for(plan, *worker, routines.lead)) for worker in workers]
         self._signals = {
             Wait(worker, order.event): at
-            for worker, own in enumerate(meanings)
-            for at, (order, _) in enumerate(own)
+            for worker, own in enumerate(lines)
+            for at, (order, _, _) in enumerate(own)
             if isinstance(order, Signal)
         }
         self.tapes = [
-            Tape(self._words(own, replica), meaning)
-            for own, meaning, (_, replica) in zip(orders, meanings, workers, strict=True)
+            Tape(self._words(own, replica), [(order, call) for order, _, call in own])
+            for own, (_, replica) in zip(lines, workers, strict=True)
         ]
 
     def _keep(self, words: Sequence[object]) -> int:
@@ -122,7 +131,9 @@ class TapeWriter:
             raise ValueError(f"a single op can touch at most {MAX_ARGUMENTS} tensors")
         if isinstance(call, Call):
             return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.tasks
-        callback = self.callbacks[call, replica] = Callback(call)
+        callback = self.callbacks[call, replica] = Callback(
+            partial(run_host_call, call), call.origin
+        )
         return callback.address, 1
 
     def _calls(self, order: Order) -> Sequence[Instruction | None]:
@@ -130,24 +141,53 @@ class TapeWriter:
             return self._routines.by_source[order.task if isinstance(order, Run) else order].code
         return [None]
 
-    def _words(self, orders: Sequence[Order], replica: int) -> Array:
-        rows: list[tuple[int, int, int]] = []
+    def _lines(self, orders: Iterable[Order]) -> list[_Line]:
+        lines: list[_Line] = []
         for order in orders:
+            at = len(lines)
+            if isinstance(order, Exchange) and order.may_start_early:
+                at = self._earliest(order, lines)
+            lines[at:at] = [_Line(order, i, call) for i, call in enumerate(self._calls(order))]
+        return lines
+
+    def _earliest(self, exchange: Exchange, lines: Sequence[_Line]) -> int:
+        """Go back through the last run, to the kernel that last touches the exchange's memory."""
+        storage, at = self._routines.exchanged[exchange], len(lines)
+        run = next(line.order for line in reversed(lines) if isinstance(line.order, Run))
+        if any(isinstance(call, Jump) for call in self._calls(run)):
+            return at
+        while at and lines[at - 1].order == run:
+            call = lines[at - 1].call
+            if not isinstance(call, Call) or any(x.storage is storage for x, _ in call.arguments):
+                break
+            at -= 1
+        return at
+
+    def _words(self, lines: Sequence[_Line], replica: int) -> Array:
+        rows: list[tuple[int, int, int]] = []
+        bindings = 0
+        for order, index, _ in lines:
             if isinstance(order, Wait):
                 rows.append((Op.WAIT, order.worker, self._signals[order]))
             elif isinstance(order, Signal | Commit):
                 rows.append((Op.SIGNAL if isinstance(order, Signal) else Op.COMMIT, 0, 0))
+            elif isinstance(order, Exchange):
+                rows.append(
+                    (Op.CALL, self._keep([self.callbacks[order, replica].address, 1, 0]), 0)
+                )
             else:
                 source, micro_batch = order if isinstance(order, Run) else (order, 0)
                 ports, records = self._linked[source, replica]
-                bindings = self._keep([self._bind(port, micro_batch, replica) for port in ports])
+                if index == 0:
+                    bindings = self._keep([self.bind(x, micro_batch, replica) for x in ports])
+                op, record = records[index]
                 writes = isinstance(order, Run) and order.task.work is Work.UPDATE
-                rows += [(Op.WRITE if writes else op, record, bindings) for op, record in records]
+                rows.append((Op.WRITE if writes else op, record, bindings))
         words = np.zeros((len(rows) + 1, abi.Instruction.WORDS), np.int64)
         words[:, :3] = [*rows, (Op.REPEAT, 0, 0)]
         return words
 
-    def _bind(self, storage: Storage, micro_batch: int, replica: int) -> tuple[int, int, int]:
+    def bind(self, storage: Storage, micro_batch: int, replica: int) -> tuple[int, int, int]:
         """Return the region, the offset, and how far the offset moves with each update."""
         plan, sizes = self._plan, self._routines.ipu_bytes
         if home := self._routines.homes.get(storage):

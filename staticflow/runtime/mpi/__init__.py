@@ -1,0 +1,1 @@
+"""Runs a Plan on several processes. Importing its modules needs mpi4py."""

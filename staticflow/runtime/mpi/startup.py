@@ -1,0 +1,67 @@
+"""Starts MPI without hanging, and shares a host's cores among its ranks."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import threading
+from typing import Any
+
+from staticflow import _extras, _launcher
+from staticflow.runtime.environment import available_cores
+
+_extras.require("mpi", "a job of several ranks")
+
+import mpi4py  # noqa: E402
+
+if "mpi4py.MPI" not in sys.modules:
+    mpi4py.rc(initialize=False, finalize=True)
+
+from mpi4py import MPI  # noqa: E402
+
+_DEFAULT_TIMEOUT = "300"
+
+
+def timeout() -> float:
+    text = os.environ.get("STATICFLOW_MPI_TIMEOUT", "").strip() or _DEFAULT_TIMEOUT
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ValueError(f"STATICFLOW_MPI_TIMEOUT must be a positive number of seconds, not {text!r}")
+
+
+def start(communicators: int) -> tuple[list[Any], int]:
+    """Return communicators of all ranks, and the cores that fall to this one."""
+    reason = f"some rank has not started MPI after {timeout():g} s (STATICFLOW_MPI_TIMEOUT)"
+    watchdog = threading.Timer(timeout(), _launcher.end_job, [reason])
+    watchdog.start()
+    try:
+        if not MPI.Is_initialized():
+            MPI.Init_thread(MPI.THREAD_MULTIPLE)
+        _check()
+        return [MPI.COMM_WORLD.Dup() for _ in range(communicators)], _own_cores()
+    finally:
+        watchdog.cancel()
+
+
+def _check() -> None:
+    if MPI.COMM_WORLD.size != _launcher.get_world_size():
+        raise RuntimeError(
+            f"the launcher started {_launcher.get_world_size()} ranks, but MPI sees "
+            f"{MPI.COMM_WORLD.size}; use the mpiexec of the MPI that mpi4py loads"
+        )
+    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        raise RuntimeError(
+            "MPI must be started with MPI_THREAD_MULTIPLE, as mpi4py does by default"
+        )
+
+
+def _own_cores() -> int:
+    """Ranks that the launcher has bound to different cores have nothing to share."""
+    host, cores = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    rivals = sum(not cores.isdisjoint(other) for other in host.allgather(cores))
+    host.Free()
+    return max(available_cores() // rivals, 1)

@@ -1,0 +1,267 @@
+"""The ranks of a job: how they agree, and how they learn that one has failed, left or stalled.
+
+No call here blocks inside MPI. Whoever waits polls, and between polls looks at the notices that a
+background thread has taken in.
+"""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from staticflow._launcher import (
+    end_job_after_an_early_error,
+    get_rank,
+    get_world_size,
+    uncaught_error,
+)
+from staticflow.graph import Array, reworded
+from staticflow.runtime.mpi import startup
+from staticflow.runtime.mpi.startup import MPI
+
+Check = Callable[[], None]
+
+_SPIN_SECONDS = 2e-3
+_LONGEST_NAP = 5e-3
+_GRACE_SECONDS = 2.0
+"""For the others to answer a roll call, or to report their errors before the job is aborted."""
+_LOWEST = np.iinfo(np.int64).min
+
+
+class Withdrawn(Exception):
+    """Stops this rank's work, because other work has failed."""
+
+
+class Ballot(NamedTuple):
+    """In the outcome of a vote, each field is the largest that any rank gave."""
+
+    failed: int = 0
+    plan: int = 0
+    negated_plan: int = 0
+    data: int = 0
+    negated_data: int = 0
+    wants_state: int = 0
+    key: int = _LOWEST
+
+
+class World:
+    def __init__(self) -> None:
+        (self._notices, self.everyone, self.messages, self.tensors), self.cores = startup.start(4)
+        self.rank, self.size = get_rank(), get_world_size()
+        self.votes = 0
+        """How many this rank has begun."""
+        self.offers: dict[Hashable, Callable[[], Array]] = {}
+        """The tensors that other ranks may ask for."""
+        self.is_updating = False
+        self.is_sending = threading.Event()
+        """While it is set, the background thread keeps MPI's transfers moving."""
+        self._lost = ""
+        self._alarms: dict[int, tuple[int, str, str]] = {}
+        self._departures: dict[int, tuple[int, str]] = {}
+        self._present: set[int] = set()
+        self._waiting: set[int] = set()
+        self._asked: list[tuple[int, Hashable]] = []
+        self._outgoing: list[Any] = []
+        self._lock, self._is_closed = threading.Lock(), False
+        self._listener = threading.Thread(target=self._listen, name="staticflow-mpi", daemon=True)
+        self._listener.start()
+        atexit.unregister(end_job_after_an_early_error)
+        atexit.register(self._leave, os.getpid())
+
+    def wait(self, is_done: Callable[[], object], check: Check | None = None) -> None:
+        if is_done():
+            return
+        start = time.monotonic()
+        self._waiting.add(threading.get_ident())
+        try:
+            while not is_done():
+                self.check()
+                if check:
+                    check()
+                waited = time.monotonic() - start
+                if waited < _SPIN_SECONDS:
+                    os.sched_yield()
+                elif waited < startup.timeout():
+                    time.sleep(min(waited / 64, _LONGEST_NAP))
+                else:
+                    self._give_up()
+        finally:
+            self._waiting.discard(threading.get_ident())
+
+    def finish(self, requests: Sequence[Any], check: Check | None = None) -> None:
+        self.wait(lambda: MPI.Request.Testall(requests), check)
+
+    def check(self, vote: int = 0) -> None:
+        """Raise if the job is over, or if some rank will say no in this vote."""
+        for rank, (votes, error) in list(self._departures.items()):
+            if not self._lost and (error or votes < self.votes):
+                self._lost = f"rank {rank} has {f'failed with {error}' if error else 'exited'}"
+        if self._lost:
+            raise RuntimeError(
+                f"{self._lost}, so rank {self.rank} cannot go on; resume from a checkpoint"
+            )
+        if vote in self._alarms:
+            raise Withdrawn
+
+    def vote(self, ballot: Ballot) -> Ballot:
+        self.votes += 1
+        self.check()
+        tally = np.array(ballot, np.int64)
+        self.finish([self.everyone.Iallreduce(MPI.IN_PLACE, tally, MPI.MAX)])
+        return Ballot(*tally.tolist())
+
+    def barrier(self) -> None:
+        if self.vote(Ballot()).plan:
+            raise ValueError(
+                f"rank {self.rank} is at a barrier, but another rank is starting a run"
+            )
+
+    def agree(self) -> None:
+        """Say that nothing has failed here."""
+        if self.vote(Ballot()).failed:
+            raise Withdrawn
+
+    @contextmanager
+    def together(self, clear_up: Callable[[], None] = lambda: None) -> Iterator[int]:
+        """Yield the number of the vote that ends the block, or that the block calls `agree` for.
+
+        An exception on any rank before that vote is raised on all of them.
+        """
+        number = self.votes + 1
+        try:
+            try:
+                yield number
+                if self.votes < number:
+                    self.agree()
+            except Exception as error:
+                if self._lost:
+                    raise
+                is_own = not isinstance(error, Withdrawn)
+                if is_own:
+                    self._tell_all("alarm", number, type(error).__name__, str(error))
+                if self.votes < number:
+                    self.vote(Ballot(failed=True))
+                clear_up()
+                if is_own:
+                    raise reworded(error, after=f" [rank {self.rank}]") from error.__cause__
+                raise self._error_of_another(number) from None
+        except (KeyboardInterrupt, SystemExit):
+            self._declare_lost(f"rank {self.rank} was interrupted in a run")
+            raise
+
+    def fetch(self, rank: int, offer: Hashable, into: Array) -> Array:
+        """Read a tensor of another rank, whose own code takes no part in it."""
+        request = self.tensors.Irecv(raw(into), rank)
+        self._tell(rank, "ask", offer)
+        self.finish([request])
+        return into
+
+    def _error_of_another(self, number: int) -> Exception:
+        self.wait(lambda: number in self._alarms)
+        rank, name, text = self._alarms[number]
+        kind = getattr(builtins, name, None)
+        if not (isinstance(kind, type) and issubclass(kind, Exception)) or "Unicode" in name:
+            kind, text = RuntimeError, f"{name}: {text}"
+        error: Exception = kind(f"rank {rank} failed: {text}")
+        return error
+
+    def _give_up(self) -> None:
+        """The rank that is awaited may be waiting in turn, so find out who is not."""
+        self._tell_all("roll call")
+        time.sleep(_GRACE_SECONDS)
+        silent = sorted(set(range(self.size)) - self._present - {self.rank})
+        self._declare_lost(
+            f"{', '.join(f'rank {x}' for x in silent) or 'some rank'} has been silent for "
+            f"{startup.timeout():g} s (STATICFLOW_MPI_TIMEOUT)"
+        )
+
+    def _declare_lost(self, reason: str) -> None:
+        self._lost = self._lost or reason
+        self._tell_all("lost", self._lost)
+
+    def _tell(self, rank: int, *notice: object) -> None:
+        with self._lock:
+            self._outgoing.append(self._notices.isend((self.rank, *notice), rank))
+
+    def _tell_all(self, *notice: object) -> None:
+        for rank in set(range(self.size)) - {self.rank}:
+            self._tell(rank, *notice)
+
+    def _listen(self) -> None:
+        nap = _LONGEST_NAP
+        while not self._is_closed:
+            while message := self._notices.improbe():
+                self._take_in(*message.recv())
+            while self._asked and not self.is_updating:
+                self._answer(*self._asked.pop(0))
+            with self._lock:
+                self._outgoing = [request for request in self._outgoing if not request.Test()]
+            nap = 1e-4 if self._outgoing else min(2 * nap, 4 * _LONGEST_NAP)
+            if self.is_sending.is_set():
+                time.sleep(5e-4)
+            else:
+                self.is_sending.wait(nap)
+
+    def _take_in(self, rank: int, kind: str, *details: Any) -> None:
+        match kind, details:
+            case "alarm", (number, name, text):
+                self._alarms.setdefault(number, (rank, name, text))
+            case "ask", (offer,):
+                self._asked.append((rank, offer))
+            case "roll call", () if self._waiting or self._lost:
+                self._tell(rank, "present")
+            case "present", ():
+                self._present.add(rank)
+            case "lost", (reason,):
+                self._lost = self._lost or reason
+            case "goodbye", (votes, error):
+                self._departures[rank] = votes, error
+
+    def _answer(self, rank: int, offer: Hashable) -> None:
+        try:
+            request = self.tensors.Isend(raw(self.offers[offer]()), rank)
+        except Exception as error:
+            self._declare_lost(f"rank {self.rank} cannot send a tensor ({error!r})")
+        else:
+            with self._lock:
+                self._outgoing.append(request)
+
+    def _leave(self, owner: int) -> None:
+        """Stay until all have left, since they may want tensors. After an error, do not wait."""
+        if os.getpid() != owner or MPI.Is_finalized():
+            return
+        error, start = uncaught_error(), time.monotonic()
+        self._tell_all("goodbye", self.votes, error or self._lost)
+        while len(self._departures) < self.size - 1 or self._outgoing:
+            if (error or self._lost) and time.monotonic() > start + _GRACE_SECONDS:
+                break
+            time.sleep(_LONGEST_NAP)
+        self._is_closed = True
+        self._listener.join(_GRACE_SECONDS)
+        if self._lost or len(self._departures) < self.size - 1:
+            reason = error or self._lost
+            print(
+                f"staticflow: rank {self.rank} ends the job: {reason}", file=sys.stderr, flush=True
+            )
+            sys.stdout.flush()
+            MPI.COMM_WORLD.Abort(1)
+
+
+def raw(array: Array) -> Array:
+    """View a row-major array as bytes, since MPI knows neither bfloat16 nor 0-d arrays."""
+    return array.reshape(-1).view(np.uint8)
+
+
+@functools.cache
+def world() -> World:
+    return World()
