@@ -93,6 +93,15 @@ class OneWeightTest(BothPlacesTestCase):
         self.assertEqual((self.program.skipped_updates, self.state("w")), (57, 0))
         self.assertEqual([self.step([0]) for _ in range(2)], [2.0**-25, 2.0**-24])
 
+    def test_the_scale_does_not_outgrow_a_float16_loss(self):
+        w = parameter(np.zeros(8), "float16")
+        paddle.optimizer.SGD(1.0).minimize((static.data("x", [8], "float16") * w).mean())
+        self.initialise()
+        options = strategy(B=5, **automatic(8192.0))
+        program = static.IpuCompiledProgram(ipu_strategy=options).compile(["x"], [SCALE])
+        (scales,) = static.Executor(paddle.IPUPlace()).run(program, {"x": [1] * 40}, [SCALE])
+        self.assertEqual(scales.tolist(), [8192, 16384, 32768, 32768, 32768])
+
     def test_a_sum_that_overflows_is_skipped_although_no_term_does(self):
         w = parameter([0], "float16")
         paddle.optimizer.SGD(1.0).minimize((static.data("x", [1], "float16") * w).sum())

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import staticflow.graph as g
 from staticflow.compiler.dataflow import TRACKED, Dataflow, Kind, Slot
-from staticflow.compiler.numerics import AutomaticScaling, Tracking
+from staticflow.compiler.numerics import LARGEST_FLOAT16, Tracking
 from staticflow.compiler.settings import Settings
 from staticflow.graph import Graph, Phase, TensorType, Value
 from staticflow.graph.convolution import Conv
@@ -46,31 +46,30 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
     automatic = settings.numerics.automatic
     if automatic is None or flow.is_probe:
         return flow
-    updating = [x for x in flow.graph.nodes if x.origin.phase is Phase.UPDATE]
-    used = list({x: None for node in updating for x in node.operands if x in flow.gradients})
     state = {part_of(s.name): x for x, s in flow.reads.items() if s.kind is Kind.STATE}
-    tracked = _tracked(flow, used, state[FACTOR], automatic.tracking) if FACTOR in state else []
+    tracked = _tracked(flow, state[FACTOR], automatic.tracking) if FACTOR in state else set()
     if not tracked:
         raise ValueError(
             "automatic loss scaling finds no float16 gradient to track with "
             f"gradient_tensor_tracking_method {automatic.tracking.value}; train a model in "
             "float16 (see static.amp), or use a fixed loss_scaling"
         )
-    reads = dict(flow.reads)
+    flow, counts = _counting(flow, tracked, automatic.edge)
+    reads, used = dict(flow.reads), _used_gradients(flow)
     for part in UPDATES, SKIPPED, STUCK:
         name = reads[state[FACTOR]].name.removesuffix(FACTOR) + part
         slot = Slot(Kind.STATE, name, TensorType((), start_of(name).dtype))
         reads[state.setdefault(part, g.placeholder(slot.type, name))] = slot
 
-    counts = _by_stage(operator.add, [_count_large(x, automatic.edge) for x in tracked])
-    flaws = _by_stage(g.minimum, [_flaw(x, i, len(used)) for i, x in enumerate(used)])
+    flaws = _first_flaws(used)
     elements = sum(x.type.size for x in tracked) * settings.accumulation * settings.replicas
     with g.originating(flaws[0].origin):
         first_flaw = functools.reduce(g.minimum, flaws)
         finite = g.equal(first_flaw, len(used))
-        new = _next_state(
-            state, finite, functools.reduce(operator.add, counts), elements, automatic
-        )
+        large = g.cast(functools.reduce(operator.add, counts), g.FLOAT64)
+        too_many = large > g.full((), elements * automatic.threshold, g.FLOAT64)
+        growth = g.where(too_many, 0.5, _room(flow, state[FACTOR]))
+        new = _next_state(state, finite, growth, automatic.period)
         check = CheckProgress(gradients=tuple(flow.gradients[x] for x in used))
         new[STUCK] += check(g.where(new[STUCK] >= MAX_SKIPS_AT_FLOOR, first_flaw + 1, 0))
     writes = {slot: x for slot, x in flow.writes.items() if slot.name != TRACKED}
@@ -93,17 +92,11 @@ def skip_overflows(flow: Dataflow) -> Dataflow:
 
 
 def _next_state(
-    state: Mapping[str, Value],
-    finite: Value,
-    large: Value,
-    elements: int,
-    automatic: AutomaticScaling,
+    state: Mapping[str, Value], finite: Value, growth: Value, period: int
 ) -> dict[str, Value]:
-    factor, updates, threshold = state[FACTOR], state[UPDATES], automatic.threshold
-    turns = g.cast(updates, g.FLOAT64) / automatic.period  # An integer division could fail.
-    too_many = g.cast(large, g.FLOAT64) > g.full((), elements * threshold, g.FLOAT64)
-    adjusted = g.where(too_many, factor / 2, factor * 2)
-    moved = g.where(finite, g.where(g.equal(turns, g.floor(turns)), adjusted, factor), factor / 2)
+    factor, updates = state[FACTOR], state[UPDATES]
+    turns = g.cast(updates, g.FLOAT64) / period  # An integer division could fail.
+    moved = factor * g.where(finite, g.where(g.equal(turns, g.floor(turns)), growth, 1), 0.5)
     return {
         FACTOR: g.minimum(g.maximum(moved, LOWEST_FACTOR), HIGHEST_FACTOR),
         UPDATES: updates + 1,
@@ -112,39 +105,58 @@ def _next_state(
     }
 
 
-def _by_stage(combine: Callable[[Value, Value], Value], values: Iterable[Value]) -> list[Value]:
-    """Combine the values of each stage where they are, so that no stage waits for another."""
-    totals: dict[int, Value] = {}
-    for value in sorted(values, key=lambda x: (x.origin.phase, x.serial)):
-        with g.originating(value.origin):
-            stage = value.origin.stage
-            totals[stage] = combine(totals[stage], value) if stage in totals else value
-    return list(totals.values())
+def _room(flow: Dataflow, factor: Value) -> Value:
+    """Return 2, or 1 if the gradient that a float16 loss starts from could not hold that."""
+    room, scalars = g.full((), 2, g.FLOAT32), {factor}
+    for node in flow.graph.nodes:
+        if node.type is not g.BUNDLE and node.type.size == 1 and scalars.issuperset(node.operands):
+            scalars.add(node)
+            if node.dtype == g.FLOAT16 and factor in g.ancestors([node]):
+                size = g.absolute(g.widened(g.reshape(node, ())))
+                room = g.where(size * 2 > LARGEST_FLOAT16, 1, room)
+    return room
 
 
-def _count_large(x: Value, edge: float) -> Value:
-    with g.originating(x.origin):
-        is_large = g.logical_not(g.absolute(g.widened(x)) < edge)
-        return g.cast(g.reduce_sum(g.cast(is_large, g.INT32)), g.INT64)
+def _counting(
+    flow: Dataflow, tracked: Container[Value], edge: float
+) -> tuple[Dataflow, list[Value]]:
+    """Count each stage's large elements. Each gradient is seen at once, and so need not be kept."""
+    new, counts = {value: value for value in flow.reads}, dict[int, Value]()
+    for node in flow.graph.nodes:
+        new[node] = node.rebuilt([new[x] for x in node.operands])
+        if node in tracked:
+            with g.originating(node.origin):
+                is_large = g.logical_not(g.absolute(g.widened(new[node])) < edge)
+                count, stage = g.reduce_sum(g.cast(is_large, g.INT32)), node.origin.stage
+                counts[stage] = g.cast(count, g.INT64) + counts.get(stage, 0)
+    return flow.renamed(new), list(counts.values())
 
 
-def _flaw(gradient: Value, position: int, count: int) -> Value:
-    """Return `position` if the whole update's gradient is not finite, and otherwise `count`."""
-    with g.originating(gradient.origin._replace(phase=Phase.UPDATE)):
-        flaws = g.reduce_max(g.cast(g.logical_not(is_finite(g.widened(gradient))), g.INT32))
-        return g.where(flaws > 0, g.full((), position, g.INT64), count)
+def _first_flaws(gradients: Sequence[Value]) -> list[Value]:
+    """For each stage, find the first of the gradients that is not finite, or else their number."""
+    firsts: dict[int, Value] = {}
+    for position, gradient in reversed(list(enumerate(gradients))):
+        stage = gradient.origin.stage
+        with g.originating(gradient.origin._replace(phase=Phase.UPDATE)):
+            flaws = g.reduce_max(g.cast(g.logical_not(is_finite(g.widened(gradient))), g.INT32))
+            later = firsts.get(stage, len(gradients))
+            firsts[stage] = g.where(flaws > 0, g.full((), position, g.INT64), later)
+    return list(firsts.values())
 
 
-def _tracked(flow: Dataflow, used: Sequence[Value], factor: Value, method: Tracking) -> list[Value]:
+def _used_gradients(flow: Dataflow) -> list[Value]:
+    updating = [x for x in flow.graph.nodes if x.origin.phase is Phase.UPDATE]
+    return list({x: None for node in updating for x in node.operands if x in flow.gradients})
+
+
+def _tracked(flow: Dataflow, factor: Value, method: Tracking) -> set[Value]:
     if method is Tracking.NAMED:
-        return [value for slot, value in flow.writes.items() if slot.name == TRACKED]
-    scaled, found = {factor}, []
-    for node in Graph(tuple(flow.reads), tuple(used)).nodes:
+        return {value for slot, value in flow.writes.items() if slot.name == TRACKED}
+    scaled = {factor}
+    for node in Graph(tuple(flow.reads), tuple(_used_gradients(flow))).nodes:
         if not scaled.isdisjoint(node.operands):
             scaled.add(node)
-            if node.dtype == g.FLOAT16 and _is_tracked(node, flow, method):
-                found.append(node)
-    return found
+    return {x for x in scaled if x.dtype == g.FLOAT16 and _is_tracked(x, flow, method)}
 
 
 def _is_tracked(result: Value, flow: Dataflow, method: Tracking) -> bool:
