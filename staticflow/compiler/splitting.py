@@ -46,7 +46,7 @@ def _backward(positions: dict[Value, int], carried: dict[Value, Value], turn: in
 
 
 def _cheap_ends(flow: Dataflow, unawaited: set[Value]) -> set[Value]:
-    """Return the results that take no product, such as a bias's gradient.
+    """Return the results that take no product, such as a bias's gradient or a count.
 
     Putting them off would fill no gap, and keep large operands alive.
     """
@@ -58,6 +58,8 @@ def _cheap_ends(flow: Dataflow, unawaited: set[Value]) -> set[Value]:
             dear.add(node)
         elif node.origin.phase is Phase.UPDATE:
             ends.update(node.operands)
+        elif isinstance(node.primitive, g.Reduce) and node.type.size == 1:
+            ends.add(node)
     return (ends & unawaited) - dear
 
 
