@@ -52,6 +52,11 @@ class CastTest(ProgramTestCase):
         with self.assertWarnsRegex(UserWarning, "no op is inside the guard"):
             self.assertEqual(self.cast(), set())
 
+    def test_enable_fp16_casts_nothing_and_says_so(self):
+        with self.assertWarnsRegex(UserWarning, "enable_fp16 casts nothing"):
+            model = Model().compile(strategy(enable_fp16=True), quiet=False)
+        self.assertEqual(model.run(samples(3)).dtype, "float32")
+
     def test_lists_and_levels(self):
         def narrow_ops(lists=None, unsupported=(), **options):
             with self.fresh():

@@ -14,6 +14,7 @@ import numpy as np
 import staticflow as paddle
 from staticflow.cli import demo
 from staticflow.datasets import load_digits
+from tests.op_cases import fresh_programs
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,13 +41,14 @@ class ExampleTest(unittest.TestCase):
         command = [sys.executable, "-c", first_example("docs/optimizers.md") + "print(error)"]
         self.assertLess(float(subprocess.check_output(command, cwd=ROOT)), 1e-3)
 
-    def test_the_control_flow_and_custom_op_examples_give_what_their_comments_say(self):
+    def test_the_examples_of_the_docs_give_what_their_comments_say(self):
         for page, expected in {
             "control-flow": [2, 0.25],
             "extending": [[0.5, 1.5], [1, 3]],
+            "precision": [[8, 16, 32]],
         }.items():
             names = {}
-            with self.subTest(page), paddle.static.program_guard(paddle.static.Program()):
+            with self.subTest(page), fresh_programs():
                 exec(first_example(f"docs/{page}.md"), names)
                 np.testing.assert_allclose(names["results"], expected)
 

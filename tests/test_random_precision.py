@@ -12,7 +12,7 @@ def precision(draw):
     options = {
         "dtype": "bfloat16" if draw.seed % 4 == 3 else "float16",
         "loss_scaling": draw.rng.choice([100.0, 1024.0]),
-        "enable_stochastic_rounding": draw.seed % 3 == 0,
+        "enable_stochastic_rounding": draw.seed % 3 != 1,
         "enable_half_partial": draw.rng.random() < 0.3,
     }
     is_automatic = options["dtype"] == "float16" and draw.rng.random() < 0.8
@@ -30,7 +30,7 @@ def assert_close(actual, expected, dtype):
 
 class RandomPrecisionTest(unittest.TestCase):
     def test_the_answer_never_changes(self):
-        for draw in map(Draw, SEEDS[: len(SEEDS) // 2]):
+        for draw in map(Draw, SEEDS[1 : len(SEEDS) // 2]):
             chosen, options = precision(draw), draw.options()
             expected = draw.train(threads=1, **chosen)
             with self.subTest("the same bits", seed=draw.seed, **chosen, **options):

@@ -13,9 +13,10 @@ from staticflow.compiler.selection import inputs_of, needed_by, with_effects, wi
 from staticflow.compiler.settings import Settings
 from staticflow.compiler.strategy import IpuStrategy
 from staticflow.compiler.synthetic import synthetic_inputs
-from staticflow.graph import Array, Shape, TensorType, known, shapes_agree
+from staticflow.graph import FLOAT16, Array, Shape, TensorType, known, shapes_agree
 from staticflow.program import Program, Variable, default_main_program
 from staticflow.program.scope import Scope, global_scope
+from staticflow.program.transaction import warn_user
 from staticflow.runtime.backend import IpuBackend
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.executable import Executable, executable_for
@@ -61,6 +62,8 @@ class IpuCompiledProgram:
         block = program.global_block()
         if settings.training and not block._is_taken(LOSS_SCALE):
             block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
+        if self._strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):
+            warn_user("enable_fp16 casts nothing; call static.amp.cast_model_to_fp16 first")
         feeds = names_of(feed_list, program, "feed")
         fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
         ops = block.ops if settings.training else without_training(block.ops, fetches)
