@@ -94,6 +94,10 @@ class InferenceModelTest(FilesTestCase):
             static.deserialize_persistables(program, weights, self.executor)
             np.testing.assert_equal(self.executor.run(program, feed, outputs[0].name), [weight])
 
+    def test_an_infinite_factor_of_resizing_is_refused(self):
+        with self.assertRaisesRegex(ValueError, "cannot resize by the factors"):
+            nn.functional.interpolate(static.data("x", [1, 1, 2, 2]), scale_factor=float("inf"))
+
     def test_unknown_ops_are_listed_together(self):
         content = (GOLDEN / "2/mlp.pdmodel").read_bytes()
         with self.assertRaisesRegex(NotImplementedError, "rolu.*softmix"):

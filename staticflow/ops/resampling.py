@@ -90,6 +90,8 @@ def interpolate(
     elif scale_tensor and (factors := g.value_of(scale_tensor)) is not None:
         scale = np.broadcast_to(factors, len(axes)).tolist()
     if scale:
+        if not all(abs(factor) < 2**63 for factor in scale):
+            raise ValueError(f"cannot resize by the factors {list(scale)}")
         counts = [
             int(np.float32(size) * np.float32(factor)) if g.known(size) else size
             for size, factor in zip(sizes, scale, strict=True)
