@@ -10,7 +10,7 @@ import torch
 
 from staticflow import tensor as sf
 from staticflow.frontends.aten.tensors import as_constant
-from staticflow.program import Variable
+from staticflow.program import Variable, default_main_program
 from staticflow.tensor.elementwise import detach
 
 
@@ -58,16 +58,20 @@ class Alias:
     def read(self, tensor: torch.Tensor | None = None) -> Variable:
         """Return the present value. Given its `tensor`, a part of a constant is taken from that."""
         memory = self.memory
-        if self._last_read is None or self._last_read[0] != memory.version:
-            if memory.variable is None and tensor is not None:
-                value = as_constant(tensor)
-            elif self._source is not None:
-                base, view = self._source
-                value = view.read(base.read())
-            else:
-                value = as_constant(memory.constant) if memory.variable is None else memory.variable
-            self._last_read = memory.version, value
-        return self._last_read[1]
+        if self._last_read is not None:
+            version, value = self._last_read
+            is_visible = value.block in default_main_program().current_block()._enclosing()
+            if version == memory.version and is_visible:
+                return value
+        if memory.variable is None and tensor is not None:
+            value = as_constant(tensor)
+        elif self._source is not None:
+            base, view = self._source
+            value = view.read(base.read())
+        else:
+            value = as_constant(memory.constant) if memory.variable is None else memory.variable
+        self._last_read = memory.version, value
+        return value
 
     def write(self, new: Variable) -> None:
         if self._source is None:

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from staticflow import tensor as sf
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.aliasing import Alias, Memory, detached
-from staticflow.frontends.aten.functions import Functions
+from staticflow.frontends.aten.functions import tracing
 from staticflow.frontends.aten.tensors import Traced, type_of
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.program import Parameter, Variable, default_main_program
@@ -66,7 +66,7 @@ def capture(
 
     with marks.collecting() as marked, _restoring(model) as rebound:
         try:
-            with _tracing(tracer):
+            with tracing(tracer):
                 result = model(*args, **kwargs)
                 for buffer, value in rebound():
                     buffer.copy_(value)
@@ -116,25 +116,6 @@ def _declare_state(model: torch.nn.Module, tracer: Tracer) -> State:
         state[name] = variable, Memory(variable)
         tracer.bind(tensor, Alias(state[name][1]))
     return state
-
-
-@contextmanager
-def _tracing(tracer: Tracer) -> Iterator[None]:
-    """Libraries skip their checks of values when they are told that this is an export."""
-    compiler = torch.compiler
-    flags = compiler._is_compiling_flag, compiler._is_exporting_flag
-    compiler._is_compiling_flag = compiler._is_exporting_flag = True
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch._C._AutoDispatchBelowADInplaceOrView(),
-            Functions(),
-            tracer,
-        ):
-            yield
-    finally:
-        compiler._is_compiling_flag, compiler._is_exporting_flag = flags
 
 
 @contextmanager

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from staticflow.frontends.aten.custom_functions import traced_apply
 from staticflow.frontends.aten.marks import mark_loss
+from staticflow.frontends.aten.tracer import Tracer
+from staticflow.program.transaction import user_line
 
 _LOSSES = {
     *(function for name, function in vars(F).items() if name.endswith("_loss")),
@@ -16,14 +22,74 @@ _LOSSES = {
     F.binary_cross_entropy_with_logits,
     F.cross_entropy,
     F.kl_div,
+    F.linear_cross_entropy,
 }
+_READ_MEMORY = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
 
 
-class Functions(TorchFunctionMode):
-    """Marks each loss. Any such mode also keeps PyTorch's layers off their fused fast paths."""
+class _Functions(TorchFunctionMode):
+    """Any such mode also keeps PyTorch's layers off their fused fast paths."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
+        if function in _READ_MEMORY and not self._tracer.is_constant(args[0]):
+            raise NotImplementedError(
+                f"{function.__name__} ({user_line()}) needs values that exist only on the device"
+            )
+        if function == torch.Tensor.data.__set__:
+            with torch.no_grad():
+                return args[0].copy_(args[1])
+        twin = _gaussian_nll_loss if function is F.gaussian_nll_loss else function
+        result = twin(*args, **(kwargs or {}))
         return mark_loss(result) if function in _LOSSES else result
+
+
+def _gaussian_nll_loss(
+    mean: torch.Tensor, target: torch.Tensor, var: Any, full: bool, eps: float, reduction: str
+) -> torch.Tensor:
+    """PyTorch's own branches on the variances, to check them."""
+    var = torch.as_tensor(var, dtype=mean.dtype)
+    var = var.unsqueeze(-1) if var.shape == mean.shape[:-1] else var
+    var = var.detach().clamp(min=eps) + (var - var.detach())
+    losses = (var.log() + (mean - target) ** 2 / var + full * math.log(2 * math.pi)) / 2
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    own = dict(vars(owner))
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, own[name]) if name in own else delattr(owner, name)
+
+
+@contextmanager
+def tracing(tracer: Tracer) -> Iterator[None]:
+    """Send the PyTorch calls made inside to `tracer`."""
+    replacements = [
+        # Libraries skip their checks of values when they are told that this is an export.
+        (torch.compiler, "_is_compiling_flag", True),
+        (torch.compiler, "_is_exporting_flag", True),
+        (torch.distributions.Distribution, "_validate_args", False),
+        # It compares the mask with a causal one, only to give attention a hint.
+        (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, size: bool(hint)),
+        (torch.autograd.function._SingleLevelFunction, "apply", traced_apply(tracer)),
+    ]
+    with ExitStack() as stack:
+        for replacement in replacements:
+            stack.enter_context(_replaced(*replacement))
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+            _Functions(tracer),
+            tracer,
+        ):
+            yield

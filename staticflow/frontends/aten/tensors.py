@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -32,6 +34,13 @@ class Traced(torch.Tensor):
 
     def __repr__(self) -> str:
         return f"traced tensor(size={tuple(self.shape)}, dtype={self.dtype})"
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Let the calls made inside reach PyTorch as they are."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -65,6 +74,7 @@ def as_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+@untraced()
 def as_constant(tensor: torch.Tensor) -> Variable:
     """Append an op that gives these values. One that is repeated throughout is stored once."""
     array = as_array(tensor)

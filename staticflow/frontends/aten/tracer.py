@@ -21,7 +21,7 @@ from staticflow.frontends.aten import rules, table  # noqa: F401  (`rules` fills
 from staticflow.frontends.aten.aliasing import Alias, Memory, View, detached, unseen_write
 from staticflow.frontends.aten.calls import Call, each_tensor, traits_of
 from staticflow.frontends.aten.marks import current_block
-from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of
+from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of, untraced, without_values
 from staticflow.graph import wide
 from staticflow.program import Variable, ipu_shard_guard
 from staticflow.program.transaction import count_as_library, user_line
@@ -53,12 +53,20 @@ class Tracer(TorchDispatchMode):
         self._aliases[id(tensor)] = tensor, alias
         return tensor
 
+    def _bind_constant(self, tensor: torch.Tensor, is_foreign: bool = False) -> torch.Tensor:
+        with untraced():
+            whole = tensor.detach()  # It keeps these sizes, whatever becomes of `tensor`.
+        return self.bind(tensor, Alias(Memory(constant=whole, is_foreign=is_foreign)))
+
     def alias_of(self, tensor: torch.Tensor) -> Alias:
         if id(tensor) not in self._aliases:
             if isinstance(tensor, Traced):
                 raise ValueError(f"a tensor at {user_line()} was kept from an earlier capture")
-            self.bind(tensor, Alias(Memory(constant=tensor.detach(), is_foreign=True)))
+            self._bind_constant(tensor, is_foreign=True)
         return self._aliases[id(tensor)][1]
+
+    def is_constant(self, tensor: torch.Tensor) -> bool:
+        return self.alias_of(tensor).memory.variable is None
 
     def read(self, tensor: torch.Tensor) -> Variable:
         return self.alias_of(tensor).read(tensor)
@@ -93,8 +101,7 @@ class Tracer(TorchDispatchMode):
 
     def _trace(self, call: Call) -> Any:
         traits = traits_of(call.op)
-        memories = [self.alias_of(x).memory for x in call.tensors()]
-        is_constant = not traits.is_random and all(x.variable is None for x in memories)
+        is_constant = not traits.is_random and all(map(self.is_constant, call.tensors()))
         if rewrite := table.find(table.REWRITES, call.op):
             with self:
                 if (result := rewrite(*call.positional(), **call.kwargs)) is not NotImplemented:
@@ -112,7 +119,7 @@ class Tracer(TorchDispatchMode):
 
     def _fold(self, call: Call) -> Any:
         results = call.run()
-        each_tensor(lambda x: self.bind(x, Alias(Memory(constant=x.detach()))), results)
+        each_tensor(self._bind_constant, results)
         return results
 
     def _apply(self, rule: table.Rule, call: Call) -> Any:
@@ -137,8 +144,10 @@ class Tracer(TorchDispatchMode):
     ) -> Callable[[torch.Tensor], Variable]:
         if promotion == "none":
             return self.read
-        common = result.dtype if promotion == "result" else torch.result_type(*call.args[:2])
-        dtype = dtype_of(common)
+        if promotion == "operands":
+            dtype = dtype_of(torch.result_type(*each_tensor(without_values, call.args[:2])))
+        else:
+            dtype = dtype_of(result.dtype)
         if promotion == "result" and any(isinstance(x, float | int) for x in call.args[:2]):
             dtype = wide(dtype)  # A number may be beyond the range of 16 bits.
         return lambda x: converted(self.read(x), dtype)
@@ -194,10 +203,10 @@ class Tracer(TorchDispatchMode):
                 )
             if outs and target.shape != value.shape:
                 self._resize(target, value.shape)
-            self.write(target, value)
+            self._write(target, value)
         return tuple(targets) if len(targets) > 1 else targets[0]
 
-    def write(self, target: torch.Tensor, value: torch.Tensor) -> None:
+    def _write(self, target: torch.Tensor, value: torch.Tensor) -> None:
         alias = self.alias_of(target)
         memory = alias.memory
         if target.shape != value.shape:
@@ -208,7 +217,7 @@ class Tracer(TorchDispatchMode):
         if memory.is_foreign:
             raise NotImplementedError("it changes a tensor that is no input or registered buffer")
         memory.written_in = current_block()
-        if memory.variable is None and self.alias_of(value).memory.variable is None:
+        if self.is_constant(target) and self.is_constant(value):
             target.copy_(value)
             memory.version += 1
             return
@@ -217,12 +226,12 @@ class Tracer(TorchDispatchMode):
 
     def _become(self, tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         """Give `tensor` the sizes and the memory of `other`."""
-        if isinstance(tensor, Traced) != isinstance(other, Traced):
-            raise NotImplementedError("it changes the shape of a parameter or a buffer")
-        if self.alias_of(tensor).memory.is_foreign:
-            raise NotImplementedError("it changes a tensor that is no input or registered buffer")
-        with torch._C._DisableTorchDispatch():
-            tensor.data = other
+        if (tensor.shape, tensor.stride()) != (other.shape, other.stride()):
+            is_state = isinstance(tensor, Traced) != isinstance(other, Traced)
+            if is_state or self.alias_of(tensor).memory.is_foreign:
+                raise NotImplementedError("it changes the shape of a tensor that the model keeps")
+            with untraced():
+                tensor.data = other
         return self.bind(tensor, self.alias_of(other))
 
     def _resize(self, out: torch.Tensor, shape: torch.Size) -> None:
@@ -231,7 +240,7 @@ class Tracer(TorchDispatchMode):
             zeros = sf.zeros(tuple(shape), type_of(out).dtype)
             self._become(out, self.stand_in(fresh, zeros))
         else:
-            self._become(out, self.bind(fresh, Alias(Memory(constant=fresh.detach()))))
+            self._become(out, self._bind_constant(fresh))
 
     def _refuse(self, call: Call, reason: str) -> Any:
         """Note the user's op, and go on with zeros if the types of the results are known."""

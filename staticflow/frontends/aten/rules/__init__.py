@@ -10,6 +10,7 @@ from staticflow.frontends.aten.rules import (
     normalization,
     products,
     reductions,
+    resampling,
     sequences,
     shapes,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "normalization",
     "products",
     "reductions",
+    "resampling",
     "sequences",
     "shapes",
 ]

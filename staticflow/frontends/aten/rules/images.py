@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling."""
+"""Convolution, pooling, and their windows as columns."""
 
 from __future__ import annotations
 
@@ -149,8 +149,11 @@ def _enter_pools(rank: int) -> None:
 
     @rewrite(f"max_unpool{rank}d")
     def unpool(x: torch.Tensor, indices: torch.Tensor, sizes: Sizes, *_: object) -> torch.Tensor:
+        """Elements that name one position each get its whole gradient."""
         zeros = x.new_zeros(*x.shape[:-rank], math.prod(sizes))
-        return zeros.scatter(-1, indices.flatten(-rank), x.flatten(-rank)).unflatten(-1, sizes)
+        x, indices = x.flatten(-rank), indices.flatten(-rank)
+        placed = zeros.scatter(-1, indices, x.detach())
+        return placed.scatter_add(-1, indices, x - x.detach()).unflatten(-1, sizes)
 
 
 _enter_pools(2)
@@ -175,22 +178,3 @@ def unfold(
 def fold(x: Variable, image: Sizes, size: Sizes, *geometry: Sizes, out: TensorType) -> Variable:
     dilation, padding, stride = geometry
     return reshaped(F.fold(_batched(x, 1), image, size, stride, padding, dilation), out.shape)
-
-
-@rule("upsample_nearest1d.default upsample_nearest2d.default upsample_nearest3d.default")
-@rule("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec")
-def repeat_pixels(x: Variable, _: object, *scales: Any, out: TensorType) -> Any:
-    """Whole factors need no lookup."""
-    given = [s for each in scales for s in (each if isinstance(each, list) else [each]) if s]
-    if any(s % 1 for s in given) or any(map(int.__mod__, out.shape[2:], x.shape[2:])):
-        return NotImplemented
-    for axis in range(2, x.ndim):
-        x = sf.repeat_interleave(x, out.shape[axis] // x.shape[axis], axis)
-    return x
-
-
-@rule("grid_sampler")
-def grid_sample(x: Variable, grid: Variable, mode: int, padding: int, aligns: bool) -> Any:
-    if mode:  # Nearest rounds ties to even here, and the engine has no bicubic.
-        return NotImplemented
-    return F.grid_sample(x, grid, "bilinear", ("zeros", "border", "reflection")[padding], aligns)

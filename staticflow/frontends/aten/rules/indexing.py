@@ -33,6 +33,24 @@ def embedding(
     return sf.where(is_padding, detached(rows), rows)
 
 
+@rewrite("embedding_bag")
+def embedding_bag(
+    table: torch.Tensor, ids: torch.Tensor, offsets: torch.Tensor, *options: Any
+) -> tuple[torch.Tensor, ...]:
+    """The three results after the first serve only PyTorch's own backward."""
+    scales_by_frequency, mode, _, weights, has_last_offset, *padding = options
+    count = len(offsets) - has_last_offset
+    bags = (torch.arange(len(ids))[:, None] >= offsets).sum(1) - 1
+    if padding and padding[0] is not None:
+        bags = torch.where(ids == padding[0] % len(table), count, bags)  # One more bag, to drop.
+    rows = torch.embedding(table, ids, -1, scales_by_frequency)
+    rows = rows if weights is None else rows * weights[:, None]
+    pooled = rows.new_zeros(count + 1, rows.shape[1]).scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
+    )
+    return pooled[:count], bags, bags, bags
+
+
 def _vector(x: Variable) -> Variable:
     return x if x.ndim else reshaped(x, [1])
 
@@ -71,7 +89,24 @@ def scatter(
     return reshaped(emit("put_along_axis", inputs, attrs), x.shape)
 
 
-rule("scatter_add")(lambda *args: scatter(*args, reduce="sum"))
+rule("scatter_add")(lambda x, axis, index, source: scatter(x, axis, index, source, "sum"))
+
+
+@rewrite("index_reduce")
+def index_reduce(
+    x: torch.Tensor, axis: int, index: torch.Tensor, source: torch.Tensor, how: str, **options: bool
+) -> torch.Tensor:
+    index = index.view([-1 if each == axis % x.ndim else 1 for each in range(x.ndim)])
+    return x.scatter_reduce(axis, index.long().expand_as(source), source, how, **options)
+
+
+rewrite("take")(lambda x, index: x.flatten()[index.flatten()].view(index.shape))
+
+
+@rewrite("put")
+def put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, adds: bool) -> torch.Tensor:
+    return x.flatten().index_put([index.flatten()], source.flatten(), adds).view(x.shape)
+
 
 Indices = Sequence[Any]
 """For each leading axis, a tensor of positions or None."""

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
+import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow.frontends.aten.marks import define_op
 from staticflow.frontends.aten.rules.shapes import reshaped
-from staticflow.frontends.aten.table import rule
+from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.program import Variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import widened
@@ -46,3 +50,26 @@ def binary_cross_entropy(
         return NotImplemented
     losses = emit("bce_loss", {"X": x, "Label": target})
     return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+_ctc = define_op(
+    "ctc(Tensor x, Tensor labels, Tensor lengths, Tensor label_lengths, int blank) -> Tensor",
+    lambda x, *_: x.new_empty(x.shape[1]),
+)
+rule("staticflow::ctc")(lambda x, *others: F.ctc_loss(x, *others, reduction="none"))  # type: ignore[misc]
+
+
+@rewrite("ctc_loss")
+def connectionist_loss(
+    x: torch.Tensor, labels: torch.Tensor, lengths: Any, label_lengths: Any, *options: Any
+) -> torch.Tensor:
+    blank, reduction, zeroes_infinity = options
+    lengths, label_lengths = (torch.as_tensor(each).flatten() for each in (lengths, label_lengths))
+    if labels.ndim == 1:  # The samples' labels are joined.
+        places = (label_lengths.cumsum(0) - label_lengths)[:, None] + torch.arange(len(labels))
+        labels = labels[places.clamp(max=len(labels) - 1)]
+    losses = _ctc(x if x.ndim == 3 else x[:, None], labels, lengths, label_lengths, blank)
+    losses = torch.where(losses.isinf(), 0, losses) if zeroes_infinity else losses
+    if reduction == _NONE:
+        return losses.view(x.shape[1:-1])
+    return (losses / label_lengths.clamp(min=1)).mean() if reduction == _MEAN else losses.sum()

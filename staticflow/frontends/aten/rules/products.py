@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from staticflow import linalg
 from staticflow import tensor as sf
-from staticflow.frontends.aten.table import rule
+from staticflow.frontends.aten.rules.shapes import swap
+from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.program import Variable
 from staticflow.static.marks import serialized_matmul
 
@@ -60,6 +63,34 @@ def distances(x: Variable, y: Variable, p: float, mode: object) -> Variable:
     return sf.norm(sf.unsqueeze(x, -2) - sf.unsqueeze(y, -3), float(p), -1)
 
 
+@rewrite("_pdist_forward")
+def distances_within(x: torch.Tensor, p: float) -> torch.Tensor:
+    first, second = torch.triu_indices(len(x), len(x), 1)
+    return torch.linalg.vector_norm(x[first] - x[second], p, 1)
+
+
 rule("linalg_inv")(linalg.inv)
 rule("linalg_det")(linalg.det)
+rule("linalg_slogdet")(lambda x: sf.unbind(linalg.slogdet(x)))
 rule("linalg_cholesky cholesky")(linalg.cholesky)
+
+
+@rewrite("logdet")
+def log_determinant(x: torch.Tensor) -> torch.Tensor:
+    sign, logarithm = torch.linalg.slogdet(x)
+    return torch.where(sign < 0, torch.nan, logarithm)
+
+
+@rule("linalg_solve")
+def solve(a: Variable, b: Variable, *, left: bool = True) -> Variable:
+    if b.ndim == 1 or b.shape == a.shape[:-1]:
+        return sf.squeeze(linalg.solve(a, sf.unsqueeze(b, -1)), -1)
+    return linalg.solve(a, b) if left else swap(linalg.solve(swap(a, -2), swap(b, -2)), -2)
+
+
+@rule("linalg_solve_triangular")
+def solve_triangular(
+    a: Variable, b: Variable, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Variable:
+    x = linalg.triangular_solve(a, b if left else swap(b, -2), upper, not left, unitriangular)
+    return x if left else swap(x, -2)

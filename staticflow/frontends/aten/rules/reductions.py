@@ -80,6 +80,8 @@ def vector_norm(x: Variable, p: float, axes: Axes, keepdim: bool, *, out: Tensor
     rows = reshaped(
         sf.transpose(x, others + named), [out.size, math.prod(x.shape[i] for i in named)]
     )
+    if 0 < p < 1:  # The slope at 0 is infinite, and PyTorch takes it as 0.
+        rows = sf.where(sf.abs(rows) <= 0, 0, rows)
     if math.isinf(p):
         return reshaped((sf.amax if p > 0 else sf.amin)(sf.abs(rows), 1), out.shape)
     return reshaped(sf.norm(rows, float(p), 1), out.shape)

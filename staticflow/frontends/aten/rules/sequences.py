@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
+
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
-from staticflow.frontends.aten.table import rule
+from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.graph import BOOL
 from staticflow.program import Variable
 from staticflow.tensor.building import emit_all
@@ -74,3 +76,11 @@ def _recurrent(name: str, mode: str) -> None:
 
 for _name in "lstm", "gru", "rnn_tanh", "rnn_relu":
     _recurrent(_name, _name.upper())
+
+
+@rewrite("_pack_padded_sequence")
+def pack(x: torch.Tensor, lengths: torch.Tensor, is_batch_first: bool) -> Any:
+    """The lengths decide a shape, and so must be constant."""
+    x = x.transpose(0, 1) if is_batch_first else x
+    is_live = torch.arange(len(x))[:, None] < lengths
+    return x[is_live], is_live.sum(1)[: int(lengths.max())]

@@ -18,7 +18,7 @@ from staticflow.static.marks import recomputation_checkpoint
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted
 
-_RESHAPES = "view.default _unsafe_view _reshape_alias squeeze unsqueeze alias lift_fresh"
+_RESHAPES = "view.default _unsafe_view _reshape_alias squeeze unsqueeze alias"
 
 
 def reshaped(x: Variable, shape: Sequence[int]) -> Variable:
@@ -103,6 +103,13 @@ rule("select_scatter", "result")(lambda x, new, *where: with_row(new, x, *where)
 rule("diagonal")(sf.diagonal)
 
 
+@rewrite("diagonal_scatter")
+def with_diagonal(x: torch.Tensor, new: torch.Tensor, *where: int) -> torch.Tensor:
+    x = x.clone()
+    x.diagonal(*where).copy_(new)
+    return x
+
+
 @rule("unfold")
 def windows(x: Variable, axis: int, size: int, step: int, *, out: TensorType) -> Variable:
     if not x.ndim or not out.size:
@@ -148,7 +155,8 @@ def split(x: torch.Tensor, size: int, axis: int) -> list[torch.Tensor]:
 
 rewrite("unbind")(lambda x, axis: [x.select(axis, i) for i in range(x.shape[axis])])
 
-rule("clone _to_copy lift_fresh_copy")(lambda x: x)
+rule("clone _to_copy")(lambda x: x)
+rewrite("lift_fresh")(torch.clone)  # What `torch.tensor` makes belongs to this forward pass.
 rule("staticflow::checkpoint")(recomputation_checkpoint)
 
 
@@ -186,7 +194,7 @@ def pad_with_constant(x: Variable, widths: Sequence[int], value: float) -> Varia
 def pad_with_own_elements(
     x: Variable, widths: Sequence[int], mode: str, value: float | None, *, out: TensorType
 ) -> Any:
-    if mode == "constant":
+    if mode == "constant" or (mode == "circular" and min(widths) < 0):
         return NotImplemented
     space = x.shape[x.ndim - len(widths) // 2 :]
     volumes = sf.reshape(x, [1, -1, *(1, 1, *space)[-3:]])
