@@ -127,6 +127,15 @@ class PoplarExecutor:
         """Return whether there is an executable."""
         return self._compiled is not None
 
+    def train(self, mode: bool = True) -> PoplarExecutor:
+        """Set the model's mode. An executable keeps the one that it was compiled in."""
+        self._model.train(mode)
+        return self
+
+    def eval(self) -> PoplarExecutor:
+        """Do `train(False)`."""
+        return self.train(False)
+
     def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """Send an optimizer's current settings to the device, which keeps its state."""
         self._require_alive()

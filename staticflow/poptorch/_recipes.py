@@ -110,6 +110,8 @@ class SavedState:
 
     tensors: dict[str, torch.Tensor]
     scalars: dict[str, torch.Tensor]
+    terms: int | None
+    """How many gradients the scalars take the mean of, if that is known."""
     recipe: Recipe
     """The optimizer's settings when it got this state."""
     newer: Recipe | None = None

@@ -157,6 +157,6 @@ def outline(structure: pytree.TreeSpec) -> str:
     if structure.is_leaf():
         return "_"
     children = [outline(child) for child in structure.children()]
-    if issubclass(structure.type, tuple | list):
+    if structure.type in (tuple, list):
         return f"({', '.join(children)})"
     return f"{structure.context}: ({', '.join(children)})"

@@ -31,6 +31,7 @@ class Trainer:
         self._scope: Scope | None = None
         self._weights: Collection[str] = ()
         self._snapshot: SavedState | None = None
+        self.optimizer: Any = None
         self._groups: dict[str, int] = {}
         self._said: set[str] = set()
         self._is_overridden = False
@@ -54,6 +55,9 @@ class Trainer:
         self._report_strays(optimizer)
         if asked.needs_running_mean:
             self._keep_running_mean()
+        is_put_aside = self.has_saved_state and self.optimizer._saved is self._snapshot
+        if is_put_aside and self.optimizer is not optimizer:
+            self.optimizer._saved = None  # The device still has it, and will move on from it.
         if self.layout is None:
             self.recipe = asked
         else:
@@ -105,7 +109,7 @@ class Trainer:
         with StateLock.lock:
             tensors = {name: as_tensor(np.array(self._scope._array(name))) for name in names}
         scalars = {name: tensors.pop(name) for name in self.layout.variable_scalars(self.recipe)}
-        self._snapshot = SavedState(tensors, scalars, self._asked)
+        self._snapshot = SavedState(tensors, scalars, self.layout.terms, self._asked)
         return self._snapshot
 
     def put_state_aside(self) -> None:
@@ -124,7 +128,7 @@ class Trainer:
         assert self._scope and self.layout
         saved: SavedState = self.optimizer._saved
         wanted = self.layout.variable_scalars(self.recipe)
-        given = saved.tensors | saved.scalars
+        given = saved.tensors | self.layout.adapted(saved.scalars, saved.terms)
         if (
             saved.newer
             and saved.newer[1:] != saved.recipe[1:]

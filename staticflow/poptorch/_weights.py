@@ -22,6 +22,7 @@ from staticflow.poptorch._errors import Error
 from staticflow.program.scope import Scope, StateLock
 
 _METADATA = {"shape", "dtype", "device", "ndim", "grad", "requires_grad", "is_leaf", "layout"}
+_METADATA |= {"size", "dim", "numel"}
 
 
 def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -48,10 +49,10 @@ class _Stale:
         args: tuple[Any, ...] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        attribute = getattr(getattr(function, "__self__", None), "__name__", None)
-        if attribute in _METADATA:
+        attribute = getattr(function, "__self__", function)  # That of a property's __get__.
+        if getattr(attribute, "__name__", None) in _METADATA:
             with torch._C.DisableTorchFunctionSubclass():
-                return function(*args)
+                return function(*args, **(kwargs or {}))
         refresh(pytree.tree_leaves((args, kwargs)))
         return function(*args, **(kwargs or {}))
 

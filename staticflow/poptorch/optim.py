@@ -22,6 +22,7 @@ __all__ = ["LAMB", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "VariableAttr
 
 _Group = dict[str, Any]
 
+_TERMS = "ipu_gradient_terms"
 _MOMENT_TYPES = dict.fromkeys(
     ["accum_type", "first_order_momentum_accum_type", "second_order_momentum_accum_type"],
     torch.float32,
@@ -91,7 +92,14 @@ class Optimizer:
         state: dict[str, Any] = torch.optim.Optimizer.__getstate__(self)
         extras = {name: getattr(self, name) for name in self._ATTRIBUTES}
         saved = self._saved or (self._trainer and self._trainer.snapshot())
-        return state | extras | {"variable_attrs": copy.copy(self.variable_attrs), "_saved": saved}
+        return state | extras | {"variable_attrs": self.variable_attrs, "_saved": saved}
+
+    def __copy__(self) -> Optimizer:
+        """Take no snapshot, which `setOptimizer` would later put back on the device."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), variable_attrs=copy.copy(self.variable_attrs))
+        vars(twin).pop("step", None)  # A scheduler's wrapper, which is bound to this optimizer.
+        return twin
 
     def state_dict(self) -> dict[str, Any]:
         """Add the device's `ipu_state` and `ipu_param`. They are None until there is a device."""
@@ -102,7 +110,7 @@ class Optimizer:
         state: dict[str, Any] = super().state_dict()  # type: ignore[misc]
         state["ipu_state"] = dict(saved.tensors) if saved else None
         state["ipu_param"] = dict(saved.scalars) if saved else None
-        return state
+        return state | ({_TERMS: saved.terms} if saved and saved.terms else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take a `state_dict()`. The next compile, attach or call uploads it."""
@@ -117,7 +125,8 @@ class Optimizer:
         )
         super().load_state_dict(state_dict)  # type: ignore[misc]
         is_empty = state_dict["ipu_state"] is None and state_dict["ipu_param"] is None
-        self._saved = None if is_empty else SavedState(tensors, scalars, recipe_of(self))
+        saved = SavedState(tensors, scalars, state_dict.get(_TERMS), recipe_of(self))
+        self._saved = None if is_empty else saved
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters on the host, from their `grad`."""
