@@ -1,0 +1,1 @@
+"""Translates ONNX models to Programs. Internal: `staticflow.onnx` and `popart` are its faces."""

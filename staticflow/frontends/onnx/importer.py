@@ -1,0 +1,341 @@
+"""Walks an ONNX graph and appends a Program's ops. Its tensors keep their names."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import onnx
+
+from staticflow.compiler.selection import needed_by
+from staticflow.formats.pruning import drop_unused
+from staticflow.frontends.onnx import files
+from staticflow.frontends.onnx.catalogue import (
+    Catalogue,
+    Opsets,
+    domain_of,
+    label,
+    opsets_of,
+    schema_of,
+)
+from staticflow.frontends.onnx.constants import Constants, following
+from staticflow.frontends.onnx.registry import RULES, Item, Node, Subgraph
+from staticflow.frontends.onnx.sizes import constant
+from staticflow.graph import UNKNOWN, Array, TensorType, known, shapes_agree
+from staticflow.ops import as_dtype
+from staticflow.program import Parameter, Program, Variable, ipu_shard_guard, names, program_guard
+from staticflow.program.transaction import unrecorded
+from staticflow.tensor.building import emit
+
+IPU, STAGE = "__ipu_number", "__pipeline_stage"
+ANNOTATION = "__"
+"""Starts the name of an attribute that is no part of the op, as PopART's are."""
+LINE = "staticflow:"
+"""Starts a node's doc string that holds the line which made it."""
+
+_DEEPEST_CALL = 32
+_LARGEST_EMBEDDED = 1024
+
+
+def _has_axes(array: Array) -> bool:
+    return array.ndim > 0 and array.size > 0
+
+
+@dataclass
+class Options:
+    folder: str | None = None
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    bound: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that become constants."""
+    training: bool = False
+    shard: Callable[[onnx.NodeProto], int | tuple[int, int] | None] | None = None
+    is_weight: Callable[[Array], bool] = _has_axes
+    """Asked of each float initializer."""
+    inputs_have_gradients: bool = False
+
+
+class _Frame(NamedTuple):
+    """What the names of a graph or a function stand for."""
+
+    items: ChainMap[str, Item | None]
+    opsets: Opsets
+    attributes: Mapping[str, onnx.AttributeProto]
+    depth: int
+
+
+class Importer:
+    """Appends to `program`. The values of its state gather in `weights`."""
+
+    def __init__(self, model: onnx.ModelProto, program: Program, options: Options) -> None:
+        self.program, self._graph, self._options = program, model.graph, options
+        self.feeds: list[str] = []
+        self.weights: dict[str, Array] = {}
+        self._catalogue, self._constants = Catalogue(model), Constants(program)
+        self._catalogue.check()
+        self._constants.weights = self.weights
+        self._frame = _Frame(ChainMap(), self._catalogue.opsets, {}, 0)
+        self._block = program.global_block()
+
+    def run(self) -> list[str]:
+        """Translate the whole graph, and return the names of its outputs."""
+        given = {x.name for x in self._graph.input}
+        if strays := sorted(self._options.shapes.keys() - given):
+            raise ValueError(f"the model has no input '{strays[0]}', only {sorted(given)}")
+        for name, array in self._initializers(self._graph).items():
+            self.add_initializer(name, self._options.bound.get(name, array))
+        for port in self._graph.input:
+            if port.name not in self._frame.items:
+                self.add_input(port)
+        for node in self._graph.node:
+            self.add_node(node)
+        return [self.tensor(port.name).name for port in self._graph.output]
+
+    def tensor(self, name: str) -> Variable:
+        item = _read(self._frame, name)
+        if not isinstance(item, Variable):
+            raise NotImplementedError(f"'{name}' is a sequence, and only a tensor can be fetched")
+        return item
+
+    def add_input(self, port: onnx.ValueInfoProto) -> None:
+        if port.name in self._options.bound:
+            return self._add_constant(port.name, self._options.bound[port.name])
+        declared = port.type.tensor_type
+        fixed = [x.dim_value if x.HasField("dim_value") else -1 for x in declared.shape.dim]
+        shape = _with_unknowns(self._options.shapes.get(port.name, fixed))
+        if not declared.HasField("shape") and port.name not in self._options.shapes:
+            raise ValueError(f"the input '{port.name}' has no rank; give its shape in `shapes`")
+        if declared.HasField("shape") and not shapes_agree(shape, _with_unknowns(fixed)):
+            raise ValueError(f"the input '{port.name}' has shape {fixed}, not {list(shape)}")
+        type = TensorType(shape, files.dtype_of(declared.elem_type))
+        stops = not (self._options.inputs_have_gradients and type.is_float)
+        self._declare(
+            Variable(self._block, _text(port.name), type, stop_gradient=stops, is_data=True)
+        )
+        self.feeds.append(port.name)
+
+    def add_initializer(self, name: str, array: Array) -> None:
+        type = TensorType(array.shape, as_dtype(array.dtype))
+        is_weight = type.is_float and self._options.is_weight(array)
+        if not is_weight and array.size <= _LARGEST_EMBEDDED:
+            return self._add_constant(name, array)
+        self._declare(Parameter(self._block, _text(name), type, trainable=is_weight))
+        self.weights[name] = array
+
+    def _declare(self, variable: Variable) -> None:
+        self._frame.items[variable.name] = self._block._add_variable(variable)
+
+    def _add_constant(self, name: str, array: Array) -> None:
+        first = len(self._block.ops)
+        with program_guard(self.program), following(self._constants):
+            self._frame.items[name] = self._named(constant(array), name, first)
+
+    def add_node(self, node: onnx.NodeProto) -> None:
+        first = len(self._block.ops)
+        try:
+            with program_guard(self.program), following(self._constants), self._shard(node):
+                for name, item in self._results(node, self._frame).items():
+                    if name in self._frame.items:
+                        raise ValueError(f"its output '{name}' is made twice")
+                    is_tensor = isinstance(item, Variable)
+                    self._frame.items[name] = self._named(item, name, first) if is_tensor else item
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            raise ValueError(f"{label(node)}: {error}") from error
+        except NotImplementedError as error:
+            error.args = (f"{label(node)}: {error}",)
+            raise
+        has_line = str(node.doc_string).startswith(LINE)
+        for op in (x for outer in self._block.ops[first:] for x in outer._with_nested()):
+            op._source = node.doc_string.removeprefix(LINE) if has_line else label(node)
+
+    def _shard(self, node: onnx.NodeProto) -> Any:
+        own = {x.name: x.i for x in node.attribute if x.name in (IPU, STAGE)}
+        chosen = self._options.shard(node) if self._options.shard else None
+        if chosen is not None:
+            return ipu_shard_guard(*(chosen if isinstance(chosen, tuple) else [chosen]))
+        return ipu_shard_guard(own.get(IPU, -1), own.get(STAGE, -1)) if own else nullcontext()
+
+    def _named(self, x: Variable, name: str, first_op: int) -> Variable:
+        """Give `name` to a result of the ops from `first_op` on, or to a copy of another."""
+        block, ops = self._block, self._block.ops[first_op:]
+        if block._is_taken(_text(name)):
+            raise ValueError(f"the name '{name}' is taken")
+        is_own = any(x.name in op.output_arg_names for op in ops)
+        if not is_own or x.persistable or x.name in self._frame.items or _has_blocks(ops):
+            x = emit("assign", {"X": x})
+            ops = block.ops[-1:]
+        self._constants.rename(x.name, name)
+        for slots in (side for op in ops for side in (op._inputs, op._outputs)):
+            slots.update({k: [name if y == x.name else y for y in v] for k, v in slots.items()})
+        block._written.remove(x.name)
+        block._written.add(name)
+        block.vars[name] = block.vars.pop(x.name)
+        x._name = name
+        return x
+
+    def _initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
+        folder = self._options.folder
+        sparse = {x.values.name: files.dense(x, folder) for x in graph.sparse_initializer}
+        return {x.name: files.array_of(x, folder) for x in graph.initializer} | sparse
+
+    def _results(self, node: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:
+        inputs = [_read(frame, name) if name else None for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = _attributes(node, frame)
+        if self._catalogue.own_function(node) is None and self._catalogue.has_rule(
+            node, frame.opsets
+        ):
+            results = self._by_rule(node, inputs, attributes, frame)
+        else:
+            results = self._by_function(node, inputs, attributes, frame)
+        if any(node.output[len(results) :]):
+            raise ValueError(f"it has {len(results)} outputs here, not {len(node.output)}")
+        return {name: x for name, x in zip(node.output, results, strict=False) if name}
+
+    def _by_rule(
+        self,
+        node: onnx.NodeProto,
+        inputs: Sequence[Item | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+        frame: _Frame,
+    ) -> Sequence[Item]:
+        schema = schema_of(node, frame.opsets)
+        values = {name: self._value(x, frame) for name, x in attributes.items()}
+        context = Node(
+            schema.since_version if schema else 1, len(node.output), self._options.training
+        )
+        results = RULES[domain_of(node), node.op_type].apply(context, inputs, values)
+        return results if isinstance(results, tuple) else [results]
+
+    def _by_function(
+        self,
+        node: onnx.NodeProto,
+        inputs: Sequence[Item | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+        frame: _Frame,
+    ) -> Sequence[Item | None]:
+        if frame.depth == _DEEPEST_CALL:
+            raise ValueError(f"the function {node.op_type} calls itself")
+        padded = [*inputs, *[None] * (len(node.input) - len(inputs))]
+        call = onnx.NodeProto(
+            op_type=node.op_type,
+            domain=node.domain,
+            overload=node.overload,
+            input=["" if x is None else name for name, x in zip(node.input, padded, strict=True)],
+            output=node.output,
+            attribute=attributes.values(),
+        )
+        function = self._catalogue.function(call, frame.opsets, [*map(_type_proto, padded)])
+        schema = schema_of(node, frame.opsets)
+        defaults = [x.default_value for x in schema.attributes.values()] if schema else []
+        inner = _Frame(
+            ChainMap(
+                dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+            ),
+            {**frame.opsets, **opsets_of(function)},
+            {x.name: x for x in (*defaults, *function.attribute_proto) if x.type}
+            | dict(attributes),
+            frame.depth + 1,
+        )
+        self._run_nodes(function.node, inner)
+        wanted = zip(function.output, node.output, strict=False)
+        return [_read(inner, name) if outer else None for name, outer in wanted]
+
+    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], frame: _Frame) -> None:
+        for node in nodes:
+            frame.items.update(self._results(node, frame))
+
+    def _call_graph(
+        self, graph: onnx.GraphProto, frame: _Frame, inputs: Sequence[Item]
+    ) -> list[Any]:
+        if len(inputs) != len(graph.input):
+            raise ValueError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
+        inner = frame._replace(items=frame.items.new_child())
+        inner.items.update({name: constant(x) for name, x in self._initializers(graph).items()})
+        inner.items.update(zip([x.name for x in graph.input], inputs, strict=True))
+        self._run_nodes(graph.node, inner)
+        return [_read(inner, x.name) for x in graph.output]
+
+    def _value(self, attribute: onnx.AttributeProto, frame: _Frame) -> Any:
+        match value := onnx.helper.get_attribute_value(attribute):
+            case bytes():
+                return value.decode()
+            case [bytes(), *_]:
+                return [x.decode() for x in value]
+            case onnx.TensorProto():
+                return files.array_of(value, self._options.folder)
+            case onnx.SparseTensorProto():
+                return files.dense(value, self._options.folder)
+            case onnx.GraphProto():
+                return Subgraph(value, functools.partial(self._call_graph, value, frame))
+        return value
+
+
+def _text(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"{name!r} is no name for a tensor")
+    return name
+
+
+def _has_blocks(ops: Sequence[Any]) -> bool:
+    return any(op._sub_blocks for op in ops)
+
+
+def _with_unknowns(sizes: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple(UNKNOWN if n is None or n < 0 else int(n) for n in sizes)
+
+
+def _read(frame: _Frame, name: str) -> Item | None:
+    if name not in frame.items:
+        raise ValueError(f"'{name}' is read before anything makes it")
+    return frame.items[name]
+
+
+def _attributes(node: onnx.NodeProto, frame: _Frame) -> dict[str, onnx.AttributeProto]:
+    """Return the node's attributes, with those of the function around it filled in and checked."""
+    schema, found = schema_of(node, frame.opsets), {}
+    declared = schema.attributes if schema else {}
+    for attribute in node.attribute:
+        name = str(attribute.name)
+        source = (
+            frame.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        )
+        if source is None or name.startswith(ANNOTATION):
+            continue
+        if schema and (name not in declared or int(declared[name].type) != source.type):
+            raise ValueError(f"in its opset, {node.op_type} has no attribute '{name}' of this type")
+        found[name] = onnx.AttributeProto()
+        found[name].CopyFrom(source)
+        found[name].name = name
+    return found
+
+
+def _type_proto(item: Item | None) -> onnx.TypeProto:
+    if isinstance(item, list):
+        raise NotImplementedError("a function of a sequence is not supported")
+    if item is None:
+        return onnx.TypeProto()
+    shape = [n if known(n) else None for n in item._type.shape]
+    return onnx.helper.make_tensor_type_proto(files.code_of(item.dtype), shape)
+
+
+def translate(
+    model: onnx.ModelProto, program: Program, options: Options
+) -> tuple[Importer, list[str]]:
+    """Fill `program`, and return the importer with the names of the outputs."""
+    with unrecorded(), names.guard("onnx@"):
+        importer = Importer(model, program, options)
+        return importer, importer.run()
+
+
+def drop_dead_ops(program: Program, kept: Sequence[str]) -> None:
+    """Keep the inputs, the state, and what these variables or the state need."""
+    block = program.global_block()
+    kept = [*kept, *(x.name for x in block.vars.values() if x.is_data or x.persistable)]
+    block.ops = needed_by(block.ops, kept)
+    block._written = {name for op in block.ops for name in op.output_arg_names}
+    drop_unused(program, kept)

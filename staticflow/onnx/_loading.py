@@ -1,0 +1,66 @@
+"""From a file to a Program, with its weights in a Scope."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+
+from staticflow.formats.files import PathLike, as_path, reading
+from staticflow.frontends.onnx.files import parse
+from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
+from staticflow.program import Program, Scope, builder, global_scope
+
+
+class OnnxProgram(Program):
+    """A Program whose variables have the names of the model's tensors."""
+
+    feed_names: list[str]
+    fetch_names: list[str]
+
+
+def program_of(model: onnx.ModelProto, scope: Scope, options: Options) -> OnnxProgram:
+    program = OnnxProgram()
+    importer, program.fetch_names = translate(model, program, options)
+    if not program.fetch_names:
+        raise ValueError("its graph has no outputs")
+    program.feed_names = importer.feeds
+    drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model)])
+    scope._store(importer.weights)
+    return program
+
+
+def _made_from_feeds(model: onnx.ModelProto) -> list[str]:
+    """Return the results that a user may want to fetch, which sizes and constants are not."""
+    varying = {x.name for x in model.graph.input}
+    for node in model.graph.node:
+        if node.op_type != "Shape" and not varying.isdisjoint(node.input):
+            varying.update(node.output)
+    read = {name for node in model.graph.node for name in node.input}
+    return sorted(varying & read)
+
+
+@builder
+def load(
+    model: PathLike | bytes | onnx.ModelProto,
+    scope: Scope | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    shard: Callable[[onnx.NodeProto], int | tuple[int, int] | None] | None = None,
+    training: bool = False,
+) -> OnnxProgram:
+    """Return the model as a Program, and put its weights in `scope`, by default the global one.
+
+    `shapes` fixes the sizes of inputs. `shard` gives a node's IPU, or its IPU and its stage. With
+    `training`, batch norms in training mode keep their statistics, and an old Dropout drops.
+    """
+    options = Options(shapes=shapes or {}, shard=shard, training=training)
+    scope = global_scope() if scope is None else scope
+    if isinstance(model, onnx.ModelProto):
+        return program_of(model, scope, options)
+    source = model if isinstance(model, bytes) else as_path(model)
+    with reading(source) as reader:
+        folder = None if isinstance(source, bytes) else os.path.dirname(source)
+        return program_of(parse(reader), scope, replace(options, folder=folder))
