@@ -1,5 +1,6 @@
 """staticflow: a static-program dataflow engine with Paddle's API."""
 
+import importlib as _importlib
 import typing as _typing
 
 from staticflow import (
@@ -116,4 +117,8 @@ int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
 
-_namespaces.complete(__name__, bfloat16=lambda: _as_dtype("bfloat16"))
+_namespaces.complete(
+    __name__,
+    bfloat16=lambda: _as_dtype("bfloat16"),
+    onnx=lambda: _importlib.import_module("staticflow.onnx"),
+)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from staticflow._version import VERSION
 
-_MODEL = "a saved Paddle model (its prefix, its folder, or its .pdmodel or .json)"
+_MODEL = "an ONNX file, a saved Paddle model (its prefix, its folder, or its .pdmodel or .json)"
 _FUNCTION = "script.py:function, which builds a Program and returns what to fetch"
 
 

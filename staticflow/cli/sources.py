@@ -14,6 +14,8 @@ from staticflow import static
 from staticflow.compiler.strategy import IpuStrategy
 from staticflow.diagnostics.trials import REFERENCE
 from staticflow.formats import models
+from staticflow.formats.files import reading
+from staticflow.formats.state_files import Content, content_of
 from staticflow.frontends import alias
 from staticflow.graph import Shape
 from staticflow.program import BACKWARD_OP, Program, Scope, Variable
@@ -43,8 +45,22 @@ class Model(NamedTuple):
 
 def saved_model(path: str) -> Model:
     scope = Scope()
+    if _is_onnx(path):
+        from staticflow.onnx._loading import read  # It needs an extra.
+
+        loaded = read(path, scope)
+        return Model(loaded, loaded.feed_names, list(loaded.fetch_names), scope)
     program, feeds, fetches = models.load(path, scope)
     return Model(program, feeds, list(fetches), scope)
+
+
+def _is_onnx(path: str) -> bool:
+    """Go by the content, or by the name if that says nothing."""
+    if not os.path.isfile(path):
+        return path.endswith(".onnx") and not os.path.isdir(path)
+    with reading(path) as reader:
+        content = content_of(reader)
+    return content is Content.ONNX or (content is Content.OTHER and path.endswith(".onnx"))
 
 
 def source_model(source: str) -> Model:

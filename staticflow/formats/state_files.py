@@ -33,6 +33,7 @@ class Content(enum.Enum):
     RECORDS = "Paddle's binary tensors"
     PROGRAM = "a Program"
     JSON = "JSON"
+    ONNX = "an ONNX model, which staticflow.onnx.load reads"
     OTHER = "something else"
 
 
@@ -43,6 +44,7 @@ def content_of(reader: Reader) -> Content:
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b'{"', b"{\n", b"{\r", b"{ ")):
         return Content.JSON
     starts = {b"\x80": Content.PICKLE, records.MAGIC: Content.RECORDS, b"\n": Content.PROGRAM}
+    starts[b"\x08"] = Content.ONNX  # The tag of its first field, the version.
     return next((kind for start, kind in starts.items() if head.startswith(start)), Content.OTHER)
 
 

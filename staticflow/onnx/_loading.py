@@ -60,7 +60,10 @@ def load(
     scope = global_scope() if scope is None else scope
     if isinstance(model, onnx.ModelProto):
         return program_of(model, scope, options)
-    source = model if isinstance(model, bytes) else as_path(model)
+    return read(model if isinstance(model, bytes) else as_path(model), scope, options)
+
+
+def read(source: str | bytes, scope: Scope, options: Options | None = None) -> OnnxProgram:
+    folder = None if isinstance(source, bytes) else os.path.dirname(source)
     with reading(source) as reader:
-        folder = None if isinstance(source, bytes) else os.path.dirname(source)
-        return program_of(parse(reader), scope, replace(options, folder=folder))
+        return program_of(parse(reader), scope, replace(options or Options(), folder=folder))

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from staticflow.compiler.selection import inputs_of, needed_by
+from staticflow.compiler.selection import needed_by
 from staticflow.frontends.onnx.catalogue import Catalogue
 from staticflow.frontends.onnx.constants import NotConstant
 from staticflow.frontends.onnx.files import code_of

@@ -83,6 +83,16 @@ def call_user(function: Callable[..., Result], *args: object) -> Result:
 
 
 @contextmanager
+def unblamed() -> Iterator[None]:
+    """Keep the builders inside from adding a line to their errors, as when a file is at fault."""
+    outer, _current.in_builder = _current.in_builder, True
+    try:
+        yield
+    finally:
+        _current.in_builder = outer
+
+
+@contextmanager
 def unrecorded() -> Iterator[None]:
     """Build a Program that nobody else can see yet, so that a failure leaves nothing to undo."""
     outer, _current.undo_log = _current.undo_log, None

@@ -84,7 +84,7 @@ class Catalogue:
 
     def function(
         self, node: onnx.NodeProto, opsets: Opsets, types: Sequence[onnx.TypeProto]
-    ) -> onnx.FunctionProto:
+    ) -> onnx.FunctionProto | None:
         """Return the body of a node that has no rule. The standard's may depend on the `types`."""
         if (own := self.own_function(node)) is not None:
             return own
@@ -99,7 +99,7 @@ class Catalogue:
                     max(fit), *given
                 ):
                     return onnx.FunctionProto.FromString(data)
-        raise NotImplementedError(f"staticflow does not have the op {node.op_type} in this form")
+        return None
 
     def check(self) -> None:
         """Raise one error that lists all the ops and dtypes that are missing."""

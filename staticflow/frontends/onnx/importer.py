@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,13 +22,13 @@ from staticflow.frontends.onnx.catalogue import (
     opsets_of,
     schema_of,
 )
-from staticflow.frontends.onnx.constants import Constants, following
+from staticflow.frontends.onnx.constants import Constants, NotConstant, following
 from staticflow.frontends.onnx.registry import RULES, Item, Node, Subgraph
-from staticflow.frontends.onnx.sizes import constant
+from staticflow.frontends.onnx.sizes import constant, shape_of
 from staticflow.graph import UNKNOWN, Array, TensorType, known, shapes_agree
 from staticflow.ops import as_dtype
 from staticflow.program import Parameter, Program, Variable, ipu_shard_guard, names, program_guard
-from staticflow.program.transaction import unrecorded
+from staticflow.program.transaction import unblamed, unrecorded
 from staticflow.tensor.building import emit
 
 IPU, STAGE = "__ipu_number", "__pipeline_stage"
@@ -58,6 +58,13 @@ class Options:
     inputs_have_gradients: bool = False
 
 
+class _Names(names.UniqueNameGenerator):
+    """Marks the temporaries, since a model that came from Paddle has names like theirs."""
+
+    def __call__(self, key: str) -> str:
+        return "@" + super().__call__(key.removeprefix("@"))
+
+
 class _Frame(NamedTuple):
     """What the names of a graph or a function stand for."""
 
@@ -78,7 +85,7 @@ class Importer:
         self._catalogue.check()
         self._constants.weights = self.weights
         self._frame = _Frame(ChainMap(), self._catalogue.opsets, {}, 0)
-        self._block = program.global_block()
+        self._block, self._names = program.global_block(), _Names()
 
     def run(self) -> list[str]:
         """Translate the whole graph, and return the names of its outputs."""
@@ -125,18 +132,29 @@ class Importer:
         self._declare(Parameter(self._block, _text(name), type, trainable=is_weight))
         self.weights[name] = array
 
+    @contextmanager
+    def _building(self) -> Iterator[None]:
+        with (
+            program_guard(self.program),
+            names.guard(self._names),
+            following(self._constants),
+            unrecorded(),
+            unblamed(),
+        ):
+            yield
+
     def _declare(self, variable: Variable) -> None:
         self._frame.items[variable.name] = self._block._add_variable(variable)
 
     def _add_constant(self, name: str, array: Array) -> None:
         first = len(self._block.ops)
-        with program_guard(self.program), following(self._constants):
+        with self._building():
             self._frame.items[name] = self._named(constant(array), name, first)
 
     def add_node(self, node: onnx.NodeProto) -> None:
         first = len(self._block.ops)
         try:
-            with program_guard(self.program), following(self._constants), self._shard(node):
+            with self._building(), self._shard(node):
                 for name, item in self._results(node, self._frame).items():
                     if name in self._frame.items:
                         raise ValueError(f"its output '{name}' is made twice")
@@ -202,7 +220,7 @@ class Importer:
         inputs: Sequence[Item | None],
         attributes: Mapping[str, onnx.AttributeProto],
         frame: _Frame,
-    ) -> Sequence[Item]:
+    ) -> Sequence[Item | None]:
         schema = schema_of(node, frame.opsets)
         values = {name: self._value(x, frame) for name, x in attributes.items()}
         context = Node(
@@ -230,6 +248,13 @@ class Importer:
             attribute=attributes.values(),
         )
         function = self._catalogue.function(call, frame.opsets, [*map(_type_proto, padded)])
+        if function is None:
+            for x in inputs:
+                if isinstance(x, Variable) and -1 in x.shape:
+                    raise NotConstant(f"the shape of '{x.name}'", shape_of(x))
+            raise NotImplementedError(
+                f"staticflow does not have the op {node.op_type} in this form"
+            )
         schema = schema_of(node, frame.opsets)
         defaults = [x.default_value for x in schema.attributes.values()] if schema else []
         inner = _Frame(
@@ -327,9 +352,8 @@ def translate(
     model: onnx.ModelProto, program: Program, options: Options
 ) -> tuple[Importer, list[str]]:
     """Fill `program`, and return the importer with the names of the outputs."""
-    with unrecorded(), names.guard("onnx@"):
-        importer = Importer(model, program, options)
-        return importer, importer.run()
+    importer = Importer(model, program, options)
+    return importer, importer.run()
 
 
 def drop_dead_ops(program: Program, kept: Sequence[str]) -> None:

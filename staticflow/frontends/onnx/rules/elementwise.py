@@ -21,11 +21,13 @@ from staticflow.tensor.building import emit
 from staticflow.tensor.creation import as_tensor, converted
 from staticflow.tensor.elementwise import binary
 
+_NAMESAKES = (
+    *("Abs", "Ceil", "Floor", "Sign", "Sqrt", "Reciprocal", "Erf", "Exp", "Expm1", "Log1p"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh"),
+    *("Atanh", "Relu", "Sigmoid", "Softplus", "Softsign", "Mish"),
+)
 _UNARY = {
-    **{name: name.lower() for name in "Abs Ceil Floor Sign Sqrt Reciprocal Erf".split()},
-    **{name: name.lower() for name in "Exp Expm1 Log1p Sin Cos Tan Asin Acos Atan".split()},
-    **{name: name.lower() for name in "Sinh Cosh Tanh Asinh Acosh Atanh".split()},
-    **{name: name.lower() for name in "Relu Sigmoid Softplus Softsign Mish".split()},
+    **{name: name.lower() for name in _NAMESAKES},
     "HardSwish": "hard_swish",
     "IsNaN": "isnan_v2",
     "Not": "logical_not",

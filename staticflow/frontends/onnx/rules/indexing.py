@@ -20,6 +20,7 @@ from staticflow.frontends.onnx.sizes import (
 from staticflow.graph import INT64, normalize_axis
 from staticflow.ops import dtype_code
 from staticflow.program import Variable
+from staticflow.program.block import Operands
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit, emit_all
 from staticflow.tensor.creation import converted, widened
@@ -87,7 +88,7 @@ def scatter_nd(
     if not depth:
         raise NotImplementedError("indices without coordinates are not supported")
     if reduction in ("none", "add"):
-        inputs = {"x": x, "indices": _coordinates(indices), "value": updates}
+        inputs: Operands = {"x": x, "indices": _coordinates(indices), "value": updates}
         return emit("index_put", inputs, {"accumulate": reduction == "add"})
     numbers = tensor.reshape(counting(product(shape[:depth])), shape[:depth])
     rows, width = tensor.reshape(gather_nd(numbers, indices), [-1, 1]), product(shape[depth:])

@@ -24,6 +24,7 @@ from staticflow.program import Variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened
 
+AlongAxis = Callable[[Variable, int], Variable]
 Reduce = Callable[[Variable, list[int], bool], Variable]
 """(x, axes, whether they stay) -> the result. Over no axes, nothing is combined."""
 
@@ -137,12 +138,12 @@ def _hardmax(x: Variable, axis: int) -> Variable:
     return converted(arg_max(x, axis=axis) == counting(size(x, axis), axis, x.ndim), x.dtype)
 
 
-def _along_axis(op_type: str, function: Callable[[Variable, int], Variable]) -> None:
+def _along_axis(op_type: str, function: AlongAxis, newer: AlongAxis | None = None) -> None:
     @rule(op_type)
     def apply(x: Variable, *, axis: int | None = None, node: Node) -> Variable:
         """Before opset 13, all the axes from `axis` on count as one."""
         if node.version >= 13:
-            return function(x, -1 if axis is None else axis)
+            return (newer or function)(x, -1 if axis is None else axis)
         first = normalize_axis(min(1, x.ndim - 1) if axis is None else axis, x.ndim)
         if first == x.ndim - 1:
             return function(x, -1)
@@ -150,14 +151,18 @@ def _along_axis(op_type: str, function: Callable[[Variable, int], Variable]) -> 
 
 
 def _softmax(x: Variable, axis: int) -> Variable:
-    """ONNX defines it by steps that each round to float16. That holds as long as the sum fits."""
+    return unary("softmax", x, axis=axis)
+
+
+def _softmax_by_steps(x: Variable, axis: int) -> Variable:
+    """From opset 13 on, each step rounds to float16. That is kept to as long as the sum fits."""
     if x.dtype != FLOAT16 or not 0 < x.shape[normalize_axis(axis, x.ndim)] <= LARGEST_FLOAT16:
-        return unary("softmax", x, axis=axis)
+        return _softmax(x, axis)
     powers = tensor.exp(x - tensor.max(x, axis, keepdim=True).detach())
     return powers / total(powers, [axis], True)
 
 
-_along_axis("Softmax", _softmax)
+_along_axis("Softmax", _softmax, _softmax_by_steps)
 _along_axis("LogSoftmax", log_softmax)
 _along_axis("Hardmax", _hardmax)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,7 @@ from staticflow.program import Variable
 from staticflow.tensor.arguments import as_axes, as_choice
 from staticflow.tensor.creation import as_tensor, converted
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Variable], Variable]] = {
     "round_prefer_floor": lambda x: tensor.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: tensor.floor(x + 0.5),
     "floor": tensor.floor,

@@ -35,7 +35,7 @@ from staticflow.frontends.onnx.sizes import (
 from staticflow.graph import FLOAT32, INT64, Array, normalize_axes, normalize_axis
 from staticflow.program import Variable
 from staticflow.tensor.arguments import as_axes, as_choice
-from staticflow.tensor.building import emit, emit_all
+from staticflow.tensor.building import emit_all
 from staticflow.tensor.creation import as_tensor, converted
 
 

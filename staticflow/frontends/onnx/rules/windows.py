@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-
 from staticflow import tensor
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.indexing import scatter_elements
@@ -126,7 +125,10 @@ def _as_given(y: Variable, x: Variable) -> Variable:
 def _kernel(w: Variable, declared: Numbers) -> list[int]:
     if not 3 <= w.ndim <= 5:
         raise NotImplementedError(f"a filter needs 1 to 3 spatial axes, not {w.ndim - 2}")
-    return list(declared) or [fixed_size(w, axis) for axis in range(2, w.ndim)]
+    taps = [fixed_size(w, axis) for axis in range(w.ndim)][2:]
+    if declared and list(declared) != taps:
+        raise ValueError(f"kernel_shape is {list(declared)}, but the filter has {taps}")
+    return taps
 
 
 def _convolved(
