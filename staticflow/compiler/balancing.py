@@ -9,6 +9,7 @@ import numpy as np
 
 from staticflow.compiler.options import Schedule
 from staticflow.compiler.placement import Placement, PlacementError
+from staticflow.compiler.recomputation import CHECKPOINT_OP
 from staticflow.compiler.settings import Recomputation, Settings
 from staticflow.graph import Array
 from staticflow.program import Operator, Role
@@ -42,6 +43,8 @@ class Balancer:
             raise PlacementError(
                 f"cannot cut {len(positions)} op(s) into {len(self.ipus)} stages; lower num_ipus"
             )
+        has_checkpoints = any(op.type == CHECKPOINT_OP for op in ops)
+        self._spares_the_last = settings.schedule is not Schedule.GPIPE and not has_checkpoints
         by_op = OpCosts(*[np.concatenate([[0.0], x[positions]]) for x in costs])
         self._cutting, self._crossing = by_op.cutting, by_op.crossing_bytes
         self._before = OpCosts(*[x.cumsum() for x in by_op])
@@ -78,7 +81,7 @@ class Balancer:
         return cuts
 
     def _recomputes(self, stage: int) -> bool:
-        is_spared = stage == len(self.ipus) - 1 and self._settings.schedule is not Schedule.GPIPE
+        is_spared = stage == len(self.ipus) - 1 and self._spares_the_last
         return self._settings.recomputation is Recomputation.STAGES and not is_spared
 
     def _time(self, stage: int, start: int) -> Array:

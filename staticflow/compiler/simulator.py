@@ -22,7 +22,9 @@ def _passes(task: Task) -> int:
 
 
 def simulate(
-    actions: Sequence[Sequence[Action]], duration: Callable[[Task], int] = _passes
+    actions: Sequence[Sequence[Action]],
+    duration: Callable[[Task], int] = _passes,
+    transit: Callable[[Task], int] = lambda task: 0,
 ) -> list[Event]:
     """Return one replica's events in an order that they can run in. A pass is a beat by default."""
     events: list[Event] = []
@@ -50,7 +52,7 @@ def simulate(
                 events.append(Event(start, clocks[ipu], ipu, action))
                 done[ipu] += 1
                 if isinstance(action, Send):
-                    sent[action.run] = start
+                    sent[action.run] = start + transit(action.run.task)
         if before == (len(events), len(at_commit)):
             stuck = "; ".join(f"IPU {i} waits {_awaited(actions[i][done[i]])}" for i in waiting)
             raise ValueError(f"the schedule would deadlock: {stuck}")

@@ -19,6 +19,7 @@ from tools.benchmark.models import MODELS
 
 DEFAULT_ENGINES = ["staticflow", "staticflow-ipu", "torch", "torch-compile", "jax", "paddle"]
 MICRO_BATCHED = ["staticflow-serial", "staticflow-pipeline", "staticflow-replicas"]
+MICRO_BATCHED += ["staticflow-pipeline-mpi", "staticflow-replicas-mpi"]
 ROOT = Path(__file__).parents[2]
 
 
@@ -59,6 +60,7 @@ def run(engine: str, model: str, cache: Path, arguments: argparse.Namespace) -> 
     }
     request = json.dumps([engine, model, sizes, arguments.seconds])
     command = [python_for(engine, arguments), "-m", "tools.benchmark.measure", request]
+    command = ["mpiexec", "-n", "2", *command] if engine.endswith("-mpi") else command
     child = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     if child.returncode:
         sys.exit(f"{child.stderr}\n{engine} failed on {model}")
@@ -78,7 +80,7 @@ def compare(model: str, engines: list[str], arguments: argparse.Namespace) -> di
             sys.exit(f"{engine} has the losses {own[0].first_losses} on {model}, not {expected}")
         milliseconds[engine] = 1e3 * statistics.median(each.step_seconds for each in own)
         print(
-            f"{model:10}{engine:20}{milliseconds[engine]:10.3f}{own[0].start_seconds:8.2f}"
+            f"{model:10}{engine:24}{milliseconds[engine]:10.3f}{own[0].start_seconds:8.2f}"
             f"{own[-1].start_seconds:8.2f}{own[-1].peak_megabytes:9.0f}",
             flush=True,
         )
@@ -90,7 +92,7 @@ def main() -> None:
     engines = [engine for engine in arguments.engines if is_installed(engine, arguments)]
     if absent := [engine for engine in arguments.engines if engine not in engines]:
         print("not installed:", *absent)
-    print(f"{'model':10}{'engine':20}{'step, ms':>10}{'cold, s':>8}{'warm, s':>8}{'peak, MB':>9}")
+    print(f"{'model':10}{'engine':24}{'step, ms':>10}{'cold, s':>8}{'warm, s':>8}{'peak, MB':>9}")
     milliseconds = {model: compare(model, engines, arguments) for model in arguments.models}
     if arguments.chart:
         from tools.benchmark.chart import draw

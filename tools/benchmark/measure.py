@@ -30,7 +30,9 @@ def measure(engine: str, model: str, sizes: dict[str, int], seconds: float) -> F
     moments = [time.perf_counter()]
     module = importlib.import_module(f"tools.benchmark.{_MODULES[package]}")
     step, losses = module.trainer(workload, package, variant), []
-    while len(losses) < 8 or moments[-1] < moments[3] + seconds:
+    # Ranks must take the same number of steps, so they cannot go by their clocks.
+    steps, seconds = (40, 0) if variant.endswith("-mpi") else (8, seconds)
+    while len(losses) < steps or moments[-1] < moments[3] + seconds:
         losses.append(step())
         moments.append(time.perf_counter())
     return Figures(
@@ -42,4 +44,4 @@ def measure(engine: str, model: str, sizes: dict[str, int], seconds: float) -> F
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*json.loads(sys.argv[1]))))
+    sys.stdout.write(json.dumps(measure(*json.loads(sys.argv[1]))) + "\n")

@@ -76,7 +76,7 @@ def trainer(workload: Workload, package: str, variant: str) -> Callable[[], floa
     paddle = importlib.import_module(package)
     paddle.enable_static()
     static = paddle.static
-    stages, replicas, micro_batches = LAYOUTS[variant or "ipu"]
+    stages, replicas, micro_batches = LAYOUTS[variant.removesuffix("-mpi") or "ipu"]
     feed, loss = build(workload, paddle, stages, micro_batches)
     executor = static.Executor(paddle.IPUPlace() if variant else paddle.CPUPlace())
     executor.run(static.default_startup_program())
@@ -88,6 +88,7 @@ def trainer(workload: Workload, package: str, variant: str) -> Callable[[], floa
         strategy.set_options(
             {"enable_replicated_graphs": replicas > 1, "replicated_graph_count": replicas}
         )
+        strategy.set_options({"enable_distribution": variant.endswith("-mpi")})
         program = static.IpuCompiledProgram(program, None, strategy).compile(list(feed), [loss])
 
     def step() -> float:
