@@ -129,7 +129,9 @@ def main() -> int:
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     print(f"{'':26}{'difference':>11}{'first call':>12}{'staticflow':>12}{'PyTorch':>12}  speed-up")
-    agreed = [run(contest, options.turns) for job in options.jobs or JOBS for contest in JOBS[job]()]
+    agreed = [
+        run(contest, options.turns) for job in options.jobs or JOBS for contest in JOBS[job]()
+    ]
     return 0 if all(agreed) else 1
 
 
