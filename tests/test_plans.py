@@ -169,6 +169,15 @@ class RoundTripTest(PlanTestCase):
 
 
 class FormatTest(unittest.TestCase):
+    def test_a_file_of_format_1_goes_on_training_as_it_did_on_the_oracle(self):
+        """Never write these files again: they stand for the ones that users have."""
+        program, feed = (
+            paddle.load_plan(GOLDEN / "format_1.sfplan"),
+            dict(np.load(GOLDEN / "format_1.npz")),
+        )
+        expected = feed.pop("losses")
+        np.testing.assert_allclose([run(program, feed)[0] for _ in expected], expected, 1e-5, 1e-6)
+
     def test_the_listed_primitives_are_those_that_files_can_hold(self):
         vocabulary = runpy.run_path(str(ROOT / "tools/generate_proto.py"))["vocabulary"]
         self.assertEqual((ROOT / "proto/primitives.txt").read_text(), vocabulary())
