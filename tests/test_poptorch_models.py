@@ -52,6 +52,7 @@ class CallTest(Case):
             ((x, 4), "was 3 .* now 4"),
             (((x,), 3), "nested"),
             ((x,), "nested"),
+            ((x, x.numpy()), "holds a ndarray"),
         ]:
             with self.subTest(message), self.assertRaisesRegex(poptorch.Error, message):
                 wrapped(*args)
@@ -306,6 +307,11 @@ class StageTest(Case):
 class NativeTest(Case):
     backend = "native"
 
+    def test_the_example_of_the_docs_learns(self):
+        page, names = (Path(__file__).parents[1] / "docs/poptorch.md").read_text("utf-8"), {}
+        exec(page.split("```python")[1].split("```")[0], names)
+        self.assertGreater(names["accuracy"], 0.9)
+
     def test_a_replicated_pipeline_trains_like_large_batches(self):
         model, twin = self.twins(Regression(Function(poptorch.recomputationCheckpoint)))
         poptorch.BeginBlock(model.last, ipu_id=1)
@@ -353,7 +359,17 @@ class WeightsTest(Case):
             self.assert_close(use(model), use(twin))
             self.assertEqual({type(x) for x in model.parameters()}, {nn.Parameter})
         model, _, twin = self.trained()
+        self.assert_close(
+            torch.as_tensor(model.last.bias, dtype=torch.double).float(), twin.last.bias
+        )
         self.assertEqual(repr(model.last.bias), repr(twin.last.bias))
+
+    def test_a_fetched_tensor_keeps_its_own_memory(self):
+        model, wrapped, twin = self.trained()
+        view = model.last.bias.detach()
+        wrapped(*self.data)
+        self.assert_close(view, twin.last.bias)
+        self.assertEqual(model.last.bias.data_ptr(), view.data_ptr())
 
     def test_steps_and_metadata_copy_nothing(self):
         model, wrapped, _ = self.trained()
@@ -418,6 +434,7 @@ class LifecycleTest(Case):
         self.assert_equal(model.state_dict(), twin.state_dict())
         self.assertIs(wrapped.first, model.first)
         self.assertIs(wrapped.eval(), wrapped)
+        self.assertRaisesRegex(TypeError, "save", copy.deepcopy, wrapped)
 
     def test_training_goes_on_over_every_kind_of_break(self):
         def detach(wrapped, optimizer):

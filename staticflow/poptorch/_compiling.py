@@ -14,7 +14,7 @@ from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error, as_poptorch_error
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe
-from staticflow.poptorch._signature import Call, Fetch, Signature, describe, outline
+from staticflow.poptorch._signature import Call, Fetch, Signature, outline
 from staticflow.poptorch._strategy import Placer, strategy_for
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._updates import Layout
@@ -44,8 +44,8 @@ def compile_model(
     trainer: Trainer | None,
 ) -> Compiled:
     """The program's scope has the optimizer's initial state, and no weights yet."""
-    leaf_names = call.leaf_names(forward)
-    example = call.first_micro_batch(leaf_names, options._micro_batches)
+    arguments = call.described(forward)
+    example = call.first_micro_batch(arguments, options._micro_batches)
     refresh(tensors_of(model).values())
     program, scope, placer, optimizer = Program(), Scope(), Placer(), None
     with as_poptorch_error(), program_guard(program, Program()), names.guard():
@@ -56,7 +56,7 @@ def compile_model(
             layout, state = trainer.append_updates(traced.loss)
             optimizer = layout, trainer.recipe
             scope._store(state)
-        signature = _signature(call, leaf_names, traced, options, program, bool(trainer))
+        signature = _signature(call, arguments, traced, options, program, bool(trainer))
         compiler = IpuCompiledProgram(program, scope, strategy)
         compiled = compiler.compile(traced.inputs, signature.fetch_names)
     weights = list(dict.fromkeys(x.name for x in traced.state.values()))
@@ -75,7 +75,7 @@ def tensor_names(program: Program) -> dict[str, str]:
 
 def _signature(
     call: Call,
-    leaf_names: Sequence[str],
+    arguments: dict[str, str],
     traced: Capture,
     options: Options,
     program: Program,
@@ -101,10 +101,10 @@ def _signature(
         if name not in known:
             raise Error(f"cannot anchor '{name}', which is none of the model's getTensorNames()")
         anchors[short_name] = fetch(known[name], mode, period)
-    (leaves, structure), (outputs, results) = call.leaves(), pytree.tree_flatten(traced.outputs)
+    outputs, results = pytree.tree_flatten(traced.outputs)
     return Signature(
-        outline(structure),
-        dict(zip(leaf_names, map(describe, leaves), strict=True)),
+        outline(call.leaves()[1]),
+        arguments,
         [x.name for x in traced.inputs],
         [(position, x.name) for position, x in traced.mutated.items()],
         results,

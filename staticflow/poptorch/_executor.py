@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils import _pytree as pytree
@@ -70,6 +70,11 @@ class PoplarExecutor:
         if name == "_model" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self._model, name)
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError(
+            "a wrapped model cannot be copied or pickled; use its .model, or its save()"
+        )
 
     def __repr__(self) -> str:
         return repr(self._model)

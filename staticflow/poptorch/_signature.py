@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
-from collections.abc import Mapping, Sequence
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +19,7 @@ from staticflow.graph import Array, is_half
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error
 
+_PLAIN = numbers.Number, np.generic, str, bytes, enum.Enum, range, torch.dtype, torch.device
 _NARROWER = {np.dtype("int64"): np.dtype("int32"), np.dtype("float64"): np.dtype("float32")}
 
 
@@ -42,7 +46,10 @@ class Call(NamedTuple):
             for path, _ in pytree.tree_leaves_with_path(value)
         ]
 
-    def first_micro_batch(self, names: Sequence[str], count: int) -> Call:
+    def described(self, forward: inspect.Signature) -> dict[str, str]:
+        return dict(zip(self.leaf_names(forward), map(describe, self.leaves()[0]), strict=True))
+
+    def first_micro_batch(self, names: Iterable[str], count: int) -> Call:
         leaves, structure = self.leaves()
         for i, (name, leaf) in enumerate(zip(names, leaves, strict=True)):
             if isinstance(leaf, torch.Tensor):
@@ -60,7 +67,12 @@ def describe(leaf: object) -> str:
     """Say all about an argument that the compiled program depends on."""
     if isinstance(leaf, torch.Tensor):
         return f"a {leaf.dtype} tensor of shape {list(leaf.shape)}"
-    return repr(leaf.tolist() if isinstance(leaf, np.ndarray) else leaf)
+    if not (leaf is None or isinstance(leaf, _PLAIN) or inspect.isroutine(leaf)):
+        raise Error(
+            f"an argument holds a {type(leaf).__name__}, in which a change could not be seen; pass "
+            "tensors and plain values in tuples, lists, dicts or classes registered as pytrees"
+        )
+    return repr(leaf)
 
 
 class Fetch(NamedTuple):
@@ -72,8 +84,8 @@ class Fetch(NamedTuple):
 
     def collect(self, array: Array, axes: int, replicas: int) -> torch.Tensor:
         """Join the wanted values. The first `axes` of the array count micro-batches."""
-        shape = array.shape[axes:]
-        steps = array.reshape(np.prod(array.shape[:axes], dtype=int) // replicas, replicas, *shape)
+        count, shape = math.prod(array.shape[:axes]), array.shape[axes:]
+        steps = array.reshape(count // replicas, replicas, *shape)
         if self.mode is OutputMode.Final:
             steps = steps[-1:]
         elif self.mode is OutputMode.Sum:
@@ -81,11 +93,16 @@ class Fetch(NamedTuple):
             steps = steps.sum(0, wide, keepdims=True).astype(array.dtype)
         else:
             steps = steps[self.period - 1 :: self.period]
-        count = len(steps) * replicas
-        if count > 1:
-            shape = (count * shape[0], *shape[1:]) if shape else (count,)
-        joined = steps.reshape(shape)
+        joined = _joined(steps, axes=2)
         return as_tensor(_narrowed(joined if joined.size == array.size else joined.copy()))
+
+
+def _joined(array: Array, axes: int) -> Array:
+    """Concatenate the values that the first `axes` count. A single scalar stays one."""
+    count, shape = math.prod(array.shape[:axes]), array.shape[axes:]
+    if count == 1:
+        return array.reshape(shape)
+    return array.reshape(count * math.prod(shape[:1]), *shape[1:])
 
 
 def _narrowed(array: Array) -> Array:
@@ -142,14 +159,11 @@ class Signature:
         self, tensors: Sequence[torch.Tensor], fetched: Mapping[str, Array], axes: int
     ) -> None:
         for position, name in self.mutated:
-            array, tensor = fetched[name], tensors[position]
-            count, shape = int(np.prod(array.shape[:axes])), array.shape[axes:]
-            if count > 1:
-                shape = (count * shape[0], *shape[1:]) if shape else (count,)
+            value, tensor = as_tensor(_joined(fetched[name], axes)), tensors[position]
             with torch.no_grad():
-                if tensor.shape != shape:  # As torch does with an `out`.
-                    tensor.resize_(shape)
-                tensor.copy_(as_tensor(array.reshape(shape)))
+                if tensor.shape != value.shape:  # As torch does with an `out`.
+                    tensor.resize_(value.shape)
+                tensor.copy_(value)
 
 
 def outline(structure: pytree.TreeSpec) -> str:

@@ -16,7 +16,8 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
-from staticflow.frontends.aten.tensors import as_array, as_tensor
+from staticflow.frontends.aten.tensors import as_array, as_tensor, type_of
+from staticflow.graph import TensorType
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
 from staticflow.program.scope import Scope, StateLock
@@ -85,8 +86,8 @@ class Weights:
     ) -> None:
         self._model, self._scope, self._names, self._trained = model, scope, names, trained
         self._tensors = self._find()
-        self._stale: dict[str, type] = {}
-        """With the class that each had."""
+        self._stale: dict[str, tuple[type, torch.Tensor]] = {}
+        """With the class and the memory that each had."""
         self._seen = Weights._clock
 
     def to_device(self, names: Collection[str] | None = None) -> None:
@@ -106,9 +107,11 @@ class Weights:
             return False
         log.python.debug("Implicit copyWeightsToHost()")
         stale, self._stale = self._stale, {}
-        for name, original in stale.items():
-            self._tensors[name].__class__ = original
-            del self._tensors[name]._trainer
+        for name, (original, memory) in stale.items():
+            tensor = self._tensors[name]
+            tensor.__class__ = original
+            tensor.data = memory
+            del tensor._trainer
         self._download(stale)
         return True
 
@@ -123,11 +126,23 @@ class Weights:
         self.take_over_trained()
         if self._trained and not self._stale:
             refresh(self._tensors[name] for name in self._trained)
-            self._seen = Weights._clock = Weights._clock + 1
             for name in self._trained:
-                tensor = self._tensors[name]
-                self._stale[name], self._trained_at[tensor] = type(tensor), Weights._clock
-                tensor._trainer, tensor.__class__ = self, _stale_class(self._stale[name])
+                self._require_fit(name, type_of(self._tensors[name]))
+            self._seen = Weights._clock = Weights._clock + 1
+            with torch.inference_mode(False):
+                for name in self._trained:
+                    self._make_stale(name)
+
+    def _make_stale(self, name: str) -> None:
+        tensor = self._tensors[name]
+        original: type = type(tensor)
+        self._stale[name], self._trained_at[tensor] = (original, tensor.data), Weights._clock
+        # A few readers, such as `torch.tensor`, never ask the class. They see the device's memory.
+        tensor.data = self._on_device(name)
+        tensor._trainer, tensor.__class__ = self, _stale_class(original)
+
+    def _on_device(self, name: str) -> torch.Tensor:
+        return as_tensor(np.asarray(self._scope._array(name)))
 
     def _find(self) -> dict[str, torch.Tensor]:
         tensors = tensors_of(self._model)
@@ -138,16 +153,18 @@ class Weights:
     def _upload(self, names: Iterable[str]) -> None:
         arrays = {name: as_array(self._tensors[name]) for name in names}
         for name, array in arrays.items():
-            held = self._scope._array(name)
-            if held is not None and (held.shape, held.dtype) != (array.shape, array.dtype):
-                raise Error(
-                    f"'{name}' was compiled as {held.dtype}{list(held.shape)}, but is now "
-                    f"{array.dtype}{list(array.shape)}; destroy() the model and wrap it again"
-                )
+            self._require_fit(name, TensorType(array.shape, array.dtype))
         self._scope._store(arrays)
+
+    def _require_fit(self, name: str, now: TensorType) -> None:
+        held = self._scope._array(name)
+        if held is not None and (held.shape, held.dtype) != now:
+            raise Error(
+                f"'{name}' was compiled as {TensorType(held.shape, held.dtype)}, but is now {now}; "
+                "destroy() the wrapper, and wrap the model again"
+            )
 
     def _download(self, names: Iterable[str]) -> None:
         with StateLock.lock:
             for name in names:
-                held = np.asarray(self._scope._array(name))
-                self._tensors[name].data.copy_(as_tensor(held))
+                self._tensors[name].data.copy_(self._on_device(name))
