@@ -1,7 +1,9 @@
 """PopTorch's executors against eager PyTorch: calls, stages, weights and the lifecycle."""
 
 import collections
+import contextlib
 import copy
+import io
 import json
 import pickle
 import subprocess
@@ -141,6 +143,13 @@ class CallTest(Case):
         self.assert_close(poptorch.inferenceModel(Function(function))(x, y, start), expected)
         where = Function(lambda x: x + poptorch.isRunningOnIpu())
         self.assert_equal((where(x), poptorch.inferenceModel(where)(x)), (x, x + 1))
+
+    def test_a_compiled_model_prints_a_tensor(self):
+        model = Function(lambda x: poptorch.ipu_print_tensor(x + 40, "answer") * 2)
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            result = poptorch.inferenceModel(model)(torch.tensor([2.0]))
+        self.assertRegex(printed.getvalue(), r"(?s)answer.*42")
+        self.assert_equal(result, model(torch.tensor([2.0])))
 
     def test_an_anchor_gives_a_gradient(self):
         (model, twin), data = self.twins(), batch()

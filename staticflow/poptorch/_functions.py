@@ -9,8 +9,11 @@ from typing import Any, NoReturn
 import torch
 
 from staticflow.frontends.aten import marks
+from staticflow.frontends.aten.table import rule
 from staticflow.poptorch._enums import MatMulSerializationMode, OverlapMode
 from staticflow.poptorch._errors import instance, whole
+from staticflow.program import Variable
+from staticflow.static.host import Print
 
 identity_loss = marks.identity_loss
 recomputationCheckpoint = marks.recomputation_checkpoint
@@ -56,6 +59,27 @@ def dynamic_update(
 ) -> torch.Tensor:
     """Write `src` over `size` positions of `input` along `dim`, from `start`, and return it."""
     return input.index_copy_(dim, start.reshape(()).long() + torch.arange(size), src)
+
+
+def ipu_print_tensor(
+    tensor: torch.Tensor,
+    title: str = "",
+    print_gradient: bool = True,
+    summarise_threshold: int = 1000,
+) -> torch.Tensor:
+    """Return the tensor. The compiled model prints its first values, and its gradient's."""
+    return _print(tensor, title, print_gradient, summarise_threshold or -1)
+
+
+_print = marks.define_op(
+    "print(Tensor x, str title, bool with_gradient, int count) -> Tensor", lambda x, *_: x.clone()
+)
+
+
+@rule("staticflow::print")
+def _print_on_device(x: Variable, title: str, with_gradient: bool, count: int) -> Variable:
+    phase = "both" if with_gradient else "forward"
+    return Print(x, message=title, summarize=count, print_phase=phase)
 
 
 def nop(tensor: torch.Tensor) -> torch.Tensor:
@@ -105,7 +129,4 @@ def _refused(name: str, remedy: str) -> Callable[..., NoReturn]:
 custom_op = _refused("custom_op", "it loads code for a chip. Write the op with torch's functions")
 CPU = _refused("CPU", "run that module between two wrapped models")
 cond = _refused("cond", "compute both branches, and choose with torch.where")
-ipu_print_tensor = _refused(
-    "ipu_print_tensor", "return the tensor from forward, and print it there"
-)
 ctc_beam_search_decoder = _refused("ctc_beam_search_decoder", "decode the returned probabilities")

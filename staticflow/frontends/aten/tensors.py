@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -43,6 +44,7 @@ def untraced() -> Iterator[None]:
         yield
 
 
+@functools.cache
 def dtype_of(dtype: torch.dtype) -> DType:
     try:
         return as_dtype(str(dtype).removeprefix("torch."))
