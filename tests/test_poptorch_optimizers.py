@@ -308,6 +308,17 @@ class StateTest(Case):
             executor(*data)
         self.assert_equal(resumed.state_dict(), wrapped.state_dict())
 
+    def test_a_checkpoint_suits_another_loss_scale(self):
+        for before, after in (None, 64.0), (64.0, None), (8.0, 64.0):
+            (wrapped, optimizer), data = self.start(optim.SGD, loss_scaling=before), batch()
+            wrapped.compile(*data)
+            resumed, heir = self.start(optim.SGD, loss_scaling=after)
+            resumed.load_state_dict(wrapped.state_dict())
+            heir.load_state_dict(optimizer.state_dict())
+            wrapped(*data)
+            resumed(*data)
+            self.assert_same_weights(resumed, wrapped)
+
     def test_a_state_of_other_shapes_is_refused(self):
         (wrapped, optimizer), data = self.start(), batch()
         wrapped(*data)

@@ -110,12 +110,12 @@ class SavedState:
 
     tensors: dict[str, torch.Tensor]
     scalars: dict[str, torch.Tensor]
-    terms: int | None
-    """How many gradients the scalars take the mean of, if that is known."""
+    scaling: tuple[int, float] | None
+    """The number of gradients in a mean, and the loss scale, that the `scalars` divide by."""
     recipe: Recipe
     """The optimizer's settings when it got this state."""
-    newer: Recipe | None = None
-    """Those that were sent to the device since. Where they differ, they beat the `scalars`."""
+    is_outdated: bool = False
+    """Whether others were sent to the device since."""
 
 
 def recipe_of(optimizer: Any) -> Recipe:

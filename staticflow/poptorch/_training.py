@@ -17,7 +17,7 @@ from staticflow.poptorch._enums import MeanReductionStrategy, ReductionType
 from staticflow.poptorch._errors import Error, instance
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe, SavedState, recipe_of
-from staticflow.poptorch._updates import Layout, append_training
+from staticflow.poptorch._updates import LOSS_SCALING, Layout, append_training
 from staticflow.program import Scope, Variable
 from staticflow.program.host_values import HostValues
 from staticflow.program.scope import StateLock
@@ -70,8 +70,8 @@ class Trainer:
         self._asked: Recipe = asked
         if isinstance(optimizer, optim.Optimizer):
             optimizer._trainer = self
-            if optimizer._saved:
-                optimizer._saved.newer = asked
+            if saved := optimizer._saved:
+                saved.is_outdated = asked != saved.recipe
 
     def append_updates(self, loss: Variable) -> tuple[Layout, dict[str, Array]]:
         return append_training(loss, self._groups, self.recipe, self._terms())
@@ -109,7 +109,7 @@ class Trainer:
         with StateLock.lock:
             tensors = {name: as_tensor(np.array(self._scope._array(name))) for name in names}
         scalars = {name: tensors.pop(name) for name in self.layout.variable_scalars(self.recipe)}
-        self._snapshot = SavedState(tensors, scalars, self.layout.terms, self._asked)
+        self._snapshot = SavedState(tensors, scalars, self._scaling(), self._asked)
         return self._snapshot
 
     def put_state_aside(self) -> None:
@@ -128,19 +128,26 @@ class Trainer:
         assert self._scope and self.layout
         saved: SavedState = self.optimizer._saved
         wanted = self.layout.variable_scalars(self.recipe)
-        given = saved.tensors | self.layout.adapted(saved.scalars, saved.terms)
-        if (
-            saved.newer
-            and saved.newer[1:] != saved.recipe[1:]
-            and _alike(saved.recipe, self.recipe)
-        ):
-            before = self.layout.variable_scalars(_flagged_as(saved.recipe, self.recipe))
-            given = {name: x for name, x in given.items() if before.get(name) == wanted.get(name)}
-        arrays = self._fitted(given)
+        scalars = saved.scalars if self._accepts_scalars(saved, wanted) else {}
+        arrays = self._fitted(saved.tensors | scalars)
         log.device.info("Writing optimiser state tensors from host to IPU memory")
         self._scope._store(arrays)
         self._is_overridden = any(self._scope._array(x) != np.float32(wanted[x]) for x in wanted)
         self.optimizer._saved = self._snapshot = None
+
+    def _accepts_scalars(self, saved: SavedState, variables: Collection[str]) -> bool:
+        """Compound scalars are right only with the settings and the scaling they were made for."""
+        if saved.scaling is None or saved.is_outdated:
+            return not saved.is_outdated
+        (terms, scale), (own_terms, own_scale) = saved.scaling, self._scaling()
+        brings_scale = LOSS_SCALING in saved.scalars and LOSS_SCALING in variables
+        return terms == own_terms and (brings_scale or scale == own_scale)
+
+    def _scaling(self) -> tuple[int, float]:
+        assert self._scope and self.layout
+        held = self._scope._array(LOSS_SCALING)
+        scale = self.recipe.overall["lossScaling"].value if held is None else held
+        return self.layout.terms, float(np.float32(scale))
 
     def _fitted(self, given: Mapping[str, torch.Tensor]) -> dict[str, Array]:
         assert self._scope
@@ -216,16 +223,3 @@ class Trainer:
         if not averages or getattr(training, _MEAN_STRATEGY) is MeanReductionStrategy.Running:
             return 1
         return int(training.gradient_accumulation * self._options.replication_factor)
-
-
-def _alike(one: Recipe, other: Recipe) -> bool:
-    return one.form.kind == other.form.kind and len(one.groups) == len(other.groups)
-
-
-def _flagged_as(recipe: Recipe, compiled: Recipe) -> Recipe:
-    pairs = zip([recipe.overall, *recipe.groups], [compiled.overall, *compiled.groups], strict=True)
-    overall, *groups = (
-        {name: x._replace(value=values[name].value) for name, x in flags.items()}
-        for values, flags in pairs
-    )
-    return Recipe(compiled.form, overall, groups)

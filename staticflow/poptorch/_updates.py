@@ -25,7 +25,6 @@ from staticflow.tensor.creation import converted, widened
 Factor = float | Variable
 
 LOSS_SCALING = "lossScaling_FLOAT"
-_DIVIDED_BY_TERMS = "scaledLearningRate0", "dampeningScale", "adamGradient", "adaptiveGradient"
 
 
 class Layout(NamedTuple):
@@ -44,11 +43,6 @@ class Layout(NamedTuple):
             for name, scalar in by_group[group].items()
         }
         return {name: x.value for name, x in named.items() if not x.is_constant}
-
-    def adapted(self, scalars: Mapping[str, Any], terms: int | None) -> dict[str, Any]:
-        """Convert scalars that were made for another number of terms."""
-        ratio = (terms or self.terms) / self.terms
-        return {k: x * ratio if k.startswith(_DIVIDED_BY_TERMS) else x for k, x in scalars.items()}
 
 
 def _specific(scalar: str, weight: str) -> str:

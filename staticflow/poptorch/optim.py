@@ -22,7 +22,6 @@ __all__ = ["LAMB", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "VariableAttr
 
 _Group = dict[str, Any]
 
-_TERMS = "ipu_gradient_terms"
 _MOMENT_TYPES = dict.fromkeys(
     ["accum_type", "first_order_momentum_accum_type", "second_order_momentum_accum_type"],
     torch.float32,
@@ -110,7 +109,7 @@ class Optimizer:
         state: dict[str, Any] = super().state_dict()  # type: ignore[misc]
         state["ipu_state"] = dict(saved.tensors) if saved else None
         state["ipu_param"] = dict(saved.scalars) if saved else None
-        return state | ({_TERMS: saved.terms} if saved and saved.terms else {})
+        return state | ({"ipu_scaling": saved.scaling} if saved and saved.scaling else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take a `state_dict()`. The next compile, attach or call uploads it."""
@@ -125,7 +124,7 @@ class Optimizer:
         )
         super().load_state_dict(state_dict)  # type: ignore[misc]
         is_empty = state_dict["ipu_state"] is None and state_dict["ipu_param"] is None
-        saved = SavedState(tensors, scalars, state_dict.get(_TERMS), recipe_of(self))
+        saved = SavedState(tensors, scalars, state_dict.get("ipu_scaling"), recipe_of(self))
         self._saved = None if is_empty else saved
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
