@@ -68,7 +68,7 @@ def resnet() -> list[Contest]:
 
 
 def fine_tune(micro_batches: int = 4) -> list[Contest]:
-    """Each step gives the losses of its micro-batches. Dropout is off, as its masks would differ."""
+    """A step gives its micro-batches' losses. Dropout is off, as the masks would differ."""
     eager = transformers.AutoModelForSequenceClassification.from_pretrained(
         DISTILBERT, dropout=0.0, attention_dropout=0.0, seq_classif_dropout=0.0
     ).train()
