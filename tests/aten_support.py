@@ -1,14 +1,20 @@
 """Runs a captured PyTorch module on staticflow, and compares it with eager PyTorch."""
 
 import copy
+import unittest
 
 import numpy as np
-import torch
-from torch.utils import _pytree as pytree
+
+try:
+    import torch
+    from torch.utils import _pytree as pytree
+except ModuleNotFoundError:
+    raise unittest.SkipTest("torch is not installed") from None
 
 import staticflow as paddle
 from staticflow import static
 from staticflow.frontends.aten import capture
+from staticflow.frontends.aten import marks as marks
 from staticflow.frontends.aten.tensors import as_array
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,9 @@ from torch.utils import _pytree as pytree
 from staticflow import tensor as sf
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.aliasing import Alias, Memory, detached
+from staticflow.frontends.aten.attributes import Attributes
 from staticflow.frontends.aten.functions import tracing
-from staticflow.frontends.aten.tensors import Traced, type_of
+from staticflow.frontends.aten.tensors import type_of
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.program import Parameter, Variable, default_main_program
 from staticflow.static.inputs import data
@@ -64,12 +65,11 @@ def capture(
         args, kwargs = pytree.tree_map_only(torch.Tensor, declare_input, (args, kwargs))
     given = [tracer.alias_of(x) for x in stand_ins]
 
-    with marks.collecting() as marked, _restoring(model) as rebound:
+    with marks.collecting() as marked, closing(Attributes(model, tracer)) as attributes:
         try:
             with tracing(tracer):
                 result = model(*args, **kwargs)
-                for buffer, value in rebound():
-                    buffer.copy_(value)
+                attributes.store_assigned_buffers()
         except Exception:
             tracer.check_support()  # The zeros that stood in for a result may be the cause.
             raise
@@ -116,34 +116,6 @@ def _declare_state(model: torch.nn.Module, tracer: Tracer) -> State:
         state[name] = variable, Memory(variable)
         tracer.bind(tensor, Alias(state[name][1]))
     return state
-
-
-@contextmanager
-def _restoring(
-    model: torch.nn.Module,
-) -> Iterator[Callable[[], list[tuple[torch.Tensor, torch.Tensor]]]]:
-    """Take traced tensors out of the model's attributes afterwards.
-
-    The function that it gives lists the buffers that were assigned to, each with its new value.
-    """
-    buffers = [(x._buffers, dict(x._buffers)) for x in model.modules()]
-    attributes = [(vars(x), dict(vars(x))) for x in model.modules()]
-
-    def rebound() -> list[tuple[torch.Tensor, torch.Tensor]]:
-        pairs = [(old, now.get(name)) for now, before in buffers for name, old in before.items()]
-        changed = [(old, new) for old, new in pairs if new is not old and old is not None]
-        return [(old, new.clone()) for old, new in changed if new is not None]
-
-    try:
-        yield rebound
-    finally:
-        for now, before in buffers:
-            now.clear()
-            now.update(before)
-        for now, before in attributes:
-            for name in [name for name, x in now.items() if isinstance(x, Traced)]:
-                now.pop(name)
-                now.update({name: before[name]} if name in before else {})
 
 
 def _unshared(x: Variable) -> Variable:

@@ -78,11 +78,13 @@ def as_tensor(array: Array) -> torch.Tensor:
 
 @untraced()
 def as_constant(tensor: torch.Tensor) -> Variable:
-    """Append an op that gives these values. One that is repeated throughout is stored once."""
-    array = as_array(tensor)
-    first = array.flat[0] if array.size else 0
-    if first == 0 and array.tobytes().strip(b"\0"):  # Minus zero compares equal.
-        return sf.to_tensor(array)
-    if (array == first).all():
-        return sf.full(array.shape, tensor.flatten()[0].item() if array.size else 0, array.dtype)
-    return sf.to_tensor(array)
+    """Append ops that give these values. What an axis, or the whole, repeats is stored once."""
+    type = type_of(tensor)
+    if not type.size:
+        return sf.zeros(type.shape, type.dtype)
+    array = as_array(tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())])
+    bits = array.view(f"u{array.itemsize}")
+    if (bits == bits.flat[0]).all():
+        return sf.full(type.shape, tensor[(0,) * tensor.ndim].item(), type.dtype)
+    stored = sf.to_tensor(array)
+    return stored if array.shape == type.shape else sf.broadcast_to(stored, type.shape)

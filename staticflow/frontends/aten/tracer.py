@@ -58,8 +58,11 @@ class Tracer(TorchDispatchMode):
             whole = tensor.detach()  # It keeps these sizes, whatever becomes of `tensor`.
         return self.bind(tensor, Alias(Memory(constant=whole, is_foreign=is_foreign)))
 
+    def has_met(self, tensor: object) -> bool:
+        return id(tensor) in self._aliases
+
     def alias_of(self, tensor: torch.Tensor) -> Alias:
-        if id(tensor) not in self._aliases:
+        if not self.has_met(tensor):
             if isinstance(tensor, Traced):
                 raise ValueError(f"a tensor at {user_line()} was kept from an earlier capture")
             self._bind_constant(tensor, is_foreign=True)

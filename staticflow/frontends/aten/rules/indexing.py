@@ -81,6 +81,8 @@ def scatter(
     *,
     include_self: bool = True,
 ) -> Variable:
+    if reduce == "mean" and not x._type.is_float:
+        raise NotImplementedError("it takes a mean of integers")
     index, values = _vector(index), as_tensor("the value", source, x.dtype)
     for each, size in enumerate(index.shape[: values.ndim]):
         values = sliced(values, each, 0, size)
