@@ -81,7 +81,7 @@ class InPlaceTest(CaptureTest):
             row, flat, copied = x[1], x.view(-1), x.T.reshape(-1)
             x.T[::2].mul_(y.sum())
             x.diagonal().add_(y)
-            x.chunk(2, 1)[1].relu_()
+            x.narrow(1, 2, 2).neg_()
             x.unsqueeze_(0)[0, -1, 1:] = y
             return x, row * 1, flat * 1, copied
 
@@ -92,7 +92,7 @@ class InPlaceTest(CaptureTest):
             grid, total = torch.zeros(3, 2), torch.tensor(1.0)
             column = grid[:, 1]
             grid[0] = 5
-            before = x[0] * grid
+            before = x[0] + grid
             for i in 1, 2:
                 grid[i] = x[i] * total.clone()
                 total += x[i].sum()

@@ -9,7 +9,7 @@ import numpy as np
 from tests import aten_table as table
 from tests.aten_support import Captured, assert_matches_eager, torch
 
-F = torch.nn.functional
+nn, F = torch.nn, torch.nn.functional
 
 
 class TableTest(unittest.TestCase):
@@ -56,15 +56,13 @@ class TableTest(unittest.TestCase):
 class DtypeTest(unittest.TestCase):
     def test_layers_in_16_bits(self):
         torch.manual_seed(0)
-        for dtype, tolerance in (torch.float16, 1e-2), (torch.bfloat16, 8e-2):
-            with self.subTest(dtype):
-                model = torch.nn.Sequential(
-                    torch.nn.Conv1d(2, 4, 2),
-                    torch.nn.BatchNorm1d(4),
-                    torch.nn.TransformerEncoderLayer(4, 2, 8, 0.0, "gelu", batch_first=True),
-                )
-                x = torch.randn(3, 2, 5, dtype=dtype)
-                assert_matches_eager(model.to(dtype), x, rtol=tolerance, atol=tolerance)
+        for dtype in torch.float16, torch.bfloat16:
+            tolerance = 4 * torch.finfo(dtype).eps  # Each side rounds a few times.
+            layers = nn.Conv1d(2, 2, 2), nn.BatchNorm1d(2), nn.LayerNorm(4), nn.Linear(4, 2)
+            for layer in *layers, nn.GELU(), nn.Softmax(-1):
+                with self.subTest(dtype=dtype, layer=layer):
+                    x = torch.randn(3, 2, 4, dtype=dtype, requires_grad=True)
+                    assert_matches_eager(layer.to(dtype), x, rtol=tolerance, atol=tolerance)
 
     def test_a_number_may_lie_beyond_the_range_of_float16(self):
         x = torch.tensor([1e-3, 0.25], dtype=torch.float16)

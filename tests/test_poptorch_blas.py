@@ -5,7 +5,7 @@ import unittest
 
 import numpy as np
 
-from tests.aten_support import Function, torch
+from tests.poptorch_support import Function, poptorch, torch
 
 
 def wide(tensor):
@@ -14,13 +14,10 @@ def wide(tensor):
 
 class BlasTest(unittest.TestCase):
     def setUp(self):
-        from staticflow import poptorch
-
-        self.poptorch = poptorch
         torch.manual_seed(0)
 
     def run_on_device(self, function, *args):
-        return self.poptorch.inferenceModel(Function(function))(*args)
+        return poptorch.inferenceModel(Function(function))(*args)
 
     def test_the_device_fills_out_and_resizes_it(self):
         cases = [
@@ -62,10 +59,10 @@ class BlasTest(unittest.TestCase):
 
     def test_serialized_halves_that_keep_precision_are_rounded_once(self):
         x, y = torch.rand(1, 10, 200).half(), torch.rand(200, 40).half()
-        for mode in self.poptorch.MatMulSerializationMode:
+        for mode in poptorch.MatMulSerializationMode:
             with self.subTest(mode):
                 result = self.run_on_device(
-                    lambda x, y, mode=mode: self.poptorch.serializedMatMul(x, y, mode, 5, True),
+                    lambda x, y, mode=mode: poptorch.serializedMatMul(x, y, mode, 5, True),
                     x,
                     y,
                 )
@@ -85,7 +82,7 @@ class BlasTest(unittest.TestCase):
         model = Net()
         eager = copy.deepcopy(model)
         optimizer = torch.optim.SGD(eager.parameters(), lr=0.1)
-        executor = self.poptorch.trainingModel(
+        executor = poptorch.trainingModel(
             model, optimizer=torch.optim.SGD(model.parameters(), lr=0.1)
         )
         batch = torch.randn(10, 9, 7), torch.randn(7, 7), torch.randint(5, (10, 9, 7))

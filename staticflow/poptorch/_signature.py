@@ -162,7 +162,7 @@ class Signature:
             value, tensor = as_tensor(_joined(fetched[name], axes)), tensors[position]
             with torch.no_grad():
                 if tensor.shape != value.shape:  # As torch does with an `out`.
-                    tensor.resize_(value.shape)
+                    tensor.set_(tensor.new_empty(value.shape))  # NumPy has pinned its storage.
                 tensor.copy_(value)
 
 

@@ -41,7 +41,7 @@ class Memory:
     """Whether it is a constant that was there before the forward pass."""
     version: int = 0
     written_in: object = None
-    """The block of the last write."""
+    """The block in which it last got a value."""
 
 
 class Alias:

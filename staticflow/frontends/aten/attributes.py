@@ -41,19 +41,18 @@ class Attributes:
     def _is_on_device(self, x: object) -> bool:
         return self._tracer.has_met(x) and not self._tracer.is_constant(x)
 
-    def store_assigned_buffers(self) -> None:
-        """Turn `self.buffer = x` into a write, so that the next step sees `x`."""
-        writes = []
+    def assigned_buffers(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Return each buffer that was replaced, with the tensor that the next step is to see."""
+        pairs = []
         for _, _, name, old, new in self._assignments():
-            if self._is_on_device(old) and old.shape == new.shape:
-                writes.append((old, new.clone()))
+            if self._is_on_device(old) and (old.shape, old.dtype) == (new.shape, new.dtype):
+                pairs.append((old, new))
             elif self._tracer.has_met(old):
                 raise NotImplementedError(
                     f"forward replaces the tensor '{name}', but only a registered buffer "
-                    "that keeps its shape lasts from one step to the next"
+                    "that keeps its shape and dtype lasts from one step to the next"
                 )
-        for buffer, value in writes:
-            buffer.copy_(value)
+        return pairs
 
     def close(self) -> None:
         """Take the assignments back, since their tensors have no values."""

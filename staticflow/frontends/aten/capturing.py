@@ -69,7 +69,7 @@ def capture(
         try:
             with tracing(tracer):
                 result = model(*args, **kwargs)
-                attributes.store_assigned_buffers()
+            assigned = attributes.assigned_buffers()
         except Exception:
             tracer.check_support()  # The zeros that stood in for a result may be the cause.
             raise
@@ -89,6 +89,7 @@ def capture(
                 mutated[position] = _unshared(alias.read())
         losses = [(tracer.read(x), line) for x, line in marked.losses]
         loss = sf.sum(_only_loss(losses)) if wants_loss else None
+        tracer.reassign(assigned)
         _write_back(state, tracer, wants_loss)
     variables = {name: variable for name, (variable, _) in state.items()}
     return Capture(inputs, outputs, loss, variables, mutated, marked.blocks)

@@ -75,7 +75,14 @@ class Tracer(TorchDispatchMode):
         return self.alias_of(tensor).read(tensor)
 
     def stand_in(self, model: torch.Tensor, variable: Variable) -> torch.Tensor:
-        return self.bind(Traced.like(model), Alias(Memory(variable)))
+        return self.bind(Traced.like(model), Alias(Memory(variable, written_in=current_block())))
+
+    def reassign(self, pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        """Give the first tensor of each pair the value of the second, all at once."""
+        values = [(self.read(new), self.alias_of(new).memory.written_in) for _, new in pairs]
+        for (old, _), (value, block) in zip(pairs, values, strict=True):
+            self.alias_of(old).write(value)
+            self.alias_of(old).memory.written_in = block
 
     @contextmanager
     def placed(self, block: object) -> Iterator[None]:
