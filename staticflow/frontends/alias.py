@@ -12,7 +12,9 @@ from pathlib import Path
 from types import ModuleType
 
 # Each top-level name also needs a module in `shims`.
-ALIASES = {"paddle": "staticflow", "poptorch": "staticflow.poptorch"}
+ALIASES = {"paddle": "staticflow", "popart": "staticflow.popart", "poptorch": "staticflow.poptorch"}
+_DROPPED = {"onnx.mapping": "staticflow.frontends.onnx.mapping"}
+"""Modules that PopART programs use, and that a current library may lack."""
 
 
 def resolve(name: str) -> str:
@@ -25,6 +27,7 @@ def install() -> None:
     """Turn the aliases on, ahead of installed packages, here and in `multiprocessing` children."""
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)
+        sys.meta_path.append(_FallbackImporter())
     shims = str(Path(__file__).with_name("shims"))
     if shims not in sys.path:
         sys.path.insert(1, shims)  # The first entry belongs to the program.
@@ -47,6 +50,21 @@ class _AliasImporter(MetaPathFinder, Loader):
         # Returning the real module from `create_module` would get its `__spec__` overwritten.
         sys.modules[module.__name__] = importlib.import_module(resolve(module.__name__))
         _register_loaded_modules()
+        if module.__name__ == "popart":
+            for name in _DROPPED:  # They came with their packages, so programs need no import.
+                importlib.import_module(name)
+
+
+class _FallbackImporter(MetaPathFinder, Loader):
+    """Is asked last, so a library's own module wins."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname in _DROPPED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(_DROPPED[module.__name__])
 
 
 _IMPORTER = _AliasImporter()

@@ -134,7 +134,8 @@ def maxout(x: Value, *, groups: int, axis: int = 1) -> Value:
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     if not approximate:
         return g.gelu(x)
-    return x * 0.5 * (1 + g.tanh(x * (1 + x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    # This is (1 + tanh(u)) / 2, without its cancellation far below 0.
+    return x * g.sigmoid(x * (1 + x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
 @op("softmax")

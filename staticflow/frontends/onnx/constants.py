@@ -31,7 +31,10 @@ class NotConstant(NotImplementedError):
     """The translation of a node depends on something that only a run decides."""
 
     def __init__(self, what: str, variable: Variable) -> None:
-        super().__init__(f"{what} must be known when the model is loaded, but depends on a feed")
+        super().__init__(
+            f"{what} must be known when the model is loaded, but depends on a feed; fix the "
+            "inputs' sizes with `shapes`, or use staticflow.onnx.backend"
+        )
         self.variable = variable
 
 

@@ -12,7 +12,7 @@ from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened
 
-_NO_LABEL = -(2**62)
+NO_LABEL = -(2**62)
 
 
 @rule("NegativeLogLikelihoodLoss")
@@ -21,7 +21,7 @@ def negative_log_likelihood(
     labels: Variable,
     weight: Variable | None = None,
     *,
-    ignore_index: int = _NO_LABEL,
+    ignore_index: int = NO_LABEL,
     reduction: str = "mean",
 ) -> Variable:
     attrs = {"ignore_index": ignore_index, "reduction": "none"}
@@ -45,7 +45,7 @@ def cross_entropy(
     labels: Variable,
     weight: Variable | None = None,
     *,
-    ignore_index: int = _NO_LABEL,
+    ignore_index: int = NO_LABEL,
     reduction: str = "mean",
 ) -> tuple[Variable, ...]:
     logs = log_softmax(scores, 1)
