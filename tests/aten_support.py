@@ -61,7 +61,8 @@ class _WithInputs(torch.nn.Module):
     def __init__(self, model, args):
         super().__init__()
         self.model = model
-        leaves, self.spec = pytree.tree_flatten(args)
+        leaves, structure = pytree.tree_flatten(args)
+        self.nested = lambda leaves: pytree.tree_unflatten(leaves, structure)
         wanted = {i: x for i, x in enumerate(leaves) if getattr(x, "requires_grad", False)}
         self.inputs = torch.nn.ParameterDict(
             {str(i): x.detach().clone() for i, x in wanted.items()}
@@ -73,7 +74,7 @@ class _WithInputs(torch.nn.Module):
             self.inputs[str(i)].clone() if str(i) in self.inputs else x
             for i, x in enumerate(others)
         ]
-        return self.model(*pytree.tree_unflatten(leaves, self.spec))
+        return self.model(*self.nested(leaves))
 
 
 def assert_matches_eager(model, *args, rtol=1e-4, atol=1e-5):

@@ -161,6 +161,10 @@ INDEXING = {
         lambda a, i, j: (a[i], a[:, i, j], a[i, :, -j], a[..., j], a[[0, 2], 1:]),
         *(x(3, 4, 5), ints(3, 2, 1), ints(4, 3)),
     ),
+    "one position": (
+        lambda a, i: (a[i], a[1, None, i], a[..., i, 1:], a[:, -i, 0]),
+        *(x(3, 4, 5), torch.tensor(2)),
+    ),
     "constant mask": (lambda a: a[:, torch.arange(4) % 2 == 0], x(2, 4)),
     "gather": (
         lambda a, i: (a.gather(1, i), a.index_select(1, i[0]), a.take(i)),
@@ -241,6 +245,10 @@ IMAGES = {
     "conv2d": (nn.Conv2d(4, 6, 3, (2, 1), (1, 2), (1, 2), groups=2), x(2, 4, 5, 6)),
     "conv3d": (nn.Conv3d(1, 2, 2, bias=False), x(1, 3, 3, 3)),
     "transposed": (nn.ConvTranspose2d(4, 2, 3, 2, 1, 1, groups=2), x(1, 4, 3, 3)),
+    "channels last": (
+        lambda a, w: F.conv2d(a.permute(0, 3, 1, 2), w).permute(0, 2, 3, 1).view(-1, 2),
+        *(x(2, 4, 4, 3), x(2, 3, 1, 1)),
+    ),
     "max pool": (
         lambda a: (F.max_pool2d(a, 3, 2, 1, ceil_mode=True), F.max_pool1d(a[0], 2)),
         x(1, 2, 6, 5),

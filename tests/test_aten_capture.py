@@ -263,6 +263,16 @@ class AutogradTest(CaptureTest):
     def test_a_function_brings_its_own_backward(self):
         assert_matches_eager(lambda x, s: Rounded.apply(x * 2, -3.0, s), leaf(4, 3), leaf(3))
 
+    def test_a_branch_is_taken_on_the_device(self):
+        def forward(x):
+            branches = lambda x: (x.sin(), x * 2), lambda x: (x.exp(), torch.ones(3))
+            if marks.is_capturing():
+                return torch.cond(x.sum() > 0, *branches, [x])
+            return branches[int(x.sum() <= 0)](x)
+
+        for sign in 1, -1:
+            assert_matches_eager(forward, (torch.rand(3) * sign).requires_grad_())
+
     def test_torchs_checkpoints_only_run_their_function(self):
         from torch.utils.checkpoint import checkpoint
 

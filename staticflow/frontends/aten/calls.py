@@ -63,13 +63,22 @@ class Call:
     def run(self) -> Any:
         return self.op(*self.args, **self.kwargs)
 
-    def result_types(self) -> Any:
+    def result_types(self, op: Callable[..., Any] | None = None) -> Any:
         """Return the results as meta tensors. PyTorch so checks the arguments, too."""
         args = each_tensor(without_values, self.args)
         kwargs = {name: each_tensor(without_values, x) for name, x in self.kwargs.items()}
         if any(x.name == "device" and x.kwarg_only for x in self.op._schema.arguments):
             kwargs["device"] = _META
-        return self.op(*args, **kwargs)
+        return (op or self.op)(*args, **kwargs)
+
+    def view_type(self) -> torch.Tensor:
+        """The strides are a guess at what CPU kernels give, so they must not fail a view."""
+        try:
+            return self.result_types()
+        except RuntimeError:
+            return self.result_types(
+                lambda x, *args, **kwargs: self.op(x.contiguous(), *args, **kwargs)
+            )
 
     def positional(self) -> list[Any]:
         """Return the positional arguments, with the defaults that PyTorch leaves out."""

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from staticflow.frontends.aten.custom_functions import traced_apply
-from staticflow.frontends.aten.marks import mark_loss
+from staticflow.frontends.aten.marks import current_block, mark_loss
 from staticflow.frontends.aten.tracer import Tracer
+from staticflow.program import Variable
 from staticflow.program.transaction import user_line
+from staticflow.static.nn.control_flow import cond
 
 _LOSSES = {
     *(function for name, function in vars(F).items() if name.endswith("_loss")),
@@ -44,9 +48,43 @@ class _Functions(TorchFunctionMode):
         if function == torch.Tensor.data.__set__:
             with torch.no_grad():
                 return args[0].copy_(args[1])
+        if function is torch.Tensor.__getitem__:
+            return self._getitem(*args)
         twin = _gaussian_nll_loss if function is F.gaussian_nll_loss else function
         result = twin(*args, **(kwargs or {}))
         return mark_loss(result) if function in _LOSSES else result
+
+    def _getitem(self, x: torch.Tensor, index: Any) -> torch.Tensor:
+        """PyTorch reads the value of a tensor without axes, to index with a number."""
+        entries = list(index) if isinstance(index, tuple) else [index]
+        kept = [each for each in entries if not isinstance(each, int)]
+        lookups = [i for i, each in enumerate(kept) if isinstance(each, torch.Tensor | list)]
+        if len(lookups) != 1 or not self._is_position(position := kept[axis := lookups[0]]):
+            return x[index]
+        picked = x[tuple(each[None] if each is position else each for each in entries)]
+        return picked.squeeze(axis - len(kept) if ... in kept[:axis] else axis)
+
+    def _is_position(self, x: Any) -> bool:
+        is_scalar = isinstance(x, torch.Tensor) and not x.ndim and x.dtype != torch.bool
+        return is_scalar and not self._tracer.is_constant(x)
+
+
+def _cond(
+    tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()
+) -> Any:
+    """`torch.cond`, as a branch on the device."""
+    if not isinstance(pred, torch.Tensor) or tracer.is_constant(pred):
+        return (true_fn if pred else false_fn)(*operands)
+    returned = []
+
+    def traced(branch: Callable[..., Any]) -> list[Variable]:
+        returned.append(branch(*operands))
+        return [tracer.read(x) for x in pytree.tree_leaves(returned[-1])]
+
+    with tracer.placed(current_block()):
+        results = cond(tracer.read(pred), partial(traced, true_fn), partial(traced, false_fn))
+    models, structure = pytree.tree_flatten(returned[0])
+    return pytree.tree_unflatten(map(tracer.stand_in, models, results), structure)
 
 
 def _gaussian_nll_loss(
@@ -80,6 +118,7 @@ def tracing(tracer: Tracer) -> Iterator[None]:
         (torch.distributions.Distribution, "_validate_args", False),
         # It compares the mask with a causal one, only to give attention a hint.
         (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, size: bool(hint)),
+        (torch, "cond", partial(_cond, tracer)),
         (torch.autograd.function._SingleLevelFunction, "apply", traced_apply(tracer)),
     ]
     with ExitStack() as stack:

@@ -30,6 +30,8 @@ class Rule:
     function: Callable[..., Any]
     promotion: Promotion
     wants_out: bool
+    types: Callable[..., Any] | None
+    """Stands in for the op on the meta device, where that would be slow."""
 
 
 Inverse = Callable[..., Variable]
@@ -41,7 +43,9 @@ REWRITES: dict[str, Callable[..., Any]] = {}
 """Ops written as other PyTorch calls, which are traced in turn. They too may decline."""
 
 
-def _entering(table: dict[str, Entry], names: str, make: Callable[[Any], Entry]) -> Any:
+def _entering(
+    table: dict[str, Any], names: str, make: Callable[[Any], object] = lambda function: function
+) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
         for name in names.split():
             assert name not in table, f"{name} is entered twice"
@@ -51,20 +55,22 @@ def _entering(table: dict[str, Entry], names: str, make: Callable[[Any], Entry])
     return enter
 
 
-def rule(names: str, promotion: Promotion = "none") -> Callable[[Function], Function]:
+def rule(
+    names: str, promotion: Promotion = "none", types: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
     def make(function: Callable[..., Any]) -> Rule:
         out = inspect.signature(function).parameters.get("out")
-        return Rule(function, promotion, out is not None and out.kind is out.KEYWORD_ONLY)
+        return Rule(function, promotion, out is not None and out.kind is out.KEYWORD_ONLY, types)
 
-    return _entering(RULES, names, make)  # type: ignore[no-any-return]
+    return _entering(RULES, names, make)
 
 
 def inverse(names: str) -> Callable[[Function], Function]:
-    return _entering(INVERSES, names, lambda function: function)  # type: ignore[no-any-return]
+    return _entering(INVERSES, names)
 
 
 def rewrite(names: str) -> Callable[[Function], Function]:
-    return _entering(REWRITES, names, lambda function: function)  # type: ignore[no-any-return]
+    return _entering(REWRITES, names)
 
 
 def find(table: dict[str, Entry], op: OpOverload) -> Entry | None:

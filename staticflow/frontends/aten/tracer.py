@@ -37,6 +37,8 @@ class Unsupported(NotImplementedError):
 
 
 class Tracer(TorchDispatchMode):
+    supports_higher_order_operators = True  # To refuse them by name.
+
     def __init__(self, shard_of: Callable[[object], tuple[int, int]]) -> None:
         super().__init__()
         self._shard_of = shard_of
@@ -47,7 +49,7 @@ class Tracer(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing the compiler takes seconds.
+        return False  # Nothing here runs under torch.compile, and its guard slows every op.
 
     def bind(self, tensor: torch.Tensor, alias: Alias) -> torch.Tensor:
         self._aliases[id(tensor)] = tensor, alias
@@ -97,6 +99,9 @@ class Tracer(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: OpOverload, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if not isinstance(op, OpOverload):
+            self._note(str(op))
+            self.check_support()
         call = Call(op, args, kwargs or {})
         self._open_calls.append(call)
         try:
@@ -133,7 +138,7 @@ class Tracer(TorchDispatchMode):
         return results
 
     def _apply(self, rule: table.Rule, call: Call) -> Any:
-        expected = call.result_types()
+        expected = call.result_types(rule.types)
         is_single = isinstance(expected, torch.Tensor)
         models = [expected] if is_single else list(expected)
         args, kwargs = call.arguments(self._promoting(rule.promotion, call, models[0]))
@@ -184,7 +189,7 @@ class Tracer(TorchDispatchMode):
             return self._decompose(call)
         base = self.alias_of(call.args[0])
         holds_values = base.memory.constant is not None
-        result = call.run() if holds_values else Traced.like(call.result_types())
+        result = call.run() if holds_values else Traced.like(call.view_type())
         (_, *args), kwargs = call.arguments(lambda x: None)
         keywords = kwargs | {"out": type_of(result)} if rule.wants_out else kwargs
         inverse, is_recorded = table.find(table.INVERSES, call.op), torch.is_grad_enabled()
@@ -252,12 +257,15 @@ class Tracer(TorchDispatchMode):
         else:
             self._become(out, self._bind_constant(fresh))
 
+    def _note(self, refusal: str) -> None:
+        lines = self._refusals.setdefault(refusal, [])
+        lines += {user_line()}.difference(lines)
+
     def _refuse(self, call: Call, reason: str) -> Any:
         """Note the user's op, and go on with zeros if the types of the results are known."""
         outermost = self._open_calls[0].op
         reason = reason or f"it needs {call.op}" * (call.op is not outermost)
-        lines = self._refusals.setdefault(f"{outermost}" + f" ({reason})" * bool(reason), [])
-        lines += {user_line()}.difference(lines)
+        self._note(f"{outermost} ({reason})" if reason else str(outermost))
         if traits_of(call.op).is_in_place:
             return call.args[0]
         try:

@@ -64,7 +64,8 @@ def _normal(out: TensorType, mean: Any = 0, std: Any = 1, *_: object) -> Any:
 
 
 def _integers(out: TensorType, *bounds: int) -> Variable:
-    return sf.randint(*(0, *bounds)[-2:], out.shape)  # type: ignore[call-arg, arg-type]
+    low, high = (0, *bounds)[-2:]
+    return sf.randint(low, high, out.shape)
 
 
 def _bernoulli(out: TensorType, x: Variable, p: Any = None) -> Variable:

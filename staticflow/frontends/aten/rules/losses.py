@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ _ctc = define_op(
     "ctc(Tensor x, Tensor labels, Tensor lengths, Tensor label_lengths, int blank) -> Tensor",
     lambda x, *_: x.new_empty(x.shape[1]),
 )
-rule("staticflow::ctc")(lambda x, *others: F.ctc_loss(x, *others, reduction="none"))  # type: ignore[misc]
+rule("staticflow::ctc")(functools.partial(F.ctc_loss, reduction="none"))
 
 
 @rewrite("ctc_loss")

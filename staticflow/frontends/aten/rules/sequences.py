@@ -48,8 +48,15 @@ def attention(
     return mixed if is_blind is None else sf.where(is_blind, 0, mixed)
 
 
+def _recurrent_types(x: torch.Tensor, state: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    """PyTorch would unroll the loop over time."""
+    *_, is_bidirectional, _ = options
+    states = state if isinstance(state, list) else [state]
+    return x.new_empty(*x.shape[:2], states[0].shape[-1] * (1 + is_bidirectional)), *states
+
+
 def _recurrent(name: str, mode: str) -> None:
-    @rule(f"{name}.input")
+    @rule(f"{name}.input", types=_recurrent_types)
     def apply(x: Variable, state: Any, parameters: list[Variable], *options: Any) -> Any:
         has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = options
         count = 4 if has_biases else 2
