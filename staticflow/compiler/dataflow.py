@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from staticflow.graph import DType, Graph, TensorType, Value, pruned_values
+from staticflow.graph import DType, Graph, TensorType, Value, originating, pruned_values
 
 PROBE = "@PROBE"
 """The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
@@ -71,6 +71,14 @@ class Dataflow:
         """Drop the work in loops and branches that no write depends on."""
         new = pruned_values(self.graph)
         return self.renamed(new) if new else self
+
+    def rewritten(self, rule: Callable[[Value], Value]) -> Dataflow:
+        """Replace each node by what `rule` makes of it, once its operands are replaced."""
+        new = {value: value for value in self.reads}
+        for node in self.graph.nodes:
+            with originating(node.origin):
+                new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
+        return self.renamed(new)
 
     def renamed(self, new: Mapping[Value, Value]) -> Dataflow:
         """Return the flow after a rewrite that has kept its inputs."""

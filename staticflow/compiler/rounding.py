@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import staticflow.graph as g
@@ -19,20 +19,12 @@ _SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
 
 def choose_rounding(flow: Dataflow, numerics: Numerics) -> Dataflow:
     if numerics.half_matmuls or numerics.half_convolutions:
-        flow = _rewritten(flow, lambda node: _with_half_partials(node, numerics))
+        flow = flow.rewritten(lambda node: _with_half_partials(node, numerics))
     if numerics.rounds_stochastically:
         key = g.placeholder(g.KEY, SHARED_KEY)
         reads = {**flow.reads, key: Slot(Kind.KEY, SHARED_KEY, g.KEY)}
-        flow = _rewritten(replace(flow, reads=reads), _Dice(key).rounded)
+        flow = replace(flow, reads=reads).rewritten(_Dice(key).rounded)
     return flow
-
-
-def _rewritten(flow: Dataflow, rule: Callable[[Value], Value]) -> Dataflow:
-    new = {value: value for value in flow.reads}
-    for node in flow.graph.nodes:
-        with g.originating(node.origin):
-            new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
-    return flow.renamed(new)
 
 
 def _with_half_partials(node: Value, numerics: Numerics, is_convolution: bool = False) -> Value:

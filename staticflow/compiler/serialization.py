@@ -27,7 +27,7 @@ def serialize(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Da
     marked = {i: op for i, op in enumerate(ops) if settings.serializes_matmuls and _is_marked(op)}
     if not marked and settings.batch_slices == 1:
         return flow
-    flow = _expanded(flow)
+    flow = flow.rewritten(_simple)
     for factor in sorted({op.attr("serialize_factor") for op in marked.values()}):
         chosen = {i: op for i, op in marked.items() if op.attr("serialize_factor") == factor}
         flow = _slice_matmuls(flow, chosen, factor)
@@ -56,16 +56,8 @@ def _mode(op: Operator) -> str:
     return str(op._attrs.get("serialize_mode", "output_channels"))
 
 
-def _expanded(flow: Dataflow) -> Dataflow:
-    """Only simple primitives have seams. The gradient rules of composites have done their work."""
-    new = {value: value for value in flow.reads}
-    for node in flow.graph.nodes:
-        with g.originating(node.origin):
-            new[node] = _simple(node.rebuilt([new[x] for x in node.operands]))
-    return flow.renamed(new)
-
-
 def _simple(node: Value) -> Value:
+    """Only simple primitives have seams. The gradient rules of composites have done their work."""
     if not isinstance(node.primitive, g.Composite):
         return node
     expansion = g.Graph(node.operands, (node.primitive.expand(*node.operands),))

@@ -40,7 +40,7 @@ class IpuCompiledProgram:
         self._program = default_main_program() if program is None else program
         self._scope = scope or global_scope()
         self._strategy = ipu_strategy or IpuStrategy()
-        self._backend = IpuBackend.get_instance()
+        self._backend = IpuBackend.get_instance()  # Paddle's users call its weights_to_host.
 
     def compile(
         self, feed_list: Sequence[Variable | str], fetch_list: Sequence[Variable | str]

@@ -166,6 +166,7 @@ def _with_axis(verb: str, op_type: str) -> Callable[..., Variable]:
     return builder(function)
 
 
+# Private in Paddle too, but programs for it call them.
 _add_with_axis = _with_axis("add", "elementwise_add")
 _subtract_with_axis = _with_axis("subtract", "elementwise_sub")
 _multiply_with_axis = _with_axis("multiply", "elementwise_mul")
