@@ -76,6 +76,17 @@ def as_attr(attr: AttrLike) -> ParamAttr:
     raise TypeError(f"this parameter needs a ParamAttr, a name or an initializer, not {attr!r}")
 
 
+def _state_name(stem: str) -> str:
+    """Pass over the names of a loaded model, which the startup program does not know.
+
+    Any other name that comes up again, under `unique_name.guard`, is meant to share its value.
+    """
+    main, startup = default_main_program().global_block(), default_startup_program().global_block()
+    while main.has_var(name := names.generate(stem)) and not startup.has_var(name):
+        pass
+    return name
+
+
 def declare_state(variable: State, initializer: Initializer) -> State:
     """Declare `variable` in its block, and initialise it at startup unless that is seen to."""
     startup = default_startup_program().global_block()
@@ -99,7 +110,7 @@ def make_parameter(
     attr = as_attr(attr)
     parameter = Parameter(
         default_main_program().global_block(),
-        attr.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}"),
+        attr.name or _state_name(f"{owner}.{'b' if is_bias else 'w'}"),
         TensorType(tuple(as_ints("a parameter's size", shape, at_least=1)), as_dtype(dtype)),
         trainable=attr.trainable,
         learning_rate=attr.learning_rate,
@@ -191,7 +202,7 @@ def create_global_var(
     """Make a variable that starts at `value`: once if it is persistable, else in every run."""
     variable = Variable(
         default_main_program().global_block(),
-        name or names.generate("_generated_var"),
+        name or _state_name("_generated_var"),
         TensorType(tuple(as_ints("shape", shape, at_least=0)), as_dtype(dtype)),
         persistable=bool(persistable),
         stop_gradient=True,
