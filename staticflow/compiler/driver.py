@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from staticflow.compiler.accumulation import accumulate
@@ -24,6 +23,7 @@ from staticflow.compiler.simulator import simulate
 from staticflow.compiler.staging import settle, shared_weights
 from staticflow.graph import Array, TensorType
 from staticflow.program import Block, Operator
+from staticflow.program.transaction import warn_user
 
 
 def make_plan(
@@ -54,7 +54,7 @@ def make_plan(
     simulate(actions)
 
     if liberties := "; ".join(_liberties(flow, placement, settings)):
-        warnings.warn(f"this runs here, but a chip would refuse it: {liberties}", stacklevel=3)
+        warn_user(f"this runs here, but a chip would refuse it: {liberties}")
     counts = settings.updates, settings.micro_batches, settings.replicas
     return Plan(tuple(tasks), actions, ipu_numbers, *counts)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -23,6 +22,7 @@ from staticflow.program import (
     ipu_shard_guard,
     names,
 )
+from staticflow.program.transaction import warn_user
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
@@ -188,7 +188,7 @@ class Layer:
             global_scope().var(own[key].name).get_tensor().set(value)
         missing = [key for key in own if key not in values]
         if missing:
-            warnings.warn(f"set_state_dict got no values for {', '.join(missing)}", stacklevel=3)
+            warn_user(f"set_state_dict got no values for {', '.join(missing)}")
         return missing, [key for key in state_dict if key not in own]
 
     set_dict = load_dict = set_state_dict

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Mapping
 
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
 from staticflow.program import Variable, builder
+from staticflow.program.transaction import warn_user
 from staticflow.tensor.arguments import as_float
 
 
@@ -92,10 +92,7 @@ class Momentum(Optimizer):
         }
         self._check_values()
         if as_float("rescale_grad", rescale_grad) != 1:
-            warnings.warn(
-                "rescale_grad has no effect, as in Paddle on a CPU; scale the loss instead",
-                stacklevel=3,
-            )
+            warn_user("rescale_grad has no effect, as in Paddle on a CPU; scale the loss instead")
 
     def _check_values(self) -> None:
         dampens = any(not is_zero(x.values["dampening"]) for x in self._hyper.all_groups)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import operator
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from staticflow.program.labels import Role
 from staticflow.program.operator import Operator
 from staticflow.program.scaling_state import types_among
 from staticflow.program.scope import Scope, Tensor, fitted_arrays, global_scope
+from staticflow.program.transaction import warn_user
 from staticflow.program.variable import Parameter, Variable
 
 
@@ -120,18 +120,15 @@ class Program:
 
         If a value does not fit, none is set.
         """
-        self._set_state(state_dict, scope or global_scope(), stacklevel=3)
-
-    def _set_state(self, given: Mapping[str, Any], scope: Scope, stacklevel: int) -> None:
-        if not isinstance(given, Mapping):
-            raise TypeError(f"expected a dict of arrays by name, not {type(given).__name__}")
-        types = {x.name: x._type for x in self.list_vars() if x.persistable and x.name in given}
-        types |= types_among(given, self.global_block().vars)
-        arrays = fitted_arrays(types, given)
-        if unused := [name for name in given if name not in types]:
-            message = f"the Program has no state named {unused}; ignoring it"
-            warnings.warn(message, stacklevel=stacklevel)
-        scope._store(arrays)
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"expected a dict of arrays by name, not {type(state_dict).__name__}")
+        state = [x for x in self.list_vars() if x.persistable]
+        types = {x.name: x._type for x in state if x.name in state_dict}
+        types |= types_among(state_dict, self.global_block().vars)
+        arrays = fitted_arrays(types, state_dict)
+        if unused := [name for name in state_dict if name not in types]:
+            warn_user(f"the Program has no state named {unused}; ignoring it")
+        (scope or global_scope())._store(arrays)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.blocks))

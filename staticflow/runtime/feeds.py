@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from staticflow.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
 from staticflow.program import Program, Variable
+from staticflow.program.transaction import warn_user
 
 
 def suggestion(name: str, candidates: Iterable[object]) -> str:
@@ -61,7 +61,7 @@ class Inputs:
         if len(feed) > len(arrays):
             for key in feed.keys() - self._tolerated:
                 message = f"the feed key {key!r} is no input of the Program, and is ignored"
-                warnings.warn(message + suggestion(str(key), self._tolerated), stacklevel=4)
+                warn_user(message + suggestion(str(key), self._tolerated))
                 self._tolerated.add(key)
         return arrays
 

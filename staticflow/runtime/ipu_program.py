@@ -81,7 +81,7 @@ class IpuProgram(Program):
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
         """As a Program's, but in the scope that it was compiled for unless another is given."""
-        self._set_state(state_dict, scope or self._scope, stacklevel=3)
+        super().set_state_dict(state_dict, scope or self._scope)
 
     def describe_schedule(self) -> str:
         """Return a diagram of what each virtual IPU does for one update."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
@@ -16,6 +15,7 @@ from staticflow.graph import Array
 from staticflow.program import Operator, Program, Role
 from staticflow.program.random_stream import GLOBAL_STREAM
 from staticflow.program.scope import Scope, StateLock
+from staticflow.program.transaction import warn_user
 from staticflow.runtime.environment import Engine
 from staticflow.runtime.executable import Executable
 from staticflow.runtime.feeds import Inputs
@@ -76,10 +76,9 @@ class ProgramCache:
             request.by_shapes.popitem(last=False)
             if not self._has_evicted:
                 self._has_evicted = True
-                warnings.warn(
+                warn_user(
                     f"this Program has been fed more than {MAX_SHAPES} different shapes, so some "
-                    "will be compiled again; pad the inputs to a few sizes",
-                    stacklevel=4,
+                    "will be compiled again; pad the inputs to a few sizes"
                 )
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
 from staticflow.graph import Array
 from staticflow.program.random_stream import RandomStream
 from staticflow.program.scope import Scope
+from staticflow.program.transaction import warn_user
 from staticflow.runtime.executable import Executable
 
 MAX_VARIANTS = 32
@@ -59,8 +59,7 @@ class Variants:
         self._probes = {path: probe for path, probe in self._probes.items() if path in used}
         if not self._has_evicted:
             self._has_evicted = True
-            warnings.warn(
+            warn_user(
                 f"sizes that depend on data have taken more than {MAX_VARIANTS} different values, "
-                "and each new one is compiled; keep the sizes fixed, and use a mask",
-                stacklevel=5,
+                "and each new one is compiled; keep the sizes fixed, and use a mask"
             )

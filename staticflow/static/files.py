@@ -109,8 +109,7 @@ def load_program_state(
 @builder
 def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[str, Any]) -> None:
     """The same as `program.set_state_dict(state_dict)`."""
-    program = _unwrapped(program)
-    program._set_state(state_dict, _scope_of(program), stacklevel=4)
+    _unwrapped(program).set_state_dict(state_dict)
 
 
 def _for_inference(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from staticflow.program import builder
+from staticflow.program.transaction import warn_user
 from staticflow.tensor.arguments import as_float, as_int
 
 
@@ -57,7 +57,7 @@ class LRScheduler:
         if missing := [key for key in self.keys if key not in state_dict]:
             raise RuntimeError(f"the state lacks {missing}, which {type(self).__name__} needs")
         if unused := [key for key in state_dict if key not in self.keys]:
-            warnings.warn(f"{type(self).__name__} ignores the state {unused}", stacklevel=2)
+            warn_user(f"{type(self).__name__} ignores the state {unused}")
         for key in self.keys:
             setattr(self, key, state_dict[key])
 
