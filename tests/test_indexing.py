@@ -75,4 +75,6 @@ class RandomEinsumTest(ProgramTestCase):
             arrays = [random.normal(size=[sizes[label] for label in term]) for term in terms]
             with self.subTest(equation), self.fresh():
                 (actual,) = self.fetch(paddle.einsum(equation, *map(paddle.to_tensor, arrays)))
-                np.testing.assert_allclose(actual, np.einsum(equation, *arrays), 1e-10, strict=True)
+                expected = np.einsum(equation, *arrays)
+                self.assertEqual((actual.shape, actual.dtype), (expected.shape, expected.dtype))
+                np.testing.assert_allclose(actual, expected, 1e-10)
