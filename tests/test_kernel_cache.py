@@ -1,12 +1,15 @@
 """Whatever happens to the kernel cache, results stay the same."""
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
+from staticflow.codegen import cache
 from tests.model_support import environment
 
 SCRIPT = """
@@ -19,6 +22,10 @@ ANOTHER_LLVM = "import llvmlite.binding as llvm; llvm.llvm_version_info = (99, 0
 ANOTHER_CPU = "import llvmlite.binding as llvm; llvm.get_host_cpu_name = lambda: ''"
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
 WARNING = "cannot write to the kernel cache"
+
+
+def entries_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 class CacheTest(unittest.TestCase):
@@ -42,7 +49,7 @@ class CacheTest(unittest.TestCase):
         self.assertEqual(outcome, (0, self.expected, warnings), errors)
 
     def contents(self):
-        return {file: file.read_bytes() for file in sorted(self.folder.iterdir())}
+        return {file: file.read_bytes() for file in entries_in(self.folder)}
 
     def test_it_is_reused_and_rebuilt_when_damaged(self):
         inodes = [file.stat().st_ino for file in self.entries]
@@ -72,3 +79,51 @@ class CacheTest(unittest.TestCase):
         shutil.rmtree(self.folder)
         self.assert_same(self.start(NO_ROOM), warnings=1)
         self.assertEqual(self.contents(), {})
+
+
+class HousekeepingTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder, self.name = Path(folder.name), cache.name_for("a kernel")
+        for patch in environment(CACHE_DIR=self.folder), mock.patch.object(cache, "_warned", False):
+            patch.start()
+            self.addCleanup(patch.stop)
+
+    def test_it_is_private_even_in_a_folder_that_is_not(self):
+        self.folder.chmod(0o777)
+        self.addCleanup(os.umask, os.umask(0))
+        cache.write(self.name, b"code")
+        self.assertEqual(cache.read(self.name), b"code")
+        self.assertEqual({path.stat().st_mode & 0o077 for path in self.folder.rglob("*")}, {0})
+
+    def test_code_that_others_could_have_written_is_not_loaded(self):
+        cache.write(self.name, b"code")
+        (own,) = self.folder.iterdir()
+        own.chmod(0o770)
+        self.assertIsNone(cache.read(self.name))
+        with self.assertWarnsRegex(RuntimeWarning, "other users have access"):
+            cache.write(self.name, b"code")
+        own.chmod(0o700)
+        stranger = os.geteuid() + 1
+        moved = own.rename(self.folder / f"kernels-{stranger}")
+        with mock.patch("os.geteuid", lambda: stranger):
+            self.assertIsNone(cache.read(self.name))
+        own.symlink_to(moved)
+        self.assertIsNone(cache.read(self.name))
+
+    def test_it_stays_within_its_limit_and_keeps_what_is_in_use(self):
+        bystander = self.folder / "notes.txt"
+        bystander.write_text("mine")
+        with mock.patch.multiple(cache, MAX_BYTES=200_000, _SHELVES=2):
+            cache.write(self.name, bytes(5000))
+            for number in range(100):
+                for path in entries_in(self.folder):  # The file system's clock is coarse.
+                    os.utime(path, (0, path.stat().st_mtime - 1))
+                self.assertEqual(cache.read(self.name), bytes(5000))
+                cache.write(cache.name_for(number), bytes(8000))
+            self.assertIsNone(cache.read(cache.name_for(0)))
+            self.assertEqual(cache.read(cache.name_for(99)), bytes(8000))
+        total = sum(path.stat().st_size for path in entries_in(self.folder))
+        self.assertTrue(150_000 < total <= 200_000, total)
+        self.assertEqual(bystander.read_text(), "mine")
