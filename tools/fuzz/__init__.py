@@ -1,0 +1,1 @@
+"""Random programs, run as machine code between guard pages and compared with the NumPy oracle."""

@@ -1,0 +1,96 @@
+"""Runs kernels with each buffer between pages that no access survives."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from staticflow.codegen.memory import CACHE_LINE
+from staticflow.codegen.routine import Routine, compile_graph
+from staticflow.codegen.steps import round_up
+from staticflow.codegen.views import Storage
+from staticflow.runtime.native import routines, runner
+from staticflow.runtime.native.abi import Job
+from staticflow.runtime.native.tapes import address_of
+
+GUARD = 16 * mmap.PAGESIZE
+POISON = 0xFF
+"""Memory that nothing has written reads as NaN, or -1."""
+
+_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def guarded(nbytes: int, at_end: bool, copies: int = 1) -> np.ndarray:
+    """Return rows of bytes that each end at a guard, or else start at one."""
+    room = round_up(nbytes, mmap.PAGESIZE)
+    whole = np.frombuffer(mmap.mmap(-1, GUARD + copies * (room + GUARD)), np.uint8)
+    for start in range(0, len(whole), room + GUARD):
+        if _mprotect(address_of(whole) + start, GUARD, 0):
+            raise OSError(ctypes.get_errno(), "mprotect failed")
+    start = room - nbytes if at_end else 0
+    rows = whole[GUARD:].reshape(copies, -1)[:, start : start + nbytes]
+    rows[...] = POISON
+    return rows
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _compile_apart(*arguments: Any) -> Routine:
+    """Take temporaries out of the arena. Those that had the very same bytes still share them."""
+    routine = compile_graph(*arguments)
+    storages: dict[tuple[int, int], Storage] = {}
+    for buffer, _ in [argument for part in routine.parts for argument in part.arguments]:
+        if buffer.storage is routine.arena:
+            nbytes = buffer.type.nbytes
+            own = Storage(nbytes, np.full(nbytes, POISON, np.uint8))
+            buffer.storage, buffer.offset = storages.setdefault((buffer.offset, nbytes), own), 0
+    return routine
+
+
+class GuardedRunner(runner.NativeRunner):
+    """Runs a plan that has no state twice, since a buffer can touch only one guard at a time."""
+
+    def run(self, arrays: Sequence[np.ndarray]) -> None:
+        first, second = (self._run_beside_guards(arrays, at_end) for at_end in (True, False))
+        for array, one, other in zip(arrays, first, second, strict=True):
+            assert np.array_equal(one, other), "the result depends on where the buffers lie"
+            if not np.array_equal(_bytes_of(array), one):
+                _bytes_of(array)[...] = one
+
+    def _run_beside_guards(self, arrays: Sequence[np.ndarray], at_end: bool) -> list[np.ndarray]:
+        def moved(array: np.ndarray) -> np.ndarray:
+            (copy,) = guarded(array.nbytes, at_end)
+            copy[...] = _bytes_of(array)
+            return copy
+
+        inner = {
+            region: moved(owner.contents)
+            for owner, region in self._writer.regions.items()
+            if isinstance(owner, Storage) and owner.contents is not None
+        }
+        for region, copy in inner.items():
+            self._regions[region] = address_of(copy)
+        nbytes = max([CACHE_LINE, *[x.scratch_bytes for x in self._libraries.values()]])
+        scratch = guarded(round_up(nbytes, CACHE_LINE), at_end, self.threads + 1)
+        self._job[[Job.SCRATCH, Job.SCRATCH_PITCH]] = address_of(scratch), scratch.strides[0]
+        copies = [moved(array) for array in arrays]
+        super().run(copies)
+        return copies
+
+
+@contextlib.contextmanager
+def guard_pages() -> Iterator[None]:
+    with (
+        mock.patch.object(routines, "compile_graph", _compile_apart),
+        mock.patch.object(runner, "NativeRunner", GuardedRunner),
+    ):
+        yield
