@@ -41,6 +41,13 @@ class ElementwiseTest(KernelTestCase):
     def test_most_negative_integer_divided_by_minus_one_wraps(self):
         self.check(lambda a, b: a / b, np.int32([-(2**31), 7]), np.int32([-1, -2]))
 
+    def test_bad_data_is_reported_although_only_an_empty_tensor_reads_it(self):
+        def unread(a, b):
+            return a / b + g.full((0, 1), 0, a.dtype)
+
+        operands = [np.int32([1, 2]), np.int32([1, 0])]
+        self.assertRaises(ZeroDivisionError, run_native, trace(unread, operands), operands)
+
     def test_random_bits_equal_the_oracles(self):
         graph = trace(
             lambda key: g.uniform(g.fold_in(key, 3), (37, 1001), "float32"), [np.uint64(5)]

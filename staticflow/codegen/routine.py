@@ -129,7 +129,7 @@ def _live_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
     live: set[Base] = set(outputs)
     kept = []
     for step in reversed(steps):
-        if step.buffer in live:
+        if step.buffer in live or step.may_fail:  # Bad data is reported even if nothing reads it.
             kept.append(step)
             live.update(operand.base for operand in step.operands)
     return kept[::-1]

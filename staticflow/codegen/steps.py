@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from staticflow.codegen.views import Access, Buffer, Dims, volume
-from staticflow.graph import Add, Elementwise, Origin, Reduce
+from staticflow.graph import Add, Elementwise, Origin, Reduce, TensorType
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,11 @@ class Step:
         if isinstance(self.operation, Reduce):
             return all(dim.stride for dim in self.result.dims[:-1])
         return not self.shares_buffer and not isinstance(self.operation, PartialReduce)
+
+    @property
+    def may_fail(self) -> bool:
+        types = [TensorType((), x.dtype) for x in self.operands]
+        return isinstance(self.operation, Elementwise) and self.operation.may_fail(*types)
 
     def repeated(self, times: int) -> Step:
         operands = tuple([operand.repeated(times) for operand in self.operands])
