@@ -300,10 +300,12 @@ def slide(draw: Draw, x: Variable) -> Variable:
         return draw.call(names, x, taps, strides, padding, ceil_mode=draw.chance(0.3))
     groups = draw.choice([1, 1, channels or 1])
     filters = draw.choice(SIZES[:-4] if groups == 1 else [1, 1, 2])
-    name, shape = f"conv{rank}d", [filters * groups, channels // groups]
     if draw.chance(0.25):
-        name, shape = f"{name}_transpose", [channels, filters]
-    weight = draw.like(x, shape + taps)
+        # Whether a weight that is not finite meets zeros at the border is left open.
+        name, weight = f"conv{rank}d_transpose", draw.like(x, [channels, filters, *taps])
+        weight = paddle.nan_to_num(weight, posinf=1, neginf=-1)
+    else:
+        name, weight = f"conv{rank}d", draw.like(x, [filters * groups, channels // groups, *taps])
     return draw.call(name, x, weight, None, strides, padding, dilation=dilations, groups=groups)
 
 
