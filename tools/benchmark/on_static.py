@@ -72,11 +72,14 @@ def build(
     return feed, loss
 
 
-def trainer(workload: Workload, package: str, variant: str) -> Callable[[], float]:
+def trainer(
+    workload: Workload, package: str, variant: str, micro_batches: int | None = None
+) -> Callable[[], float]:
     paddle = importlib.import_module(package)
     paddle.enable_static()
     static = paddle.static
-    stages, replicas, micro_batches = LAYOUTS[variant.removesuffix("-mpi") or "ipu"]
+    stages, replicas, usual = LAYOUTS[variant.removesuffix("-mpi") or "ipu"]
+    micro_batches = micro_batches or usual
     feed, loss = build(workload, paddle, stages, micro_batches)
     executor = static.Executor(paddle.IPUPlace() if variant else paddle.CPUPlace())
     executor.run(static.default_startup_program())
