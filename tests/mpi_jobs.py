@@ -15,7 +15,18 @@ import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow.compiler.distribution import Bucket
 from staticflow.distributed import barrier, get_rank, get_world_size
-from tests.model_support import ROWS, WIDTH, Model, noisy, on, samples, strategy, three_stages, tied
+from tests.model_support import (
+    ROWS,
+    WIDTH,
+    Model,
+    environment,
+    noisy,
+    on,
+    samples,
+    strategy,
+    three_stages,
+    tied,
+)
 
 SHARD_ALL = {"location_optimizer": {"min_elements_for_replicated_tensor_sharding": 2}}
 SPREAD = {"enable_distribution": True} | SHARD_ALL
@@ -118,6 +129,23 @@ def unseeded(folder):
     return model.state()
 
 
+def local_changes(folder):
+    """The ranks change their scopes between runs, each in its own way."""
+    rate = paddle.optimizer.lr.LambdaDecay(0.1, lambda step: 1 + step * get_rank())
+    model = Model(noisy, lambda: paddle.optimizer.Momentum(rate))
+    model.compile(strategy(**PIPELINE, R=2, **SPREAD))
+    weight = model.scope.var("linear_0.w_0").get_tensor()
+    for step in range(3):
+        if step < 2 and get_rank() == get_world_size() - 1:
+            weight.set(np.eye(WIDTH, dtype="float32"))
+        model.run(batch(step, A=6))
+        rate.step()
+        if step == 1:
+            with environment(BACKEND="reference"):
+                static.Executor().run(model.main, batch(0), scope=model.scope)
+    return model.state()
+
+
 def wide(folder):
     """Return the order of kernels and buckets, and the bytes of state that this rank holds."""
 
@@ -133,6 +161,13 @@ def wide(folder):
     order = "".join("B" if isinstance(x, Bucket) else "k" * bool(call) for x, call in meanings)
     arrays = [model.scope.var(x).get_tensor()._array for x in model.scope.local_var_names()]
     return order, sum(array.nbytes for array in arrays if array is not None)
+
+
+def finalizes(folder):
+    from mpi4py import MPI
+
+    MPI.Finalize()
+    return attempt(barrier)
 
 
 def attempt(call):
@@ -162,6 +197,7 @@ def mistakes(folder):
         attempt(lambda: run(seed=get_rank())),
         attempt(lambda: run(R=1)),
         attempt(lambda: run(global_replication_factor=5, **own)),
+        attempt(barrier if get_rank() else run),
         attempt(run),
     ]
 
@@ -206,8 +242,20 @@ def exits(folder):
     last_rank(sys.exit)
 
 
+def exits_at_once(folder):
+    os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
+    sys.exit() if get_rank() else barrier()
+
+
 def is_killed(folder):
     last_rank(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def freezes_at_the_end(folder):
+    barrier()
+    os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
+    if get_rank():
+        os.kill(os.getpid(), signal.SIGSTOP)
 
 
 def stalls(folder):

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -77,14 +78,16 @@ class AgreementTest(JobTestCase):
             assert_close(state, afterwards)
 
             *errors, no_error = results["mistakes"]
-            causes = "different plans", "other data", "cannot spread", "factor is 5, but must be"
+            causes = "different plans", "other data", "cannot spread", "factor is 5", "at a barrier"
             for (kind, message), cause in zip(errors, causes, strict=True):
                 self.assertIs(kind, ValueError)
                 self.assertIn(cause, message)
             self.assertIsNone(no_error)
 
     def test_two_ranks(self):
-        self.check(2, "replicas", "stages", "grid", "own_data", "inference", "unseeded")
+        self.check(
+            2, "replicas", "stages", "grid", "own_data", "inference", "unseeded", "local_changes"
+        )
         with environment(BACKEND="reference"):
             programs = [paddle.load_plan(self.folder / f"{n}.sfplan") for n in (1, 2)]
             feed, executor = mpi_jobs.batch(5, A=3, R=4), static.Executor(paddle.IPUPlace())
@@ -96,7 +99,8 @@ class AgreementTest(JobTestCase):
         assert_close(*self.alone("checkpoint"))
 
     def test_replicas_sum_during_the_backward_pass_and_divide_the_moments(self):
-        for results in self.results(2, "wide"):
+        for results in self.results(2, "wide", "finalizes"):
+            self.assertIn("has left the job", results["finalizes"][1])
             order, held = results["wide"]
             self.assertRegex(order, "^k+(Bk+){3,}B+k+$")
             self.assertAlmostEqual(held, 2 * 4 * 512 * 512 * 4, delta=100_000)
@@ -109,15 +113,20 @@ class AgreementTest(JobTestCase):
 
 class LostRankTest(JobTestCase):
     def test_the_job_ends_with_the_cause(self):
-        for job, ranks, message in [
+        cases = [
             ("raises", 2, "RuntimeError: rank 1 has failed with ZeroDivisionError"),
             ("raises_at_once", 2, "rank 1 ends the job: AssertionError: too early"),
             ("exits", 2, "RuntimeError: rank 1 has exited"),
+            ("exits_at_once", 2, "some rank has not started MPI after 1 s"),
+            ("freezes_at_the_end", 2, "rank 1 has been silent for 1 s"),
             ("is_killed", 2, "Killed"),
             ("stalls", 4, "RuntimeError: rank 2 has been silent for 1 s"),
-        ]:
+        ]
+        with ThreadPoolExecutor(3) as pool:  # Much of their time is spent waiting.
+            launches = [pool.submit(self.launch, ranks, job) for job, ranks, _ in cases]
+        for (job, _, message), launch in zip(cases, launches, strict=True):
             with self.subTest(job):
-                ended = self.launch(ranks, job)
+                ended = launch.result()
                 self.assertNotEqual(ended.returncode, 0)
                 self.assertIn(message, ended.stdout + ended.stderr)
                 self.assertNotIn("TIMED OUT", ended.stdout + ended.stderr)

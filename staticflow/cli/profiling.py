@@ -10,6 +10,7 @@ from pathlib import Path
 
 import staticflow
 from staticflow import profiler
+from staticflow._launcher import get_rank, get_world_size
 from staticflow.cli.samples import sample_feed
 from staticflow.cli.sources import source_model
 from staticflow.cli.strategies import chosen_strategy
@@ -27,6 +28,7 @@ def main(arguments: argparse.Namespace) -> None:
     trace = arguments.trace or f"{page.removesuffix(Path(page).suffix)}.trace.json"
     if os.path.realpath(trace) == os.path.realpath(page):
         raise ValueError(f"the page and the trace cannot both be {page}")
+    page, trace = _for_this_rank(page), _for_this_rank(trace)
     staticflow.seed(arguments.seed)
     model = source_model(arguments.source)
     strategy = chosen_strategy(arguments, model.trains)
@@ -61,3 +63,8 @@ def main(arguments: argparse.Namespace) -> None:
         f"Wrote {page}, and {trace} for Perfetto",
     ]
     print(printable("\n".join(lines)))
+
+
+def _for_this_rank(path: str) -> str:
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.rank{get_rank()}{suffix}" if get_world_size() > 1 else path

@@ -9,10 +9,12 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from staticflow._launcher import get_world_size
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.options import OPTIONS
 from staticflow.compiler.plan import Plan
 from staticflow.compiler.selection import needed_by, with_effects, without_training
+from staticflow.compiler.settings import Distribution, Settings
 from staticflow.compiler.strategy import IpuStrategy
 from staticflow.graph import Array, Origin, Shape
 from staticflow.program import Program, Scope
@@ -97,6 +99,10 @@ class Trials:
         engine: Engine,
         shapes: Mapping[str, Shape] | None = None,
     ) -> IpuProgram:
+        if get_world_size() > 1 and Settings.of(strategy).distribution is not Distribution.OFF:
+            raise NotImplementedError(
+                "verify and tune try a strategy in one process; start them without the launcher"
+            )
         variables = self.program.global_block().vars.values()
         inputs = [x.name for x in variables if not x.persistable]
         compiler = IpuCompiledProgram(self.program, self.scope, strategy)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -42,6 +43,16 @@ class Absent(NamedTuple):
     make: Callable[[], Array]
 
 
+class Standing(enum.Enum):
+    """How a value relates to those of the same name on the other ranks of a job."""
+
+    SET = enum.auto()
+    INITIAL = enum.auto()
+    """A startup program made it, so it gives way to one that another rank has set."""
+    AGREED = enum.auto()
+    """All ranks see this value, and may read it from here, so only their common runs change it."""
+
+
 class Tensor:
     """A scope's live value: `np.array(tensor)` reads it and `set` replaces it."""
 
@@ -56,6 +67,7 @@ class Tensor:
         self._dtype: DType | None = None
         """What readers get, if the array is kept in another dtype."""
         self._absent: Absent | None = None
+        self._standing = Standing.SET
 
     @property
     def _type(self) -> TensorType | None:
@@ -74,14 +86,14 @@ class Tensor:
         copy[...] = given
         self._adopt(copy)
 
-    def _defer(self, value: Absent) -> None:
+    def _adopt(
+        self, value: Array | Absent, dtype: DType | None = None, standing: Standing = Standing.SET
+    ) -> None:
         with StateLock.lock:
-            self._adopt(None)
-            self._absent = value
-
-    def _adopt(self, array: Array | None, dtype: DType | None = None) -> None:
-        with StateLock.lock:
-            self._array, self._dtype, self._absent = array, dtype, None
+            self._array, self._absent = (
+                (None, value) if isinstance(value, Absent) else (value, None)
+            )
+            self._dtype, self._standing = dtype, standing
             Tensor._replacements += 1
             Tensor._changes += 1
 
@@ -126,19 +138,23 @@ class Scope:
     def local_var_names(self) -> list[str]:
         return list(self._variables)
 
+    def _tensor(self, name: str) -> Tensor:
+        """Unlike `var`, add no entry."""
+        return self._variables[name]._tensor if name in self._variables else Tensor(name)
+
     def _has(self, name: str) -> bool:
-        return name in self._variables and self._variables[name]._tensor._type is not None
+        return self._tensor(name)._type is not None
 
     def _array(self, name: str) -> Array | None:
         """Return the live array, which a run updates in place, or else a copy in its dtype."""
-        tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
+        tensor = self._tensor(name)
         return np.array(tensor) if tensor._dtype or tensor._absent else tensor._array
 
     def _live(self, name: str, stored: DType, declared: DType) -> Array | None:
         """Return the live array. If its dtype is the `declared` one, keep it as `stored`."""
-        tensor = self._variables[name]._tensor if name in self._variables else Tensor(name)
+        tensor = self._tensor(name)
         if tensor._absent:
-            tensor._adopt(tensor._absent.make())
+            tensor._adopt(tensor._absent.make(), None, tensor._standing)
         array = tensor._array
         if (
             array is not None
@@ -147,8 +163,14 @@ class Scope:
         ):
             converted = aligned_empty(TensorType(array.shape, stored))
             converted[...] = array
-            tensor._adopt(converted, None if stored == declared else declared)
+            tensor._adopt(converted, None if stored == declared else declared, tensor._standing)
         return tensor._array
+
+    def _detach(self, name: str) -> None:
+        """Before this rank alone changes a value in place, leave the old one to the others."""
+        tensor = self._tensor(name)
+        if tensor._standing is not Standing.SET:
+            tensor.set(tensor)
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
         """Set several values, with no run in between."""

@@ -9,7 +9,7 @@ import staticflow.graph as g
 from staticflow.compiler.dataflow import Kind, Slot
 from staticflow.compiler.plan import Plan
 from staticflow.graph import Array
-from staticflow.program.scope import Absent, Scope, aligned_empty
+from staticflow.program.scope import Absent, Scope, Standing, aligned_empty
 
 LARGE_BYTES = 1 << 16
 
@@ -28,11 +28,8 @@ def initialize_lazily(plan: Plan, scope: Scope, key: Array) -> None:
         for value, slot in zip(task.graph.outputs, task.destinations, strict=True):
             if slot and slot.kind is Kind.STATE:
                 make = partial(_compute, g.Graph(keys, (value,)), [key.reshape(())] * len(keys))
-                tensor = scope.var(slot.name).get_tensor()
-                if slot.type.nbytes < LARGE_BYTES:
-                    tensor._adopt(make())
-                else:
-                    tensor._defer(Absent(slot.type, make))
+                initial = make() if slot.type.nbytes < LARGE_BYTES else Absent(slot.type, make)
+                scope.var(slot.name).get_tensor()._adopt(initial, None, Standing.INITIAL)
 
 
 def _compute(graph: g.Graph, inputs: Sequence[Array]) -> Array:

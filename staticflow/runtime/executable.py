@@ -94,6 +94,9 @@ class Executable:
         return fetched
 
     def _bind(self, scope: Scope) -> None:
+        for slot in self.plan.written_slots:
+            if slot.kind is Kind.STATE:
+                scope._detach(slot.name)
         state, unborn = state_in(scope, self.plan), {}
         for slot in self.plan.slots(Kind.STATE):
             if slot not in state:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -11,17 +12,24 @@ import numpy as np
 from staticflow.compiler.dataflow import Slot
 from staticflow.compiler.state_sharding import Keepers
 from staticflow.graph import Array, TensorType
-from staticflow.program.scope import Absent, Scope, Tensor, aligned_empty
+from staticflow.program.scope import Absent, Scope, Standing, Tensor, aligned_empty
 from staticflow.runtime.deferral import LARGE_BYTES
 from staticflow.runtime.executable import live_state, state_mismatch
 from staticflow.runtime.mpi.startup import MPI
 from staticflow.runtime.mpi.world import World, raw
 
-_agreed: weakref.WeakKeyDictionary[Tensor, object] = weakref.WeakKeyDictionary()
-"""What each tensor held when the ranks last agreed on it."""
 _offered: weakref.WeakKeyDictionary[Tensor, Hashable] = weakref.WeakKeyDictionary()
+"""Each tensor's key in `World.offers`."""
 
-_SET, _DEFERRED_AND_NEEDED, _DEFERRED, _UNCHANGED = range(4)
+
+class _Claim(enum.IntEnum):
+    """Why a rank's value should be everyone's. The least wins, and then the lowest rank."""
+
+    SET = 0
+    INITIAL = 1
+    TO_BE_MADE_FOR_ITSELF = 2
+    TO_BE_MADE_FOR_OTHERS = 3
+    NONE = 4
 
 
 class Custody:
@@ -32,6 +40,7 @@ class Custody:
             for slot, (holders, writers) in keepers.items()
             if world.rank in holders or (not writers and slot.type.nbytes < LARGE_BYTES)
         }
+        self._scalars = [x for x, own in keepers.items() if not own.writers and x.type.size == 1]
         self._state: dict[Slot, Array] = {}
         self._sends, self._receives = list[tuple[Slot, int]](), list[tuple[Slot, int]]()
         for slot, own in keepers.items():
@@ -46,9 +55,10 @@ class Custody:
         world = self._world
         tensors = {slot: scope.var(slot.name).get_tensor() for slot in self._keepers}
         claims = np.array([self._claim(*pair) for pair in tensors.items()], np.int64)
+        claims = claims * world.size + world.rank
         world.finish([world.everyone.Iallreduce(MPI.IN_PLACE, claims, MPI.MIN)])
         winners = dict(zip(tensors, (divmod(x, world.size) for x in claims.tolist()), strict=True))
-        sources = {slot: rank for slot, (claim, rank) in winners.items() if claim != _UNCHANGED}
+        sources = {slot: rank for slot, (claim, rank) in winners.items() if claim != _Claim.NONE}
         with world.together() as new:
             for slot in (x for x, rank in sources.items() if rank == world.rank):
                 if (found := tensors[slot]._type) and found != _declared(slot):
@@ -68,9 +78,20 @@ class Custody:
             _offered[tensor] = offer = current, slot.name
             if slot not in self._held:
                 fetch = partial(self._fetch, self._keepers[slot].holders[0], offer, slot)
-                tensor._defer(Absent(_declared(slot), fetch))
-            _agreed[tensor] = tensor._absent or tensor._array
+                tensor._adopt(Absent(_declared(slot), fetch), None, Standing.AGREED)
+            elif tensor._standing is not Standing.AGREED:
+                tensor._standing = Standing.AGREED
+                Tensor._replacements += 1  # A local run that is bound to it must now detach it.
         return self._state
+
+    def level_scalars(self) -> None:
+        """Take rank 0's learning rates and the like, which Python writes in place before a run."""
+        own = [raw(self._state[slot]) for slot in self._scalars]
+        if own:
+            common, start = np.concatenate(own), 0
+            self._world.finish([self._world.everyone.Ibcast(common)])
+            for scalar in own:
+                scalar[:] = common[start : (start := start + len(scalar))]
 
     def refresh(self) -> None:
         """After an update, send each new value to the ranks that read it but did not compute it."""
@@ -79,13 +100,12 @@ class Custody:
         requests += [messages.Isend(raw(state[slot]), rank, 0) for slot, rank in self._sends]
         self._world.finish(requests)
 
-    def _claim(self, slot: Slot, tensor: Tensor) -> int:
-        claim = _SET
-        if tensor._type is None or _agreed.get(tensor) is (tensor._absent or tensor._array):
-            claim = _UNCHANGED
-        elif tensor._absent:
-            claim = _DEFERRED_AND_NEEDED if slot in self._held else _DEFERRED
-        return claim * self._world.size + self._world.rank
+    def _claim(self, slot: Slot, tensor: Tensor) -> _Claim:
+        if tensor._type is None or tensor._standing is Standing.AGREED:
+            return _Claim.NONE
+        if not tensor._absent:
+            return _Claim.SET if tensor._standing is Standing.SET else _Claim.INITIAL
+        return _Claim.TO_BE_MADE_FOR_ITSELF if slot in self._held else _Claim.TO_BE_MADE_FOR_OTHERS
 
     def _fetch(self, rank: int, offer: Hashable, slot: Slot) -> Array:
         return self._world.fetch(rank, offer, aligned_empty(_declared(slot)))

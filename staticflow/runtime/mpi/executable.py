@@ -61,7 +61,7 @@ class DistributedExecutable(Executable):
     def run(
         self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
     ) -> list[Array]:
-        with StateLock.lock:
+        with StateLock.lock, world().in_step():
             key = self._meet(feeds, scope, stream, trains)
             common = RandomStream.at(key)
             try:
@@ -76,18 +76,21 @@ class DistributedExecutable(Executable):
         plan, data, rank = self._fingerprint + trains, 0, world().rank
         for array in feeds if self._shares_data else ():
             data = zlib.crc32(raw(array).data, data)
-        ballot = Ballot(0, plan, -plan, data, -data, self._bound != (scope, Tensor._replacements))
+        is_unbound = self._bound != (scope, Tensor._replacements)
+        ballot = Ballot(False, plan, -plan, data, -data, is_unbound)
         own_key = {} if rank else {"key": int(stream.peek(1).view(np.int64)[0])}
         outcome = world().vote(ballot._replace(**own_key))
+        if not outcome.negated_plan:
+            raise world().refusal(f"rank {rank} is starting a run, but another is at a barrier")
         if outcome.plan != -outcome.negated_plan:
             other = outcome.plan if outcome.plan != plan else -outcome.negated_plan
-            raise ValueError(
+            raise world().refusal(
                 f"the ranks hold different plans: rank {rank} is about to run {plan:014x}, and "
                 f"another rank {other:014x}. All must build the same Program and strategy, and "
                 "run their compiled programs in the same order"
             )
         if outcome.data != -outcome.negated_data:
-            raise ValueError(
+            raise world().refusal(
                 f"rank {rank} was fed other data than some other rank. With enable_distribution "
                 "all feed the same whole batch, so seed any shuffling; for data of its own on each "
                 "rank, set enable_distributed_replicated_graphs"
@@ -145,6 +148,8 @@ class _RankRunner:
         pairs = zip(self._streams, arrays, strict=True)
         given = {slot: array.reshape(self.type_of(slot).shape) for slot, array in pairs}
         own = {slot: self._own_part(slot, given) for slot in self._own_streams}
+        if self._plan.writes_state:
+            self.custody.level_scalars()
         world.is_updating = True
         try:
             for update in range(self._plan.updates):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from staticflow import _extras, _launcher
@@ -40,11 +42,24 @@ def start(communicators: int) -> tuple[list[Any], int]:
     watchdog.start()
     try:
         if not MPI.Is_initialized():
-            MPI.Init_thread(MPI.THREAD_MULTIPLE)
+            _initialize()
         _check()
         return [MPI.COMM_WORLD.Dup() for _ in range(communicators)], _own_cores()
     finally:
         watchdog.cancel()
+
+
+def before_finalizing(call: Callable[[], None]) -> None:
+    """A script may call MPI.Finalize itself, which first deletes the attributes of COMM_SELF."""
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: call()), None)
+
+
+def _initialize() -> None:
+    """mpi4py's `Init_thread` keeps the GIL while it waits, and so would stop the watchdog."""
+    provided = ctypes.byref(ctypes.c_int())
+    ctypes.CDLL(MPI.__file__).MPI_Init_thread(None, None, MPI.THREAD_MULTIPLE, provided)
+    for communicator in MPI.COMM_SELF, MPI.COMM_WORLD:
+        communicator.Set_errhandler(MPI.ERRORS_RETURN)
 
 
 def _check() -> None:

@@ -32,7 +32,7 @@ from staticflow.runtime.mpi.startup import MPI
 Check = Callable[[], None]
 
 _SPIN_SECONDS = 2e-3
-_LONGEST_NAP = 5e-3
+_SHORTEST_NAP, _LONGEST_NAP = 1e-4, 5e-3
 _GRACE_SECONDS = 2.0
 """For the others to answer a roll call, or to report their errors before the job is aborted."""
 _LOWEST = np.iinfo(np.int64).min
@@ -43,7 +43,10 @@ class Withdrawn(Exception):
 
 
 class Ballot(NamedTuple):
-    """In the outcome of a vote, each field is the largest that any rank gave."""
+    """In the outcome of a vote, each field is the largest that any rank gave.
+
+    So all ranks have given the same `plan` if it is still the negative of `negated_plan`.
+    """
 
     failed: int = 0
     plan: int = 0
@@ -58,6 +61,7 @@ class World:
     def __init__(self) -> None:
         (self._notices, self.everyone, self.messages, self.tensors), self.cores = startup.start(4)
         self.rank, self.size = get_rank(), get_world_size()
+        self._others = set(range(self.size)) - {self.rank}
         self.votes = 0
         """How many this rank has begun."""
         self.offers: dict[Hashable, Callable[[], Array]] = {}
@@ -68,15 +72,21 @@ class World:
         self._lost = ""
         self._alarms: dict[int, tuple[int, str, str]] = {}
         self._departures: dict[int, tuple[int, str]] = {}
-        self._present: set[int] = set()
+        self._is_busy: dict[int, bool] = {}
+        """By rank, its answer to the latest roll call: whether it is not waiting for another."""
         self._waiting: set[int] = set()
+        self._is_error_common = False
+        self._abandoned: list[Any] = []
+        """Requests whose buffers MPI may still write."""
         self._asked: list[tuple[int, Hashable]] = []
         self._outgoing: list[Any] = []
         self._lock, self._is_closed = threading.Lock(), False
         self._listener = threading.Thread(target=self._listen, name="staticflow-mpi", daemon=True)
         self._listener.start()
         atexit.unregister(end_job_after_an_early_error)
-        atexit.register(self._leave, os.getpid())
+        leave = functools.partial(self._leave, os.getpid())
+        atexit.register(leave)
+        startup.before_finalizing(leave)
 
     def wait(self, is_done: Callable[[], object], check: Check | None = None) -> None:
         if is_done():
@@ -99,13 +109,22 @@ class World:
             self._waiting.discard(threading.get_ident())
 
     def finish(self, requests: Sequence[Any], check: Check | None = None) -> None:
-        self.wait(lambda: MPI.Request.Testall(requests), check)
+        try:
+            self.wait(lambda: MPI.Request.Testall(requests), check)
+        except BaseException:
+            self._abandoned += requests
+            raise
 
     def check(self, vote: int = 0) -> None:
         """Raise if the job is over, or if some rank will say no in this vote."""
         for rank, (votes, error) in list(self._departures.items()):
             if not self._lost and (error or votes < self.votes):
                 self._lost = f"rank {rank} has {f'failed with {error}' if error else 'exited'}"
+        if self._is_closed:
+            raise RuntimeError(
+                f"rank {self.rank} has left the job; finish all runs and saves before "
+                "MPI.Finalize, and before the interpreter exits"
+            )
         if self._lost:
             raise RuntimeError(
                 f"{self._lost}, so rank {self.rank} cannot go on; resume from a checkpoint"
@@ -121,10 +140,27 @@ class World:
         return Ballot(*tally.tolist())
 
     def barrier(self) -> None:
-        if self.vote(Ballot()).plan:
-            raise ValueError(
-                f"rank {self.rank} is at a barrier, but another rank is starting a run"
-            )
+        with self.in_step():
+            if self.vote(Ballot()).plan:
+                raise self.refusal(
+                    f"rank {self.rank} is at a barrier, but another is starting a run"
+                )
+
+    def refusal(self, reason: str) -> ValueError:
+        """Return the error for what all ranks have just learnt from one vote."""
+        self._is_error_common = True
+        return ValueError(reason)
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """An exception that the other ranks do not share, such as Ctrl-C, ends the job."""
+        self._is_error_common = False
+        try:
+            yield
+        except BaseException as error:
+            if not self._is_error_common:
+                self._declare_lost(f"rank {self.rank} was interrupted by {type(error).__name__}")
+            raise
 
     def agree(self) -> None:
         """Say that nothing has failed here."""
@@ -139,28 +175,27 @@ class World:
         """
         number = self.votes + 1
         try:
-            try:
-                yield number
-                if self.votes < number:
-                    self.agree()
-            except Exception as error:
-                if self._lost:
-                    raise
-                is_own = not isinstance(error, Withdrawn)
-                if is_own:
-                    self._tell_all("alarm", number, type(error).__name__, str(error))
-                if self.votes < number:
-                    self.vote(Ballot(failed=True))
-                clear_up()
-                if is_own:
-                    raise reworded(error, after=f" [rank {self.rank}]") from error.__cause__
-                raise self._error_of_another(number) from None
-        except (KeyboardInterrupt, SystemExit):
-            self._declare_lost(f"rank {self.rank} was interrupted in a run")
-            raise
+            yield number
+            if self.votes < number:
+                self.agree()
+        except Exception as error:
+            is_own = not isinstance(error, Withdrawn)
+            if self._lost or (is_own and self.votes == number):  # Too late to vote no.
+                raise
+            if is_own:
+                self._tell_all("alarm", number, *_portable(error))
+            if self.votes < number:
+                self.vote(Ballot(failed=True))
+            clear_up()
+            common = error if is_own else self._error_of_another(number)
+            self._is_error_common = True
+            if is_own:
+                raise reworded(common, after=f" [rank {self.rank}]") from error.__cause__
+            raise common from None
 
     def fetch(self, rank: int, offer: Hashable, into: Array) -> Array:
         """Read a tensor of another rank, whose own code takes no part in it."""
+        self.check()
         request = self.tensors.Irecv(raw(into), rank)
         self._tell(rank, "ask", offer)
         self.finish([request])
@@ -169,32 +204,32 @@ class World:
     def _error_of_another(self, number: int) -> Exception:
         self.wait(lambda: number in self._alarms)
         rank, name, text = self._alarms[number]
-        kind = getattr(builtins, name, None)
-        if not (isinstance(kind, type) and issubclass(kind, Exception)) or "Unicode" in name:
-            kind, text = RuntimeError, f"{name}: {text}"
-        error: Exception = kind(f"rank {rank} failed: {text}")
+        error: Exception = getattr(builtins, name)(f"rank {rank} failed: {text}")
         return error
 
     def _give_up(self) -> None:
         """The rank that is awaited may be waiting in turn, so find out who is not."""
         self._tell_all("roll call")
         time.sleep(_GRACE_SECONDS)
-        silent = sorted(set(range(self.size)) - self._present - {self.rank})
+        self._declare_silent({x for x in self._others if self._is_busy.get(x, True)})
+
+    def _declare_silent(self, ranks: set[int]) -> None:
         self._declare_lost(
-            f"{', '.join(f'rank {x}' for x in silent) or 'some rank'} has been silent for "
+            f"{', '.join(f'rank {x}' for x in sorted(ranks)) or 'some rank'} has been silent for "
             f"{startup.timeout():g} s (STATICFLOW_MPI_TIMEOUT)"
         )
 
     def _declare_lost(self, reason: str) -> None:
-        self._lost = self._lost or reason
-        self._tell_all("lost", self._lost)
+        if not (self._lost or self._is_closed):
+            self._lost = reason
+            self._tell_all("lost", reason)
 
     def _tell(self, rank: int, *notice: object) -> None:
         with self._lock:
             self._outgoing.append(self._notices.isend((self.rank, *notice), rank))
 
     def _tell_all(self, *notice: object) -> None:
-        for rank in set(range(self.size)) - {self.rank}:
+        for rank in self._others:
             self._tell(rank, *notice)
 
     def _listen(self) -> None:
@@ -202,11 +237,12 @@ class World:
         while not self._is_closed:
             while message := self._notices.improbe():
                 self._take_in(*message.recv())
+                nap = _SHORTEST_NAP  # One request for a tensor is seldom the last.
             while self._asked and not self.is_updating:
                 self._answer(*self._asked.pop(0))
             with self._lock:
                 self._outgoing = [request for request in self._outgoing if not request.Test()]
-            nap = 1e-4 if self._outgoing else min(2 * nap, 4 * _LONGEST_NAP)
+            nap = _SHORTEST_NAP if self._outgoing else min(1.25 * nap, 4 * _LONGEST_NAP)
             if self.is_sending.is_set():
                 time.sleep(5e-4)
             else:
@@ -218,10 +254,10 @@ class World:
                 self._alarms.setdefault(number, (rank, name, text))
             case "ask", (offer,):
                 self._asked.append((rank, offer))
-            case "roll call", () if self._waiting or self._lost:
-                self._tell(rank, "present")
-            case "present", ():
-                self._present.add(rank)
+            case "roll call", ():
+                self._tell(rank, "present", not (self._waiting or self._lost))
+            case "present", (is_busy,):
+                self._is_busy[rank] = is_busy
             case "lost", (reason,):
                 self._lost = self._lost or reason
             case "goodbye", (votes, error):
@@ -238,23 +274,50 @@ class World:
 
     def _leave(self, owner: int) -> None:
         """Stay until all have left, since they may want tensors. After an error, do not wait."""
-        if os.getpid() != owner or MPI.Is_finalized():
+        if os.getpid() != owner or self._is_closed:
             return
-        error, start = uncaught_error(), time.monotonic()
+        error = uncaught_error()
         self._tell_all("goodbye", self.votes, error or self._lost)
-        while len(self._departures) < self.size - 1 or self._outgoing:
-            if (error or self._lost) and time.monotonic() > start + _GRACE_SECONDS:
-                break
-            time.sleep(_LONGEST_NAP)
+        try:
+            if not error:
+                self._linger()
+            deadline = time.monotonic() + _GRACE_SECONDS
+            while (self._staying() or self._outgoing) and time.monotonic() < deadline:
+                time.sleep(_LONGEST_NAP)
+        except KeyboardInterrupt:
+            error = "KeyboardInterrupt"
         self._is_closed = True
         self._listener.join(_GRACE_SECONDS)
-        if self._lost or len(self._departures) < self.size - 1:
+        if self._lost or self._staying():
             reason = error or self._lost
             print(
                 f"staticflow: rank {self.rank} ends the job: {reason}", file=sys.stderr, flush=True
             )
             sys.stdout.flush()
             MPI.COMM_WORLD.Abort(1)
+
+    def _linger(self) -> None:
+        """The others may work on for as long as they like, if they answer a roll call."""
+        asked, start = set[int](), time.monotonic()
+        while (staying := self._staying()) and not self._lost:
+            time.sleep(_LONGEST_NAP)
+            if time.monotonic() > start + startup.timeout() / 2:
+                if silent := (asked & staying) - self._is_busy.keys():
+                    self._declare_silent(silent)
+                asked, start, self._is_busy = staying, time.monotonic(), {}
+                for rank in asked:
+                    self._tell(rank, "roll call")
+
+    def _staying(self) -> set[int]:
+        return {rank for rank in self._others if rank not in self._departures}
+
+
+def _portable(error: Exception) -> tuple[str, str]:
+    """Return the nearest built-in class that can be made from a message, and that message."""
+    names = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins"]
+    name = next((x for x in names if x.endswith("Error") and "Unicode" not in x), "RuntimeError")
+    own = type(error).__name__
+    return name, str(error) if name == own else f"{own}: {error}"
 
 
 def raw(array: Array) -> Array:
