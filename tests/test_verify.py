@@ -80,6 +80,10 @@ class AgreementTest(unittest.TestCase):
                 self.assertEqual((result.difference, result.causes), (None, ()))
                 self.assertLess(result.big_batch_gap, result.tolerance)
 
+    def test_options_for_several_ranks_change_nothing(self):
+        options = strategy(R=2, enable_distributed_replicated_graphs=True)
+        self.assertTrue(verified(Model(classifier), options))
+
     def test_the_state_and_the_random_stream_are_left_alone(self):
         runs = []
         for verifies in (False, True):

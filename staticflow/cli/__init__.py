@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 
+from staticflow._launcher import get_world_size
 from staticflow.cli import launch
 from staticflow.cli.arguments import make_parser
 
@@ -18,6 +19,7 @@ _MODULES = {
     "profile": "profiling",
     "tune": "tuning",
 }
+_IN_ONE_PROCESS = "compile", "verify", "tune"
 _MISTAKES = OSError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError
 _INTERRUPTED = 130
 
@@ -34,6 +36,8 @@ def main() -> None:
     options = make_parser().parse_args()
     warnings.showwarning = lambda message, *_, **__: _say("warning", message)
     try:
+        if options.command in _IN_ONE_PROCESS and get_world_size() > 1:
+            raise RuntimeError(f"{options.command} needs one process; start it without a launcher")
         if options.command == "demo":
             from staticflow.cli import demo
 

@@ -39,6 +39,8 @@ _DISTRIBUTION = (
     "location_accumulator",
     "replicated_collectives_settings",
     "compilation_progress_logger",
+    "enable_distributed_replicated_graphs",
+    "global_replication_factor",
 )
 
 
@@ -100,9 +102,7 @@ class Trials:
         shapes: Mapping[str, Shape] | None = None,
     ) -> IpuProgram:
         if get_world_size() > 1 and Settings.of(strategy).distribution is not Distribution.OFF:
-            raise NotImplementedError(
-                "verify and tune try a strategy in one process; start them without the launcher"
-            )
+            raise NotImplementedError("verify needs one process; start it without a launcher")
         variables = self.program.global_block().vars.values()
         inputs = [x.name for x in variables if not x.persistable]
         compiler = IpuCompiledProgram(self.program, self.scope, strategy)
