@@ -24,6 +24,8 @@ parser.add_argument("--temperature", type=float, default=0.3)
 arguments = parser.parse_args()
 
 text = arguments.text.read_text("utf-8") if arguments.text else NUMBERS
+if len(text) <= CONTEXT or not arguments.prompt:
+    parser.error(f"the text needs more than {CONTEXT} characters, and the prompt at least one")
 alphabet = sorted(set(text + arguments.prompt))
 codes = {character: code for code, character in enumerate(alphabet)}
 corpus = np.array([codes[character] for character in text])

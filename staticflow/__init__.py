@@ -42,12 +42,14 @@ from staticflow.utils.reader import batch
 if _typing.TYPE_CHECKING:  # These are imported on first use.
     from staticflow import (
         base,
+        datasets,
         distributed,
         framework,
         incubate,
         io,
         jit,
         profiler,
+        testing,
         version,
         vision,
     )
@@ -62,6 +64,7 @@ __all__ = [
     "bfloat16",
     "bool",
     "create_parameter",
+    "datasets",
     "device",
     "disable_static",
     "distributed",
@@ -97,6 +100,7 @@ __all__ = [
     "set_grad_enabled",
     "static",
     "tensor",
+    "testing",
     "uint8",
     "utils",
     "verify",

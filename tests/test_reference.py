@@ -1,9 +1,14 @@
-"""Every public name resolves and is described, and docs/reference.md lists it as it is today."""
+"""Every public name resolves and is described, and the lists of the API are as it is today."""
 
+import difflib
 import importlib.util
 import inspect
+import pkgutil
+import re
 import unittest
 from pathlib import Path
+
+import staticflow
 
 _spec = importlib.util.spec_from_file_location(
     "generate_reference", Path(__file__).parents[1] / "tools/generate_reference.py"
@@ -28,6 +33,26 @@ class ReferenceTest(unittest.TestCase):
             {"undescribed": undescribed, "unlisted": unlisted}, {"undescribed": [], "unlisted": []}
         )
 
+    def assert_current(self, path, text):
+        recorded = path.read_text("utf-8")
+        if recorded != text:
+            changes = difflib.unified_diff(recorded.split("\n"), text.split("\n"), n=0, lineterm="")
+            advice = "If the public API is meant to change so, run tools/generate_reference.py"
+            self.fail("\n".join([advice, *changes]))
+
     def test_the_page_is_current(self):
-        is_current = reference.PAGE.read_text("utf-8") == reference.page()
-        self.assertTrue(is_current, "run python tools/generate_reference.py")
+        self.assert_current(reference.PAGE, reference.page())
+
+    def test_the_lists_of_the_front_ends_are_current(self):
+        for name in reference.FRONT_ENDS:
+            with self.subTest(name):
+                if not reference.is_installed(name):
+                    self.skipTest("its extra is not installed")
+                self.assert_current(reference.list_path(name), reference.listing(name))
+
+    def test_the_readme_calls_every_other_package_internal(self):
+        readme = (reference.ROOT / "README.md").read_text("utf-8")
+        sentence = re.search(r"The packages ([^.]*)are\s+internal", readme)[1]
+        present = {x.name for x in pkgutil.iter_modules(staticflow.__path__) if x.name[0] != "_"}
+        others = present - {*staticflow.__all__, *reference.FRONT_ENDS}
+        self.assertEqual(others, set(re.findall(r"`(\w+)`", sentence)))

@@ -1,8 +1,11 @@
-"""Write docs/reference.md: every public name, with its signature and summary, by module.
+"""Write down the public API: docs/reference.md, and a list for each front end in tests/golden.
 
-Run `python tools/generate_reference.py` after a change to the public API.
+Run `python tools/generate_reference.py` after a change to the public API. A front end whose extra
+is not installed keeps its list.
 """
 
+import enum
+import importlib.util
 import inspect
 import re
 from collections.abc import Iterator
@@ -13,8 +16,16 @@ from typing import Any
 import numpy as np
 
 import staticflow
+from staticflow.diagnostics.verification import Verification
+from staticflow.program.scope import ScopeVariable, Tensor
+from staticflow.runtime.ipu_program import IpuProgram
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs/reference.md"
+FRONT_ENDS = {"onnx": "onnx", "popart": "onnx", "poptorch": "torch"}
+"""Each with the package that it needs."""
+RETURNED = [IpuProgram, ScopeVariable, Tensor, Verification]
+"""Classes whose instances reach the user, although no public module has them."""
 
 INTRODUCTION = """\
 # API reference
@@ -25,9 +36,9 @@ this page.
 """
 
 
-def public_modules() -> dict[str, ModuleType]:
+def public_modules(name: str = "paddle", top: ModuleType = staticflow) -> dict[str, ModuleType]:
     """Return the modules that `__all__` leads to, by path, the nearest first."""
-    found = [("paddle", staticflow)]
+    found = [(name, top)]
     for path, module in found:
         parts = [(f"{path}.{name}", getattr(module, name)) for name in sorted(module.__all__)]
         found += [pair for pair in parts if isinstance(pair[1], ModuleType)]
@@ -100,8 +111,49 @@ def page() -> str:
         lines += [f"## {path}", "", summary(module), ""]
         lines += ["| Name | Summary |", "|---|---|", *rows, ""] if rows else []
         lines += [f"As in `{home}`: {' '.join(same)}\n" for home, same in repeated.items()]
-    return "\n".join(lines).rstrip() + "\n"
+    lines += ["## Returned objects", "", "Calls return these. Do not import or construct them.", ""]
+    lines += ["| Name | Summary |", "|---|---|"]
+    for kind in RETURNED:
+        lines.append(f"| `{kind.__name__}` | {summary(kind)} |")
+        lines += [row(f"{kind.__name__}.{x}", member) for x, member in members(kind, homes)]
+    return "\n".join(lines) + "\n"
+
+
+def is_installed(front_end: str) -> bool:
+    return importlib.util.find_spec(FRONT_ENDS[front_end]) is not None
+
+
+def list_path(front_end: str) -> Path:
+    return ROOT / f"tests/golden/{front_end}_api.txt"
+
+
+def entries(path: str, thing: Any) -> Iterator[str]:
+    """Yield a name and its members. What PyTorch or ONNX defines is theirs to change."""
+    if isinstance(thing, enum.EnumMeta):
+        yield f"{path}: {' '.join(thing.__members__)}"
+        return
+    function = thing.__init__ if inspect.isclass(thing) else thing
+    is_ours = inspect.isroutine(function) and "staticflow" in getattr(function, "__module__", "")
+    yield path + (signature(function) if is_ours else "")
+    if inspect.isclass(thing):
+        own = [vars(x) for x in thing.__mro__ if x.__module__.startswith("staticflow")]
+        named = {name for names in own for name in (*names, *names.get("__annotations__", ()))}
+        for name in sorted(x for x in named if not x.startswith("_")):
+            member = getattr(thing, name, None)
+            yield from entries(f"{path}.{name}", member if inspect.isroutine(member) else None)
+
+
+def listing(front_end: str) -> str:
+    modules = public_modules(front_end, importlib.import_module(f"staticflow.{front_end}"))
+    return "".join(
+        f"{entry}\n"
+        for path, module in modules.items()
+        for name in sorted(module.__all__)
+        for entry in entries(f"{path}.{name}", getattr(module, name))
+    )
 
 
 if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
+    for front_end in filter(is_installed, FRONT_ENDS):
+        list_path(front_end).write_text(listing(front_end), "utf-8")
