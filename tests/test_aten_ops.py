@@ -64,6 +64,10 @@ class DtypeTest(unittest.TestCase):
                     x = torch.randn(3, 2, 4, dtype=dtype, requires_grad=True)
                     assert_matches_eager(layer.to(dtype), x, rtol=tolerance, atol=tolerance)
 
+    def test_a_decomposition_may_widen_through_primitives(self):
+        x = torch.tensor([[1, 2, 4], [3, 0, 8]], dtype=torch.float16)
+        assert_matches_eager(lambda x: torch.var_mean(x, 0), x)
+
     def test_a_number_may_lie_beyond_the_range_of_float16(self):
         x = torch.tensor([1e-3, 0.25], dtype=torch.float16)
         assert_matches_eager(lambda x: (x * 1e5, x * 1e3 / 1e5), x, rtol=1e-3, atol=0)

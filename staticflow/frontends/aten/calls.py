@@ -96,7 +96,7 @@ class Call:
     def without_mutation(self) -> Callable[[], Any] | None:
         """Return the call that computes what this in-place or `out=` call stores."""
         traits, name = traits_of(self.op), self.op._schema.name.partition("::")[2]
-        if traits.is_in_place:
+        if traits.is_in_place and name.endswith("_"):
             name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
         elif not traits.outs:
             return None

@@ -39,6 +39,13 @@ def log_softmax(x: Variable, axis: int, _: object, *, out: TensorType) -> Variab
     return F.log_softmax(x, axis) if x.ndim else x - x
 
 
+@rewrite("_safe_softmax")
+def softmax_or_zeros(x: torch.Tensor, axis: int, dtype: torch.dtype | None) -> torch.Tensor:
+    """PyTorch's decomposition has a gradient of NaN where a whole row is masked."""
+    is_blind = x.isneginf().all(axis, keepdim=True)
+    return x.masked_fill(is_blind, 0).softmax(axis, dtype).masked_fill(is_blind, 0)
+
+
 @rewrite("dropout")
 def idle_dropout(x: torch.Tensor, p: float, is_training: bool) -> torch.Tensor:
     return x if p == 0 or not is_training else NotImplemented

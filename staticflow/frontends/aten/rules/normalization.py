@@ -69,7 +69,7 @@ def batch_norm_in_training(
     y, mean, variance = _by_batch(x, weight, bias, epsilon)
     count = x.numel() // x.shape[1]
     for running, batch in (running_mean, mean), (running_variance, variance * count / (count - 1)):
-        if running is not None:
+        if running is not None and count:
             running.copy_(running * (1 - momentum) + batch.detach() * momentum)
     return y
 
