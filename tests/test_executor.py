@@ -64,12 +64,11 @@ class FeedTest(unittest.TestCase):
                     model.run(feed)
             np.testing.assert_equal(model.state(), before)
 
-    def test_a_short_batch_names_every_factor(self):
+    def test_a_batch_of_another_size_names_every_factor(self):
         model = Model().compile(strategy(B=2, A=4, R=5))
-        with self.assertRaisesRegex(
-            ValueError, r"'x' needs 120 rows.* 2 x .* 4 x .* 5 x .* 3.*119"
-        ):
-            model.run(samples(119))
+        for rows in (119, 121, 240):
+            message = f"'x' needs 120 rows.* 2 x .* 4 x .* 5 x .* 3.*{rows}"
+            self.assertRaisesRegex(ValueError, message, model.run, samples(rows))
 
     def test_an_unknown_key_warns_once(self):
         feed = samples(ROWS) | {"extra": 1}
@@ -182,6 +181,16 @@ class FaultTest(unittest.TestCase):
                 np.testing.assert_equal(model.state(), expected[1][1])
                 model.run({name: np.roll(array, 8 * ROWS, 0) for name, array in good.items()})
                 np.testing.assert_equal(model.state(), expected[4][1])
+
+    def test_a_failing_worker_stops_one_that_would_never_end(self):
+        def endless(x, y):
+            (last,) = static.nn.while_loop(lambda n: n == 1, lambda n: [n * 1], [y.max()])
+            return 6 // last
+
+        model = Model(endless, None).compile(strategy(R=2, training=False))
+        with self.assertRaisesRegex(ZeroDivisionError, "stage 0, replica 1, micro-batch"):
+            model.run({"y": [1] * ROWS + [0] * ROWS})
+        self.assertEqual(model.run({"y": [2] * ROWS + [3] * ROWS}).ravel().tolist(), [3, 2])
 
     def test_a_bad_embedding_index(self):
         for model in on_both_places(lambda x, y: paddle.mean(nn.Embedding(CLASSES, 4)(y))):
@@ -340,16 +349,3 @@ class ConcurrencyTest(unittest.TestCase):
         powers = [array.item() for name, array in model.state().items() if "beta1_pow" in name]
         np.testing.assert_allclose(powers, 0.999 ** (committed + 1), 1e-4)
         self.assertTrue(np.isfinite(Model(noisy).compile(strategy(2, True)).run(samples(ROWS))))
-
-
-class SizeTest(unittest.TestCase):
-    def test_a_long_chain_needs_no_recursion(self):
-        def chain(x, y):
-            x = nn.Linear(WIDTH, WIDTH)(x)
-            for _ in range(1000):
-                x = paddle.tanh(x) * 1.2
-            return paddle.mean(x)
-
-        with environment(BACKEND="reference"):
-            expected = Model(chain).run(samples(ROWS))
-        np.testing.assert_allclose(Model(chain).run(samples(ROWS)), expected, 1e-5)

@@ -1,7 +1,6 @@
 """Programs, their guards and names, and the mistakes that building reports."""
 
 import inspect
-import time
 
 import numpy as np
 
@@ -126,16 +125,6 @@ class ProgramTest(ProgramTestCase):
             set(self.main.state_dict("opt")), {"learning_rate_0", "fc_0.w_0_velocity_0"}
         )
         self.assertEqual(np.array(self.main.state_dict()["learning_rate_0"]), 0.5)
-
-    def test_a_long_chain_builds_and_differentiates_in_seconds(self):
-        started = time.process_time()
-        h = x = paddle.create_parameter([2], "float32")
-        for _ in range(10_000):
-            h = paddle.tanh(h)
-        ((parameter, grad),) = static.append_backward(h.sum())
-        self.assertIs(parameter, x)
-        self.assertEqual(grad.shape, (2,))
-        self.assertLess(time.process_time() - started, 10)
 
 
 class CloneTest(ProgramTestCase):

@@ -71,6 +71,16 @@ class AgainstOneBigBatchTest(unittest.TestCase):
         for ipus, pipelined in itertools.product([(0, 1, 0), (0, 1, 2), (2, 0, 0)], (False, True)):
             self.check(tied(ipus), ipus=3, pipelined=pipelined, B=2, A=4)
 
+    def test_a_weight_reused_in_one_stage(self):
+        def twice(x, y):
+            layer = nn.Linear(WIDTH, WIDTH)
+            with on(0):
+                x = layer(paddle.tanh(layer(x)))
+            with on(1):
+                return F.cross_entropy(x, y)
+
+        self.check(twice, ipus=2, pipelined=True, A=4, R=2)
+
     def test_even_sharding_overrides_annotations(self):
         self.check(ipus=4, pipelined=True, A=3, need_avg_shard=True)
 
@@ -220,12 +230,20 @@ class PlacementTest(unittest.TestCase):
             ((0, 0), (1, -1), "no stage"),
         ]
         for first, second, message in mistakes:
-            with self.subTest(message), self.assertRaisesRegex(ValueError, message):
+            with self.subTest(message), self.assertRaisesRegex(static.PlacementError, message):
                 Model(two_layers(first, second)).compile(strategy(2, True, A=3))
+
+    def test_counts_that_cannot_be_are_refused_by_compile_time(self):
+        counts = "num_ipus", "micro_batch_size", "batches_per_step", "accumulation_factor"
+        mistakes = [({name: 0}, f"{name} must be at least 1, but is 0") for name in counts]
+        for options, message in [*mistakes, ({"num_ipus": 7}, r"num_ipus \(7\).*count \(2\)")]:
+            with self.subTest(message), self.assertRaisesRegex(ValueError, message):
+                Model().compile(strategy(3, A=2, R=2, **options))
 
     def test_what_only_a_chip_would_refuse_warns_once(self):
         cases = [
             (two_layers((0, 0), (1, 1)), 2, "minimum for 2 stages is 3"),
+            (two_layers((0, 0), (1, 1)), 1, "minimum for 2 stages is 3"),
             (two_layers((), (1, 1)), 3, "no IPU index"),
             (tied((0, 1, 2)), 5, "several IPUs"),
         ]

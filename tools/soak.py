@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 import tempfile
@@ -33,6 +34,7 @@ class Usage(NamedTuple):
 
     @staticmethod
     def now() -> Usage:
+        gc.collect()
         own = Path("/proc/self")
         pages = int((own / "statm").read_text().split()[1])
         return Usage(

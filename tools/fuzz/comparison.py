@@ -27,6 +27,7 @@ ULPS = 4
 DISTURBED_RUNS = 24
 _FUNCTIONS = g.Exp | g.Log | g.Tanh | g.Erf | g.Sin | g.Cos | g.Pow | g.LibraryFunction
 _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
+_ROUNDED_EXACTLY = g.Add | g.Sub | g.Mul | g.Div | g.Sqrt | g.Cast
 
 
 class Verdict(enum.Enum):
@@ -41,12 +42,17 @@ def _largest(array: np.ndarray) -> float:
 
 @contextlib.contextmanager
 def _disturbed(seed: int) -> Iterator[None]:
-    """Add an error to each result whose rounding a kernel is free to choose."""
+    """Add an error to each result whose rounding a kernel may choose, or which follows one."""
     exact, numbers = reference._meaning, np.random.default_rng(seed)
+    inexact: set[g.Value] = set()
 
     def meaning(node: g.Value, operands: Sequence[np.ndarray]) -> np.ndarray:
         result, primitive = exact(node, operands), node.primitive
-        if not (isinstance(primitive, _FUNCTIONS | _SUMS | g.Composite) and node.type.is_float):
+        is_free = isinstance(primitive, _FUNCTIONS | _SUMS | g.Composite)
+        if is_free or not inexact.isdisjoint(node.operands):
+            inexact.add(node)
+        may_differ = is_free or (node in inexact and isinstance(primitive, _ROUNDED_EXACTLY))
+        if not (may_differ and node.type.is_float):
             return result
         wide = np.asarray(result, "float64")
         scale = np.abs(wide)
@@ -55,7 +61,7 @@ def _disturbed(seed: int) -> Iterator[None]:
         elif isinstance(primitive, g.Composite):
             scale = scale + max(_largest(x.astype("float64")) for x in (wide, *operands))
         limits = ml_dtypes.finfo(node.dtype)
-        error = ULPS * float(limits.eps) * scale + float(limits.tiny)
+        error = (ULPS if is_free else 1) * float(limits.eps) * scale + is_free * float(limits.tiny)
         moved = wide + np.where(np.isfinite(error), error, 0) * numbers.uniform(-1, 1, wide.shape)
         return np.asarray(moved, node.dtype)
 

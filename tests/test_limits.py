@@ -1,0 +1,63 @@
+"""The stated limits: of a Program's length, and of what a file can hold."""
+
+import time
+
+import numpy as np
+
+import staticflow as paddle
+from staticflow import static
+from staticflow.formats.plans import container
+from tests.building import FilesTestCase, ProgramTestCase, parameter
+
+
+class LengthTest(ProgramTestCase):
+    backend = "native"
+
+    def seconds_for_a_chain(self, length):
+        """Build, differentiate, compile and run it, and return the CPU time of all that."""
+        started = time.process_time()
+        with self.fresh():
+            h = parameter([0.5, 2], "float64")
+            for _ in range(length):
+                h = paddle.tanh(h)
+            ((_, gradient),) = static.append_backward(h.sum())
+            self.initialise()
+            actual = self.fetch(h, gradient)
+        seconds, value, slope = time.process_time() - started, np.array([0.5, 2]), 1
+        for _ in range(length):
+            value = np.tanh(value)
+            slope *= 1 - value**2
+        np.testing.assert_allclose(actual, [value, slope], 1e-9)
+        return seconds
+
+    def test_ten_thousand_ops_take_under_a_minute_and_each_doubling_less_than_triples(self):
+        short, long = map(self.seconds_for_a_chain, (1250, 10_000))
+        self.assertLess(long, min(60, 3**3 * short))
+
+
+class FileTest(FilesTestCase):
+    def test_weights_lie_outside_the_messages_and_names_need_not_be_ascii(self):
+        x, values = static.data("entrée 一", [1, 512]), np.eye(512)[::-1]
+        result = x @ parameter(values, name="poids 二")
+        self.initialise()
+        static.save_inference_model(self.prefix, x, result, None)
+        strategy = static.IpuStrategy()
+        strategy.set_graph_config(is_training=False)
+        compiled = static.IpuCompiledProgram(ipu_strategy=strategy).compile([x], [result])
+        paddle.save_plan(compiled, self.file(".sfplan"))
+        self.assertLess(self.file(".pdmodel").stat().st_size, 5000)
+        with self.file(".sfplan").open("rb") as stream:
+            self.assertLess(container.read(stream)[0].ByteSize(), 10_000)
+
+        feed = {x.name: np.arange(512, dtype="float32")[None]}
+        with self.fresh():
+            program, names, fetches = static.load_inference_model(self.prefix, None)
+            self.assertEqual(names, [x.name])
+            np.testing.assert_equal(
+                self.executor.run(program, feed, fetches), [feed[x.name] @ values]
+            )
+            np.testing.assert_equal(self.state("poids 二"), values)
+        plan = paddle.load_plan(self.file(".sfplan"))
+        np.testing.assert_equal(
+            self.executor.run(plan, feed, plan.fetch_names), [feed[x.name] @ values]
+        )
