@@ -152,7 +152,9 @@ class Importer:
             self._frame.items[name] = self._named(constant(array), name, first)
 
     def add_node(self, node: onnx.NodeProto) -> None:
-        first = len(self._block.ops)
+        first, line = len(self._block.ops), str(node.doc_string)
+        line = line.removeprefix(LINE) if line.startswith(LINE) else ""
+        place = f"{label(node)} ({line})" if line else label(node)
         try:
             with self._building(), self._shard(node):
                 for name, item in self._results(node, self._frame).items():
@@ -161,13 +163,12 @@ class Importer:
                     is_tensor = isinstance(item, Variable)
                     self._frame.items[name] = self._named(item, name, first) if is_tensor else item
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-            raise ValueError(f"{label(node)}: {error}") from error
+            raise ValueError(f"{place}: {error}") from error
         except NotImplementedError as error:
-            error.args = (f"{label(node)}: {error}",)
+            error.args = (f"{place}: {error}",)
             raise
-        has_line = str(node.doc_string).startswith(LINE)
         for op in (x for outer in self._block.ops[first:] for x in outer._with_nested()):
-            op._source = node.doc_string.removeprefix(LINE) if has_line else label(node)
+            op._source = line or place
 
     def _shard(self, node: onnx.NodeProto) -> Any:
         own = {x.name: x.i for x in node.attribute if x.name in (IPU, STAGE)}
