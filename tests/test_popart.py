@@ -210,6 +210,16 @@ class SessionTest(Interpreted):
         self.assert_close(anchors[self.loss], x @ self.start)
         self.assert_close(read(session, w=self.start)["w"], self.start - x.mean(0))
 
+    def test_probabilities_keep_their_gradient_if_it_is_anchored(self):
+        probs = self.builder.aiOnnx.softmax([self.y], axis=0)
+        label = self.builder.aiOnnx.constant(np.int32(1))
+        self.loss, x = self.builder.aiGraphcore.nllloss([probs, label]), self.random(3)
+        shares = np.exp(x * self.start) / np.exp(x * self.start).sum()
+        for id, wanted in {probs: [0, -1, 0] / shares, self.y: shares - [0, 1, 0]}.items():
+            flow = popart.DataFlow(1, ["Gradient___" + id])
+            session = started(self.training(flow, model=self.builder.getModelProto()))
+            self.assert_close(*step(session, {"x": x}).values(), wanted)
+
     def test_the_host_and_the_device_each_have_their_weights(self):
         session, x = started(self.training(popart.DataFlow(1, [self.y]))), self.random(3)
         step(session, {"x": x})

@@ -45,7 +45,7 @@ def place(all_ops: Sequence[Operator], settings: Settings) -> Placement:
     runs = [list(run) for _, run in itertools.groupby(sorted(set(spots.values())), lambda s: s.ipu)]
     stage_of = {spot: stage for stage, run in enumerate(runs) for spot in run}
     liberties = []
-    if bare := [op for op in ops if op not in given]:
+    if bare := [op for op in ops if op not in given and op.type != "assign_value"]:
         liberties.append(
             f"{len(bare)} op(s) have no IPU index, first {_named(bare[0])}, "
             "and were placed beside their neighbours"

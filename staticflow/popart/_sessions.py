@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
@@ -60,6 +60,14 @@ def _without_state(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _keeping_gradients(model: onnx.ModelProto, anchors: Collection[str]) -> onnx.ModelProto:
+    """Probabilities have no gradient if their loss is fused with their softmax."""
+    for node in model.graph.node:
+        if node.op_type == "Nll" and any(GRADIENT + id in anchors for id in node.input):
+            node.attribute.append(onnx.helper.make_attribute("fuses", 0))
+    return model
+
+
 def _initializers(model: onnx.ModelProto) -> dict[str, Array]:
     return {x.name: array_of(x) for x in model.graph.initializer}
 
@@ -98,9 +106,8 @@ class Session:
         settings = import_options(
             shapes={id: x.shape() for id, x in infos.items()}, training=training
         )
-        importer, _ = translate(
-            make_signed(copied(_without_state(self._model))), self._program, settings
-        )
+        model = _keeping_gradients(copied(_without_state(self._model)), dataFlow.anchors())
+        importer, _ = translate(make_signed(model), self._program, settings)
         self._feeds, self._block = importer.feeds, self._program.global_block()
         self._variables = {id: id for id in self._block.vars if not id.startswith("@")}
         """The name of each tensor's variable, by its id."""

@@ -37,6 +37,7 @@ ANNOTATION = "__"
 LINE = "staticflow:"
 """Starts a node's doc string that holds the line which made it."""
 
+_MISTAKES = ValueError, TypeError, IndexError, ArithmeticError, onnx.shape_inference.InferenceError
 _DEEPEST_CALL = 32
 _LARGEST_EMBEDDED = 1024
 
@@ -162,7 +163,7 @@ class Importer:
                         raise ValueError(f"its output '{name}' is made twice")
                     is_tensor = isinstance(item, Variable)
                     self._frame.items[name] = self._named(item, name, first) if is_tensor else item
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        except _MISTAKES as error:
             raise ValueError(f"{place}: {error}") from error
         except NotImplementedError as error:
             error.args = (f"{place}: {error}",)

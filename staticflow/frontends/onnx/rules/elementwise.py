@@ -13,7 +13,7 @@ from staticflow.frontends.onnx.constants import known
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Item, Node, rule
 from staticflow.frontends.onnx.sizes import along, constant, rows_at
-from staticflow.graph import FLOAT64, INT64, normalize_axis
+from staticflow.graph import FLOAT64, INT32, INT64, normalize_axis
 from staticflow.ops.activation import SELU_ALPHA, SELU_SCALE
 from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
@@ -62,7 +62,12 @@ def _unary_rule(op_type: str) -> Callable[..., Variable]:
 
 
 def _binary_rule(op_type: str) -> Callable[..., Variable]:
-    return lambda x, y, *, axis=None, broadcast=0: binary(op_type, x, _aligned(x, y, axis), None)
+    def apply(x: Variable, y: Variable, *, axis: int | None = None, broadcast: int = 0) -> Variable:
+        if {x.dtype, y.dtype} == {INT32, INT64}:  # PopART's models mix them, having only one.
+            x, y = converted(x, INT64), converted(y, INT64)
+        return binary(op_type, x, _aligned(x, y, axis), None)
+
+    return apply
 
 
 for _name, _op_type in _UNARY.items():

@@ -121,10 +121,11 @@ def nll_loss(
     reduction: str = "Mean",
     ignoreIndex: int = NO_LABEL,
     inputIsLogProbability: int = 0,
+    fuses: int = 1,
 ) -> Variable:
-    """The classes are on the last axis. A softmax before it is differentiated with it."""
+    """The classes are on the last axis. If it `fuses`, a softmax before it shares its gradient."""
     floor = 6.104e-5 if x.dtype == FLOAT16 else 1e-7
-    is_fused = x.op is not None and x.op.type == "softmax" and not inputIsLogProbability
+    is_fused = fuses and x.op and x.op.type == "softmax" and not inputIsLogProbability
     source = x.block._var_recursive(x.op.input("X")[0]) if x.op and is_fused else x
     rows = widened(tensor.reshape(source, [-1, size(x, -1)]))
     classes = tensor.reshape(converted(labels, INT64), [-1, 1])
