@@ -143,7 +143,7 @@ class RunTest(OnnxCase):
     def test_it_trains_over_two_stages_as_numpy_does(self):
         program = self.load(self.mlp, shard=lambda node: int("y" in node.output))
         startup, x = static.Program(), self.random(8, 4)
-        with static.program_guard(program, startup):
+        with static.program_guard(program, startup), static.ipu_shard_guard(1):
             loss = program.global_block().var("y").square().mean()
             staticflow.optimizer.SGD(0.1).minimize(loss)
         static.Executor().run(startup, scope=self.scope)
