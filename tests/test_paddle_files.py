@@ -208,7 +208,7 @@ class StateDictTest(FilesTestCase):
         paddle.save(state, path)
         np.testing.assert_equal(safetensors.numpy.load_file(path), arrays(state))
 
-        changed = {name: np.array(array + 1) for name, array in arrays(state).items()}
+        changed = {name: np.array(x + 1, x.dtype) for name, x in arrays(state).items()}
         safetensors.numpy.save_file(changed, self.file(".bin"))
         np.testing.assert_equal(arrays(paddle.load(self.file(".bin"))), changed)
         static.load(trainer.main, self.file(".bin"))
