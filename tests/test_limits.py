@@ -1,5 +1,6 @@
 """The stated limits: of a Program's length, and of what a file can hold."""
 
+import cProfile
 import time
 
 import numpy as np
@@ -33,6 +34,29 @@ class LengthTest(ProgramTestCase):
     def test_ten_thousand_ops_take_under_a_minute_and_each_doubling_less_than_triples(self):
         short, long = map(self.seconds_for_a_chain, (1250, 10_000))
         self.assertLess(long, min(60, 3**3 * short))
+
+    def calls_for(self, build, size):
+        """Count Python's calls, which are the same on any machine."""
+        profile = cProfile.Profile()
+        with self.fresh():
+            loss = build(size)
+            paddle.optimizer.SGD().minimize(loss)
+            profile.runcall(lambda: (self.initialise(), self.fetch(loss)))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    def test_four_times_the_pieces_or_weights_take_about_four_times_the_calls(self):
+        def pieces(count):
+            rows = paddle.unbind(paddle.create_parameter([count, 2], "float32"))
+            return paddle.stack([row.tanh() for row in rows]).sum()
+
+        def weights(count):
+            return paddle.stack(
+                [paddle.create_parameter([2], "float32") for _ in range(count)]
+            ).sum()
+
+        for build in pieces, weights:
+            _, few, many = (self.calls_for(build, size) for size in (2, 100, 400))
+            self.assertLess(many, 4.4 * few, build.__name__)
 
 
 class FileTest(FilesTestCase):

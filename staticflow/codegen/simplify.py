@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 import staticflow.graph as g
-from staticflow.graph import Graph, Value
+from staticflow.graph import Graph, Region, Value
 from staticflow.graph.subgraphs import closed
 
 
 def simplify(graph: Graph) -> Graph:
     # The rules look at how their operands were made, which must stop at the inputs.
     graph = g.prune(closed(graph.inputs, graph.outputs))
-    return merge_equal_nodes(g.rewrite(graph, _simplified))
+    return merge_equal_nodes(g.rewrite(graph, partial(_simplified, hulls={})))
 
 
-def _simplified(node: Value) -> Value:
+def _simplified(node: Value, hulls: dict[Value, Region]) -> Value:
     primitive, operands = node.primitive, node.operands
     if isinstance(primitive, g.Composite):
-        return g.rewrite(Graph(operands, (primitive.expand(*operands),)), _simplified).outputs[0]
+        parts = Graph(operands, (primitive.expand(*operands),))
+        return g.rewrite(parts, partial(_simplified, hulls=hulls)).outputs[0]
     if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous | g.Fence):
         return operands[0]
     if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):
         return operands[0]
     if isinstance(primitive, g.Add):
-        return _joined(*operands) or node
+        return _joined(node, hulls) or node
     return node
 
 
@@ -36,15 +38,33 @@ def _is_one(value: Value) -> bool:
     return isinstance(value.primitive, g.Full) and value.primitive.number == 1
 
 
-def _joined(a: Value, b: Value) -> Value | None:
-    """Turn a sum of disjoint zero-padded pieces, such as the gradient of a split, into a join."""
+def _joined(total: Value, hulls: dict[Value, Region]) -> Value | None:
+    """Turn a sum of disjoint zero-padded pieces, such as the gradient of a split, into a join.
+
+    `hulls` bounds the joins so far, so that one more piece need not be held against all the others.
+    """
+    a, b = total.operands
     first, second = a.primitive, b.primitive
     if not (isinstance(first, g.Assemble) and isinstance(second, g.Assemble)):
         return None
-    pairs = itertools.product(first.regions, second.regions)
-    if first.fill or second.fill or not all(any(map(_apart, *pair)) for pair in pairs):
+    if first.fill or second.fill:
         return None
-    return g.Assemble(a.shape, first.regions + second.regions)(*a.operands, *b.operands)
+    bounds = hulls.get(a) or _hull(first.regions), hulls.get(b) or _hull(second.regions)
+    pairs = itertools.product(first.regions, second.regions)
+    if not (any(map(_apart, *bounds)) or all(any(map(_apart, *pair)) for pair in pairs)):
+        return None
+    primitive = g.Assemble(a.shape, first.regions + second.regions)
+    joined = Value(total.type, primitive, a.operands + b.operands, total.origin)
+    hulls[joined] = _hull(bounds)
+    return joined
+
+
+def _hull(regions: Sequence[Region]) -> Region:
+    def covering(spans: Sequence[g.Span]) -> g.Span:
+        ends = [x.positions[i] for x in spans if x.length for i in (0, -1)]
+        return g.Span(min(ends), max(ends) - min(ends) + 1) if ends else g.Span(0, 0)
+
+    return tuple(map(covering, zip(*regions, strict=True)))
 
 
 def _apart(a: g.Span, b: g.Span) -> bool:

@@ -70,13 +70,16 @@ class ReferenceRunner:
             except Exception as error:
                 located(plan, error, run, replica, update)
                 raise
+            state = [
+                self._state[x] for x in task.sources if isinstance(x, Slot) and x in self._state
+            ]
             for value, slot, array in zip(
                 task.graph.outputs, task.destinations, outputs, strict=True
             ):
                 if slot is None:
                     results[value, m, replica] = array
                 elif slot.kind is Kind.STATE:
-                    is_state = any(np.may_share_memory(array, operand) for operand in inputs)
+                    is_state = any(np.may_share_memory(array, operand) for operand in state)
                     new_state[slot] = array.copy() if is_state else array
                 elif slot.kind is Kind.CARRY:
                     carries[replica][slot] = array
