@@ -145,7 +145,7 @@ class StrategyFileTest(CommandTestCase):
 
     def test_mistakes_name_the_file_and_the_cause(self):
         for name, content, message in [
-            ("s.json", b'{"num_ipus": 2,\n}', "line 2"),
+            ("s.json", b'{"num_ipus":\n}', "line 2"),
             ("s.json", b'{"num_ipus": 2, "options": {"num_ipus": 4}}', "set twice"),
             ("s.json", b"[2]", "table of options"),
             ("s.toml", b'num_ipus = "2"', "must be an int"),
