@@ -39,21 +39,19 @@ def make_environment(python: str, folder: Path, requirement: str | Path) -> Path
     return folder / "venv/bin"
 
 
-def make_sources(python: str, folder: Path) -> dict[str, str | Path]:
+def make_sources(python: str, folder: Path, clone: Path) -> dict[str, str | Path]:
     """The wheel is built from the sdist, so it lacks whatever that does."""
-    commands, clone = make_environment(python, folder, "build"), folder / "clone"
+    commands = make_environment(python, folder, "build")
     run(folder, "git", "clone", ROOT, clone)
     run(folder, commands / "python", "-m", "build", "--outdir", ".", clone)
     (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
 
 
-def check(python: str, folder: Path, source: str | Path) -> str:
+def check(python: str, folder: Path, clone: Path, source: str | Path) -> str:
     commands = make_environment(python, folder, source)
     (package,) = folder.glob("venv/lib/*/site-packages/staticflow")
-    committed = run(
-        folder, "git", "-C", ROOT / "staticflow", "ls-tree", "-r", "--name-only", "HEAD"
-    )
+    committed = run(folder, "git", "-C", clone / "staticflow", "ls-files")
     if missing := [name for name in committed.splitlines() if not (package / name).exists()]:
         sys.exit(f"{source} does not install {', '.join(missing)}")
     report = run(folder, commands / "staticflow", "demo", "-o", "digits.sfplan")
@@ -76,9 +74,10 @@ def main() -> None:
     ask = [found, "-c", "import sys; print(sys.executable)"]
     python = subprocess.check_output(ask, text=True).strip()
     with tempfile.TemporaryDirectory() as scratch:
-        sources = make_sources(python, Path(scratch, "build"))
+        clone = Path(scratch, "clone")
+        sources = make_sources(python, Path(scratch, "build"), clone)
         for kind in dict.fromkeys(arguments.kinds or KINDS):
-            print(f"{kind}: {check(python, Path(scratch, kind), sources[kind])}", flush=True)
+            print(f"{kind}: {check(python, Path(scratch, kind), clone, sources[kind])}", flush=True)
 
 
 if __name__ == "__main__":
