@@ -87,7 +87,14 @@ class RunTest(OnnxCase):
             y = Resize<mode = "linear">(b, , , shape)
         }"""
         feeds = [{"x": self.random(*shape)} for shape in [(2, 2, 9, 12), (1, 2, 8, 13)]]
-        self.check(model_of(text, 19, w=self.random(3, 2, 3, 3)), *feeds)
+        w = self.random(3, 2, 3, 3)
+
+        def oracle(x):  # Older releases of ONNX's evaluator get auto_pad wrong.
+            pads = {(9, 12): [1, 0, 1, 0], (8, 13): [1, 1, 0, 1]}[x.shape[2:]]
+            padded = text.replace('auto_pad = "SAME_LOWER"', f"pads = {pads}")
+            return expected(model_of(padded, 19, w=w), {"x": x})
+
+        self.check(model_of(text, 19, w=w), *feeds, oracle=oracle)
 
     def test_old_opsets_keep_their_meaning(self):
         text = """net (float[2, 3, 4] x, float[3] b) => (float[2, 3, 4] p, float[3, 4] q) {

@@ -46,6 +46,10 @@ class InterfaceTest(Case):
         self.assertEqual([*map(backend.is_compatible, models)], [True, False])
 
 
+@unittest.skipIf(
+    tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24),
+    "older releases expect values that ONNX has since changed",
+)
 class NodeTest(Case):
     @classmethod
     def setUpClass(cls):

@@ -14,6 +14,7 @@ import warnings
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.loader import load_model_tests
 
 from staticflow.onnx import backend
@@ -26,7 +27,9 @@ _RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 def node_tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        cases = load_model_tests(kind="node")
+        # Older releases give the folders of their files, not the models.
+        return collect_testcases(None) if cases[0].model is None else cases
 
 
 def _as_array(given):
