@@ -24,6 +24,8 @@ from tools.fuzz.guards import guard_pages
 from tools.fuzz.programs import Draw
 
 ULPS = 4
+SHORT_SUM = 1024
+"""The error of a longer one grows with the root of its length."""
 DISTURBED_RUNS = 24
 _FUNCTIONS = g.Exp | g.Log | g.Tanh | g.Erf | g.Sin | g.Cos | g.Pow | g.LibraryFunction
 _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
@@ -58,12 +60,15 @@ def _disturbed(seed: int) -> Iterator[None]:
         scale = np.abs(wide)
         if isinstance(primitive, _SUMS):
             scale = np.asarray(exact(node, [np.abs(x) for x in operands]), "float64")
+            terms = operands[0].size / max(wide.size, 1)
+            scale = scale * max(1, terms / SHORT_SUM) ** 0.5
         elif isinstance(primitive, g.Composite):
             scale = scale + max(_largest(x.astype("float64")) for x in (wide, *operands))
         limits = ml_dtypes.finfo(node.dtype)
         error = (ULPS if is_free else 1) * float(limits.eps) * scale + is_free * float(limits.tiny)
         moved = wide + np.where(np.isfinite(error), error, 0) * numbers.uniform(-1, 1, wide.shape)
-        return np.asarray(moved, node.dtype)
+        cancels = (np.abs(wide) < error) & np.isfinite(error) & (numbers.random(wide.shape) < 0.25)
+        return np.asarray(np.where(cancels, 0, moved), node.dtype)
 
     with mock.patch.object(reference, "_meaning", meaning):
         yield
