@@ -2,6 +2,7 @@
 
 import collections
 import os
+import unittest
 from unittest import mock
 
 import numpy as np
