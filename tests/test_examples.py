@@ -1,6 +1,7 @@
 """The demo, and the examples in the README and the docs, do what they say."""
 
 import contextlib
+import importlib.util
 import io
 import os
 import re
@@ -21,6 +22,7 @@ from tests.building import ProgramTestCase
 from tests.op_cases import fresh_programs
 
 ROOT = Path(__file__).parents[1]
+needs_onnx = unittest.skipUnless(importlib.util.find_spec("onnx"), "onnx is not installed")
 
 
 def examples(page):
@@ -115,6 +117,28 @@ class FragmentTest(ProgramTestCase):
             self.initialise()
             self.assertEqual(len({*added, *loaded}), 10)
             np.testing.assert_equal({name: self.state(name) for name in loaded}, loaded)
+
+    @needs_onnx
+    def test_onnx(self):
+        from tests.onnx_support import model_of
+
+        table, ids = self.feed["image"], np.arange(4)
+        text = "net (int64[N] input_ids) => (float[N, 4] y) { y = Gather(table, input_ids) }"
+        Path("model.onnx").write_bytes(model_of(text, table=table).SerializeToString())
+        names = self.run_example("onnx", 0, ids=ids)
+        np.testing.assert_array_equal(names["results"], [table[:4]])
+        names, feed = self.run_example("onnx", 1), {"input_ids": ids, "label": ids}
+        losses = [self.fetch(names["loss"], program=names["program"], **feed) for _ in range(2)]
+        self.assertLess(losses[1], losses[0])
+
+    @needs_onnx
+    def test_popart(self):
+        self.addCleanup(np.random.set_state, np.random.get_state())
+        np.random.seed(0)
+        names = self.run_example("popart", 0)
+        losses = names["anchors"][names["loss"]]
+        np.testing.assert_allclose(losses[0], np.log(3), rtol=1e-6)
+        self.assertLess(losses[-1], losses[0])
 
     def test_a_strategy_and_its_plan(self):
         parts = {"encoder": nn.Linear(4, 4), "head": self.layer, "criterion": F.cross_entropy}
