@@ -19,13 +19,14 @@ import numpy as np
 import staticflow as paddle
 import staticflow.graph as g
 from staticflow import static
+from staticflow.codegen.loops import MIN_PARTIAL_SIZE
 from staticflow.graph import reference
 from tools.fuzz.guards import guard_pages
 from tools.fuzz.programs import Draw
 
 ULPS = 4
 SHORT_SUM = 1024
-"""The error of a longer one grows with the root of its length."""
+"""The error of a longer one grows with its length if terms repeat, until it is split."""
 DISTURBED_RUNS = 24
 _FUNCTIONS = g.Exp | g.Log | g.Tanh | g.Erf | g.Sin | g.Cos | g.Pow | g.LibraryFunction
 _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
@@ -61,7 +62,7 @@ def _disturbed(seed: int) -> Iterator[None]:
         if isinstance(primitive, _SUMS):
             scale = np.asarray(exact(node, [np.abs(x) for x in operands]), "float64")
             terms = operands[0].size / max(wide.size, 1)
-            scale = scale * max(1, terms / SHORT_SUM) ** 0.5
+            scale = scale * np.clip(terms, SHORT_SUM, MIN_PARTIAL_SIZE) / SHORT_SUM
         elif isinstance(primitive, g.Composite):
             scale = scale + max(_largest(x.astype("float64")) for x in (wide, *operands))
         limits = ml_dtypes.finfo(node.dtype)
