@@ -1,7 +1,6 @@
 """The stated limits: of a Program's length, and of what a file can hold."""
 
 import cProfile
-import time
 
 import numpy as np
 
@@ -14,9 +13,8 @@ from tests.building import FilesTestCase, ProgramTestCase, parameter
 class LengthTest(ProgramTestCase):
     backend = "native"
 
-    def seconds_for_a_chain(self, length):
-        """Build, differentiate, compile and run it, and return the CPU time of all that."""
-        started = time.process_time()
+    def test_ten_thousand_ops_build_differentiate_and_run(self):
+        length = 10_000
         with self.fresh():
             h = parameter([0.5, 2], "float64")
             for _ in range(length):
@@ -24,16 +22,21 @@ class LengthTest(ProgramTestCase):
             ((_, gradient),) = static.append_backward(h.sum())
             self.initialise()
             actual = self.fetch(h, gradient)
-        seconds, value, slope = time.process_time() - started, np.array([0.5, 2]), 1
+        value, slope = np.array([0.5, 2]), 1
         for _ in range(length):
             value = np.tanh(value)
             slope *= 1 - value**2
         np.testing.assert_allclose(actual, [value, slope], 1e-9)
-        return seconds
 
-    def test_ten_thousand_ops_take_under_a_minute_and_each_doubling_less_than_triples(self):
-        short, long = map(self.seconds_for_a_chain, (1250, 10_000))
-        self.assertLess(long, min(60, 3**3 * short))
+    def test_twice_the_ops_take_about_twice_the_calls(self):
+        def chain(length):
+            h = parameter([0.5, 2])
+            for _ in range(length):
+                h = paddle.tanh(h)
+            return h.sum()
+
+        _, short, long = (self.calls_for(chain, length) for length in (2, 300, 600))
+        self.assertLess(long, 2.2 * short)
 
     def calls_for(self, build, size):
         """Count Python's calls, which are the same on any machine."""

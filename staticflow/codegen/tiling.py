@@ -134,10 +134,12 @@ def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int
     tiling = Tiling(
         lanes, tile_rows, vectors, block_rows, block_columns, depth, run, packs_a, packs_b
     )
+    # Each task of a deep product packs its operands anew, so fewer and larger ones pack less.
+    wanted = threads * TASKS_PER_THREAD // (2 if depth < product.slice_depth else 1)
     while threads > 1:
         slices, batches, across, down = tiling.grid(product)
         work = tiling.block_rows * tiling.block_columns * product.slice_depth
-        if slices * batches * across * down >= TASKS_PER_THREAD * threads:
+        if slices * batches * across * down >= wanted:
             break
         if work < 2 * MIN_TASK_PRODUCTS:
             break
