@@ -233,6 +233,14 @@ LOSSES = {
     "ranking": (F.margin_ranking_loss, x(3), x(3), SIGNS),
     "cosine": (F.cosine_embedding_loss, x(3, 4), x(3, 4), SIGNS),
     "triplets": (F.triplet_margin_loss, x(3, 4), x(3, 4), x(3, 4)),
+    "label lists": (
+        lambda x, labels: (
+            F.multilabel_margin_loss(x, labels),
+            F.multilabel_margin_loss(x[0], labels[0], reduction="none"),
+        ),
+        x(2, 4),
+        torch.tensor([[3, 0, -1, 1], [2, -1, 0, 0]]),
+    ),
     "margins": (F.multi_margin_loss, x(3, 4), ints(4, 3)),
     "ctc": (
         lambda a, *rest: with_reductions(F.ctc_loss)(a.log_softmax(2), *rest),

@@ -53,6 +53,18 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@rewrite("multilabel_margin_loss")
+def multilabel_margin(x: torch.Tensor, labels: torch.Tensor, reduction: int) -> torch.Tensor:
+    """PyTorch's own decomposition also counts the places from the first -1 on."""
+    classes = x.shape[-1]
+    is_listed = (labels < 0).cumsum(-1) == 0
+    is_target = (torch.where(is_listed, labels, -1)[..., None] == torch.arange(classes)).any(-2)
+    margins = 1 - x.gather(-1, labels * is_listed)[..., None] + x[..., None, :]
+    counts = is_listed[..., None] & ~is_target[..., None, :]
+    losses = torch.where(counts, margins.relu(), 0).sum((-2, -1)) / classes
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+
+
 _ctc = define_op(
     "ctc(Tensor x, Tensor labels, Tensor lengths, Tensor label_lengths, int blank) -> Tensor",
     lambda x, *_: x.new_empty(x.shape[1]),
