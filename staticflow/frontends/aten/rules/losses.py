@@ -56,6 +56,7 @@ def binary_cross_entropy(
 @rewrite("multilabel_margin_loss")
 def multilabel_margin(x: torch.Tensor, labels: torch.Tensor, reduction: int) -> torch.Tensor:
     """PyTorch's own decomposition also counts the places from the first -1 on."""
+    x, labels = torch.atleast_1d(x, labels)
     classes = x.shape[-1]
     is_listed = (labels < 0).cumsum(-1) == 0
     is_target = (torch.where(is_listed, labels, -1)[..., None] == torch.arange(classes)).any(-2)
