@@ -6,6 +6,7 @@ import atexit
 import os
 import signal
 import sys
+import time
 
 _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
@@ -37,10 +38,15 @@ def uncaught_error() -> str:
     return "" if error is None else f"{type(error).__name__}: {error}"
 
 
-def end_job(reason: str) -> None:
-    """Die of a signal. A launcher overlooks a mere exit before MPI has started, and waits on."""
+def announce_the_end(reason: str) -> None:
     print(f"staticflow: rank {get_rank()} ends the job: {reason}", file=sys.stderr, flush=True)
     sys.stdout.flush()
+    time.sleep(1)  # A launcher that aborts drops the output which it has not passed on yet.
+
+
+def end_job(reason: str) -> None:
+    """Die of a signal. A launcher overlooks a mere exit before MPI has started, and waits on."""
+    announce_the_end(reason)
     os.kill(os.getpid(), signal.SIGKILL)
 
 

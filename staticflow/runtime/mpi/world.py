@@ -10,7 +10,6 @@ import atexit
 import builtins
 import functools
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from staticflow._launcher import (
+    announce_the_end,
     end_job_after_an_early_error,
     get_rank,
     get_world_size,
@@ -289,11 +289,7 @@ class World:
         self._is_closed = True
         self._listener.join(_GRACE_SECONDS)
         if self._lost or self._staying():
-            reason = error or self._lost
-            print(
-                f"staticflow: rank {self.rank} ends the job: {reason}", file=sys.stderr, flush=True
-            )
-            sys.stdout.flush()
+            announce_the_end(error or self._lost)
             MPI.COMM_WORLD.Abort(1)
 
     def _linger(self) -> None:
