@@ -14,14 +14,14 @@ from staticflow import (
     tensor,
     utils,
 )
+from staticflow._engine.diagnostics.verification import verify
+from staticflow._engine.graph import DType as _DType
+from staticflow._engine.ops import as_dtype as _as_dtype
+from staticflow._engine.program.random_stream import seed
+from staticflow._engine.runtime import CPUPlace
 from staticflow._version import VERSION as __version__
 from staticflow.device import *
-from staticflow.diagnostics.verification import verify
-from staticflow.graph import DType as _DType
 from staticflow.nn.parameters import ParamAttr, create_parameter
-from staticflow.ops import as_dtype as _as_dtype
-from staticflow.program.random_stream import seed
-from staticflow.runtime import CPUPlace
 from staticflow.static.flags import get_flags, set_flags
 from staticflow.static.mode import (
     Tensor,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from staticflow.runtime import CPUPlace, IPUPlace, is_compiled_with_ipu, places
+from staticflow._engine.runtime import CPUPlace, IPUPlace, is_compiled_with_ipu, places
 
 __all__ = [
     "IPUPlace",

@@ -1,8 +1,8 @@
 """Paddle's `framework`."""
 
+from staticflow._engine.program import Block, Parameter, Program
+from staticflow._engine.program.random_stream import seed
 from staticflow.base import CPUPlace, IPUPlace, ParamAttr, core
-from staticflow.program import Block, Parameter, Program
-from staticflow.program.random_stream import seed
 from staticflow.static.mode import in_dynamic_mode, no_grad
 
 __all__ = [

@@ -13,17 +13,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from staticflow.codegen.instructions import HostCall
-from staticflow.codegen.kernel import Call
-from staticflow.diagnostics.kernels import KernelProfile, kernel_profile
-from staticflow.diagnostics.page import html_page
-from staticflow.diagnostics.perfetto import perfetto_trace
-from staticflow.diagnostics.timeline import Recording, Timeline, record, timeline_of
-from staticflow.formats.files import PathLike, replacing
-from staticflow.runtime.environment import Engine
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.diagnostics.kernels import KernelProfile, kernel_profile
+from staticflow._engine.diagnostics.page import html_page
+from staticflow._engine.diagnostics.perfetto import perfetto_trace
+from staticflow._engine.diagnostics.timeline import Recording, Timeline, record, timeline_of
+from staticflow._engine.formats.files import PathLike, replacing
+from staticflow._engine.loops.instructions import HostCall
+from staticflow._engine.loops.nests import Call
 
 if TYPE_CHECKING:
-    from staticflow.runtime.native.runner import NativeRunner
+    from staticflow._engine.backends.cpu.runner import NativeRunner
 
 __all__ = ["KernelProfile", "Profile", "profile"]
 
@@ -64,7 +64,7 @@ class Profile:
     @property
     def peak_gflops_per_second(self) -> float:
         """The float32 rate that the threads in use reach on registers alone, measured once."""
-        from staticflow.runtime.native.peak import peak_flops
+        from staticflow._engine.backends.cpu.peak import peak_flops
 
         return peak_flops(self._threads) / 1e9
 
@@ -124,7 +124,7 @@ def profile() -> Iterator[Profile]:
     """Record every run inside the block. The kernels are the same ones that run without it."""
     if not Engine.current().is_native:
         raise RuntimeError("the profiler times native kernels; unset STATICFLOW_BACKEND")
-    from staticflow.runtime.native.runner import OBSERVERS
+    from staticflow._engine.backends.cpu.runner import OBSERVERS
 
     report = Profile()
     OBSERVERS.append(report._record)

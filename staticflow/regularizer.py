@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor import sign
 from staticflow.tensor.arguments import as_float
 

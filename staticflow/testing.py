@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import staticflow as paddle
-from staticflow.graph import Array
+from staticflow._engine.graph import Array
 from staticflow.static import Executor, IpuCompiledProgram, IpuStrategy, Program, Scope, Variable
 
 __all__ = ["IpuTestCase"]

@@ -4,10 +4,10 @@ import unittest
 
 import numpy as np
 
-import staticflow.graph as g
-from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import Plan, Run, Task, Work
-from staticflow.runtime.native.runner import NativeRunner
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.runner import NativeRunner
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.plan.plan import Plan, Run, Task, Work
 
 
 def trace(function, arrays):

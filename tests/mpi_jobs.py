@@ -13,7 +13,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.compiler.distribution import Bucket
+from staticflow._engine.plan.shares import Bucket
 from staticflow.distributed import barrier, get_rank, get_world_size
 from tests.model_support import (
     ROWS,

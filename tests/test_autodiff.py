@@ -4,7 +4,7 @@ import unittest
 
 import numpy as np
 
-import staticflow.graph as g
+import staticflow._engine.graph as g
 from tests.graph_support import trace
 
 WINDOWS = [g.Window(0, 2, 1, 2), g.Window(1, 3, 2)]

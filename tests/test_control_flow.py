@@ -7,8 +7,8 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import static, tensor
-from staticflow.formats import program_desc
-from staticflow.program import atomic
+from staticflow._engine.formats import program_desc
+from staticflow._engine.program import atomic
 from staticflow.static.nn import case, cond, switch_case, while_loop
 from tests.building import BothPlacesTestCase, parameter
 from tests.model_support import strategy

@@ -13,7 +13,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.program import Operator
+from staticflow._engine.program import Operator
 from tests.model_support import (
     CLASSES,
     ROWS,
@@ -321,7 +321,7 @@ class ConcurrencyTest(unittest.TestCase):
 
         feed = samples(ROWS)
         expected, model = Model(noisy).run(feed), Model(noisy)
-        with mock.patch("staticflow.codegen.jit.load_kernel", interrupt):
+        with mock.patch("staticflow._engine.llvm.jit.load_kernel", interrupt):
             self.assertRaises(KeyboardInterrupt, model.run, feed)
             self.assertRaises(KeyboardInterrupt, model.compile, strategy(2))
         self.assertEqual(model.run(feed), expected)

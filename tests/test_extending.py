@@ -9,7 +9,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import static
-from staticflow.formats import program_desc
+from staticflow._engine.formats import program_desc
 from staticflow.static.nn import cond, while_loop
 from staticflow.static.nn.control_flow import Assert
 from tests.building import BothPlacesTestCase, parameter

@@ -18,7 +18,7 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import static
-from staticflow.formats.program_pb2 import ProgramDesc, TensorDesc
+from staticflow._engine.formats.program_pb2 import ProgramDesc, TensorDesc
 from tests.building import FilesTestCase
 from tests.paddle_files import GOLDEN, Trainer
 

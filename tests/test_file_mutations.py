@@ -23,11 +23,11 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import static
+from staticflow._engine.formats.npz import read_npz
+from staticflow._engine.formats.program_pb2 import ProgramDesc
+from staticflow._engine.strategy.data import strategy_from
 from staticflow.cli.sources import saved_model
 from staticflow.cli.strategies import read_options
-from staticflow.compiler.strategy_data import strategy_from
-from staticflow.formats.npz import read_npz
-from staticflow.formats.program_pb2 import ProgramDesc
 from tests.model_support import Model, environment, noisy, strategy
 from tests.mutation import mutated_bytes, mutated_json, mutated_message
 from tests.paddle_files import GOLDEN, save_again

@@ -7,12 +7,12 @@ from pathlib import Path
 
 RUN = "from tools.fuzz.__main__ import main; main()"
 SLOPPY_PRODUCTS = """
-import staticflow.graph as g
-from staticflow.codegen.emit.operations import _PURE
+import staticflow._engine.graph as g
+from staticflow._engine.llvm.operations import _PURE
 _PURE[g.Mul] = lambda a, b: a * b * 1.0001 if a.dtype.kind == "f" else a * b
 """
 STRAY_READS = """
-from staticflow.codegen.views import View
+from staticflow._engine.loops.views import View
 sliced = View.sliced
 View.sliced = lambda x, region: (y := sliced(x, region))._replace(offset=y.offset {} 1)
 """

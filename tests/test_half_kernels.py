@@ -8,12 +8,12 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-import staticflow.graph as g
-from staticflow.codegen import jit
-from staticflow.codegen.emit.kernels import emit_kernel
-from staticflow.codegen.routine import compile_graph
-from staticflow.codegen.target import Target, host
-from staticflow.codegen.views import external
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.target import Target, host
+from staticflow._engine.loops.routine import compile_graph
+from staticflow._engine.loops.views import external
 from tests.graph_support import KernelTestCase, run_native, trace, with_gradients
 
 HALVES = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)
@@ -56,7 +56,9 @@ class ConversionTest(unittest.TestCase):
     def test_float16_without_an_instruction_for_it(self):
         with (
             mock.patch.object(Target, "converts_float16", False),
-            mock.patch("staticflow.codegen.kernel.Kernel.key", property(lambda x: f"plain {x!r}")),
+            mock.patch(
+                "staticflow._engine.loops.nests.Kernel.key", property(lambda x: f"plain {x!r}")
+            ),
         ):
             self.check_every_value_and_tie(g.FLOAT16)
 

@@ -6,9 +6,9 @@ from unittest import mock
 import numpy as np
 
 from staticflow import nn, static
+from staticflow._engine.runtime.executable import Executable
 from staticflow.optimizer import SGD, Adam, AdamW, Lamb, Momentum, RMSProp, lr
 from staticflow.regularizer import L1Decay
-from staticflow.runtime.executable import Executable
 from tests.building import ProgramTestCase, parameter
 from tests.model_support import ROWS, Model, assert_close_state, chunks, samples, strategy
 

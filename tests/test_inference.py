@@ -9,7 +9,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.runtime.native.runner import OBSERVERS
+from staticflow._engine.backends.cpu.runner import OBSERVERS
 from tests.building import ProgramTestCase, parameter
 from tests.model_support import WIDTH, Model, environment, on, samples, strategy
 

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from staticflow.codegen import cache
+from staticflow._engine.llvm import cache
 from tests.model_support import environment
 
 SCRIPT = """

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-import staticflow.graph as g
+import staticflow._engine.graph as g
 from tests.graph_support import KernelTestCase, run_native, trace, with_gradients
 
 

@@ -71,13 +71,14 @@ class LayeringTest(unittest.TestCase):
 
     def test_every_form_of_import_is_seen(self):
         source = (
-            "import numpy, staticflow.ops.math\n"
+            "import numpy, staticflow._engine.ops.math\n"
             "from staticflow import nn, seed\n"
             "def late():\n"
             "    from ..runtime import executor\n"
         )
         self.assertEqual(
-            layers_imported(source, "staticflow.graph"), {"ops", "nn", "__init__", "runtime"}
+            layers_imported(source, "staticflow._engine.graph"),
+            {"ops", "nn", "__init__", "runtime"},
         )
 
     def test_importing_staticflow_leaves_the_heavy_libraries_unloaded(self):

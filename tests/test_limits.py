@@ -6,7 +6,7 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import static
-from staticflow.formats.plans import container
+from staticflow._engine.formats.plans import container
 from tests.building import FilesTestCase, ProgramTestCase, parameter
 
 

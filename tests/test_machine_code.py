@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-import staticflow.graph as g
-from staticflow.codegen import jit
-from staticflow.codegen.emit.kernels import emit_kernel
-from staticflow.codegen.routine import compile_graph
-from staticflow.codegen.target import Target
-from staticflow.codegen.views import external
-from staticflow.runtime.environment import available_cores
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.routine import compile_graph
+from staticflow._engine.loops.views import external
 from tests.graph_support import run_native, trace, with_gradients
 
 ERROR_BOUNDS = [

@@ -8,7 +8,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.runtime.prediction import predict
+from staticflow._engine.runtime.prediction import predict
 from tests.model_support import WIDTH, Model, assert_close_state, environment, on, samples, strategy
 
 ROWS, WIDE = 256, 64

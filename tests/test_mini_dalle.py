@@ -10,7 +10,7 @@ import numpy as np
 import staticflow as paddle
 from examples import mini_dalle, train_mini_dalle
 from staticflow import static
-from staticflow.compiler.plan import Work
+from staticflow._engine.plan.plan import Work
 from tests import dalle_cases
 from tests.building import ProgramTestCase
 from tests.model_support import environment

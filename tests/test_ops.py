@@ -9,7 +9,8 @@ from unittest import mock
 import numpy as np
 
 import staticflow as paddle
-from staticflow import ops, static
+from staticflow import static
+from staticflow._engine import ops
 from tests.building import ProgramTestCase
 from tests.op_cases import Case, fresh_programs, initialise, is_float, run
 from tests.op_table import ALL_ROWS, ROWS, UNTABULATED

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import staticflow as paddle
 from staticflow import nn, static
-from staticflow.formats.program_pb2 import ProgramDesc
+from staticflow._engine.formats.program_pb2 import ProgramDesc
 from tests.building import FilesTestCase
 from tests.model_support import ROWS, WIDTH, Model, noisy, samples, strategy
 from tests.paddle_files import GOLDEN, TOLERANCE, Trainer, check_checkpoint, check_model, save_again

@@ -11,8 +11,8 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import nn
-from staticflow.formats.plans import container
-from staticflow.formats.plans.vocabulary import primitives
+from staticflow._engine.formats.plans import container
+from staticflow._engine.formats.plans.vocabulary import primitives
 from tests.model_support import Model, on, strategy
 from tests.mutation import fields_of, mutate_field
 from tests.test_plans import PlanTestCase, python, run

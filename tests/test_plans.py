@@ -19,7 +19,7 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import nn, static
-from staticflow.formats.plans import container
+from staticflow._engine.formats.plans import container
 from tests.model_support import ROWS, WIDTH, Model, noisy, on, samples, strategy
 
 ROOT = Path(__file__).parents[1]

@@ -15,7 +15,7 @@ from unittest import mock
 
 import staticflow as paddle
 from staticflow import nn, profiler, static
-from staticflow.diagnostics import timeline
+from staticflow._engine.diagnostics import timeline
 from tests.model_support import WIDTH, Model, on, samples, strategy
 from tests.test_cli import ROOT
 from tests.test_commands import PlanCommandTestCase

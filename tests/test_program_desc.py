@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import staticflow as paddle
-from staticflow.formats import attributes, program_pb2
-from staticflow.formats.program_desc import parse, serialize
-from staticflow.formats.program_pb2 import Attr, ProgramDesc, TensorDesc
-from staticflow.ops import dtype_code
+from staticflow._engine.formats import attributes, program_pb2
+from staticflow._engine.formats.program_desc import parse, serialize
+from staticflow._engine.formats.program_pb2 import Attr, ProgramDesc, TensorDesc
+from staticflow._engine.ops import dtype_code
 
 ROOT = Path(__file__).parents[1]
 
@@ -102,7 +102,7 @@ class WireFormatTest(unittest.TestCase):
         with tempfile.TemporaryDirectory() as root:
             generate(ROOT / "proto/program.proto", Path(root))
             # The descriptor pool refuses a second definition of a file unless it is the same.
-            fresh = runpy.run_path(f"{root}/staticflow/formats/program_pb2.py")
+            fresh = runpy.run_path(f"{root}/staticflow/_engine/formats/program_pb2.py")
         self.assertEqual(fresh["DESCRIPTOR"].serialized_pb, program_pb2.DESCRIPTOR.serialized_pb)
 
 

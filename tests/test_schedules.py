@@ -8,8 +8,8 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.compiler.plan import AllReduce, Receive, Run, Send
-from staticflow.compiler.simulator import results_in_flight, simulate
+from staticflow._engine.plan.plan import AllReduce, Receive, Run, Send
+from staticflow._engine.plan.simulator import results_in_flight, simulate
 from tests.model_support import (
     ROWS,
     WIDTH,

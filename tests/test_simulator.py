@@ -3,12 +3,12 @@
 import itertools
 import unittest
 
-from staticflow.compiler.options import Schedule
-from staticflow.compiler.plan import Run, Task, Work
-from staticflow.compiler.schedule import schedule
-from staticflow.compiler.settings import Settings
-from staticflow.compiler.simulator import results_in_flight, simulate
-from staticflow.graph import Graph
+from staticflow._engine.graph import Graph
+from staticflow._engine.plan.plan import Run, Task, Work
+from staticflow._engine.plan.schedule import schedule
+from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.strategy.options import Schedule
+from staticflow._engine.strategy.settings import Settings
 
 STAGE_COUNTS = 2, 3, 8, 64
 

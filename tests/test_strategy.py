@@ -5,7 +5,7 @@ import unittest
 
 import numpy as np
 
-from staticflow.compiler.options import HARDWARE_HINTS, OPTIONS, SEMANTIC
+from staticflow._engine.strategy.options import HARDWARE_HINTS, OPTIONS, SEMANTIC
 from staticflow.optimizer import SGD
 from staticflow.static import IpuStrategy
 

@@ -5,8 +5,8 @@ from unittest import mock
 
 import numpy as np
 
-import staticflow.graph as g
-from staticflow.graph import control
+import staticflow._engine.graph as g
+from staticflow._engine.graph.primitives import control
 from tests.graph_support import KernelTestCase, run_native, trace
 
 

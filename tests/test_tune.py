@@ -9,13 +9,13 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import nn, static
+from staticflow._engine.diagnostics import tuning
+from staticflow._engine.diagnostics.layouts import Layout, layouts
+from staticflow._engine.diagnostics.trials import Trials
+from staticflow._engine.diagnostics.tuning import Estimate, Tuner, contenders, search
+from staticflow._engine.runtime.prediction import Prediction
+from staticflow._engine.strategy.data import options_of, strategy_from
 from staticflow.cli.strategies import read_options, write_options
-from staticflow.compiler.strategy_data import options_of, strategy_from
-from staticflow.diagnostics import tuning
-from staticflow.diagnostics.layouts import Layout, layouts
-from staticflow.diagnostics.trials import Trials
-from staticflow.diagnostics.tuning import Estimate, Tuner, contenders, search
-from staticflow.runtime.prediction import Prediction
 from tests.model_support import WIDTH, Model, assert_close_state, environment, samples, strategy
 from tests.test_commands import FIRST, SECOND, PlanCommandTestCase
 

@@ -11,10 +11,10 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow.codegen.kernel import Call
-from staticflow.diagnostics.replay import Replay
-from staticflow.graph.neural import Gelu, Softmax
-from staticflow.runtime.native import routines
+from staticflow._engine.diagnostics.replay import Replay
+from staticflow._engine.graph.primitives.neural import Gelu, Softmax
+from staticflow._engine.loops import plan_memory as routines
+from staticflow._engine.loops.nests import Call
 from tests.model_support import CLASSES, ROWS, WIDTH, Model, noisy, on, samples, strategy
 from tests.test_commands import PlanCommandTestCase
 

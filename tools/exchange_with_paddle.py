@@ -152,7 +152,7 @@ def main() -> int:
         return 0
 
     os.environ.setdefault("STATICFLOW_BACKEND", "reference")
-    importlib.import_module("staticflow.formats.models")
+    importlib.import_module("staticflow._engine.formats.models")
     ask = [arguments.python, "-I", "-c", "import paddle; print(paddle.__version__)"]
     loads_ours = subprocess.check_output(ask, text=True, stderr=subprocess.DEVNULL) < "3"
     with tempfile.TemporaryDirectory() as temporary:

@@ -1,4 +1,4 @@
-"""Fit the coefficients in staticflow/codegen/emit/transcendental.py, and print them."""
+"""Fit the coefficients in staticflow/_engine/llvm/transcendental.py, and print them."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Regenerate the bindings in staticflow/formats/ from proto/, and proto/primitives.txt.
+"""Regenerate the bindings in staticflow/_engine/formats/ from proto/, and proto/primitives.txt.
 
 Run `python tools/generate_proto.py` with the `dev` extra installed.
 """
@@ -10,11 +10,11 @@ import types
 import typing
 from pathlib import Path
 
-from staticflow.formats.plans.vocabulary import attributes_of, primitives
-from staticflow.graph import Primitive
+from staticflow._engine.formats.plans.vocabulary import attributes_of, primitives
+from staticflow._engine.graph import Primitive
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGE = "staticflow/formats"
+PACKAGE = "staticflow/_engine/formats"
 
 VOCABULARY_HEADER = """\
 # The primitives that a plan file may name, with their attributes in the order in which it stores

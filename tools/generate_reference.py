@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 import staticflow
-from staticflow.diagnostics.verification import Verification
-from staticflow.program.scope import ScopeVariable, Tensor
-from staticflow.runtime.ipu_program import IpuProgram
+from staticflow._engine.diagnostics.verification import Verification
+from staticflow._engine.program.scope import ScopeVariable, Tensor
+from staticflow._engine.runtime.ipu_program import IpuProgram
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/reference.md"

@@ -1,4 +1,4 @@
-"""Record, in staticflow/formats/dialect/signatures.json, what Paddle expects of each of our ops.
+"""Record, in the dialect's signatures.json, what Paddle expects of each op type.
 
 Run `python tools/record_paddle_signatures.py PYTHON` after adding an op. PYTHON is an interpreter
 that has paddlepaddle 2.6.2.
@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-TABLE = Path(__file__).resolve().parents[1] / "staticflow/formats/dialect/signatures.json"
+TABLE = Path(__file__).resolve().parents[1] / "staticflow/_engine/formats/dialect/signatures.json"
 TYPES = "INT FLOAT STRING INTS FLOATS STRINGS BOOL BOOLS BLOCK LONG BLOCKS LONGS FLOAT64S"
 TYPES += " VAR VARS FLOAT64 SCALAR SCALARS"
 LABELS = {"op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "with_quant_attr"}
@@ -45,9 +45,9 @@ def ask_paddle(op_types: list[str]) -> dict[str, list | None]:
 
 
 def record(python: str) -> None:
-    from staticflow import ops
-    from staticflow.compiler.tracer import RULES
-    from staticflow.formats.dialect.import_rules import IMPORT_RULES
+    from staticflow._engine import ops
+    from staticflow._engine.compiler.tracing.tracer import RULES
+    from staticflow._engine.formats.dialect.import_rules import IMPORT_RULES
 
     op_types = sorted({*ops.op_types(), *RULES, *IMPORT_RULES})
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -1,8 +1,8 @@
 """Paddle's `base`, where older scripts find the names of `static`."""
 
+from staticflow._engine.runtime import CPUPlace, IPUPlace
 from staticflow.device import is_compiled_with_cuda
 from staticflow.nn.parameters import ParamAttr
-from staticflow.runtime import CPUPlace, IPUPlace
 from staticflow.static import (
     BuildStrategy,
     CompiledProgram,

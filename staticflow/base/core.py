@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Scope
+from staticflow._engine.runtime import CPUPlace, IPUPlace
+from staticflow._engine.runtime.ipu_backend import IpuBackend
 from staticflow.device import is_compiled_with_cuda, is_compiled_with_ipu
-from staticflow.ops import as_dtype
-from staticflow.program import Scope
-from staticflow.runtime import CPUPlace, IPUPlace
-from staticflow.runtime.backend import IpuBackend
 
 __all__ = [
     "CPUPlace",

@@ -1,6 +1,6 @@
 """Programs and their parts, under their older module name."""
 
-from staticflow.program import (
+from staticflow._engine.program import (
     Block,
     Operator,
     Parameter,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_int
 
 __all__ = ["one_hot"]

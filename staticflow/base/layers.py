@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from staticflow import tensor
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 
 __all__ = ["equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"]
 

@@ -1,5 +1,5 @@
 """The name counters, under their older module name."""
 
-from staticflow.program.names import UniqueNameGenerator, generate, guard, switch
+from staticflow._engine.program.names import UniqueNameGenerator, generate, guard, switch
 
 __all__ = ["UniqueNameGenerator", "generate", "guard", "switch"]

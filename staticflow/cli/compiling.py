@@ -7,10 +7,10 @@ import json
 import os
 
 import staticflow
+from staticflow._engine.formats.plans.files import contents_of
 from staticflow.cli.sources import source_model
 from staticflow.cli.strategies import chosen_strategy
 from staticflow.cli.summary import summarize
-from staticflow.formats.plans.files import contents_of
 
 
 def main(arguments: argparse.Namespace) -> None:

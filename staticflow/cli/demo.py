@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 import staticflow as paddle
 from staticflow import nn, static
+from staticflow._engine.graph import Array
 from staticflow.datasets import load_digits
-from staticflow.graph import Array
 
 STAGES = 2
 REPLICAS = 2

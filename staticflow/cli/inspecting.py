@@ -7,14 +7,14 @@ import json
 import textwrap
 from collections.abc import Iterator, Mapping
 
+from staticflow._engine.diagnostics.units import scaled
+from staticflow._engine.formats.plans.files import contents_of, is_plan, read_plan
+from staticflow._engine.graph import Shape, known
+from staticflow._engine.runtime.feeds import names_of
+from staticflow._engine.strategy.data import strategy_from
 from staticflow.cli.sources import Model, saved_model
 from staticflow.cli.summary import Summary, counted, described, summarize
 from staticflow.cli.text import printable, table
-from staticflow.compiler.strategy_data import strategy_from
-from staticflow.diagnostics.units import scaled
-from staticflow.formats.plans.files import contents_of, is_plan, read_plan
-from staticflow.graph import Shape, known
-from staticflow.runtime.feeds import names_of
 
 _WIDTH = 100
 

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from staticflow import load_plan
+from staticflow._engine.formats.npz import read_npz, write_npz
+from staticflow._engine.formats.plans.files import is_plan
+from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.runtime import CPUPlace, Executor, IPUPlace
+from staticflow._engine.runtime.feeds import names_of
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.cli.sources import saved_model
 from staticflow.cli.summary import described
-from staticflow.formats.npz import read_npz, write_npz
-from staticflow.formats.plans.files import is_plan
-from staticflow.graph import Array, TensorType
-from staticflow.runtime import CPUPlace, Executor, IPUPlace
-from staticflow.runtime.feeds import names_of
-from staticflow.runtime.ipu_program import IpuProgram
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import staticflow
 from staticflow import profiler
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.diagnostics.page import caveats, lane_rows
+from staticflow._engine.diagnostics.units import duration
+from staticflow._engine.runtime import Executor, IPUPlace
 from staticflow._launcher import get_rank, get_world_size
 from staticflow.cli.samples import sample_feed
 from staticflow.cli.sources import source_model
 from staticflow.cli.strategies import chosen_strategy
 from staticflow.cli.text import model_prints_aside, printable, table
-from staticflow.diagnostics.page import caveats, lane_rows
-from staticflow.diagnostics.units import duration
-from staticflow.runtime import Executor, IPUPlace
-from staticflow.runtime.environment import Engine
 
 _KERNELS_SHOWN = 10
 

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from staticflow.formats.npz import read_npz
-from staticflow.graph import Array
-from staticflow.runtime.ipu_program import IpuProgram
+from staticflow._engine.formats.npz import read_npz
+from staticflow._engine.graph import Array
+from staticflow._engine.runtime.ipu_program import IpuProgram
 
 
 def sample_feed(arguments: argparse.Namespace, compiled: IpuProgram) -> dict[str, Array]:

@@ -11,18 +11,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from staticflow import static
-from staticflow.compiler.strategy import IpuStrategy
-from staticflow.diagnostics.trials import REFERENCE
-from staticflow.formats import models
-from staticflow.formats.files import reading
-from staticflow.formats.state_files import Content, content_of
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.diagnostics.trials import REFERENCE
+from staticflow._engine.formats import models
+from staticflow._engine.formats.files import reading
+from staticflow._engine.formats.state_files import Content, content_of
+from staticflow._engine.graph import Shape
+from staticflow._engine.program import BACKWARD_OP, Program, Scope, Variable
+from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
+from staticflow._engine.runtime.feeds import suggestion
+from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow.frontends import alias
-from staticflow.graph import Shape
-from staticflow.program import BACKWARD_OP, Program, Scope, Variable
-from staticflow.runtime.compiled_program import IpuCompiledProgram
-from staticflow.runtime.environment import Engine
-from staticflow.runtime.feeds import suggestion
-from staticflow.runtime.ipu_program import IpuProgram
 
 
 class Model(NamedTuple):

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from staticflow.compiler.options import OPTIONS
-from staticflow.compiler.strategy import IpuStrategy
-from staticflow.compiler.strategy_data import strategy_from
-from staticflow.formats.files import replacing
+from staticflow._engine.formats.files import replacing
+from staticflow._engine.strategy.data import strategy_from
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.options import OPTIONS
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from staticflow.codegen.cost import graph_flops
-from staticflow.codegen.target import host
-from staticflow.compiler.dataflow import Kind, Slot
-from staticflow.compiler.plan import Task
-from staticflow.compiler.simulator import diagram, idle_share
-from staticflow.compiler.strategy_data import options_of
-from staticflow.formats.plans.manifest import Contents
-from staticflow.graph import Graph, Origin, TensorType
-from staticflow.runtime.native.routines import Routines
+from staticflow._engine.backends.cpu.kernels.cost import graph_flops
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.formats.plans.manifest import Contents
+from staticflow._engine.graph import Graph, Origin, TensorType
+from staticflow._engine.llvm.target import host
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.plan.plan import Task
+from staticflow._engine.plan.simulator import diagram, idle_share
+from staticflow._engine.strategy.data import options_of
 
 Summary = dict[str, Any]
 

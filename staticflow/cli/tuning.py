@@ -11,19 +11,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import staticflow
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.diagnostics.layouts import Layout, annotated_ipus, layouts
+from staticflow._engine.diagnostics.trials import Trials
+from staticflow._engine.diagnostics.tuning import Estimate, Tuner, contenders, search
+from staticflow._engine.diagnostics.units import counted, duration, scaled
+from staticflow._engine.graph import Shape, known
+from staticflow._engine.runtime.feeds import names_of
+from staticflow._engine.strategy.data import options_of
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow.cli.samples import sample_feed
 from staticflow.cli.sources import Model, source_model
 from staticflow.cli.strategies import chosen_strategy, write_options
 from staticflow.cli.text import model_prints_aside, printable, status, table
-from staticflow.compiler.strategy import IpuStrategy
-from staticflow.compiler.strategy_data import options_of
-from staticflow.diagnostics.layouts import Layout, annotated_ipus, layouts
-from staticflow.diagnostics.trials import Trials
-from staticflow.diagnostics.tuning import Estimate, Tuner, contenders, search
-from staticflow.diagnostics.units import counted, duration, scaled
-from staticflow.graph import Shape, known
-from staticflow.runtime.environment import Engine
-from staticflow.runtime.feeds import names_of
 
 _ROWS_SHOWN = 12
 _FIELDS = {"stages": ("ipus", "cut"), "micro-batch": ("rows",)}

@@ -8,11 +8,11 @@ import json
 import sys
 
 import staticflow
+from staticflow._engine.diagnostics.verification import verify_with_shapes
 from staticflow.cli.samples import sample_feed
 from staticflow.cli.sources import source_model
 from staticflow.cli.strategies import chosen_strategy
 from staticflow.cli.text import model_prints_aside, printable
-from staticflow.diagnostics.verification import verify_with_shapes
 
 
 def main(arguments: argparse.Namespace) -> None:

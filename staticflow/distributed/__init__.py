@@ -12,7 +12,7 @@ def barrier(group: None = None) -> None:
     if group is not None:
         raise NotImplementedError("there are no groups of ranks; call barrier() on all of them")
     if get_world_size() > 1:
-        from staticflow.runtime.mpi.world import world  # Loads MPI.
+        from staticflow._engine.runtime.mpi.world import world  # Loads MPI.
 
         world().barrier()
 

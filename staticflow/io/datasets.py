@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import as_ints, reject_unsupported
 
 

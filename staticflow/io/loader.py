@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.scope import Tensor
 from staticflow.io.batches import BatchReader, default_collate_fn
 from staticflow.io.datasets import IterableDataset
 from staticflow.io.samplers import BatchSampler, RandomSampler, SequenceSampler
 from staticflow.io.workers import Workers
-from staticflow.program import Variable, builder
-from staticflow.program.scope import Tensor
 from staticflow.tensor.arguments import as_float, as_int
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.graph import Array
-from staticflow.program import Variable
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Variable
 
 
 class Metric(abc.ABC):

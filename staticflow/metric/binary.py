@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.graph import Array
+from staticflow._engine.graph import Array
 from staticflow.metric.base import Metric, fetched, ratio
 from staticflow.tensor.arguments import as_choice, as_int
 

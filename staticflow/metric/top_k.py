@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.metric.base import Metric, fetched, ratio
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_int, as_ints, as_variable
 from staticflow.tensor.building import emit_all
 

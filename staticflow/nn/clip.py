@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from staticflow import tensor
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import as_float
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from staticflow.graph import Shape, kind_of
-from staticflow.ops import dtype_code
-from staticflow.program import Block, Variable, builder
+from staticflow._engine.graph import Shape, kind_of
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Block, Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_number
 from staticflow.tensor.creation import array_attrs, fill_attrs
 

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow.graph import Array
-from staticflow.nn.initializer import Initializer
-from staticflow.nn.parameters import AttrLike, make_parameter
-from staticflow.program import (
+from staticflow._engine.graph import Array
+from staticflow._engine.program import (
     Parameter,
     Variable,
     atomic,
@@ -22,7 +20,9 @@ from staticflow.program import (
     ipu_shard_guard,
     names,
 )
-from staticflow.program.transaction import warn_user
+from staticflow._engine.program.transaction import warn_user
+from staticflow.nn.initializer import Initializer
+from staticflow.nn.parameters import AttrLike, make_parameter
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 

@@ -10,22 +10,22 @@ from typing import TypeVar
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import TensorType
-from staticflow.nn.initializer import (
-    Constant,
-    Initializer,
-    Normal,
-    XavierUniform,
-    global_initializer,
-)
-from staticflow.ops import as_dtype
-from staticflow.program import (
+from staticflow._engine.graph import TensorType
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import (
     Parameter,
     Variable,
     builder,
     default_main_program,
     default_startup_program,
     names,
+)
+from staticflow.nn.initializer import (
+    Constant,
+    Initializer,
+    Normal,
+    XavierUniform,
+    global_initializer,
 )
 from staticflow.regularizer import WeightDecayRegularizer
 from staticflow.tensor.arguments import as_float, as_int, as_ints

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import onnx
 
-from staticflow.formats.files import PathLike, as_path, reading
+from staticflow._engine.formats.files import PathLike, as_path, reading
+from staticflow._engine.program import Program, Scope, builder, global_scope
 from staticflow.frontends.onnx.files import parse
 from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
-from staticflow.program import Program, Scope, builder, global_scope
 
 
 class OnnxProgram(Program):

@@ -10,15 +10,15 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from staticflow.compiler.selection import needed_by
+from staticflow._engine.compiler.tracing.selection import needed_by
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Scope, Variable
+from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow.frontends.onnx.catalogue import Catalogue
 from staticflow.frontends.onnx.constants import NotConstant
 from staticflow.frontends.onnx.files import code_of
 from staticflow.frontends.onnx.importer import Options
-from staticflow.graph import Array
 from staticflow.onnx._loading import OnnxProgram, program_of
-from staticflow.program import Scope, Variable
-from staticflow.runtime import CPUPlace, Executor
 
 __all__ = [
     "Backend",

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
+from staticflow._engine.program import Program, Role, Variable, builder
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.base import (
     Dtypes,
@@ -18,7 +19,6 @@ from staticflow.optimizer.base import (
     is_zero,
 )
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
-from staticflow.program import Program, Role, Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float
 
 _DEFAULT_BETAS = {"beta1": 0.9, "beta2": 0.999}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float
 
 

@@ -8,13 +8,10 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import DType, TensorType, is_half, kind_of, wide
-from staticflow.nn.clip import ClipGradBase, ParamsGrads
-from staticflow.ops import as_dtype, dtype_code
-from staticflow.ops.updates import tensor_slot
-from staticflow.optimizer.controls import OptimizerControls, Rate
-from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
-from staticflow.program import (
+from staticflow._engine.graph import DType, TensorType, is_half, kind_of, wide
+from staticflow._engine.ops import as_dtype, dtype_code
+from staticflow._engine.ops.updates import tensor_slot
+from staticflow._engine.program import (
     Operator,
     Program,
     Role,
@@ -26,7 +23,10 @@ from staticflow.program import (
     program_guard,
     role_guard,
 )
-from staticflow.program.backward import Named, block_of
+from staticflow._engine.program.backward import Named, block_of
+from staticflow.nn.clip import ClipGradBase, ParamsGrads
+from staticflow.optimizer.controls import OptimizerControls, Rate
+from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
 from staticflow.tensor import add_n, reshape
 from staticflow.tensor.arguments import as_choice, as_variable

@@ -6,10 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
-from staticflow.optimizer.lr import LRScheduler
-from staticflow.optimizer.state import OptimizerState
-from staticflow.program import (
+from staticflow._engine.program import (
     Program,
     Scope,
     Variable,
@@ -17,6 +14,9 @@ from staticflow.program import (
     global_scope,
     on_failure,
 )
+from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
+from staticflow.optimizer.lr import LRScheduler
+from staticflow.optimizer.state import OptimizerState
 from staticflow.tensor.arguments import as_float
 
 Rate = float | LRScheduler | Variable

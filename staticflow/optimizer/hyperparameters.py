@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from staticflow.graph import Array
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Variable, on_failure
+from staticflow._engine.program.host_values import HostValues
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.lr import LRScheduler
-from staticflow.program import Variable, on_failure
-from staticflow.program.host_values import HostValues
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
 from staticflow.tensor.arguments import as_choice, as_float
 

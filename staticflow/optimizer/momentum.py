@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.transaction import warn_user
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
-from staticflow.program import Variable, builder
-from staticflow.program.transaction import warn_user
 from staticflow.tensor.arguments import as_float
 
 

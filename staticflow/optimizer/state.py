@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.graph import FLOAT32, Array, TensorType
-from staticflow.nn.initializer import Constant
-from staticflow.nn.parameters import declare_state
-from staticflow.ops import dtype_code
-from staticflow.program import (
+from staticflow._engine.graph import FLOAT32, Array, TensorType
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import (
     Scope,
     Variable,
     default_main_program,
@@ -19,7 +17,9 @@ from staticflow.program import (
     names,
     on_failure,
 )
-from staticflow.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow.nn.initializer import Constant
+from staticflow.nn.parameters import declare_state
 
 MASTER_SUFFIX = "_fp32_master"
 

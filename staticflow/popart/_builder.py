@@ -13,7 +13,8 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from staticflow.formats.files import PathLike
+from staticflow._engine.formats.files import PathLike
+from staticflow._engine.program.transaction import user_line
 from staticflow.frontends.onnx.catalogue import domain_of, opsets_of
 from staticflow.frontends.onnx.files import type_name
 from staticflow.frontends.onnx.importer import ANNOTATION, IPU, LINE, STAGE
@@ -25,7 +26,6 @@ from staticflow.popart._inference import TypeFinder
 from staticflow.popart._models import Source, read_model, write_model
 from staticflow.popart._opsets import OnnxOps, debug_name
 from staticflow.popart._tensors import TensorInfo
-from staticflow.program.transaction import user_line
 
 Ids = str | Iterable[str]
 

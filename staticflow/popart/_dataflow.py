@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from staticflow.graph import Array, Shape, wide
+from staticflow._engine.graph import Array, Shape, wide
 from staticflow.popart._enums import AnchorReturnTypeId
 from staticflow.popart._errors import popart_exception
 

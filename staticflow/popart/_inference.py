@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import onnx
 
+from staticflow._engine.program import Program
 from staticflow.frontends.onnx.files import array_of
 from staticflow.frontends.onnx.importer import Importer
 from staticflow.popart._models import import_options, make_signed
 from staticflow.popart._tensors import TensorInfo
-from staticflow.program import Program
 
 
 class TypeFinder:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from staticflow.graph import Array
+from staticflow._engine.graph import Array
 from staticflow.popart._errors import popart_exception
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from staticflow.formats.files import PathLike, as_path, reading, replacing
+from staticflow._engine.formats.files import PathLike, as_path, reading, replacing
 from staticflow.frontends.onnx.catalogue import tensor_types
 from staticflow.frontends.onnx.files import array_of, parse
 from staticflow.frontends.onnx.importer import Options

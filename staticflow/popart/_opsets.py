@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from staticflow._engine.program.transaction import user_line
 from staticflow.popart._errors import popart_exception
 from staticflow.popart._tensors import type_code
-from staticflow.program.transaction import user_line
 
 if TYPE_CHECKING:
     from staticflow.popart._builder import Builder

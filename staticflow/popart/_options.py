@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, ClassVar
 
-from staticflow.compiler.options import HARDWARE_HINTS, OPTIONS, PATTERNS_OFF
-from staticflow.compiler.strategy import IpuStrategy
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.options import HARDWARE_HINTS, OPTIONS, PATTERNS_OFF
 from staticflow.popart import _enums as enums
 from staticflow.popart._errors import popart_exception
 

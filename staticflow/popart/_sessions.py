@@ -9,11 +9,17 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx
 
-from staticflow.compiler.dataflow import LOSS_SCALE
-from staticflow.formats.files import PathLike
+from staticflow._engine.compiler.dataflow import LOSS_SCALE
+from staticflow._engine.formats.files import PathLike
+from staticflow._engine.graph import FLOAT32, Array, DType, TensorType
+from staticflow._engine.program import Program, Scope, Variable, names, scaling_state
+from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.runtime import Executor, IPUPlace
+from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
+from staticflow._engine.runtime.feeds import suggestion
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.frontends.onnx.files import array_of
 from staticflow.frontends.onnx.importer import drop_dead_ops, translate
-from staticflow.graph import FLOAT32, Array, DType, TensorType
 from staticflow.popart._dataflow import Counts, DataFlow
 from staticflow.popart._devices import DeviceInfo
 from staticflow.popart._enums import DeviceType
@@ -38,12 +44,6 @@ from staticflow.popart._tensors import (
     TensorInfo,
 )
 from staticflow.popart._training import LOSS_SCALING, Training
-from staticflow.program import Program, Scope, Variable, names, scaling_state
-from staticflow.program.random_stream import RandomStream
-from staticflow.runtime import Executor, IPUPlace
-from staticflow.runtime.compiled_program import IpuCompiledProgram
-from staticflow.runtime.feeds import suggestion
-from staticflow.runtime.ipu_program import IpuProgram
 
 SCALE_FACTOR = "lossScaleUpdateFactor"
 

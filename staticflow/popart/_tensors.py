@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from staticflow._engine.graph import Array, DType
 from staticflow.frontends.onnx.files import code_of, type_name
-from staticflow.graph import Array, DType
 from staticflow.popart._enums import DataType
 from staticflow.popart._errors import popart_exception
 

@@ -8,17 +8,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from staticflow import optimizer as engine
+from staticflow._engine.graph import FLOAT32, DType, TensorType
+from staticflow._engine.program import (
+    Program,
+    Role,
+    Scope,
+    Variable,
+    gradients,
+    program_guard,
+    role_guard,
+)
+from staticflow._engine.program.transaction import atomic
+from staticflow._engine.runtime import Executor
 from staticflow.frontends.onnx.files import dtype_of
-from staticflow.graph import FLOAT32, DType, TensorType
 from staticflow.nn.clip import ClipGradBase, ClipGradByGlobalNorm, ParamsGrads
 from staticflow.popart._enums import DataType
 from staticflow.popart._errors import popart_exception
 from staticflow.popart._optimizers import Optimizer, OptimizerValue
 from staticflow.popart._presets import preset_for
 from staticflow.popart._tensors import ACCL1, ACCL2, GRADIENT, type_code
-from staticflow.program import Program, Role, Scope, Variable, gradients, program_guard, role_guard
-from staticflow.program.transaction import atomic
-from staticflow.runtime import Executor
 from staticflow.tensor import expand_as
 from staticflow.tensor.creation import converted, widened
 

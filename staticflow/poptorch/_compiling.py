@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
+from staticflow._engine.program import Program, Scope, Variable, names, program_guard
+from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.frontends.aten import Capture, capture
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error, as_poptorch_error
@@ -19,9 +22,6 @@ from staticflow.poptorch._strategy import Placer, strategy_for
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._updates import Layout
 from staticflow.poptorch._weights import refresh, tensors_of
-from staticflow.program import Program, Scope, Variable, names, program_guard
-from staticflow.runtime.compiled_program import IpuCompiledProgram
-from staticflow.runtime.ipu_program import IpuProgram
 
 GRADIENT = "Gradient___"
 

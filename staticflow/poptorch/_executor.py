@@ -12,6 +12,9 @@ from typing import Any, NoReturn
 import torch
 from torch.utils import _pytree as pytree
 
+from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.program.scope import StateLock
+from staticflow._engine.runtime.executable import state_in
 from staticflow.poptorch import _files, optim
 from staticflow.poptorch._compiling import Compiled, compile_model, tensor_names
 from staticflow.poptorch._enums import ConnectionType
@@ -21,9 +24,6 @@ from staticflow.poptorch._options import Options
 from staticflow.poptorch._signature import Call, Fetch
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._weights import Weights, refresh, tensors_of
-from staticflow.program.random_stream import RandomStream
-from staticflow.program.scope import StateLock
-from staticflow.runtime.executable import state_in
 
 _Path = str | os.PathLike[str]
 

@@ -14,14 +14,14 @@ from typing import Any, BinaryIO, cast
 import torch
 from torch.utils import _pytree as pytree
 
+from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.program.scope import Scope, StateLock
 from staticflow.poptorch._compiling import Compiled
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error
 from staticflow.poptorch._recipes import Form, Recipe, Setting, Settings
 from staticflow.poptorch._signature import Fetch, Signature
 from staticflow.poptorch._updates import Layout
-from staticflow.program.random_stream import RandomStream
-from staticflow.program.scope import Scope, StateLock
 
 _Path = str | os.PathLike[str]
 
@@ -30,9 +30,9 @@ _VERSION = 1
 
 
 def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: bool) -> None:
-    from staticflow.formats.files import replacing
-    from staticflow.formats.plans import container, manifest
-    from staticflow.formats.plans.files import contents_of
+    from staticflow._engine.formats.files import replacing
+    from staticflow._engine.formats.plans import container, manifest
+    from staticflow._engine.formats.plans.files import contents_of
 
     description = _described(compiled, keeps_random_state)
     with StateLock.lock, replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -45,8 +45,8 @@ def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: 
 
 def read_executable(path: _Path) -> Compiled:
     """Run no code of the file's."""
-    from staticflow.formats.plans import container, manifest
-    from staticflow.formats.plans.files import LoadedProgram
+    from staticflow._engine.formats.plans import container, manifest
+    from staticflow._engine.formats.plans.files import LoadedProgram
 
     with _opened(path) as archive:
         described = json.loads(archive.read(_DESCRIPTION))

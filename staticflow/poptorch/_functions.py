@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import torch
 
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.table import rule
 from staticflow.poptorch._enums import MatMulSerializationMode, OverlapMode
 from staticflow.poptorch._errors import instance, whole
-from staticflow.program import Variable
 from staticflow.static.host import Print
 
 identity_loss = marks.identity_loss

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
+from staticflow._engine.program import Operator, Program
 from staticflow.poptorch._errors import Error
-from staticflow.program import Operator, Program
 
 _UPDATES = {
     "sgd": ["SGD0VarUpdate"],

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
 
-from staticflow.compiler.strategy import IpuStrategy
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow.poptorch._enums import (
     ConnectionType,
     MeanReductionStrategy,

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from staticflow.compiler.settings import Recomputation
-from staticflow.compiler.strategy import IpuStrategy
+from staticflow._engine.program import Program
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.settings import Recomputation
 from staticflow.poptorch._errors import Error
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._stages import Shard, ShardedExecution
-from staticflow.program import Program
 
 _NORMAL_DATA = 2
 

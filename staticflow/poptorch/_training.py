@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Scope, Variable
+from staticflow._engine.program.host_values import HostValues
+from staticflow._engine.program.scope import StateLock
 from staticflow.frontends.aten.tensors import as_array, as_tensor
-from staticflow.graph import Array
 from staticflow.poptorch import _log as log
 from staticflow.poptorch import optim
 from staticflow.poptorch._enums import MeanReductionStrategy, ReductionType
@@ -18,9 +21,6 @@ from staticflow.poptorch._errors import Error, instance
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe, SavedState, recipe_of
 from staticflow.poptorch._updates import LOSS_SCALING, Layout, append_training
-from staticflow.program import Scope, Variable
-from staticflow.program.host_values import HostValues
-from staticflow.program.scope import StateLock
 
 _MEAN_STRATEGY = "meanAccumulationAndReplicationReductionStrategy"
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from staticflow import tensor
-from staticflow.graph import FLOAT32, FLOAT64, Array, TensorType, wide
+from staticflow._engine.graph import FLOAT32, FLOAT64, Array, TensorType, wide
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.ops.updates import tensor_slot
+from staticflow._engine.program import Operator, Role, Variable, gradients, role_guard
 from staticflow.nn.clip import ClipGradByGlobalNorm
-from staticflow.ops import dtype_code
-from staticflow.ops.updates import tensor_slot
 from staticflow.poptorch._errors import Error
 from staticflow.poptorch._recipes import Recipe, Setting, Settings
-from staticflow.program import Operator, Role, Variable, gradients, role_guard
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened
 

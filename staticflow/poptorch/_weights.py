@@ -16,11 +16,11 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program.scope import Scope, StateLock
 from staticflow.frontends.aten.tensors import as_array, as_tensor, type_of
-from staticflow.graph import TensorType
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
-from staticflow.program.scope import Scope, StateLock
 
 _METADATA = {"shape", "dtype", "device", "ndim", "grad", "requires_grad", "is_leaf", "layout"}
 _METADATA |= {"size", "dim", "numel"}

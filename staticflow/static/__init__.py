@@ -1,8 +1,7 @@
 """Programs, and the means to build and run them."""
 
-from staticflow.compiler import IpuStrategy, PlacementError
-from staticflow.nn.parameters import create_global_var, create_parameter
-from staticflow.program import (
+from staticflow._engine.compiler import IpuStrategy, PlacementError
+from staticflow._engine.program import (
     Program,
     Scope,
     Variable,
@@ -16,7 +15,8 @@ from staticflow.program import (
     program_guard,
     scope_guard,
 )
-from staticflow.runtime import Executor, IpuCompiledProgram
+from staticflow._engine.runtime import Executor, IpuCompiledProgram
+from staticflow.nn.parameters import create_global_var, create_parameter
 from staticflow.static import amp, files, host, nn, training
 from staticflow.static.custom import custom_op
 from staticflow.static.files import *

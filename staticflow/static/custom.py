@@ -6,11 +6,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from staticflow.graph import types_agree
-from staticflow.program import Block, Variable, builder, default_main_program
-from staticflow.program.nesting import CUSTOM_OP, append_owner, copy_into, outer_reads, sub_block
-from staticflow.program.structures import leaves, map_leaves
-from staticflow.program.transaction import call_user
+from staticflow._engine.graph import types_agree
+from staticflow._engine.program import Block, Variable, builder, default_main_program
+from staticflow._engine.program.nesting import (
+    CUSTOM_OP,
+    append_owner,
+    copy_into,
+    outer_reads,
+    sub_block,
+)
+from staticflow._engine.program.structures import leaves, map_leaves
+from staticflow._engine.program.transaction import call_user
 from staticflow.tensor.arguments import as_variable
 
 Function = Callable[..., Any]

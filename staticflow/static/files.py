@@ -6,12 +6,19 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from staticflow.formats.files import PathLike, as_path, reading, replacing
-from staticflow.graph import Array
-from staticflow.program import Program, Scope, Variable, builder, default_main_program, global_scope
-from staticflow.program.scope import StateLock
-from staticflow.runtime import Executor
-from staticflow.runtime.build_strategy import CompiledProgram
+from staticflow._engine.formats.files import PathLike, as_path, reading, replacing
+from staticflow._engine.graph import Array
+from staticflow._engine.program import (
+    Program,
+    Scope,
+    Variable,
+    builder,
+    default_main_program,
+    global_scope,
+)
+from staticflow._engine.program.scope import StateLock
+from staticflow._engine.runtime import Executor
+from staticflow._engine.runtime.build_strategy import CompiledProgram
 
 __all__ = [
     "deserialize_persistables",
@@ -72,7 +79,7 @@ def save(
     pickle_protocol: int | None = None,
 ) -> None:
     """Write the parameters, the other state and the Program to three files with this prefix."""
-    from staticflow.formats import checkpoints
+    from staticflow._engine.formats import checkpoints
 
     program, protocol = _unwrapped(program), checked_protocol(pickle_protocol or protocol)
     checkpoints.save(program, as_path(model_path), _scope_of(program), protocol)
@@ -86,7 +93,7 @@ def load(
     var_list: Sequence[Variable] | None = None,
 ) -> None:
     """Give all the program's state the values of a checkpoint, or raise and change nothing."""
-    from staticflow.formats import checkpoints
+    from staticflow._engine.formats import checkpoints
 
     program = _unwrapped(program)
     listed = None if var_list is None else _listed("var_list", var_list)
@@ -99,7 +106,7 @@ def load_program_state(
     model_path: PathLike, var_list: Sequence[Variable] | None = None
 ) -> dict[str, Array]:
     """Return a checkpoint's arrays by name, for `set_program_state`."""
-    from staticflow.formats import checkpoints
+    from staticflow._engine.formats import checkpoints
 
     listed = None if var_list is None else _listed("var_list", var_list)
     arrays = checkpoints.read(os.fspath(model_path), None, listed)
@@ -115,7 +122,7 @@ def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[st
 def _for_inference(
     program: object, feed_vars: Variables, fetch_vars: Variables, prunes: bool = True
 ) -> tuple[Program, list[str], list[str]]:
-    from staticflow.formats.pruning import for_inference
+    from staticflow._engine.formats.pruning import for_inference
 
     feeds, fetches = _listed("feed_vars", feed_vars), _listed("fetch_vars", fetch_vars)
     if not fetches:
@@ -150,7 +157,7 @@ def save_inference_model(
     skip_prune_program: bool = False,
 ) -> None:
     """Write the ops between these inputs and outputs to `.pdmodel`, and their weights beside it."""
-    from staticflow.formats import models
+    from staticflow._engine.formats import models
 
     parts = _for_inference(program, feed_vars, fetch_vars, not skip_prune_program)
     models.save(as_path(path_prefix), *parts, _scope_of(_unwrapped(program or parts[0])))
@@ -168,7 +175,7 @@ def load_inference_model(
 
     With file names, `path_prefix` is their folder. If it is None, they are the files' bytes.
     """
-    from staticflow.formats import models
+    from staticflow._engine.formats import models
 
     if path_prefix is None:
         program = _require_bytes("without a path_prefix, model_filename", model_filename)
@@ -192,7 +199,7 @@ def serialize_program(
     legacy_format: bool = False,
 ) -> bytes:
     """Return the bytes of a `.pdmodel` file."""
-    from staticflow.formats.dialect.exporting import to_paddle
+    from staticflow._engine.formats.dialect.exporting import to_paddle
 
     desc = to_paddle(*_for_inference(program, feed_vars, fetch_vars))
     return desc.SerializeToString(deterministic=True)
@@ -207,7 +214,7 @@ def serialize_persistables(
     program: Program | CompiledProgram | None = None,
 ) -> bytes | None:
     """Return the bytes of a `.pdiparams` file, or None for a model without weights."""
-    from staticflow.formats import models, records
+    from staticflow._engine.formats import models, records
 
     pruned = _for_inference(program, feed_vars, fetch_vars)[0]
     with StateLock.lock:
@@ -218,7 +225,7 @@ def serialize_persistables(
 @builder
 def deserialize_program(data: bytes) -> Program:
     """Return the Program in the bytes of a `.pdmodel` or `.json` file."""
-    from staticflow.formats import models
+    from staticflow._engine.formats import models
 
     with reading(_require_bytes("data", data)) as reader:
         return models.read_program(reader).program
@@ -229,7 +236,7 @@ def deserialize_persistables(
     program: Program | CompiledProgram, data: bytes | None, executor: Executor
 ) -> None:
     """Put the weights in the bytes of a `.pdiparams` file into the global scope."""
-    from staticflow.formats import checkpoints, models
+    from staticflow._engine.formats import checkpoints, models
 
     program, data = _unwrapped(program), _require_bytes("data", b"" if data is None else data)
     _scope_of(program)._store(models.read_weights(data, checkpoints.state_of(program)))

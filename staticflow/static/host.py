@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from staticflow.ops import dtype_code
-from staticflow.program import Variable, builder, default_main_program
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow.tensor.arguments import as_choice, as_int, as_variable
 from staticflow.tensor.building import emit, emit_all
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import Array
-from staticflow.ops import as_dtype
-from staticflow.program import Variable
+from staticflow._engine.graph import Array
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import as_int, as_ints, as_variable
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import UNKNOWN, TensorType
-from staticflow.ops import as_dtype
-from staticflow.program import Variable, builder, default_main_program
+from staticflow._engine.graph import UNKNOWN, TensorType
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow.tensor.arguments import as_int, reject_unsupported
 
 

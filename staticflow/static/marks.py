@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from staticflow.compiler.serialization import MODES
+from staticflow._engine.compiler.passes.slicing.choose import MODES
+from staticflow._engine.program import Variable, builder, ipu_shard_guard
 from staticflow.nn import Layer
-from staticflow.program import Variable, builder, ipu_shard_guard
 from staticflow.tensor.arguments import as_choice, as_int, as_variable
 from staticflow.tensor.building import emit
 

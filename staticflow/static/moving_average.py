@@ -8,9 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from staticflow import tensor
-from staticflow.graph import FLOAT32, INT64, Array, TensorType
-from staticflow.optimizer.state import OptimizerState
-from staticflow.program import (
+from staticflow._engine.graph import FLOAT32, INT64, Array, TensorType
+from staticflow._engine.program import (
     Role,
     Scope,
     Variable,
@@ -20,8 +19,9 @@ from staticflow.program import (
     program_guard,
     role_guard,
 )
-from staticflow.program.scope import StateLock
-from staticflow.runtime import Executor
+from staticflow._engine.program.scope import StateLock
+from staticflow._engine.runtime import Executor
+from staticflow.optimizer.state import OptimizerState
 from staticflow.tensor.arguments import as_float, as_variable
 
 

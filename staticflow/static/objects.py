@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from staticflow.formats.files import PathLike, Reader, as_path, reading, replacing
-from staticflow.graph import Array
-from staticflow.program import Program, Variable, builder, global_scope
-from staticflow.program.scope import StateLock, Tensor
+from staticflow._engine.formats.files import PathLike, Reader, as_path, reading, replacing
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Program, Variable, builder, global_scope
+from staticflow._engine.program.scope import StateLock, Tensor
 from staticflow.static.files import checked_protocol
 
 
@@ -30,7 +30,7 @@ def save(
     A variable stands for its value in the global scope. A path that ends in `.safetensors`
     gets that format, and any other a pickle.
     """
-    from staticflow.formats import pickles, program_desc, records, state_files
+    from staticflow._engine.formats import pickles, program_desc, records, state_files
 
     protocol = checked_protocol(pickle_protocol or protocol)
     name = "" if isinstance(path, io.BytesIO) else as_path(path)
@@ -69,7 +69,7 @@ def load(
 
     Nothing in a file is ever run: one that holds more than tensors and plain data is refused.
     """
-    from staticflow.formats import models, state_files
+    from staticflow._engine.formats import models, state_files
 
     source = path if isinstance(path, io.BytesIO) else os.fspath(path)
     if isinstance(source, str) and not os.path.isfile(source):
@@ -87,8 +87,8 @@ def load(
 
 
 def _read(reader: Reader) -> Any:
-    from staticflow.formats import models, records
-    from staticflow.formats.state_files import Content, content_of, read_state
+    from staticflow._engine.formats import models, records
+    from staticflow._engine.formats.state_files import Content, content_of, read_state
 
     content = content_of(reader)
     if content in (Content.PROGRAM, Content.JSON):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from staticflow.program import Program, Scope
-from staticflow.runtime.ipu_program import IpuProgram
+from staticflow._engine.program import Program, Scope
+from staticflow._engine.runtime.ipu_program import IpuProgram
 
 
 def save_plan(compiled: Program, path: str | os.PathLike[str], scope: Scope | None = None) -> None:
@@ -13,7 +13,7 @@ def save_plan(compiled: Program, path: str | os.PathLike[str], scope: Scope | No
 
     The state is that of the scope which it was compiled for, unless another is given.
     """
-    from staticflow.formats.plans.files import write_plan
+    from staticflow._engine.formats.plans.files import write_plan
 
     if not isinstance(compiled, IpuProgram):
         raise TypeError(
@@ -28,7 +28,7 @@ def load_plan(path: str | os.PathLike[str], scope: Scope | None = None) -> IpuPr
 
     Its state goes into a new scope of its own, unless one is given.
     """
-    from staticflow.formats.plans.files import LoadedProgram, read_plan
+    from staticflow._engine.formats.plans.files import LoadedProgram, read_plan
 
     return LoadedProgram(read_plan(path), _checked(scope) or Scope())
 

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from staticflow import metric
-from staticflow.program import Variable, builder
-from staticflow.runtime import CPUPlace
-from staticflow.runtime.build_strategy import BuildStrategy, CompiledProgram, ExecutionStrategy
-from staticflow.runtime.places import as_place
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.runtime import CPUPlace
+from staticflow._engine.runtime.build_strategy import (
+    BuildStrategy,
+    CompiledProgram,
+    ExecutionStrategy,
+)
+from staticflow._engine.runtime.places import as_place
 from staticflow.static.input_spec import InputSpec
 from staticflow.static.moving_average import ExponentialMovingAverage
 from staticflow.tensor.arguments import as_int

@@ -3,7 +3,7 @@
 import inspect as _inspect
 import typing as _typing
 
-from staticflow.ops.dtypes import get_default_dtype, set_default_dtype
+from staticflow._engine.ops.dtypes import get_default_dtype, set_default_dtype
 from staticflow.tensor.array import (
     array_length,
     array_read,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow.graph import normalize_axes
-from staticflow.ops import as_dtype, dtype_code
-from staticflow.program import Variable
+from staticflow._engine.graph import normalize_axes
+from staticflow._engine.ops import as_dtype, dtype_code
+from staticflow._engine.program import Variable
 
 Ints = int | Sequence[int]
 Size = int | Variable

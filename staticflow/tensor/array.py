@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import INT32, INT64, UNKNOWN, TensorType, normalize_axis
-from staticflow.ops import as_dtype
-from staticflow.program import Variable, builder, default_main_program, on_failure
+from staticflow._engine.graph import INT32, INT64, UNKNOWN, TensorType, normalize_axis
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Variable, builder, default_main_program, on_failure
 from staticflow.tensor.arguments import as_int
 from staticflow.tensor.creation import full
 

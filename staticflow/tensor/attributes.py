@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow.ops import as_dtype
-from staticflow.program import Variable, builder
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import Size, as_variable
 from staticflow.tensor.building import emit, emit_integer, method
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from staticflow.ops import dtype_code, lookup
-from staticflow.ops.stand_ins import TAKEN_FROM_TENSOR
-from staticflow.program import Variable, builder, default_main_program
-from staticflow.program.block import Operands
-from staticflow.program.transaction import Arguments, Result
+from staticflow._engine.ops import dtype_code, lookup
+from staticflow._engine.ops.stand_ins import TAKEN_FROM_TENSOR
+from staticflow._engine.program import Variable, builder, default_main_program
+from staticflow._engine.program.block import Operands
+from staticflow._engine.program.transaction import Arguments, Result
 
 
 def emit_all(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from staticflow.graph import FLOAT64, INT64, kind_of, wide
-from staticflow.ops import as_dtype, dtype_code
-from staticflow.program import Variable, builder
+from staticflow._engine.graph import FLOAT64, INT64, kind_of, wide
+from staticflow._engine.ops import as_dtype, dtype_code
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import (
     Number,
     Size,

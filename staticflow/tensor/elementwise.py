@@ -9,7 +9,7 @@ from typing import Protocol, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import Number, as_choice, as_float, as_variable
 from staticflow.tensor.building import constant, emit, method, named, written_to
 from staticflow.tensor.creation import as_tensor, cast, converted

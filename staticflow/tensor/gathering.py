@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from staticflow.graph import BOOL, normalize_axis
-from staticflow.program import Variable, builder
-from staticflow.program.block import Operands
+from staticflow._engine.graph import BOOL, normalize_axis
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.block import Operands
 from staticflow.tensor.arguments import Number, Size, Sizes, as_choice, as_int, as_size, as_variable
 from staticflow.tensor.attributes import numel, sizes
 from staticflow.tensor.building import emit, method

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from staticflow.graph import BOOL, INT64
-from staticflow.program import Variable, builder
+from staticflow._engine.graph import BOOL, INT64
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import Size, as_size, as_variable
 from staticflow.tensor.attributes import numel, sizes
 from staticflow.tensor.building import emit

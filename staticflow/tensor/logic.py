@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import Number, as_float, as_number, as_variable
 from staticflow.tensor.building import emit, method, named, written_to
 from staticflow.tensor.creation import full

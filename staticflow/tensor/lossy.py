@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from staticflow.graph import DType, kind_of
-from staticflow.program import Variable
-from staticflow.program.transaction import warn_user
+from staticflow._engine.graph import DType, kind_of
+from staticflow._engine.program import Variable
+from staticflow._engine.program.transaction import warn_user
 from staticflow.tensor.arguments import as_variable
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from staticflow.graph import UNKNOWN, broadcast_shapes, normalize_axis
-from staticflow.program import Variable, builder
+from staticflow._engine.graph import UNKNOWN, broadcast_shapes, normalize_axis
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import (
     Ints,
     Size,

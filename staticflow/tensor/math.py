@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from staticflow.graph import FLOAT32, FLOAT64
-from staticflow.program import Variable, builder
+from staticflow._engine.graph import FLOAT32, FLOAT64
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import as_float, as_int, as_variable
 from staticflow.tensor.attributes import finfo
 from staticflow.tensor.building import emit, method, named

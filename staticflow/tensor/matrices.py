@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import as_int, as_variable
 from staticflow.tensor.attributes import sizes
 from staticflow.tensor.building import emit, method

@@ -8,8 +8,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from staticflow.graph import FLOAT32, DType, wide
-from staticflow.program import Variable, builder, default_main_program, program_guard
+from staticflow._engine.graph import FLOAT32, DType, wide
+from staticflow._engine.program import Variable, builder, default_main_program, program_guard
 from staticflow.tensor.arguments import as_number
 from staticflow.tensor.creation import converted, full
 from staticflow.tensor.elementwise import binary, neg, pow, scale

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from staticflow.ops import as_dtype, dtype_code
-from staticflow.program import Variable, builder
+from staticflow._engine.ops import as_dtype, dtype_code
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import (
     Number,
     Sizes,

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from numpy.typing import DTypeLike
 
-from staticflow.ops import dtype_code
-from staticflow.program import Variable
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import (
     Ints,
     Size,

@@ -7,7 +7,7 @@ from typing import Literal, overload
 
 from numpy.typing import DTypeLike
 
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import (
     Size,
     as_float,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import Sizes, as_int, as_ints, as_number, as_sizes, as_variable
 from staticflow.tensor.building import emit, method
 from staticflow.tensor.manipulation import flatten

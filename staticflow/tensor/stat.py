@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import FLOAT64, INT64, is_half
-from staticflow.program import Variable
+from staticflow._engine.graph import FLOAT64, INT64, is_half
+from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import Ints, as_axes, as_float, as_int, as_variable
 from staticflow.tensor.attributes import numel
 from staticflow.tensor.building import method

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from staticflow.program import Variable, builder
+from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import as_float, as_int, as_ints
 from staticflow.tensor.building import emit_all
 

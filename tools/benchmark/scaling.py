@@ -10,14 +10,14 @@ import os
 from examples import mini_dalle
 from examples.train_mini_dalle import pipeline
 from staticflow import static
-from staticflow.codegen import cost
-from staticflow.codegen.target import host
-from staticflow.compiler.accumulation import is_gradient_sum
-from staticflow.compiler.plan import Plan, Task
-from staticflow.compiler.schedule import schedule
-from staticflow.compiler.simulator import simulate
-from staticflow.graph import FLOAT32, wide
-from staticflow.runtime.native.routines import Routines
+from staticflow._engine.backends.cpu.kernels import cost
+from staticflow._engine.compiler.passes.accumulation import is_gradient_sum
+from staticflow._engine.graph import FLOAT32, wide
+from staticflow._engine.llvm.target import host
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.plan.plan import Plan, Task
+from staticflow._engine.plan.schedule import schedule
+from staticflow._engine.plan.simulator import simulate
 
 MICRO_BATCHES = 8192
 """Of one update, over all replicas."""

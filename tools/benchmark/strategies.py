@@ -18,8 +18,8 @@ import numpy as np
 import staticflow as paddle
 from examples import mini_dalle
 from staticflow import static
-from staticflow.runtime.environment import Engine
-from staticflow.runtime.prediction import predict
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.runtime.prediction import predict
 from tools.benchmark.models import Tensor, gpt
 from tools.benchmark.on_static import MICRO_BATCHES, build
 

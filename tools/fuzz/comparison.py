@@ -17,10 +17,10 @@ import ml_dtypes
 import numpy as np
 
 import staticflow as paddle
-import staticflow.graph as g
+import staticflow._engine.graph as g
 from staticflow import static
-from staticflow.codegen.loops import MIN_PARTIAL_SIZE
-from staticflow.graph import reference
+from staticflow._engine.graph import reference
+from staticflow._engine.loops.loops import MIN_PARTIAL_SIZE
 from tools.fuzz.guards import guard_pages
 from tools.fuzz.programs import Draw
 

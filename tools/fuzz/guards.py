@@ -11,13 +11,14 @@ from unittest import mock
 
 import numpy as np
 
-from staticflow.codegen.memory import CACHE_LINE
-from staticflow.codegen.routine import Routine, compile_graph
-from staticflow.codegen.steps import round_up
-from staticflow.codegen.views import Storage
-from staticflow.runtime.native import routines, runner
-from staticflow.runtime.native.abi import Job
-from staticflow.runtime.native.tapes import address_of
+from staticflow._engine.backends.cpu import runner
+from staticflow._engine.backends.cpu.threads.abi import Job
+from staticflow._engine.backends.cpu.threads.tapes import address_of
+from staticflow._engine.loops import plan_memory as routines
+from staticflow._engine.loops.loop_ops import round_up
+from staticflow._engine.loops.memory import CACHE_LINE
+from staticflow._engine.loops.routine import Routine, compile_graph
+from staticflow._engine.loops.views import Storage
 
 GUARD = 16 * mmap.PAGESIZE
 POISON = 0xFF

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from staticflow import tensor as sf
+from staticflow._engine.program import Variable, default_main_program
 from staticflow.frontends.aten.tensors import as_constant
-from staticflow.program import Variable, default_main_program
 from staticflow.tensor.elementwise import detach
 
 

@@ -11,13 +11,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from staticflow import tensor as sf
+from staticflow._engine.program import Parameter, Variable, default_main_program
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.aliasing import Alias, Memory, detached
 from staticflow.frontends.aten.attributes import Attributes
 from staticflow.frontends.aten.functions import tracing
 from staticflow.frontends.aten.tensors import type_of
 from staticflow.frontends.aten.tracer import Tracer
-from staticflow.program import Parameter, Variable, default_main_program
 from staticflow.static.inputs import data
 
 

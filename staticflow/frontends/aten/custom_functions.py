@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.marks import current_block, is_capturing
 from staticflow.frontends.aten.tensors import type_of
 from staticflow.frontends.aten.tracer import Tracer
-from staticflow.program import Variable
 from staticflow.static.custom import custom_op
 from staticflow.tensor.creation import converted
 

@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from staticflow._engine.program import Variable
+from staticflow._engine.program.transaction import user_line
 from staticflow.frontends.aten.custom_functions import traced_apply
 from staticflow.frontends.aten.marks import current_block, mark_loss
 from staticflow.frontends.aten.tracer import Tracer
-from staticflow.program import Variable
-from staticflow.program.transaction import user_line
 from staticflow.static.nn.control_flow import cond
 
 _LOSSES = {

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from staticflow.compiler.serialization import MODES
-from staticflow.program.transaction import user_line
+from staticflow._engine.compiler.passes.slicing.choose import MODES
+from staticflow._engine.program.transaction import user_line
 from staticflow.tensor.arguments import as_choice
 
 _LIBRARY = torch.library.Library("staticflow", "FRAGMENT")

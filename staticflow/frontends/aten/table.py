@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from torch._ops import OpOverload
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Entry = TypeVar("Entry")

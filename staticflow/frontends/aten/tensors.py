@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import torch
 
 from staticflow import tensor as sf
-from staticflow.graph import Array, DType, TensorType
-from staticflow.ops import as_dtype
-from staticflow.program import Variable
+from staticflow._engine.graph import Array, DType, TensorType
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Variable
 
 
 class Traced(torch.Tensor):

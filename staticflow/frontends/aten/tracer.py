@@ -17,14 +17,14 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from staticflow import tensor as sf
+from staticflow._engine.graph import wide
+from staticflow._engine.program import Variable, ipu_shard_guard
+from staticflow._engine.program.transaction import count_as_library, user_line
 from staticflow.frontends.aten import rules, table  # noqa: F401  (`rules` fills the tables.)
 from staticflow.frontends.aten.aliasing import Alias, Memory, View, detached, unseen_write
 from staticflow.frontends.aten.calls import Call, each_tensor, traits_of
 from staticflow.frontends.aten.marks import current_block
 from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of, untraced, without_values
-from staticflow.graph import wide
-from staticflow.program import Variable, ipu_shard_guard
-from staticflow.program.transaction import count_as_library, user_line
 from staticflow.tensor.creation import converted
 
 count_as_library(os.path.dirname(torch.__file__))

@@ -13,10 +13,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-import staticflow.graph as g
-from staticflow import ops
-from staticflow.graph import Array
-from staticflow.program import Operator, Program, Variable
+import staticflow._engine.graph as g
+from staticflow._engine import ops
+from staticflow._engine.graph import Array
+from staticflow._engine.program import Operator, Program, Variable
 
 OPEN = -(2**31) + 7
 """In a vector of sizes, an entry that only a feed decides."""

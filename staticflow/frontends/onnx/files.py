@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from staticflow.formats.files import Reader
-from staticflow.graph import Array, DType, bfloat16
+from staticflow._engine.formats.files import Reader
+from staticflow._engine.graph import Array, DType, bfloat16
 
 _NUMPY_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "FLOAT16": "float16", "BOOL": "bool"} | {
     name: name.lower() for name in ("INT8", "INT16", "INT32", "INT64", "UINT8")

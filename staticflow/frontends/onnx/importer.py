@@ -11,8 +11,19 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from staticflow.compiler.selection import needed_by
-from staticflow.formats.pruning import drop_unused
+from staticflow._engine.compiler.tracing.selection import needed_by
+from staticflow._engine.formats.pruning import drop_unused
+from staticflow._engine.graph import UNKNOWN, Array, TensorType, known, shapes_agree
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import (
+    Parameter,
+    Program,
+    Variable,
+    ipu_shard_guard,
+    names,
+    program_guard,
+)
+from staticflow._engine.program.transaction import unblamed, unrecorded
 from staticflow.frontends.onnx import files
 from staticflow.frontends.onnx.catalogue import (
     Catalogue,
@@ -25,10 +36,6 @@ from staticflow.frontends.onnx.catalogue import (
 from staticflow.frontends.onnx.constants import Constants, NotConstant, following
 from staticflow.frontends.onnx.registry import RULES, Item, Node, Subgraph
 from staticflow.frontends.onnx.sizes import constant, shape_of
-from staticflow.graph import UNKNOWN, Array, TensorType, known, shapes_agree
-from staticflow.ops import as_dtype
-from staticflow.program import Parameter, Program, Variable, ipu_shard_guard, names, program_guard
-from staticflow.program.transaction import unblamed, unrecorded
 from staticflow.tensor.building import emit
 
 IPU, STAGE = "__ipu_number", "__pipeline_stage"

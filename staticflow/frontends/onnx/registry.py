@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import onnx
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = Variable | list[Variable]

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from staticflow import tensor
+from staticflow._engine.graph import INT64, normalize_axis
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.constants import OPEN, NotConstant, current, required
-from staticflow.graph import INT64, normalize_axis
-from staticflow.program import Variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import array_attrs, as_tensor, converted
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from staticflow._engine.ops.activation import SELU_ALPHA, SELU_SCALE
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.windows import is_channels_last
-from staticflow.ops.activation import SELU_ALPHA, SELU_SCALE
-from staticflow.program import Variable, builder
 from staticflow.tensor import cast, multiply, split, tanh
 from staticflow.tensor.arguments import as_float, as_int, as_variable
 from staticflow.tensor.building import emit

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from staticflow import tensor
-from staticflow.graph import normalize_axis, shapes_agree
+from staticflow._engine.graph import normalize_axis, shapes_agree
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.activation import softmax
 from staticflow.nn.functional.common import label_smooth, one_hot, size_of
 from staticflow.nn.functional.loss import REDUCTIONS, reduced
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from staticflow._engine.program import Variable, builder, default_main_program, names
 from staticflow.nn.functional.windows import Space
-from staticflow.program import Variable, builder, default_main_program, names
 from staticflow.tensor import add, einsum, matmul, shape
 from staticflow.tensor.arguments import (
     Ints,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from staticflow._engine.program import Variable, builder, names
 from staticflow.nn.functional.windows import Padding, Space, per_axis
-from staticflow.program import Variable, builder, names
 from staticflow.tensor import add, reshape, unsqueeze
 from staticflow.tensor.arguments import Ints, Sizes, as_int, as_ints, as_variable
 from staticflow.tensor.building import emit

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.activation import log_sigmoid, relu
 from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.nn.functional.loss import binary_cross_entropy_with_logits, reduced
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_float, as_variable
 from staticflow.tensor.creation import converted, widened
 

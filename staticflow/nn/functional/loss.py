@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.activation import log_sigmoid, sigmoid
 from staticflow.nn.functional.common import one_hot, size_of
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float, as_variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.padding import pad
 from staticflow.nn.functional.windows import is_channels_last
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import Ints, as_float, as_int, as_ints, as_variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened

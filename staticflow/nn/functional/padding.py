@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.windows import Space, is_channels_last, size_entries
-from staticflow.program import Variable, builder
 from staticflow.tensor import squeeze, unsqueeze
 from staticflow.tensor.arguments import Sizes, as_choice, as_number, as_variable
 from staticflow.tensor.building import emit

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.transaction import warn_user
 from staticflow.nn.functional.windows import Padding, Space
-from staticflow.program import Variable, builder
-from staticflow.program.transaction import warn_user
 from staticflow.tensor import scale
 from staticflow.tensor.arguments import Ints, Size, as_float
 from staticflow.tensor.building import emit, emit_all

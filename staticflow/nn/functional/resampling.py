@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.pooling import adaptive_average
 from staticflow.nn.functional.windows import FORMATS, Space, is_channels_last, per_axis
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import (
     Sizes,
     as_choice,

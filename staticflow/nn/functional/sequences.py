@@ -7,11 +7,11 @@ import math
 from numpy.typing import DTypeLike
 
 from staticflow import tensor
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Variable, builder
 from staticflow.nn.functional.activation import softmax
 from staticflow.nn.functional.common import dropout
 from staticflow.nn.functional.loss import reduced
-from staticflow.ops import dtype_code
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_int, as_variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from staticflow.program import Variable
+from staticflow._engine.program import Variable
 from staticflow.tensor import squeeze, unsqueeze, unstack
 from staticflow.tensor.arguments import Ints, Size, as_choice, as_ints, as_sizes, as_variable
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 
+from staticflow._engine.ops.activation import SELU_ALPHA, SELU_SCALE
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.initializer import Constant
 from staticflow.nn.layer import Layer
@@ -12,9 +15,6 @@ from staticflow.nn.parameters import (
     AttrLike,
     make_parameter,
 )
-from staticflow.ops.activation import SELU_ALPHA, SELU_SCALE
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.program import Variable, builder
 
 __all__ = [
     "CELU",

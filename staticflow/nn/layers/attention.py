@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.functional.sequences import SWAP_HEADS_AND_STEPS, attention_weights
 from staticflow.nn.layer import Layer
 from staticflow.nn.layers.common import Linear
 from staticflow.nn.parameters import AttrLike
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_int, as_variable
 
 __all__ = ["MultiHeadAttention"]

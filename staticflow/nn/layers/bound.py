@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from staticflow._engine.program import Variable
 from staticflow.nn.layer import Layer
-from staticflow.program import Variable
 
 
 class Bound(Layer):

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import tensor
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.ops.recurrent import GATES
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Uniform
 from staticflow.nn.layer import Layer
 from staticflow.nn.parameters import AttrLike, make_or_fix
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.ops.recurrent import GATES
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_int
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import padding_row
 from staticflow.nn.layer import Layer
@@ -14,8 +16,6 @@ from staticflow.nn.parameters import (
     make_bias,
     make_parameter,
 )
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import Ints
 
 __all__ = [

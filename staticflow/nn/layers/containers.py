@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
+from staticflow._engine.program import Parameter, builder
 from staticflow.nn.layer import Layer, require_layer
-from staticflow.program import Parameter, builder
 
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 

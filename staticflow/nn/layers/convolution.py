@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.functional.convolution import convolve, output_attrs
 from staticflow.nn.functional.windows import Padding, Space, per_axis
@@ -11,8 +13,6 @@ from staticflow.nn.parameters import (
     make_bias,
     make_filter,
 )
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import Ints, Sizes, as_choice
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]

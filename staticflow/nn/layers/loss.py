@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from staticflow._engine.program import Variable
 from staticflow.nn import functional as F
 from staticflow.nn.functional.distance import Distance
 from staticflow.nn.layers.bound import Bound
-from staticflow.program import Variable
 
 __all__ = [
     "BCELoss",

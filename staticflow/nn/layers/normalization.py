@@ -7,6 +7,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.functional.normalization import group_norm
 from staticflow.nn.functional.windows import FORMATS, Space
@@ -20,8 +22,6 @@ from staticflow.nn.parameters import (
     make_scale,
     make_statistic,
 )
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import Ints, as_choice, as_ints, as_variable
 from staticflow.tensor.elementwise import activate
 

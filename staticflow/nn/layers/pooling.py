@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from staticflow._engine.program import Variable
 from staticflow.nn import functional as F
 from staticflow.nn.functional.pooling import OutputSize
 from staticflow.nn.functional.windows import Padding
 from staticflow.nn.layers.bound import Bound, OfInput, OfX
-from staticflow.program import Variable
 from staticflow.tensor.arguments import Ints
 
 __all__ = [

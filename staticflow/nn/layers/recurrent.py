@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, builder, default_main_program
+from staticflow._engine.program.structures import map_leaves
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Constant
 from staticflow.nn.layer import Layer
@@ -14,8 +16,6 @@ from staticflow.nn.layers.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from staticflow.nn.layers.containers import LayerList
 from staticflow.nn.layers.stepping import step_through, swap_batch_and_time
 from staticflow.nn.parameters import AttrLike, make_parameter
-from staticflow.program import Variable, builder, default_main_program
-from staticflow.program.structures import map_leaves
 from staticflow.tensor.arguments import as_choice, as_float, as_int
 from staticflow.tensor.building import emit_all
 

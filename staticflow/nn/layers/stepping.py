@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from staticflow import tensor
-from staticflow.graph import TensorType, types_agree
+from staticflow._engine.graph import TensorType, types_agree
+from staticflow._engine.program import Block, Variable, default_main_program
+from staticflow._engine.program.nesting import SCAN_OP, outer_reads, outer_writes, sub_block
+from staticflow._engine.program.structures import leaves, map_leaves
+from staticflow._engine.program.transaction import call_user
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
-from staticflow.program import Block, Variable, default_main_program
-from staticflow.program.nesting import SCAN_OP, outer_reads, outer_writes, sub_block
-from staticflow.program.structures import leaves, map_leaves
-from staticflow.program.transaction import call_user
 from staticflow.tensor.arguments import as_variable
 
 

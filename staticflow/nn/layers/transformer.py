@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import tensor
+from staticflow._engine.ops.dtypes import get_default_dtype
+from staticflow._engine.program import Variable, builder
 from staticflow.nn import functional as F
 from staticflow.nn.layer import Layer
 from staticflow.nn.layers.attention import MultiHeadAttention
@@ -15,8 +17,6 @@ from staticflow.nn.layers.common import Dropout, Linear
 from staticflow.nn.layers.containers import LayerList
 from staticflow.nn.layers.normalization import LayerNorm
 from staticflow.nn.parameters import AttrLike, as_attr
-from staticflow.ops.dtypes import get_default_dtype
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_int
 
 __all__ = [

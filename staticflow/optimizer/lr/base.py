@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from staticflow.program import builder
-from staticflow.program.transaction import warn_user
+from staticflow._engine.program import builder
+from staticflow._engine.program.transaction import warn_user
 from staticflow.tensor.arguments import as_float, as_int
 
 

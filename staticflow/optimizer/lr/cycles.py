@@ -6,8 +6,8 @@ import itertools
 import math
 from collections.abc import Callable
 
+from staticflow._engine.program import builder
 from staticflow.optimizer.lr.base import LRScheduler
-from staticflow.program import builder
 from staticflow.tensor.arguments import as_choice, as_float, as_int
 
 

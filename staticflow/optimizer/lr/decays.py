@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from staticflow._engine.program import builder
 from staticflow.optimizer.lr.base import LRScheduler, as_shrinking
-from staticflow.program import builder
 from staticflow.tensor.arguments import as_float, as_int
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from staticflow._engine.program import Variable, builder
 from staticflow.optimizer.lr.base import LRScheduler, as_shrinking
-from staticflow.program import Variable, builder
 from staticflow.tensor.arguments import as_choice, as_float
 
 

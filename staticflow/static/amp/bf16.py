@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from staticflow.graph import FLOAT32, Array, bfloat16
+from staticflow._engine.graph import FLOAT32, Array, bfloat16
+from staticflow._engine.program import Program, Scope, builder, name_scope
 from staticflow.optimizer import Optimizer
-from staticflow.program import Program, Scope, builder, name_scope
 from staticflow.static.amp.casting import as_program, cast_model, cast_parameters_to_fp16
 from staticflow.static.amp.decorator import OptimizerWithMixedPrecision
 from staticflow.static.amp.lists import AutoMixedPrecisionLists, Names, Policy, guard_name

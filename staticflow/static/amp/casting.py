@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow.graph import FLOAT16, FLOAT32
-from staticflow.program import Program, Scope, Variable, builder, global_scope, name_scope
-from staticflow.program.transaction import warn_user
+from staticflow._engine.graph import FLOAT16, FLOAT32
+from staticflow._engine.program import Program, Scope, Variable, builder, global_scope, name_scope
+from staticflow._engine.program.transaction import warn_user
 from staticflow.static.amp.lists import (
     AutoMixedPrecisionLists,
     Names,

@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from staticflow.graph import FLOAT16, FLOAT32
-from staticflow.nn.clip import ParamsGrads
-from staticflow.ops import dtype_code
-from staticflow.optimizer import Optimizer
-from staticflow.program import (
+from staticflow._engine.graph import FLOAT16, FLOAT32
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import (
     Operator,
     Program,
     Role,
@@ -19,7 +17,9 @@ from staticflow.program import (
     program_guard,
     role_guard,
 )
-from staticflow.program.backward import Named, block_of
+from staticflow._engine.program.backward import Named, block_of
+from staticflow.nn.clip import ParamsGrads
+from staticflow.optimizer import Optimizer
 from staticflow.static.amp.casting import as_program, cast_model, cast_parameters_to_fp16
 from staticflow.static.amp.lists import AutoMixedPrecisionLists, Policy, as_half, guard_name
 from staticflow.static.amp.rewriting import rewrite

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import FLOAT16, DType, is_half
-from staticflow.ops import as_dtype
-from staticflow.program import Operator, Role, builder
+from staticflow._engine.graph import FLOAT16, DType, is_half
+from staticflow._engine.ops import as_dtype
+from staticflow._engine.program import Operator, Role, builder
 from staticflow.tensor.arguments import as_choice
 
 Names = Iterable[str] | None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from staticflow import ops
-from staticflow.graph import FLOAT16, FLOAT32, DType
-from staticflow.ops.updates import UPDATE_OPS
-from staticflow.program import BACKWARD_OP, Block, Operator, Program, Role, Variable
-from staticflow.program.block import infer
-from staticflow.program.labels import LABELS
+from staticflow._engine import ops
+from staticflow._engine.graph import FLOAT16, FLOAT32, DType
+from staticflow._engine.ops.updates import UPDATE_OPS
+from staticflow._engine.program import BACKWARD_OP, Block, Operator, Program, Role, Variable
+from staticflow._engine.program.block import infer
+from staticflow._engine.program.labels import LABELS
 from staticflow.static.amp.lists import Policy
 
 _NORMS = ("batch_norm", "group_norm", "instance_norm", "layer_norm")

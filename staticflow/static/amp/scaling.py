@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.program import Variable, names
 from staticflow.nn.parameters import create_global_var
-from staticflow.program import Variable, names
 from staticflow.tensor.arguments import as_float, as_int
 
 _LIMITS = np.finfo(np.float32)

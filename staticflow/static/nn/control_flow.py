@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from staticflow import tensor
-from staticflow.graph import UNKNOWN, TensorType, kind_of, types_agree
-from staticflow.program import Block, Variable, builder, default_main_program
-from staticflow.program.nesting import (
+from staticflow._engine.graph import UNKNOWN, TensorType, kind_of, types_agree
+from staticflow._engine.program import Block, Variable, builder, default_main_program
+from staticflow._engine.program.nesting import (
     BRANCH_OP,
     LOOP_OP,
     SELECT_OP,
@@ -20,8 +20,8 @@ from staticflow.program.nesting import (
     outer_reads,
     sub_block,
 )
-from staticflow.program.structures import map_leaves
-from staticflow.program.transaction import call_user, on_failure, warn_user
+from staticflow._engine.program.structures import map_leaves
+from staticflow._engine.program.transaction import call_user, on_failure, warn_user
 from staticflow.static.host import Assert as Assert
 
 __all__ = ["case", "cond", "switch_case", "while_loop"]

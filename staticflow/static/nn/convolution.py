@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from staticflow._engine.program import Variable, builder, names
 from staticflow.nn.functional.convolution import convolve, output_attrs
 from staticflow.nn.functional.windows import Padding, Space, per_axis
 from staticflow.nn.parameters import (
@@ -11,7 +12,6 @@ from staticflow.nn.parameters import (
     make_bias,
     make_filter,
 )
-from staticflow.program import Variable, builder, names
 from staticflow.static.nn.layers import features
 from staticflow.tensor.arguments import Ints
 from staticflow.tensor.elementwise import activate

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from numpy.typing import DTypeLike
 
-from staticflow.graph import normalize_axis
+from staticflow._engine.graph import normalize_axis
+from staticflow._engine.program import Variable, builder, names
 from staticflow.nn import functional as F
 from staticflow.nn.functional import normalization
 from staticflow.nn.functional.windows import is_channels_last
@@ -20,7 +21,6 @@ from staticflow.nn.parameters import (
     make_scale,
     make_statistic,
 )
-from staticflow.program import Variable, builder, names
 from staticflow.tensor import add, add_n
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_variable
 from staticflow.tensor.building import emit

@@ -6,9 +6,9 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import TensorType
-from staticflow.program import Variable
 from staticflow.tensor.creation import converted
 
 for _name in "silu", "mish", "hardswish", "log_sigmoid", "softplus", "softshrink", "hardshrink":

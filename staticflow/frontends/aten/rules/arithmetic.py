@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from staticflow import tensor as sf
+from staticflow._engine.graph import BOOL, TensorType, value_range
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import BOOL, TensorType, value_range
-from staticflow.program import Variable
 from staticflow.tensor.arguments import Number
 from staticflow.tensor.creation import as_tensor, converted
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import expanded
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import TensorType
-from staticflow.program import Variable
 from staticflow.tensor.arguments import Number
 from staticflow.tensor.creation import converted
 

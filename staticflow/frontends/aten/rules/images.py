@@ -10,10 +10,10 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import reshaped
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import TensorType
-from staticflow.program import Variable
 from staticflow.tensor.building import emit, emit_all
 
 Sizes = Sequence[int]

@@ -9,11 +9,11 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType, broadcast_shapes
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.aliasing import detached
 from staticflow.frontends.aten.rules.shapes import expanded, permute, permute_back, reshaped, sliced
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import TensorType, broadcast_shapes
-from staticflow.program import Variable
 from staticflow.tensor.arguments import Number
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import as_tensor, converted

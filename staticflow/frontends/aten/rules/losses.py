@@ -9,10 +9,10 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.marks import define_op
 from staticflow.frontends.aten.rules.shapes import reshaped
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.program import Variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import widened
 

@@ -9,11 +9,11 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import wide
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.marks import define_op
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import wide
 from staticflow.nn.functional.normalization import group_norm
-from staticflow.program import Variable
 from staticflow.tensor.building import emit_all
 
 

@@ -9,9 +9,9 @@ import torch
 
 from staticflow import linalg
 from staticflow import tensor as sf
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import swap
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.program import Variable
 from staticflow.static.marks import serialized_matmul
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from staticflow import tensor as sf
+from staticflow._engine.graph import BOOL, TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import reshaped
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import BOOL, TensorType
-from staticflow.program import Variable
 from staticflow.tensor.creation import converted, widened
 
 Axes = int | Sequence[int] | None

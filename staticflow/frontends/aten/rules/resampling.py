@@ -9,11 +9,11 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import swap
 from staticflow.frontends.aten.table import rule
 from staticflow.frontends.aten.tensors import as_constant
-from staticflow.graph import TensorType
-from staticflow.program import Variable
 
 
 def _sizes_tell_the_scales(x: Variable, out: TensorType, given: Sequence[Any]) -> bool:

@@ -9,9 +9,9 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
+from staticflow._engine.graph import BOOL
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.table import rewrite, rule
-from staticflow.graph import BOOL
-from staticflow.program import Variable
 from staticflow.tensor.building import emit_all
 from staticflow.tensor.creation import converted, widened
 

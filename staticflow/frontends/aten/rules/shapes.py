@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from staticflow import tensor as sf
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
 from staticflow.frontends.aten.aliasing import detached, unseen_write
 from staticflow.frontends.aten.table import inverse, rewrite, rule
-from staticflow.graph import TensorType
-from staticflow.program import Variable
 from staticflow.static.marks import recomputation_checkpoint
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted

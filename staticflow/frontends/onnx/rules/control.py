@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import static, tensor
+from staticflow._engine.graph import INT64, UNKNOWN
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.constants import NotConstant, current, known
 from staticflow.frontends.onnx.registry import Node, Subgraph, rule
 from staticflow.frontends.onnx.sizes import moved
-from staticflow.graph import INT64, UNKNOWN
 from staticflow.nn.layers.stepping import step_through
-from staticflow.program import Variable
 
 
 def _tensors(items: Sequence[Any]) -> list[Variable]:

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.graph import FLOAT64, INT32, INT64, normalize_axis
+from staticflow._engine.ops.activation import SELU_ALPHA, SELU_SCALE
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.constants import known
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Item, Node, rule
 from staticflow.frontends.onnx.sizes import along, constant, rows_at
-from staticflow.graph import FLOAT64, INT32, INT64, normalize_axis
-from staticflow.ops.activation import SELU_ALPHA, SELU_SCALE
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import as_tensor, converted

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 
 from staticflow import tensor
+from staticflow._engine.graph import FLOAT64, normalize_axis
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.indexing import gather
 from staticflow.frontends.onnx.sizes import (
@@ -18,8 +20,6 @@ from staticflow.frontends.onnx.sizes import (
     size,
     sliced,
 )
-from staticflow.graph import FLOAT64, normalize_axis
-from staticflow.program import Variable
 from staticflow.tensor.creation import converted
 
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import static, tensor
+from staticflow._engine.graph import FLOAT16, FLOAT32, INT64
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import GRAPHCORE, RULES, Node, Subgraph, rule
 from staticflow.frontends.onnx.rules.elementwise import modulo, unary
@@ -15,8 +17,6 @@ from staticflow.frontends.onnx.rules.indexing import scatter_elements
 from staticflow.frontends.onnx.rules.losses import NO_LABEL
 from staticflow.frontends.onnx.rules.normalization import moments, uniform
 from staticflow.frontends.onnx.sizes import END, counting, rows_at, size, sizes, sliced
-from staticflow.graph import FLOAT16, FLOAT32, INT64
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from staticflow import tensor
+from staticflow._engine.graph import INT64, normalize_axis
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Variable
+from staticflow._engine.program.block import Operands
 from staticflow.frontends.onnx.constants import known
 from staticflow.frontends.onnx.registry import rule
 from staticflow.frontends.onnx.sizes import (
@@ -17,10 +21,6 @@ from staticflow.frontends.onnx.sizes import (
     sizes,
     sliced,
 )
-from staticflow.graph import INT64, normalize_axis
-from staticflow.ops import dtype_code
-from staticflow.program import Variable
-from staticflow.program.block import Operands
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit, emit_all
 from staticflow.tensor.creation import converted, widened

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from staticflow import tensor
+from staticflow._engine.graph import INT64
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.registry import rule
 from staticflow.frontends.onnx.rules.indexing import gather
 from staticflow.frontends.onnx.rules.reductions import log_softmax
-from staticflow.graph import INT64
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Sequence
 
 from staticflow import tensor
+from staticflow._engine.graph import FLOAT32, DType, normalize_axis
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Parameter, Variable
 from staticflow.frontends.onnx.constants import known, required
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.reductions import mean, total
 from staticflow.frontends.onnx.sizes import Size, only, padded, size, sizes, sliced
-from staticflow.graph import FLOAT32, DType, normalize_axis
-from staticflow.ops import dtype_code
-from staticflow.program import Parameter, Variable
 from staticflow.tensor.building import emit, emit_all
 from staticflow.tensor.creation import converted, widened
 

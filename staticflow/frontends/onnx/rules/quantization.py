@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.graph import FLOAT32, FLOAT64, INT32, DType, normalize_axis
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import rule
 from staticflow.frontends.onnx.rules.elementwise import round_to_even
 from staticflow.frontends.onnx.rules.windows import conv
 from staticflow.frontends.onnx.sizes import along, size, sliced
-from staticflow.graph import FLOAT32, FLOAT64, INT32, DType, normalize_axis
-from staticflow.program import Variable
 from staticflow.tensor.creation import converted, widened
 
 _UINT8 = np.dtype("uint8")

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from staticflow import tensor
+from staticflow._engine.graph import INT64
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.registry import RULES, rule
 from staticflow.frontends.onnx.sizes import along, counting, fixed_size, moved, size
-from staticflow.graph import INT64
 from staticflow.nn.layers.stepping import step_through
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.creation import converted
 

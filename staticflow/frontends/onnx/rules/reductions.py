@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from staticflow import tensor
-from staticflow.compiler.numerics import LARGEST_FLOAT16
+from staticflow._engine.graph import FLOAT16, FLOAT64, INT64, normalize_axis
+from staticflow._engine.ops import dtype_code
+from staticflow._engine.program import Variable
+from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.elementwise import unary
 from staticflow.frontends.onnx.rules.shapes import flatten
@@ -18,9 +21,6 @@ from staticflow.frontends.onnx.sizes import (
     size,
     sizes,
 )
-from staticflow.graph import FLOAT16, FLOAT64, INT64, normalize_axis
-from staticflow.ops import dtype_code
-from staticflow.program import Variable
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from staticflow import static, tensor
+from staticflow._engine.graph import FLOAT32, INT64, value_range, wide
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.elementwise import round_to_even
 from staticflow.frontends.onnx.sizes import (
@@ -26,8 +28,6 @@ from staticflow.frontends.onnx.sizes import (
     size,
     sizes,
 )
-from staticflow.graph import FLOAT32, INT64, value_range, wide
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_axes, as_choice
 from staticflow.tensor.creation import as_tensor, converted
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.graph import FLOAT32, INT64, Array, normalize_axes, normalize_axis
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.constants import known, required
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Node, rule
@@ -32,8 +34,6 @@ from staticflow.frontends.onnx.sizes import (
     sizes,
     sliced,
 )
-from staticflow.graph import FLOAT32, INT64, Array, normalize_axes, normalize_axis
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_axes, as_choice
 from staticflow.tensor.building import emit_all
 from staticflow.tensor.creation import as_tensor, converted

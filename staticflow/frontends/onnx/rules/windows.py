@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from staticflow import tensor
+from staticflow._engine.graph import value_range
+from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.indexing import scatter_elements
 from staticflow.frontends.onnx.rules.reductions import largest, mean, total
@@ -28,8 +30,6 @@ from staticflow.frontends.onnx.sizes import (
     sizes,
     sliced,
 )
-from staticflow.graph import value_range
-from staticflow.program import Variable
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit
 

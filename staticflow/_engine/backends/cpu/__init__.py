@@ -1,0 +1,1 @@
+"""Runs Plans as generated kernels on the host's cores."""

@@ -1,0 +1,1 @@
+"""How loop nests become kernels for one processor."""

@@ -1,0 +1,105 @@
+"""The arithmetic, memory traffic and time of kernel calls, and the arithmetic of a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.instructions import Jump
+from staticflow._engine.loops.loop_ops import Lookup, Product, Step
+from staticflow._engine.loops.nests import Call, relative_cost
+from staticflow._engine.loops.routine import Routine
+from staticflow._engine.loops.simplify import simplify
+from staticflow._engine.loops.views import Buffer, Dims
+
+# Fitted to the kernels of six models, on one core of an x86 processor with AVX2.
+CYCLES_FOR_A_BYTE = 0.07
+_CYCLES_FOR_A_VECTOR = 0.75
+_CYCLES_FOR_A_CALL = 700
+_PRODUCT_OVERHEAD = 1.08
+
+
+def _distinct(dims: Dims) -> int:
+    return math.prod(size for size, stride in dims if stride)
+
+
+def step_flops(step: Step) -> int:
+    """Count two for each term of a product, and one for any other float result, even of `exp`."""
+    operation = step.operation
+    if isinstance(operation, Product):
+        return 2 * operation.batches * operation.rows * operation.columns * operation.depth
+    if g.kind_of(step.result.dtype) != "f" or isinstance(operation, g.Identity | Lookup):
+        return 0
+    return _distinct(step.result.dims) if isinstance(operation, g.Elementwise) else step.size
+
+
+def flops(call: Call) -> int:
+    return sum(map(step_flops, call.steps))
+
+
+def graph_flops(graph: g.Graph) -> int:
+    """Count as `step_flops` does, with the dearer branch of a cond and one turn of a while loop."""
+    return sum(map(_node_flops, simplify(graph).nodes))
+
+
+def _node_flops(node: g.Value) -> int:
+    primitive, operands = node.primitive, node.operands
+    if primitive.subgraphs:
+        turns = primitive.length if isinstance(primitive, g.Scan) else 1
+        return turns * max(map(graph_flops, primitive.subgraphs))
+    if not node.type.is_float or isinstance(primitive, g.Identity):
+        return 0
+    if isinstance(primitive, g.Contract):
+        letters, sizes = primitive.left + primitive.right, operands[0].shape + operands[1].shape
+        return 2 * math.prod(dict(zip(letters, sizes, strict=True)).values())
+    computes = isinstance(primitive, g.Elementwise | g.Reduce | g.Fold | g.ScatterAdd)
+    return operands[0].type.size if computes else 0
+
+
+def bytes_touched(call: Call) -> int:
+    """Count each element of each argument once, however often it is read or written."""
+    counts: dict[tuple[Buffer, int], int] = {}
+    for step in call.steps:
+        for access in (*step.operands, step.result):
+            if isinstance(access.base, Buffer):
+                is_factor = isinstance(step.operation, Product) and access is not step.result
+                count = access.base.type.size if is_factor else _distinct(access.dims)
+                counts[access.base, access.offset * access.dtype.itemsize] = count
+    totals: dict[Buffer, int] = {}
+    for buffer, offset in call.arguments:
+        totals[buffer] = totals.get(buffer, 0) + counts[buffer, offset]
+    return sum(
+        min(n, buffer.type.size) * buffer.type.dtype.itemsize for buffer, n in totals.items()
+    )
+
+
+def cycles(routine: Routine, target: Target) -> float:
+    """Predict the time on one core. Host calls count nothing, and a while loop turns once."""
+    return sum(amount for _, amount in cycles_by_origin(routine, target))
+
+
+def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origin, float]]:
+    """A kernel's traffic is shared among its steps in proportion to their arithmetic."""
+    code, turns = routine.code, [1] * len(routine.code)
+    for end, jump in enumerate(code):
+        if isinstance(jump, Jump) and jump.distance < 0:
+            for inside in range(end + 1 + jump.distance, end):
+                turns[inside] *= jump.turns
+    prepared = set(map(id, routine.preparation.calls)) if routine.preparation else set()
+    for call, count in zip(code, turns, strict=True):
+        if isinstance(call, Call) and id(call) not in prepared:
+            shares = [_step_cycles(step, target) + 1 for step in call.steps]
+            total = sum(shares) + bytes_touched(call) * CYCLES_FOR_A_BYTE + _CYCLES_FOR_A_CALL
+            scale = count * total / sum(shares)
+            yield from ((x.origin, n * scale) for x, n in zip(call.steps, shares, strict=True))
+
+
+def _step_cycles(step: Step, target: Target) -> float:
+    dtype = max(step.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
+    if isinstance(step.operation, Product):
+        return estimated_cycles(step.operation, dtype, target) * _PRODUCT_OVERHEAD
+    size = _distinct(step.result.dims) if isinstance(step.operation, g.Elementwise) else step.size
+    return size / target.lanes(dtype) * relative_cost(step.operation) * _CYCLES_FOR_A_VECTOR

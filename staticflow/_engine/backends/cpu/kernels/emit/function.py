@@ -1,0 +1,42 @@
+"""The calling convention of a kernel: `status = kernel(arguments, task, scratch)`.
+
+The status is 0, or one more than the number of the statement that met bad data. The scratch memory
+belongs to the thread, and opens with two words: see `codegen.jit`.
+"""
+
+from __future__ import annotations
+
+from staticflow._engine.graph import BOOL, INT64, DType
+from staticflow._engine.llvm.builder import ADDRESS, Module, Pointer, Reg
+from staticflow._engine.llvm.jit import CULPRIT_WORD, KERNEL_SYMBOL, MEMO_WORD
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.memory import CACHE_LINE, footprint
+
+
+class Frame:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.module = Module()
+        self.function = self.module.function(KERNEL_SYMBOL, ADDRESS, INT64, ADDRESS)
+        self._arguments, self.task, self._scratch = self.function.parameters
+        self.scratch_bytes = CACHE_LINE
+
+    def argument(self, number: int, dtype: DType) -> Pointer:
+        return self._arguments.pointer_to(ADDRESS).at(number).load().pointer_to(dtype)
+
+    def reserve(self, count: int, dtype: DType) -> Pointer:
+        start = self.scratch_bytes
+        self.scratch_bytes += footprint(count * dtype.itemsize)
+        return self._scratch.pointer_to(BOOL).at(start).to(dtype)
+
+    @property
+    def memo(self) -> Pointer:
+        return self._scratch.pointer_to(INT64).at(MEMO_WORD)
+
+    def fail_if(self, statement: int, bad: Reg, values: Reg) -> None:
+        with self.function.when(bad.any()):
+            culprit = values.lane(values.lanes - 1)
+            for i in reversed(range(values.lanes - 1)):
+                culprit = bad.lane(i).select(values.lane(i), culprit)
+            self._scratch.pointer_to(INT64).at(CULPRIT_WORD).store(culprit)
+            self.function.finish(statement + 1)

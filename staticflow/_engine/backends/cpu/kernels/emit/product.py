@@ -1,0 +1,323 @@
+"""Emits a matrix product: pack a block of b, sweep register tiles over it, run the epilogue."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from staticflow._engine.backends.cpu.kernels.emit.function import Frame
+from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
+from staticflow._engine.backends.cpu.kernels.tiling import Packing, packing_of
+from staticflow._engine.graph import FLOAT16
+from staticflow._engine.graph.primitives.contraction import PARTIAL_TERMS
+from staticflow._engine.llvm import half
+from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
+from staticflow._engine.loops.memory import CACHE_LINE, footprint
+from staticflow._engine.loops.nests import Kernel, Memory
+from staticflow._engine.loops.views import Dims
+
+PREFETCH_TERMS = 12
+
+
+def _offset(flat: Index, dims: Dims) -> Index:
+    return dot(unravel(flat, [dim.size for dim in dims]), [dim.stride for dim in dims])
+
+
+def _transposed(rows: list[Reg]) -> list[Reg]:
+    """Transpose vectors of n * m lanes as m separate n-by-n squares, n being their number."""
+    n, lanes = len(rows), rows[0].lanes
+
+    def interleave(side: int) -> list[int]:
+        return [i // n * n + side * n // 2 + i % n // 2 + i % 2 * lanes for i in range(lanes)]
+
+    for _ in range(n.bit_length() - 1):
+        pairs = zip(rows[: n // 2], rows[n // 2 :], strict=True)
+        rows = [a.shuffle(interleave(side), b) for a, b in pairs for side in (0, 1)]
+    return rows
+
+
+class ProductEmitter:
+    def __init__(self, kernel: Kernel, frame: Frame, epilogue_lanes: int) -> None:
+        assert kernel.product and kernel.tiling
+        self.kernel, self.frame, self.f = kernel, frame, frame.function
+        self.product, self.tiling = product, tiling = kernel.product, kernel.tiling
+        self.dtype = dtype = kernel.statements[0].dtype
+        self.epilogue = Rows(
+            kernel, frame, min(epilogue_lanes, tiling.lanes * (2 - tiling.tile_vectors % 2))
+        )
+        self.is_blocked = tiling.block_depth < product.slice_depth
+
+        self.panel_pitch = self._pitch(tiling.block_depth * tiling.tile_columns)
+        panels = tiling.block_columns // tiling.tile_columns if tiling.packs_b else 0
+        self.b_stride = tiling.tile_columns if tiling.packs_b else product.b.depth[0].stride
+        self.packed_b = frame.reserve(panels * self.panel_pitch, dtype)
+        self.strip_pitch = self._pitch((tiling.block_depth + 2) * tiling.tile_rows)
+        strips = tiling.block_rows // tiling.tile_rows if tiling.packs_a else 0
+        self.packed_a = frame.reserve(strips * self.strip_pitch, dtype)
+        self.sums_pitch = self._pitch(tiling.block_columns)
+        kept_rows = tiling.block_rows if self.is_blocked else tiling.tile_rows
+        self.sums = frame.reserve(kept_rows * self.sums_pitch, dtype)
+
+        slice_, batch, across, down = unravel(frame.task, tiling.grid(product))
+        a, b = (
+            self.epilogue.pointers[x.argument]
+            for x in kernel.statements[0].operands
+            if isinstance(x, Memory)
+        )
+        self.a, self.b = (
+            a.at(_offset(batch, product.a.batch)),
+            b.at(_offset(batch, product.b.batch)),
+        )
+        self.widens_a = a.dtype != dtype and not tiling.packs_a
+        self.row_pitch = self._pitch(tiling.block_depth)
+        self.wide_rows = frame.reserve(self.widens_a * tiling.tile_rows * self.row_pitch, dtype)
+        self.first_result_row = (slice_ * product.batches + batch) * product.rows
+        self.rows = self._span(down, tiling.block_rows, product.rows)
+        self.columns = self._span(across, tiling.block_columns, product.columns)
+        self.terms = self._span(slice_, product.slice_depth, product.depth)
+
+    def _pitch(self, count: int) -> int:
+        return footprint(count * self.dtype.itemsize) // self.dtype.itemsize
+
+    def _wide(self, x: Reg) -> Reg:
+        return half.widen(x, self.frame.target)
+
+    @staticmethod
+    def _span(block: Index, length: int, total: int) -> tuple[Index, Index]:
+        start = block * length
+        return start, smaller(start + length, total)
+
+    def emit(self) -> None:
+        f, tiling = self.f, self.tiling
+        if not self.is_blocked:
+            # The scratch memory may still hold this block of b, from the thread's previous task.
+            block = self.frame.task // tiling.grid(self.product)[-1]
+            with f.when(self.frame.memo.load().differs(block)):
+                self.frame.memo.store(block)
+                self._pack_b(*self.terms)
+            self._multiply(*self.terms)
+            return
+        with f.loop(*self.terms, tiling.block_depth, nonempty=True) as start:
+            stop = f.index(start + tiling.block_depth).at_most(self.terms[1])
+            self._pack_b(start, stop)
+            self._multiply(start, stop)
+
+    def _panel(self, column: Index) -> Pointer:
+        return self.packed_b.at(
+            (column - self.columns[0]) // self.tiling.tile_columns * self.panel_pitch
+        )
+
+    def _pack_b(self, start: Index, stop: Index) -> None:
+        """Lay b out as panels one tile wide, in which the terms follow each other."""
+        if not self.tiling.packs_b:
+            return
+        if packing_of(self.product, self.tiling.lanes) is Packing.TRANSPOSE:
+            square = 16 // self.dtype.itemsize
+            whole = start + (stop - start) // square * square
+            self._pack_transposed(start, whole, square)
+            if self.product.depth % square:
+                self._pack_terms(start, whole, stop)
+        else:
+            self._pack_terms(start, start, stop)
+
+    def _pack_terms(self, first: Index, start: Index, stop: Index) -> None:
+        f, width, lanes = self.f, self.tiling.tile_columns, self.tiling.lanes
+        size, stride = self.product.b.free[0]
+        ragged = size % width
+
+        def copy(term: Index, source: Pointer, column: Index, count: int) -> None:
+            panel = self._panel(column).at((term - first) * width)
+            for at in range(0, width, lanes):
+                n = min(lanes, count - at)
+                if n > 0:
+                    loaded = source.at((column + at) * stride).load(n, stride)
+                    vector = self._wide(loaded.padded(lanes, 0))
+                else:
+                    vector = f.constant(0, self.dtype).widened(lanes)
+                panel.at(at).store(vector)
+
+        with f.loop(start, stop) as term:
+            source = self.b.at(_offset(term, self.product.b.depth))
+            if size >= width:
+                with f.loop(
+                    self.columns[0], smaller(self.columns[1], size - ragged), width
+                ) as column:
+                    if stride == 1:
+                        source.at(
+                            column + PREFETCH_TERMS * self.product.b.depth[-1].stride
+                        ).prefetch()
+                    copy(term, source, column, width)
+            if ragged:
+                with f.when(f.index(self.columns[1]).equals(size)):
+                    copy(term, source, size - ragged, ragged)
+
+    def _pack_transposed(self, start: Index, stop: Index, square: int) -> None:
+        """Load 16 bytes of each column, and transpose within those: no shuffle crosses them."""
+        f, width, lanes = self.f, self.tiling.tile_columns, self.tiling.lanes
+        size, stride = self.product.b.free[0]
+        padded_stop = (
+            self.columns[0] + (self.columns[1] - self.columns[0] + width - 1) // width * width
+        )
+        with f.loop(self.columns[0], padded_stop, lanes, nonempty=True) as column:
+            panel = self._panel(column).at((column - self.columns[0]) % width)
+            inside = [
+                column + i if size % width == 0 else smaller(column + i, size - 1)
+                for i in range(lanes)
+            ]
+            sources = [self.b.at(at * stride) for at in inside]
+            with f.loop(start, stop, square) as term:
+                pieces = [source.at(term).load(square) for source in sources]
+                vectors = [self._wide(_joined(pieces[i::square])) for i in range(square)]
+                for i, vector in enumerate(_transposed(vectors)):
+                    panel.at((term - start + i) * width).store(vector)
+
+    def _strip(self, row: Index) -> Pointer:
+        return self.packed_a.at((row - self.rows[0]) // self.tiling.tile_rows * self.strip_pitch)
+
+    def _pack_a(self, start: Index, stop: Index) -> None:
+        """Lay a, whose rows are adjacent in memory, out as strips one tile high."""
+        f, height, size = self.f, self.tiling.tile_rows, self.product.rows
+        # A whole vector moves faster than six lanes; the next term overwrites the excess.
+        wide = 1 << (height - 1).bit_length()
+        safe = max(0, size - wide + height) // height * height
+        with f.loop(start, stop, nonempty=True) as term:
+            source, place = self.a.at(_offset(term, self.product.a.depth)), (term - start) * height
+            with f.loop(self.rows[0], smaller(self.rows[1], safe), height) as row:
+                source.at(row + PREFETCH_TERMS * self.product.a.depth[-1].stride).prefetch()
+                self._strip(row).at(place).store(self._wide(source.at(row).load(wide)))
+            for last in range(safe, size, height):
+                with f.when((f.index(self.rows[0]) <= last) & (f.index(self.rows[1]) > last)):
+                    vector = source.at(last).load(min(height, size - last))
+                    self._strip(last).at(place).store(self._wide(vector.padded(wide, 0)))
+
+    def _widened_rows(self, rows: list[Pointer], start: Index, stop: Index) -> list[Pointer]:
+        """Copy the 16-bit terms of a tile's rows, which lie side by side in runs, as float32."""
+        f, tiling, depth = self.f, self.tiling, self.product.a.depth
+        copies = [self.wide_rows.at(i * self.row_pitch) for i in range(len(rows))]
+
+        def copy(first: Index, count: Index, lanes: int) -> None:
+            for row, into in zip(rows, copies, strict=True):
+                vector = row.at(_offset(first, depth) + count).load(lanes)
+                into.at(first - start + count).store(self._wide(vector))
+
+        if tiling.run:
+            with f.loop(start, stop, tiling.run, nonempty=True) as k:
+                vector_loop(f, 0, tiling.run, tiling.run, tiling.lanes, functools.partial(copy, k))
+            return copies
+        whole = (stop - start) // tiling.lanes * tiling.lanes
+        for first, last, lanes in (0, whole, tiling.lanes), (whole, stop - start, 1):
+            with f.loop(first, last, lanes) as k:
+                copy(start, k, lanes)
+        return copies
+
+    def _multiply(self, start: Index, stop: Index) -> None:
+        f, tiling, product = self.f, self.tiling, self.product
+        if tiling.packs_a:
+            self._pack_a(start, stop)
+        with f.loop(*self.rows, tiling.tile_rows, nonempty=True) as row:
+            if tiling.packs_a:
+                a_rows = [self._strip(row).at(i) for i in range(tiling.tile_rows)]
+            else:  # Rows past the end repeat the last one, and the epilogue skips them.
+                ragged = product.rows % tiling.tile_rows
+                inside = [
+                    row + i if i < ragged or not ragged else smaller(row + i, product.rows - 1)
+                    for i in range(tiling.tile_rows)
+                ]
+                a_rows = [self.a.at(_offset(at, product.a.free)) for at in inside]
+            if self.widens_a:
+                a_rows = self._widened_rows(a_rows, start, stop)
+            sums = self.sums.at((row - self.rows[0]) * self.sums_pitch if self.is_blocked else 0)
+            sums = sums.at(0 - self.columns[0])
+            streams = self._epilogue_streams(row)
+            with f.loop(*self.columns, tiling.tile_columns, nonempty=True) as column:
+                for stream, is_written in streams:
+                    for at in range(0, tiling.tile_columns, CACHE_LINE // stream.dtype.itemsize):
+                        stream.at(column + at).prefetch(is_written)
+                if tiling.packs_b:
+                    b = self._panel(column)
+                else:
+                    panel = column * product.depth if product.is_packed else column
+                    b = self.b.at(panel + start * self.b_stride)
+                self._tile(a_rows, b, sums.at(column), start, stop)
+            with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
+                self._finish_rows(row, sums)
+
+    def _epilogue_streams(self, first: Index) -> list[tuple[Pointer, bool]]:
+        """Return the rows that the epilogue will touch, to fetch them while the sums are made."""
+        statements = self.kernel.statements
+        touched = {x: False for statement in statements[1:] for x in statement.operands}
+        touched |= {statement.store: True for statement in statements if statement.store}
+        rows = [
+            unravel(self.first_result_row + first + i, self.kernel.sizes[:-1])
+            for i in range(self.tiling.tile_rows)
+        ]
+        return [
+            (self.epilogue.pointers[x.argument].at(dot(row, x.strides)), is_written)
+            for x, is_written in touched.items()
+            if isinstance(x, Memory) and x.strides[-1] == 1 and any(x.strides[:-1])
+            for row in rows
+        ]
+
+    def _tile(
+        self, a_rows: list[Pointer], panel: Pointer, sums: Pointer, start: Index, stop: Index
+    ) -> None:
+        f, tiling, depth = self.f, self.tiling, self.product.a.depth
+        lanes, vectors, unroll = tiling.lanes, range(tiling.tile_vectors), self._unrolling()
+        zero = f.constant(0, self.dtype).widened(lanes)
+        totals = {(i, j): Variable(zero) for i in range(len(a_rows)) for j in vectors}
+        if self.is_blocked:
+            with f.when(f.index(start).differs(self.terms[0])):
+                for (i, j), total in totals.items():
+                    total.set(sums.at(i * self.sums_pitch + j * lanes).load(lanes))
+
+        def add_terms(first: Index, a_offset: Index, a_stride: int, count: Index) -> None:
+            b = panel.at((first - start) * self.b_stride if first is not start else 0)
+            with f.loop(0, count, unroll, nonempty=True) as k:
+                a_here = [a_row.at(a_offset + k * a_stride) for a_row in a_rows]
+                b_here = b.at(k * self.b_stride)
+                for u in range(unroll):
+                    places = [b_here.at(u * self.b_stride + j * lanes) for j in vectors]
+                    b_row = [self._wide(place.load(lanes)) for place in places]
+                    for i, a in enumerate(a_here):
+                        factor = a.at(u * a_stride).load().widened(lanes)
+                        for j in vectors:
+                            totals[i, j].set(factor.fma(b_row[j], totals[i, j].get()))
+                if self.product.half_partials:
+                    self._round_partials(totals.values(), f.index(first + k + unroll))
+
+        if tiling.packs_a or self.widens_a:
+            add_terms(start, 0, 1 if self.widens_a else tiling.tile_rows, stop - start)
+        elif not tiling.run:
+            add_terms(start, start * depth[0].stride, depth[0].stride, stop - start)
+        else:
+            with f.loop(start, stop, tiling.run, nonempty=True) as k:
+                add_terms(k, _offset(k, depth), depth[-1].stride, tiling.run)
+        for (i, j), total in totals.items():
+            sums.at(i * self.sums_pitch + j * lanes).store(total.get())
+
+    def _unrolling(self) -> int:
+        tiling, product = self.tiling, self.product
+        lengths = [tiling.block_depth, product.slice_depth, product.depth]
+        if tiling.run and not (tiling.packs_a or self.widens_a):
+            lengths = [tiling.run]
+        lengths += [PARTIAL_TERMS] if product.half_partials else []
+        return next(n for n in (4, 3, 2, 1) if all(length % n == 0 for length in lengths))
+
+    def _round_partials(self, totals: Iterable[Variable], done: Reg) -> None:
+        with self.f.when((done % PARTIAL_TERMS).equals(0) | done.equals(self.product.depth)):
+            for total in totals:
+                total.set(self._wide(half.narrow(total.get(), FLOAT16, self.frame.target)))
+
+    def _finish_rows(self, first: Index, sums: Pointer) -> None:
+        stop = smaller(first + self.tiling.tile_rows, self.product.rows)
+        with self.f.loop(first, stop, nonempty=True) as row:
+            self.epilogue.product_row = sums.at((row - first) * self.sums_pitch)
+            outer = unravel(self.first_result_row + row, self.kernel.sizes[:-1])
+            self.epilogue.emit(outer, self.columns)
+
+
+def _joined(pieces: list[Reg]) -> Reg:
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
+    return pieces[0]

@@ -1,0 +1,50 @@
+"""Measures how fast this machine multiplies and adds when nothing has to be loaded."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from staticflow._engine.graph import FLOAT32, INT64
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.builder import ADDRESS, Module, Variable
+from staticflow._engine.llvm.target import host
+
+_ROUNDS = 4_000_000
+_TRIALS = 5
+
+
+def _source(chains: int, lanes: int) -> jit.Source:
+    module = Module()
+    f = module.function("spin", INT64, ADDRESS)
+    rounds, memory = f.parameters[0], f.parameters[1].pointer_to(FLOAT32)
+    factor = memory.load(lanes)
+    totals = [Variable(memory.at(i * lanes).load(lanes)) for i in range(chains)]
+    with f.loop(0, rounds):
+        for total in totals:
+            total.set(factor.fma(factor, total.get()))
+    for i, total in enumerate(totals):
+        memory.at(i * lanes).store(total.get())
+    return jit.Source(str(module))
+
+
+@functools.cache
+def peak_flops(threads: int) -> float:
+    """Return the most float32 operations a second that so many threads reached in a few trials."""
+    chains, lanes = host().vector_registers * 3 // 4, host().lanes(FLOAT32)
+    source = _source(chains, lanes)
+    library = jit.load(source.ir, lambda: source, ["spin"])
+    spin = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(
+        library.symbols["spin"]
+    )
+
+    def seconds(pool: ThreadPoolExecutor) -> float:
+        memories = [(ctypes.c_float * (chains * lanes))() for _ in range(threads)]
+        start = time.perf_counter()
+        list(pool.map(spin, [_ROUNDS] * threads, memories))
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(threads) as pool:
+        return 2 * chains * lanes * _ROUNDS * threads / min(seconds(pool) for _ in range(_TRIALS))

@@ -1,0 +1,195 @@
+"""Builds a Plan into kernels, tapes and memory once, and then runs it with one native call."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.prepared import PreparedWeights
+from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Instruction, Job, Pool
+from staticflow._engine.backends.cpu.threads.callbacks import Callback
+from staticflow._engine.backends.cpu.threads.pool import ThreadPool, pool_for
+from staticflow._engine.backends.cpu.threads.tapes import WORKER_MEMORY, TapeWriter, address_of
+from staticflow._engine.backends.environment import MAX_THREADS
+from staticflow._engine.backends.runner import Progress, located, memory_refused
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.graph import Array
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.target import host
+from staticflow._engine.loops.instructions import HostCall
+from staticflow._engine.loops.loop_ops import round_up
+from staticflow._engine.loops.memory import CACHE_LINE, PAGE
+from staticflow._engine.loops.nests import Call
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.loops.views import Storage
+from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
+
+OBSERVERS: list[Callable[[NativeRunner], None]] = []
+"""Called after each run that succeeds."""
+
+_COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
+_blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def _working_memory(nbytes: int) -> Array:
+    """Runs take turns and leave nothing behind, so all executables can share a block."""
+    fitting = [block for size, block in _blocks.items() if size >= nbytes]
+    if fitting:
+        return min(fitting, key=len)
+    block = _blocks[nbytes] = np.empty(nbytes, np.uint8)
+    return block
+
+
+class Link(Protocol):
+    """Connects a rank's share of a plan to the other ranks."""
+
+    in_flight: Mapping[tuple[Task, Task], int]
+
+    def serve(self, exchange: Exchange, replica: int) -> None: ...
+
+    def check(self) -> None:
+        """Raise if the run should stop."""
+
+
+def _callback(link: Link, exchange: Exchange, replica: int) -> Callback:
+    return Callback(lambda _: link.serve(exchange, replica))
+
+
+class NativeRunner:
+    def __init__(
+        self,
+        plan: Plan,
+        streams: Sequence[Slot],
+        threads: int,
+        progress: Progress | None,
+        link: Link | None = None,
+    ) -> None:
+        self.plan, self.threads, self.committed = plan, threads, 0
+        self.workers = len(plan.actions) * plan.replicas
+        if self.workers > MAX_THREADS:
+            raise ValueError(f"{self.workers} IPUs need a thread each; the limit is {MAX_THREADS}")
+        self.locate: Callable[[Exception, Run, int, int], Exception] = partial(located, plan)
+        self._check = link.check if link else None
+        sharers = threads if self.workers <= threads else 1
+        self.routines = routines = Routines(plan, host(), sharers, link.in_flight if link else None)
+
+        kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
+        self._libraries: dict[str, jit.Library] = {}
+        for key, kernel in kernels.items():
+            self._libraries[key] = jit.load_kernel(kernel)
+            if progress:
+                progress(len(self._libraries), len(kernels) + 1)
+        meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
+        callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
+        self._writer = TapeWriter(plan, routines, self._libraries, streams, callbacks)
+        self.tapes = self._writer.tapes
+
+        scratch = max(
+            [CACHE_LINE, *[library.scratch_bytes for library in self._libraries.values()]]
+        )
+        pitch = round_up(scratch, PAGE)
+        scratch_bytes = pitch * max(threads, self.workers)
+        self._memory = self._allocate(
+            PAGE + scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
+        )
+        start = round_up(address_of(self._memory), PAGE)
+
+        self._counter = np.arange(plan.micro_batches, dtype=np.int32)
+        self._state: Mapping[Slot, Array] = {}
+        self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
+        self._regions[WORKER_MEMORY] = start + scratch_bytes
+        for owner, region in self._writer.regions.items():
+            if isinstance(owner, Storage) and owner.contents is not None:
+                self._regions[region] = address_of(owner.contents)
+            elif isinstance(owner, Slot) and owner.kind is Kind.COUNTER:
+                self._regions[region] = address_of(self._counter)
+        self._prepared = PreparedWeights(routines) if routines.preparations else None
+        for storage, address in self._prepared.addresses().items() if self._prepared else ():
+            for replica in range(plan.replicas):  # If they all prepare, they write the same bytes.
+                self._regions[self._writer.regions[storage, replica]] = address
+        period = max(len(tape.words) for tape in self.tapes)
+        header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch]
+        header += [0] * (Job.TAPES - len(header))
+        self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
+        self._job_address = address_of(self._job)
+
+    def _allocate(self, nbytes: int) -> Array:
+        try:
+            return _working_memory(nbytes)
+        except (MemoryError, ValueError):
+            stages = {x: s.stage for s, x in self.routines.by_source.items() if isinstance(s, Task)}
+            made = [
+                (b, n) for routine, n in stages.items() for c in routine.parts for b in c.writes
+            ]
+            buffer, stage = max(made, key=lambda pair: pair[0].type.nbytes)
+            raise memory_refused(nbytes, "a step", buffer.type, buffer.origin, stage) from None
+
+    def bind(self, state: Mapping[Slot, Array]) -> None:
+        self._state = state
+        if self._prepared:
+            self._prepared.bind(state)
+        for slot, array in state.items():
+            if region := self._writer.regions.get(slot):
+                self._regions[region] = address_of(array)
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        self.committed = self._job[_COMMITTED] = 0
+        for region, array in enumerate(arrays, 1):
+            self._regions[region] = address_of(array)
+        if OBSERVERS:
+            self._job[Job.IS_OBSERVED] = True
+            for tape in self.tapes:
+                tape.words[:, Instruction.NANOSECONDS :] = 0
+        pool = pool_for(self.threads, self.workers)
+        stamp = self._prepared and self._prepared.expire()
+        try:
+            if not pool.run(self._job_address, self._check):
+                raise self._fault(pool)
+        except BaseException:
+            self.committed = int(self._job[_COMMITTED])
+            raise
+        self.committed = self.plan.updates
+        if stamp and self._prepared:
+            self._prepared.renew(stamp)
+        for observer in OBSERVERS:
+            self._job[Job.IS_OBSERVED] = False
+            observer(self)
+
+    def memory_of(self, exchange: Exchange, replica: int) -> Array:
+        storage = self.routines.exchanged[exchange]
+        region, offset, _ = self._writer.bind(storage, 0, replica)
+        start = int(self._regions[region]) + offset - address_of(self._memory)
+        return self._memory[start : start + storage.nbytes]
+
+    def is_aborted(self) -> bool:
+        return bool(pool_for(self.threads, self.workers).words[Pool.GATE] & ABORTED_BIT)
+
+    def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
+        """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
+        for words, meanings in self.tapes:
+            times = words[:-1, [Instruction.NANOSECONDS, Instruction.VISITS]].tolist()
+            for (_, call), (nanoseconds, visits) in zip(meanings, times, strict=True):
+                if visits and isinstance(call, Call | HostCall | None):
+                    yield call, nanoseconds, visits
+
+    def _fault(self, pool: ThreadPool) -> BaseException:
+        words = pool.words
+        run, call = self.tapes[words[Pool.FAULT_WORKER]].meanings[words[Pool.FAULT_INSTRUCTION]]
+        replica = words[Pool.FAULT_WORKER] // len(self.plan.actions)
+        if isinstance(run, Exchange):
+            return self._writer.callbacks[run, replica].take_error()
+        assert isinstance(run, Run) and isinstance(call, Call | HostCall)
+        if isinstance(call, HostCall):
+            error = self._writer.callbacks[call, replica].take_error()
+        else:
+            step = call.steps[words[Pool.FAULT_STATUS] - 1]
+            assert isinstance(step.operation, g.Primitive)
+            error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
+        if not isinstance(error, Exception):
+            return error
+        return self.locate(error, run, replica, words[Pool.FAULT_UPDATE])

@@ -1,0 +1,97 @@
+"""Pools of native threads. A pool lasts as long as the process, and sleeps between runs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from staticflow._engine.backends.cpu.threads.abi import PAUSE_NANOSECONDS, Pool, Status, Thread
+from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.target import host
+from staticflow._engine.loops.memory import CACHE_LINE
+
+SPIN_NANOSECONDS = 300_000
+"""Longer than the gap between two steps, and much shorter than a time slice."""
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = ctypes.c_void_p
+
+
+@functools.cache
+def _interpreter() -> jit.Library:
+    def generate() -> jit.Source:
+        from staticflow._engine.backends.cpu.threads.interpreter import emit_interpreter
+
+        return emit_interpreter(host())
+
+    sources = [Path(__file__).with_name(f"{name}.py") for name in ("abi", "atomics", "interpreter")]
+    description = "".join(path.read_text("utf-8") for path in sources)
+    return jit.load(description, generate, ["serve", "start", "resume", "stop"])
+
+
+class ThreadPool:
+    def __init__(self, threads: int, has_spare_cores: bool) -> None:
+        symbols = _interpreter().symbols
+        self._start, self._resume = _Entry(symbols["start"]), _Entry(symbols["resume"])
+        self._stop = _Entry(symbols["stop"])
+
+        thread_words = Thread.LANES + 8 * threads
+        count = Pool.FIRST_THREAD + threads * thread_words
+        # Never freed, because the threads outlive the interpreter's own objects.
+        block = _libc.calloc(ctypes.c_size_t(count * 8 + CACHE_LINE), ctypes.c_size_t(1))
+        self._address = block + -block % CACHE_LINE
+        self.words: Any = (ctypes.c_int64 * count).from_address(self._address)
+        self.words[Pool.THREADS], self.words[Pool.THREAD_WORDS] = threads, thread_words
+        self.words[Pool.HAS_SPARE_CORES] = has_spare_cores
+        self.words[Pool.SPIN_NANOSECONDS] = SPIN_NANOSECONDS if threads <= available_cores() else 0
+        _libc.pthread_mutex_init(self._pointer(Pool.MUTEX), None)
+        _libc.pthread_cond_init(self._pointer(Pool.CONDITION), None)
+        for number in range(threads):
+            thread = Pool.FIRST_THREAD + number * thread_words
+            self.words[thread + Thread.POOL] = self._address
+            self.words[thread + Thread.NUMBER] = self.words[thread + Thread.LAUNCH] = number
+            if number:
+                self._spawn(symbols["serve"], thread)
+
+    def _pointer(self, word: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self._address + 8 * word)
+
+    def _spawn(self, entry: int, thread: int) -> None:
+        handle = ctypes.byref(ctypes.c_void_p())
+        if code := _libc.pthread_create(
+            handle, None, ctypes.c_void_p(entry), self._pointer(thread)
+        ):
+            raise OSError(code, "cannot start a thread; lower num_ipus or STATICFLOW_NUM_THREADS")
+
+    def run(self, job: int, check: Callable[[], None] | None = None) -> bool:
+        """Run the job at this address, and return whether no kernel failed. `check` may raise."""
+        try:
+            if not (status := self._start(self._address, job)):
+                return True
+            while status == Status.PAUSED:
+                if check:
+                    check()
+                status = self._resume(self._address, PAUSE_NANOSECONDS)
+        except BaseException:
+            self._stop(self._address, 0)
+            raise
+        if status == Status.BUSY:
+            raise RuntimeError("a signal handler cannot start a run while another is under way")
+        return bool(status == Status.DONE)
+
+
+@functools.cache
+def pool_for(threads: int, workers: int) -> ThreadPool:
+    """Each worker gets a thread, even if that is more than `threads`."""
+    if workers <= threads and workers != 1:
+        return pool_for(threads, 1)
+    return ThreadPool(max(threads, workers), has_spare_cores=1 < threads >= workers)
+
+
+os.register_at_fork(after_in_child=pool_for.cache_clear)  # A child has none of the threads.

@@ -1,0 +1,205 @@
+"""Writes each worker's instructions, with every address reduced to a region and an offset."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from staticflow._engine.backends.cpu.threads import abi
+from staticflow._engine.backends.cpu.threads.abi import MAX_ARGUMENTS, Op
+from staticflow._engine.backends.cpu.threads.callbacks import Callback, run_host_call
+from staticflow._engine.backends.cpu.threads.ordering import Order, Signal, Wait, orders_for
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.graph import Array
+from staticflow._engine.llvm.jit import KERNEL_SYMBOL, Library
+from staticflow._engine.loops.instructions import Address, Aim, HostCall, Instruction, Jump
+from staticflow._engine.loops.nests import Call
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.loops.routine import Routine
+from staticflow._engine.loops.views import Storage
+from staticflow._engine.plan.plan import AllReduce, Commit, Exchange, Plan, Run, Work
+
+WORKER_MEMORY = 0
+"""The region that holds every worker's memory, one after the other."""
+
+
+_word_at = ctypes.c_int64.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """Read the pointer where NumPy's C ABI keeps it; `array.ctypes.data` takes a microsecond."""
+    return _word_at(id(array) + _OBJECT_HEADER).value
+
+
+class Tape(NamedTuple):
+    words: Array
+    """A row for each instruction."""
+    meanings: list[tuple[Order, Instruction | None]]
+    """What each instruction is part of, but for the last."""
+
+
+class _Line(NamedTuple):
+    order: Order
+    position: int
+    """Among the instructions of its order."""
+    call: Instruction | None
+
+
+class _Linked(NamedTuple):
+    ports: list[Storage]
+    """What a run of the routine must bind."""
+    records: list[tuple[Op, int]]
+    """Each instruction, with the address of its record."""
+
+
+class TapeWriter:
+    """The tapes point into arrays that this object keeps alive."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        routines: Routines,
+        libraries: Mapping[str, Library],
+        streams: Sequence[Slot],
+        exchanges: Mapping[tuple[Exchange, int], Callback],
+    ) -> None:
+        self._plan, self._routines, self._libraries = plan, routines, libraries
+        self._kept: list[Array] = []
+        self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
+        """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
+        self.callbacks: dict[tuple[HostCall | Exchange, int], Callback] = {}
+        self.callbacks.update(exchanges.items())
+        """By replica."""
+        self._linked = {
+            (source, replica): self._link(routine, replica)
+            for source, routine in routines.by_source.items()
+            for replica in range(plan.replicas)
+        }
+
+        workers = [(ipu, r) for r in range(plan.replicas) for ipu in range(len(plan.actions))]
+        lines = [self._lines(orders_for(plan, *worker, routines.lead)) for worker in workers]
+        self._signals = {
+            Wait(worker, order.event): at
+            for worker, own in enumerate(lines)
+            for at, (order, _, _) in enumerate(own)
+            if isinstance(order, Signal)
+        }
+        self.tapes = [
+            Tape(self._words(own, replica), [(order, call) for order, _, call in own])
+            for own, (_, replica) in zip(lines, workers, strict=True)
+        ]
+
+    def _keep(self, words: Sequence[object]) -> int:
+        self._kept.append(np.array(words, np.int64))
+        return address_of(self._kept[-1])
+
+    def _link(self, routine: Routine, replica: int) -> _Linked:
+        ports: dict[Storage, int] = {}
+
+        def port(storage: Storage | None) -> int:
+            assert storage
+            return ports.setdefault(storage, len(ports))
+
+        def pairs(*addresses: Address) -> list[int]:
+            return [x for b, offset in addresses for x in (port(b.storage), b.offset + offset)]
+
+        words: list[int] = []
+        starts = []
+        for x in routine.code:
+            op = Op.JUMP if isinstance(x, Jump) else Op.AIM if isinstance(x, Aim) else Op.CALL
+            starts.append((op, len(words)))
+            if isinstance(x, Jump):
+                words += [*pairs(x.flag), x.when, x.distance]
+            elif isinstance(x, Aim):
+                words += [*(pairs(x.turn) if x.turn else [0, 0]), len(x.cursors)]
+                for cursor in x.cursors:
+                    words += [*pairs(cursor.start), cursor.stride, port(cursor.storage)]
+            else:
+                words += [*self._entry(x, replica), len(x.arguments), *pairs(*x.arguments)]
+        base = self._keep(words)
+        return _Linked(list(ports), [(op, base + 8 * start) for op, start in starts])
+
+    def _entry(self, call: Call | HostCall, replica: int) -> tuple[int, int]:
+        """Return the address of the code, and the number of its tasks."""
+        if len(call.arguments) > MAX_ARGUMENTS:
+            raise ValueError(f"a single op can touch at most {MAX_ARGUMENTS} tensors")
+        if isinstance(call, Call):
+            return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.tasks
+        callback = self.callbacks[call, replica] = Callback(
+            partial(run_host_call, call), call.origin
+        )
+        return callback.address, 1
+
+    def _calls(self, order: Order) -> Sequence[Instruction | None]:
+        if isinstance(order, Run | AllReduce):
+            return self._routines.by_source[order.task if isinstance(order, Run) else order].code
+        return [None]
+
+    def _lines(self, orders: Iterable[Order]) -> list[_Line]:
+        lines: list[_Line] = []
+        for order in orders:
+            at = len(lines)
+            if isinstance(order, Exchange) and order.may_start_early:
+                at = self._earliest(order, lines)
+            lines[at:at] = [_Line(order, i, call) for i, call in enumerate(self._calls(order))]
+        return lines
+
+    def _earliest(self, exchange: Exchange, lines: Sequence[_Line]) -> int:
+        """Go back through the last run, to the kernel that last touches the exchange's memory."""
+        storage, at = self._routines.exchanged[exchange], len(lines)
+        run = next(line.order for line in reversed(lines) if isinstance(line.order, Run))
+        if any(isinstance(call, Jump) for call in self._calls(run)):
+            return at
+        while at and lines[at - 1].order == run:
+            call = lines[at - 1].call
+            if not isinstance(call, Call) or any(x.storage is storage for x, _ in call.arguments):
+                break
+            at -= 1
+        return at
+
+    def _words(self, lines: Sequence[_Line], replica: int) -> Array:
+        rows: list[tuple[int, int, int]] = []
+        bindings = 0
+        for order, index, _ in lines:
+            if isinstance(order, Wait):
+                rows.append((Op.WAIT, order.worker, self._signals[order]))
+            elif isinstance(order, Signal | Commit):
+                rows.append((Op.SIGNAL if isinstance(order, Signal) else Op.COMMIT, 0, 0))
+            elif isinstance(order, Exchange):
+                rows.append(
+                    (Op.CALL, self._keep([self.callbacks[order, replica].address, 1, 0]), 0)
+                )
+            else:
+                source, micro_batch = order if isinstance(order, Run) else (order, 0)
+                ports, records = self._linked[source, replica]
+                if index == 0:
+                    bindings = self._keep([self.bind(x, micro_batch, replica) for x in ports])
+                op, record = records[index]
+                writes = isinstance(order, Run) and order.task.work is Work.UPDATE
+                rows.append((Op.WRITE if writes else op, record, bindings))
+        words = np.zeros((len(rows) + 1, abi.Instruction.WORDS), np.int64)
+        words[:, :3] = [*rows, (Op.REPEAT, 0, 0)]
+        return words
+
+    def bind(self, storage: Storage, micro_batch: int, replica: int) -> tuple[int, int, int]:
+        """Return the region, the offset, and how far the offset moves with each update."""
+        plan, sizes = self._plan, self._routines.ipu_bytes
+        if home := self._routines.homes.get(storage):
+            start = (replica if home.replica is None else home.replica) * sum(sizes)
+            return WORKER_MEMORY, start + sum(sizes[: home.ipu]) + home.offset_for(micro_batch), 0
+        slot = self._routines.slots.get(storage)
+        owner = slot or (storage if storage.contents is not None else (storage, replica))
+        region = self.regions.setdefault(owner, len(self.regions) + 1)
+        if slot is None or slot.kind is Kind.STATE:
+            return region, 0, 0
+        if slot.kind is Kind.COUNTER:
+            return region, micro_batch * slot.type.nbytes, 0
+        per_update = math.prod(plan.copies(slot)[1:])
+        chunk = (micro_batch * plan.replicas + replica) % per_update
+        return region, chunk * slot.type.nbytes, per_update * slot.type.nbytes

@@ -1,0 +1,96 @@
+"""Runs a Plan on one thread with the NumPy oracle: for debugging, tests and startup programs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.runner import located
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.graph import Array, Value
+from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task
+from staticflow._engine.plan.simulator import simulate
+
+
+class ReferenceRunner:
+    def __init__(self, plan: Plan, streams: Sequence[Slot]) -> None:
+        self._plan, self._streams = plan, streams
+        self._actions = [event.action for event in simulate(plan.actions)]
+        self._state: Mapping[Slot, Array] = {}
+        self.committed = 0
+        self.evaluate: Callable[[Task, tuple[int, ...], Sequence[Array]], list[Array]] = (
+            lambda task, _, inputs: g.evaluate(task.graph, inputs)
+        )
+        """Computes a task for an update, a micro-batch and a replica. `verify` steps in here."""
+
+    def bind(self, state: Mapping[Slot, Array]) -> None:
+        self._state = state
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        streams = {
+            slot: array.reshape(self._plan.copies(slot) + slot.type.shape)
+            for slot, array in zip(self._streams, arrays, strict=True)
+        }
+        self.committed = 0
+        for update in range(self._plan.updates):
+            for slot, array in self._one_update(update, streams).items():
+                self._state[slot][...] = array
+            self.committed += 1
+
+    def _one_update(self, update: int, streams: Mapping[Slot, Array]) -> dict[Slot, Array]:
+        """Fill this update's part of the fetches, and return the new state."""
+        plan = self._plan
+        carries = [
+            {slot: np.zeros(*slot.type) for slot in plan.slots(Kind.CARRY)}
+            for _ in range(plan.replicas)
+        ]
+        results: dict[tuple[Value, int, int], Array] = {}
+        new_state: dict[Slot, Array] = {}
+
+        def read(slot: Slot, micro_batch: int, replica: int) -> Array:
+            if slot.kind is Kind.COUNTER:
+                return np.array(micro_batch, slot.type.dtype)
+            if slot in streams:
+                return np.asarray(
+                    streams[slot][(update, micro_batch, replica)[: len(plan.copies(slot))]]
+                )
+            return self._state[slot] if slot.kind is Kind.STATE else carries[replica][slot]
+
+        def execute(run: Run, replica: int) -> None:
+            task, m = run
+            inputs = [
+                read(source, m, replica) if isinstance(source, Slot) else results[value, m, replica]
+                for value, source in zip(task.graph.inputs, task.sources, strict=True)
+            ]
+            try:
+                outputs = self.evaluate(task, (update, m, replica), inputs)
+            except Exception as error:
+                located(plan, error, run, replica, update)
+                raise
+            state = [
+                self._state[x] for x in task.sources if isinstance(x, Slot) and x in self._state
+            ]
+            for value, slot, array in zip(
+                task.graph.outputs, task.destinations, outputs, strict=True
+            ):
+                if slot is None:
+                    results[value, m, replica] = array
+                elif slot.kind is Kind.STATE:
+                    is_state = any(np.may_share_memory(array, operand) for operand in state)
+                    new_state[slot] = array.copy() if is_state else array
+                elif slot.kind is Kind.CARRY:
+                    carries[replica][slot] = array
+                else:
+                    streams[slot][(update, m, replica)[: len(plan.copies(slot))]] = array
+
+        for action in self._actions:
+            if isinstance(action, Run):
+                for replica in range(1 if action.task.work.is_per_update else plan.replicas):
+                    execute(action, replica)
+            elif isinstance(action, AllReduce):
+                for slot in action.slots:
+                    carries[0][slot] = functools.reduce(np.add, [own[slot] for own in carries])
+        return new_state

@@ -1,0 +1,106 @@
+"""The memory that each virtual IPU holds, and the error when it is more than it may have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.loops.views import Buffer
+from staticflow._engine.plan.plan import Plan, Task
+from staticflow._engine.strategy.options import Schedule
+from staticflow._engine.strategy.settings import Recomputation, Settings
+
+_TENSORS_NAMED = 3
+
+
+class Tensor(NamedTuple):
+    nbytes: int
+    description: str
+
+
+class Footprint(NamedTuple):
+    """The bytes on one IPU of a replica. Feeds and fetches are the caller's."""
+
+    state: int
+    """Its weights and optimizer state, or its share of those that are sharded."""
+    gradients: int
+    in_flight: int
+    """Of results that wait for another task."""
+    temporaries: int
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+def footprints(plan: Plan, routines: Routines, settings: Settings) -> list[Footprint]:
+    found = []
+    for ipu, working in enumerate(routines.ipu_bytes):
+        tasks = [task for task in plan.tasks if task.ipu == ipu]
+        prepared = [x.storage for t in tasks if (x := routines.by_source[t].preparation)]
+        state = sum(_state(tasks, settings).values()) + sum(x.nbytes for x in prepared)
+        carries = sum(slot.type.nbytes for slot in _carries(tasks))
+        rings = sum(x.type.nbytes * n for task in tasks for x, n in routines.rings[task].items())
+        found.append(Footprint(state, carries, rings, working - carries - rings))
+    return found
+
+
+def _carries(tasks: list[Task]) -> list[Slot]:
+    return [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
+
+
+def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
+    shares: dict[Slot, int] = {}
+    for task in reversed(tasks):
+        is_optimizers = task.work.is_per_update  # Unless a pass, which comes earlier, reads it too.
+        sharding = settings.optimizer_sharding if is_optimizers else settings.weight_sharding
+        for slot in (*task.sources, *task.destinations):
+            if isinstance(slot, Slot) and slot.kind is Kind.STATE:
+                parts = sharding.parts if slot.type.size >= sharding.min_elements else 1
+                shares[slot] = math.ceil(slot.type.nbytes / parts)
+    return shares
+
+
+def over_the_limit(plan: Plan, routines: Routines, settings: Settings) -> MemoryError:
+    """Describe the fullest IPU."""
+    ipu, held = max(enumerate(footprints(plan, routines, settings)), key=lambda x: x[1].total)
+    tasks = [task for task in plan.tasks if task.ipu == ipu]
+    stages = " and ".join(sorted({f"stage {task.stage}" for task in tasks}))
+    largest = sorted(_tensors(tasks, routines, settings), reverse=True)[:_TENSORS_NAMED]
+    return MemoryError(
+        f"IPU {plan.ipu_numbers[ipu]} ({stages}) needs {held.total:,} bytes, but "
+        f"device_memory_limit is {settings.memory_limit:,}: {held.state:,} for weights and "
+        f"optimizer state, {held.gradients:,} for gradient sums, {held.in_flight:,} for results "
+        f"in flight and {held.temporaries:,} for temporaries.\nThe largest tensors:\n"
+        + "".join(f"  {nbytes:,} bytes: {description}\n" for nbytes, description in largest)
+        + f"What would help: {'; '.join(_remedies(held, settings))}."
+    )
+
+
+def _tensors(tasks: list[Task], routines: Routines, settings: Settings) -> Iterator[Tensor]:
+    lasting = _state(tasks, settings) | {slot: slot.type.nbytes for slot in _carries(tasks)}
+    yield from (Tensor(nbytes, f"'{slot.name}', {slot.type}") for slot, nbytes in lasting.items())
+    for task in tasks:
+        routine = routines.by_source[task]
+        temporaries = [x for part in routine.parts for x in part.writes]
+        copies: dict[Buffer, int] = {x: 1 for x in temporaries if x.storage is routine.arena}
+        for buffer, count in (copies | routines.rings[task]).items():
+            times = f", for {count} micro-batches" if count > 1 else ""
+            yield Tensor(buffer.type.nbytes * count, f"{buffer.type} of {buffer.origin}{times}")
+
+
+def _remedies(held: Footprint, settings: Settings) -> Iterator[str]:
+    lasting = held.state + held.gradients
+    if lasting < settings.memory_limit:
+        if settings.training and settings.recomputation is Recomputation.OFF:
+            yield f"set auto_recomputation to {3 if settings.pipelined else 1}"
+        if settings.schedule is not Schedule.ONE_F_ONE_B:
+            yield "set pipeline_schedule to '1f1b'"
+        yield "use a smaller micro-batch, with more of them"
+    if settings.ipus_per_replica > 1 and not settings.placed_by_cost:
+        yield "move layers to another IPU, as virtual_graph_mode 2 does by itself"
+    yield "spread the model over more IPUs"
+    yield "store tensors in 16 bits"

@@ -1,0 +1,1 @@
+"""The passes that map one Dataflow to another."""

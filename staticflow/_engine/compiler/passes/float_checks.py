@@ -1,0 +1,45 @@
+"""Makes a run fail at the first op whose result is NaN or infinite."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import staticflow._engine.graph as g
+from staticflow._engine.compiler.dataflow import Dataflow
+from staticflow._engine.graph import Phase, Value
+
+
+@dataclass(frozen=True)
+class CheckFinite(g.CheckIndex):
+    """Fails unless its operand, which says whether a tensor has bad elements, is 0."""
+
+    limit: int = 1
+    is_gradient: bool = False
+
+    def failure(self, culprit: int) -> Exception:
+        return FloatingPointError(
+            f"its {'gradient' if self.is_gradient else 'result'} holds NaN or infinity; check its "
+            "inputs, or unset enable_floating_point_checks to let such values propagate"
+        )
+
+
+def check_floats(flow: Dataflow, may_overflow: bool) -> Dataflow:
+    """Check what leaves each op. Inside, one may use infinities on purpose, as max_pool does.
+
+    Gradients that `may_overflow` are left to automatic loss scaling, with all that follows them.
+    """
+    nodes = flow.graph.nodes
+    results = {x for y in nodes for x in y.operands if x.origin.position != y.origin.position}
+    results.update(flow.graph.outputs)
+    latest: dict[tuple[int, Phase], Value] = {}
+    for node in nodes:
+        if may_overflow and node.origin.phase is not Phase.FORWARD:
+            continue
+        if node in results and node.operands and node.type.is_float and node.type.size:
+            site = node.origin.stage, node.origin.phase
+            with g.originating(node.origin):
+                is_bad = g.reduce_max(g.cast(g.not_equal(node * 0, 0), g.INT32), None)
+                # Each check reads the one before, which keeps them in the order of their ops.
+                check = CheckFinite(is_gradient=node.origin.phase is Phase.BACKWARD)
+                latest[site] = check(is_bad + latest.get(site, 0))
+    return flow.with_effects(latest.values())

@@ -1,0 +1,124 @@
+"""Passes that round otherwise than once and to the nearest: stochastically, or on the way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import staticflow._engine.graph as g
+from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Kind, Slot
+from staticflow._engine.graph import DType, Graph, Origin, Phase, Value
+from staticflow._engine.graph.primitives.convolution import Conv
+from staticflow._engine.graph.primitives.random import bits
+from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
+from staticflow._engine.strategy.numerics import Numerics
+
+_SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
+
+
+def choose_rounding(flow: Dataflow, numerics: Numerics) -> Dataflow:
+    if numerics.half_matmuls or numerics.half_convolutions:
+        flow = flow.rewritten(lambda node: _with_half_partials(node, numerics))
+    if numerics.rounds_stochastically:
+        key = g.placeholder(g.KEY, SHARED_KEY)
+        reads = {**flow.reads, key: Slot(Kind.KEY, SHARED_KEY, g.KEY)}
+        flow = replace(flow, reads=reads).rewritten(_Dice(key).rounded)
+    return flow
+
+
+def _with_half_partials(node: Value, numerics: Numerics, is_convolution: bool = False) -> Value:
+    primitive, operands = node.primitive, node.operands
+    if primitive.subgraphs:
+        parts = {x.name: getattr(primitive, x.name) for x in fields(primitive)}
+        bodies = {
+            name: g.rewrite(part, lambda x: _with_half_partials(x, numerics))
+            for name, part in parts.items()
+            if isinstance(part, Graph)
+        }
+        return replace(primitive, **bodies)(*operands)
+    is_product = isinstance(primitive, g.Contract | Conv | ConvTranspose)
+    if not (is_product and all(g.narrow_source(x) == g.FLOAT16 for x in operands)):
+        return node
+    if isinstance(primitive, g.Contract):
+        is_convolution = is_convolution or "conv" in node.origin.op
+        is_half = numerics.half_convolutions if is_convolution else numerics.half_matmuls
+        return replace(primitive, half_partials=True)(*operands) if is_half else node
+    assert isinstance(primitive, g.Composite)
+    if not numerics.half_convolutions:
+        return node
+    expanded = Graph(operands, (primitive.expand(*operands),))
+    return g.rewrite(expanded, lambda x: _with_half_partials(x, numerics, True)).outputs[0]
+
+
+class _Dice:
+    """Gives each rounding random bits of its own, which no placement of its op changes."""
+
+    def __init__(self, key: Value) -> None:
+        self._key = key
+        self._thrown: Counter[tuple[int, Phase]] = Counter()
+
+    def rounded(self, node: Value) -> Value:
+        primitive, operands = node.primitive, node.operands
+        if primitive.subgraphs:
+            return self._within(node)
+        if not (g.is_half(node.dtype) and operands) or g.only_moves(node):
+            return node
+        if isinstance(primitive, g.Result) or not operands[0].type.is_float:
+            return node
+        if isinstance(primitive, g.Cast):
+            exact = g.cast(operands[0], g.FLOAT32)
+        else:
+            exact = primitive(*map(g.widened, operands))
+        return stochastic_cast(exact, node.dtype, self._next_key(node.origin))
+
+    def _next_key(self, origin: Origin) -> Value:
+        site = origin.position, origin.phase
+        self._thrown[site] += 1
+        return key_for(self._key, origin, self._thrown[site])
+
+    def _within(self, node: Value) -> Value:
+        """Hand a key to a branch, or one to each turn of a loop."""
+        primitive, operands, inner = node.primitive, node.operands, g.placeholder(g.KEY)
+        dice = _Dice(inner)
+
+        def keyed(body: Graph, at: int) -> Graph:
+            return g.rewrite(Graph(_inserted(body.inputs, at, inner), body.outputs), dice.rounded)
+
+        key = self._next_key(node.origin)
+        match primitive:
+            case g.Cond():
+                new = g.Cond(*[keyed(x, 0) for x in primitive.subgraphs])(
+                    *_inserted(operands, 1, key)
+                )
+            case g.While(body):
+                at = primitive.carries
+                body = keyed(body, at)
+                body = Graph(body.inputs, (*body.outputs, g.fold_in(inner, 0)))
+                new = g.While(body)(*_inserted(operands, at, key))
+            case g.Scan(body, length, at, sequences):
+                keys = g.fold_in(key + g.iota((length,), key.dtype), 0)
+                scan = replace(primitive, body=keyed(body, at), sequences=sequences + 1)
+                new = scan(*_inserted(operands, at + 1, keys))
+        return new if dice._thrown else node
+
+
+def _inserted(values: Sequence[Value], at: int, value: Value) -> tuple[Value, ...]:
+    return *values[:at], value, *values[at:]
+
+
+def key_for(key: Value, origin: Origin, number: int) -> Value:
+    return g.fold_in(key, (origin.position + 1 << 34) + (origin.phase << 32) + number)
+
+
+def stochastic_cast(x: Value, dtype: DType, key: Value) -> Value:
+    """Round a float32 to one of its two neighbours, with odds that make the mean exact."""
+    dropped = 13 if dtype == g.FLOAT16 else 16
+    noise = bits(key, x.shape) >> 32 - dropped
+    kept = (g.Reinterpret(g.UINT32)(x) + noise) & (1 << 32) - (1 << dropped)
+    result = g.Reinterpret(g.FLOAT32)(kept)
+    if dtype == g.FLOAT16:  # Its smallest numbers are evenly spaced.
+        offset = g.cast(g.cast(noise, g.INT32), g.FLOAT32) * 2.0**-dropped
+        small = g.floor(x * (1 / _SUBNORMAL_STEP) + offset) * _SUBNORMAL_STEP
+        result = g.where(g.absolute(x) < _SMALLEST_NORMAL, small, result)
+    return g.cast(g.where(g.not_equal(x, x), x, result), dtype)

@@ -1,0 +1,1 @@
+"""Runs chosen nodes a slice at a time, to save memory."""

@@ -1,0 +1,1 @@
+"""From a Dataflow to the tasks of a Plan."""

@@ -1,0 +1,1 @@
+"""From a Program's ops to one graph."""

@@ -1,0 +1,71 @@
+"""Chooses the ops that a run executes, and finds what must be fed to them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+
+from staticflow._engine import ops as op_definitions
+from staticflow._engine.compiler.dataflow import LOSS_SCALE
+from staticflow._engine.compiler.tracing.tracer import RULES
+from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+
+
+def needed_by(
+    ops: Sequence[Operator], names: Iterable[str], keeps: Container[Operator] = ()
+) -> list[Operator]:
+    live, kept = set(names), []
+    for op in reversed(ops):
+        if op in keeps or not live.isdisjoint(op.output_arg_names):
+            kept.append(op)
+            live.update(op.input_arg_names)
+    return kept[::-1]
+
+
+def with_effects(ops: Sequence[Operator]) -> set[Operator]:
+    """Return the ops that matter even if nothing reads their results, such as a print."""
+
+    def has_effect(op: Operator) -> bool:
+        definition = op_definitions.lookup(op.type)
+        return definition is not None and op_definitions.EFFECT in definition.outputs
+
+    return {op for op in ops if any(map(has_effect, op._with_nested()))}
+
+
+def without_training(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
+    """Keep the forward ops, and the gradients that they or the fetches read."""
+    ops = [op for op in ops if op._role is not Role.OPTIMIZE]
+    return needed_by(ops, fetches, {op for op in ops if op._role is Role.FORWARD})
+
+
+def pruned(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
+    """Keep what the fetches need. Fetching a loss keeps its training too, as in Paddle."""
+    live = set(fetches)
+    trained: set[str] = set()
+    for op in ops:
+        from_fetch = op.type == BACKWARD_OP and not live.isdisjoint(op._inputs["Targets"])
+        if from_fetch or (op._role is Role.OPTIMIZE and not trained.isdisjoint(op.input_arg_names)):
+            trained.update(op.output_arg_names)
+    return needed_by(ops, live | trained)
+
+
+def inputs_of(block: Block, ops: Sequence[Operator], fetches: Sequence[str]) -> list[str]:
+    """Return the variables that are read before they are written, and are not state."""
+    read: dict[str, None] = {}
+    written: set[str] = set()
+    for op in ops:
+        read.update((name, None) for name in op.input_arg_names if name not in written)
+        written.update(op.output_arg_names)
+    read.update((name, None) for name in fetches if name not in written and name != LOSS_SCALE)
+    return [
+        name for name in read if not (block.vars[name].persistable or block.vars[name]._is_array)
+    ]
+
+
+def check_supported(ops: Sequence[Operator]) -> None:
+    missing = {}
+    for op in reversed([x for outer in ops for x in outer._with_nested()]):
+        if op.type not in RULES and op_definitions.lookup(op.type) is None:
+            missing[op.type] = op._source
+    if missing:
+        listed = ", ".join(f"{name} ({source})" for name, source in sorted(missing.items()))
+        raise NotImplementedError(f"staticflow does not have these ops: {listed}")

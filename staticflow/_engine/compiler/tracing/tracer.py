@@ -1,0 +1,271 @@
+"""Runs ops on symbolic values. A variable that is written again gets a new version."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import staticflow._engine.graph as g
+from staticflow._engine import ops as op_definitions
+from staticflow._engine.compiler.dataflow import LOSS_SCALE, Kind, Slot
+from staticflow._engine.compiler.tracing.folding import Folder
+from staticflow._engine.graph import Array, Origin, Phase, TensorType, Value
+from staticflow._engine.ops.stand_ins import Slots
+from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program.scaling_state import FACTOR, name_of
+from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
+from staticflow._engine.strategy.settings import Settings
+
+Rule = Callable[["Tracer", Operator], None]
+
+RULES: dict[str, Rule] = {}
+"""For the ops that are more than a function of their inputs."""
+
+
+def rule(op_type: str) -> Callable[[Rule], Rule]:
+    return lambda function: RULES.setdefault(op_type, function)
+
+
+class NeedsUnrolling(Exception):
+    """A loop or a branch has sizes that depend on how it runs, so it cannot be a subgraph."""
+
+
+class Tracer:
+    def __init__(
+        self,
+        block: Block,
+        feeds: Mapping[str, TensorType],
+        settings: Settings,
+        answers: Sequence[Array],
+        trained: Sequence[Operator],
+        half_state: Collection[str],
+    ) -> None:
+        """`trained` lists the backward ops whose gradients go to an optimizer."""
+        self.trained, self._half_state = trained, half_state
+        self._feeds, self.settings = feeds, settings
+        self._variables = {x.name: x for x in block.program.list_vars()}
+        backward_ops = [op for x in block.program.blocks for op in x.ops if op.type == BACKWARD_OP]
+        self._stopped = {name for op in backward_ops for name in op._attrs["no_grad"]}
+        self._names: set[Value] = set()
+        self._random_ops = 0
+        self.folder = Folder(answers)
+        self.versions: ChainMap[str, tuple[Value, ...]] = ChainMap()
+        """A layer for each block that is open."""
+        self.reads: dict[Value, Slot] = {}
+        self.gradients: dict[Value, str] = {}
+        """As the backward pass makes them, which may be times the loss scale."""
+        self.raw_gradients: dict[Value, tuple[Value, Value | None]] = {}
+        """For the value of a gradient's variable, one of `gradients` and its scale."""
+        self.tracked: dict[str, Value] = {}
+        self.effects: list[Value] = []
+        """Bools that nobody reads, but whose computation the user can see."""
+        self.key = self._input(Slot(Kind.KEY, "key", g.KEY))
+        self.origin = Origin()
+        self.in_branch = False
+
+    def _input(self, slot: Slot) -> Value:
+        value = g.placeholder(slot.type, slot.name)
+        self.reads[value] = slot
+        return value
+
+    @cached_property
+    def trains(self) -> Value:
+        return self._input(Slot(Kind.SWITCH, "trains", TensorType((), g.BOOL)))
+
+    @cached_property
+    def loss_scale(self) -> Value:
+        numerics = self.settings.numerics
+        if not (numerics.automatic and self.trained):
+            return g.full((), numerics.loss_scale, g.FLOAT32)
+        name = name_of(self.trained[0]._inputs["Targets"][0], FACTOR)
+        return self._input(Slot(Kind.STATE, name, TensorType((), g.FLOAT32))) * numerics.loss_scale
+
+    def read(self, name: str) -> Value:
+        if name not in self.versions:
+            variable = self._variables[name]
+            if name == LOSS_SCALE and not (variable.persistable or variable.is_data):
+                return self.loss_scale
+            if variable._is_array:
+                return g.pack()
+            kind = Kind.FEED if name in self._feeds else Kind.STATE
+            slot = Slot(kind, name, self._feeds.get(name) or variable._type)
+            if name in self._half_state:
+                slot = Slot(kind, name, slot.type._replace(dtype=g.FLOAT16), variable.dtype)
+            value = g.cast(self._input(slot), slot.declared or slot.type.dtype)
+            self._names.add(value)
+            self.versions.maps[-1][name] = (value,)
+        return self.versions[name][-1]
+
+    def inputs(self, op: Operator, slot: str) -> list[Value]:
+        names = op._inputs.get(slot, ())
+        if op._role is Role.OPTIMIZE:
+            return [self._for_update(x, x.dtype) for x in map(self.read, names)]
+        return [self.read(name) for name in names]
+
+    def gradient(self, name: str) -> Value:
+        """Return a variable for an update, with no rounding to 16 bits since the backward pass."""
+        value = self.read(name)
+        return self._for_update(value, g.wide(value.dtype))
+
+    def _for_update(self, value: Value, dtype: g.DType) -> Value:
+        """Each op unscales for itself, after any accumulation, so that no wide copy is kept."""
+        return g.cast(_unscaled(*self.raw_gradients.get(value, (value, None)), dtype), dtype)
+
+    def write(self, name: str, value: Value) -> Value:
+        """Gradients are asked for, and stopped, by name, so no two names share a value."""
+        if len(self.versions.maps) > 1 and name in self._stopped and value.type.is_float:
+            value = g.stop_gradient(value)  # The backward op cannot see into a sub-block.
+        elif value in self._names and value.type is not g.BUNDLE:
+            value = g.identity(value)
+        self._names.add(value)
+        self.versions[name] = (*self.versions.get(name, ()), value)
+        return value
+
+    def next_key(self) -> Value:
+        self._random_ops += 1
+        return g.fold_in(self.key, self._random_ops - 1)
+
+    def value_of(self, x: Value) -> Array:
+        constant = self.folder.constant(x)
+        if constant is not None:
+            return constant
+        if len(self.versions.maps) > 1:
+            sources = [y for y in g.ancestors([x]) if isinstance(y.primitive, g.Placeholder)]
+            if self.in_branch or not all(y in self.reads for y in sources):
+                raise NeedsUnrolling
+        if self.settings.batches * self.settings.accumulation * self.settings.replicas > 1:
+            raise NotImplementedError(
+                f"{self.origin}: a size depends on data, so it could differ between "
+                "micro-batches. Use a fixed size with a mask, or one micro-batch for each run"
+            )
+        return self.folder.probed(x)
+
+    def run(self, op: Operator, origin: Origin) -> None:
+        """If it fails, `self.origin` is left at the op at fault."""
+        outer, self.origin = self.origin, origin
+        with g.originating(origin):
+            RULES.get(op.type, Tracer._apply)(self, op)
+        self.origin = outer
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget the writes made inside."""
+        self.versions.maps.insert(0, {})
+        try:
+            yield
+        finally:
+            del self.versions.maps[0]
+
+    @contextmanager
+    def letting_through(self, names: Sequence[str]) -> Iterator[None]:
+        """Stop no gradient at these variables inside."""
+        outer, self._stopped = self._stopped, self._stopped.difference(names)
+        try:
+            yield
+        finally:
+            self._stopped = outer
+
+    def run_block(self, block: Block) -> None:
+        """Its ops take the place in the schedule of the op that owns it."""
+        settings, owner = self.settings, self.origin
+        for op in block.ops:
+            if op._role is Role.OPTIMIZE and not settings.training:
+                continue
+            if op._role is Role.OPTIMIZE and settings.accumulation * settings.replicas > 1:
+                raise NotImplementedError(
+                    f"{owner} holds an optimizer, whose gradients cannot be accumulated or "
+                    "replicated there; compute the loss inside it, and minimize outside"
+                )
+            self.run(op, owner._replace(op=op.type, source=op._source))
+
+    def _apply(self, op: Operator) -> None:
+        if op.type == "assign" and (x := self.inputs(op, "X")[0]).type is g.BUNDLE:
+            self.write(op._outputs["Out"][0], x)
+            return
+        inputs = {slot: self.inputs(op, slot) for slot in op._inputs}
+        attrs = {**op._attrs, **self.settings.numerics.attr_overrides.get(op.type, {})}
+        self.write_results(op, self.results(op, inputs, attrs))
+
+    def results(self, op: Operator, inputs: Slots, attrs: Mapping[str, Any]) -> Slots:
+        definition = op_definitions.lookup(op.type)
+        assert definition
+        key = self.next_key() if definition.is_random(attrs) else None
+        return definition.apply(inputs, attrs, key)
+
+    def write_results(self, op: Operator, results: Slots) -> None:
+        self.effects += results.get(op_definitions.EFFECT, ())
+        for slot, names in op._outputs.items():
+            for name, value in zip(names, results.get(slot, ()), strict=True):
+                self.write(name, value)
+
+
+def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:
+    if scale is None and dtype == raw.dtype:
+        return raw
+    return g.widened(raw) if scale is None else g.widened(raw) / g.cast(scale, g.wide(raw.dtype))
+
+
+@rule("cast")
+def _cast(tracer: Tracer, op: Operator) -> None:
+    """A gradient that is widened is still that gradient."""
+    source = tracer.read(op._inputs["X"][0])
+    tracer._apply(op)
+    result = tracer.read(op._outputs["Out"][0])
+    if source in tracer.raw_gradients and result.dtype == g.wide(source.dtype):
+        tracer.raw_gradients[result] = tracer.raw_gradients[source]
+
+
+@rule(BACKWARD_OP)
+def _differentiate(tracer: Tracer, op: Operator) -> None:
+    targets, given = tracer.inputs(op, "Targets"), iter(tracer.inputs(op, "TargetGrads"))
+    seeds = [
+        g.broadcast_to(next(given), target.shape) if seeded else g.full_like(target, 1)
+        for target, seeded in zip(targets, op._attrs["seeded"], strict=True)
+    ]
+    scale = _scale_for(tracer, op, targets)
+    if scale is not None:
+        seeds = [g.cast(g.widened(x) * g.cast(scale, g.wide(x.dtype)), x.dtype) for x in seeds]
+    used = set(g.ancestors(targets))
+    latest = zip(op._inputs["Sources"], tracer.inputs(op, "Sources"), strict=True)
+    sources = [_source([x for x in tracer.versions[name] if x in used]) or x for name, x in latest]
+    constants = {value for name in op._attrs["no_grad"] for value in tracer.versions.get(name, ())}
+    grads = g.gradients(targets, seeds, sources, constants)
+    automatic = tracer.settings.numerics.automatic
+    names = zip(op._inputs["Sources"], op._outputs["Grads"], strict=True)
+    for (source_name, name), source, grad in zip(names, sources, grads, strict=True):
+        raw = grad or g.full_like(source, 0)
+        if scale is None:
+            value = raw = tracer.write(name, raw)
+        else:
+            raw = g.identity(raw) if raw in tracer.gradients else raw
+            value = tracer.write(name, g.cast(_unscaled(raw, scale, raw.dtype), raw.dtype))
+        tracer.gradients[raw], tracer.raw_gradients[value] = name, (raw, scale)
+        if scale is not None and automatic and source_name in automatic.tracked:
+            tracer.tracked[source_name] = raw
+
+
+def _scale_for(tracer: Tracer, op: Operator, targets: Sequence[Value]) -> Value | None:
+    numerics = tracer.settings.numerics
+    if op not in tracer.trained or (numerics.loss_scale == 1 and not numerics.automatic):
+        return None
+    if numerics.automatic and len(tracer.versions.maps) > 1:
+        raise NotImplementedError(
+            f"{tracer.origin}: automatic loss scaling cannot watch gradients inside a branch or a "
+            "loop; compute the loss there, and minimize outside"
+        )
+    overflows = numerics.loss_scale > LARGEST_FLOAT16 and not numerics.automatic
+    if overflows and any(target.dtype == g.FLOAT16 for target in targets):
+        raise ValueError(
+            f"loss_scaling is {numerics.loss_scale}, which the gradient of a float16 loss cannot "
+            f"hold; use at most {LARGEST_FLOAT16}, or compute the loss in float32"
+        )
+    return tracer.loss_scale
+
+
+def _source(versions: Sequence[Value]) -> Value | None:
+    """Choose the version that a variable's gradient belongs to: its first since any update."""
+    updated = [x for x in versions if x.origin.phase is Phase.UPDATE and x.operands]
+    return updated[-1] if updated else next(iter(versions), None)

@@ -1,0 +1,57 @@
+"""Describes a kernel in the user's terms: its ops, its line and its rate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from staticflow._engine.backends.cpu.kernels import cost
+from staticflow._engine.loops.instructions import HostCall
+from staticflow._engine.loops.nests import Call
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One kernel of a program. The counts are totals over all its calls."""
+
+    description: str
+    """The shape of its loops or its matrix product."""
+    ops: tuple[str, ...]
+    """The ops that were fused into it, the one with the most arithmetic first."""
+    source: str
+    """The user's line that made the first of those ops."""
+    phase: str
+    """One of forward, backward and update."""
+    stage: int
+    calls: int
+    seconds: float
+    flops: int
+    bytes: int
+
+    @property
+    def gflops_per_second(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) -> KernelProfile:
+    if isinstance(call, HostCall):
+        op, source, _, stage, phase = call.origin
+        return KernelProfile(
+            "host call", (op,), source, phase.name.lower(), stage, calls, seconds, 0, 0
+        )
+    origins = [step.origin for step in sorted(call.steps, key=cost.step_flops, reverse=True)]
+    if product := call.kernel.product:
+        sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
+        description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
+    else:
+        description = f"loops {'x'.join(map(str, call.kernel.sizes))}"
+    return KernelProfile(
+        description=description,
+        ops=tuple(dict.fromkeys(origin.op for origin in origins if origin.op)),
+        source=origins[0].source,
+        phase=origins[0].phase.name.lower(),
+        stage=origins[0].stage,
+        calls=calls,
+        seconds=seconds,
+        flops=calls * cost.flops(call),
+        bytes=calls * cost.bytes_touched(call),
+    )

@@ -1,0 +1,132 @@
+"""Checkpoints: `.pdparams`, `.pdopt` and the Program, under one prefix."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Mapping
+
+from staticflow._engine.formats import pickles, program_desc, records
+from staticflow._engine.formats.files import Replacement, first_file, reading
+from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
+from staticflow._engine.graph import Array, TensorType, as_bits
+from staticflow._engine.program import Parameter, Program, Scope, Variable
+from staticflow._engine.program.scaling_state import part_of, types_among
+from staticflow._engine.program.scope import StateLock, fitted_arrays
+
+PARAMETERS, OPTIMIZER, PROGRAM = ".pdparams", ".pdopt", ".pdmodel"
+
+
+def state_of(program: Program) -> list[Variable]:
+    """Return what a file must hold. The state of loss scaling is optional."""
+    kept = [x for x in program.list_vars() if x.persistable and not x.is_data and not x._is_array]
+    return [x for x in kept if not part_of(x.name)]
+
+
+def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
+    """Both pickles bear one stamp, by which `load` knows damage and pairs from different saves."""
+    names: dict[str, list[str]] = {PARAMETERS: [], OPTIMIZER: []}
+    for variable in state_of(program):
+        names[PARAMETERS if isinstance(variable, Parameter) else OPTIMIZER].append(variable.name)
+    names[OPTIMIZER] += types_among(scope.local_var_names(), program.global_block().vars)
+    # Only stamped parameters are checked against their partner, and so they are renamed first.
+    # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
+    order = list(names) if os.path.exists(prefix + PARAMETERS) else list(reversed(names))
+    with Replacement() as replacement, StateLock.lock:
+        for values in program._host_values:
+            values.write(scope)
+        state = {suffix: scope_arrays(names[suffix], scope) for suffix in names}
+        stamp = _digest(state[PARAMETERS] | state[OPTIMIZER])
+        for suffix in order:
+            with replacement.writing(prefix + suffix) as stream:
+                pickles.dump(state[suffix], stream, protocol, stamp)
+        with replacement.writing(prefix + PROGRAM) as stream:
+            stream.write(program_desc.serialize(program))
+
+
+def _digest(arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name, array in arrays.items():
+        digest.update(f"{name!a} {as_bits(array).dtype}{array.shape}".encode())
+        digest.update(records.raw_bytes(array))
+    return digest.hexdigest()
+
+
+def read(
+    path: str, wanted: Collection[Variable] | None, listed: Collection[Variable] | None
+) -> dict[str, Array]:
+    """Return the arrays that fit `wanted`, or all that there are.
+
+    `listed` names the tensors in files that hold no names, and narrows `wanted` to those.
+    """
+    stem, suffix = os.path.splitext(path)
+    prefix = stem if suffix in (PARAMETERS, OPTIMIZER, PROGRAM) else path
+    if os.path.isfile(prefix + PARAMETERS):
+        return _read_pair(prefix, wanted)
+    wanted = wanted if listed is None else listed
+    if os.path.isdir(path):
+        return _fitted(path, _read_folder(path, wanted), wanted)
+    with reading(first_file([prefix + PARAMETERS, path])) as reader:
+        if content_of(reader) is not Content.RECORDS:
+            arrays = read_arrays(reader)
+        elif wanted is None:
+            raise ValueError("its tensors have no names; give the variables as var_list")
+        else:
+            arrays = records.read_named(reader, [x.name for x in wanted])
+    return _fitted(path, arrays, wanted)
+
+
+def _read_pair(prefix: str, wanted: Collection[Variable] | None) -> dict[str, Array]:
+    paths = [prefix + PARAMETERS]
+    if wanted is None:
+        paths += filter(os.path.exists, [prefix + OPTIMIZER])
+    elif not all(isinstance(x, Parameter) for x in wanted):
+        paths.append(prefix + OPTIMIZER)
+    parts, stamps = [], []
+    for path in paths:
+        with reading(path) as reader:
+            stamps.append(pickles.stamp_of(reader))
+            parts.append(read_arrays(reader))
+    both, arrays = "' and '".join(paths), parts[0] | parts[-1]
+    parameters = {x.name for x in wanted or () if isinstance(x, Parameter)}
+    if parameters.isdisjoint(parts[0]) and parameters.intersection(parts[-1]):
+        raise ValueError(f"'{both}' are swapped: the second holds the parameters")
+    fitted = _fitted(both, arrays, wanted)
+    if stamps[0] and stamps[0] != stamps[-1]:
+        raise ValueError(
+            f"'{both}' come from different saves, as when one is interrupted; "
+            "use another checkpoint, or take the parameters alone with paddle.load"
+        )
+    if stamps[0] and parts[1:] and stamps[0] != _digest(arrays):
+        raise ValueError(f"'{both}' do not match their checksum, so one is damaged")
+    return fitted
+
+
+def _read_folder(folder: str, wanted: Collection[Variable] | None) -> dict[str, Array]:
+    """Paddle 1 wrote a file for each variable. Only what the folder lists is opened."""
+    names = None if wanted is None else {x.name for x in wanted}
+    arrays: dict[str, Array] = {}
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_file() and (entry.stat().st_size if names is None else entry.name in names):
+            with reading(entry.path) as reader:
+                if names is not None or content_of(reader) is Content.RECORDS:
+                    arrays |= records.read_named(reader, [entry.name])
+    if not arrays:
+        first_file([folder + PARAMETERS])
+    return arrays
+
+
+def _fitted(
+    path: str, arrays: dict[str, Array], wanted: Collection[Variable] | None
+) -> dict[str, Array]:
+    try:
+        if wanted is None:
+            return arrays
+        variables = next((x.block.program.global_block().vars for x in wanted), {})
+        return fitted_arrays(types_of(wanted) | types_among(arrays, variables), arrays)
+    except ValueError as error:
+        raise ValueError(f"cannot load '{path}': {error}") from error
+
+
+def types_of(variables: Collection[Variable]) -> dict[str, TensorType]:
+    return {x.name: x._type for x in variables}

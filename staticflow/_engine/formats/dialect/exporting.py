@@ -1,0 +1,217 @@
+"""Turns staticflow's ops into ops that Paddle 2.6 runs to the same results, or refuses them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from staticflow._engine import ops
+from staticflow._engine.formats import program_desc
+from staticflow._engine.formats.attributes import FromTensors, encode
+from staticflow._engine.formats.dialect.export_layers import LAYER_RULES
+from staticflow._engine.formats.dialect.export_rules import EXPORT_RULES
+from staticflow._engine.formats.dialect.rewriting import (
+    Rewriter,
+    new_variable,
+    result_types,
+    rewrite,
+    unchanged,
+)
+from staticflow._engine.formats.dialect.signatures import Signature, signature_of
+from staticflow._engine.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc, VarType
+from staticflow._engine.formats.pruning import drop_unused
+from staticflow._engine.graph import INT32, UNKNOWN, DType
+from staticflow._engine.program import Operator, Program
+from staticflow._engine.program.labels import LABELS
+from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
+from staticflow._engine.program.transaction import unrecorded
+
+_RULES = EXPORT_RULES | LAYER_RULES
+_MAIN_SLOTS = {
+    "where": ["X"],
+    "lookup_table_v2": ["W"],
+    "fill_any_like": ["Out"],
+    "linspace": ["Out"],
+}
+_WIDER = ("int32", "int64", "float32", "float64")
+_SCOPE_SLOTS = {BRANCH_OP: "Scope", LOOP_OP: "StepScopes"}
+
+
+@unrecorded()
+def to_paddle(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
+    program = source.clone()
+    for block in reversed(program.blocks):
+        block.ops = [inner for op in block.ops for inner in _inlined(op)]
+    rewrite(program, _translate, "Paddle's files cannot hold these ops")
+    weights = [x.name for x in program.list_vars() if x.persistable]
+    drop_unused(program, [*feeds, *fetches, *weights])
+    for op in (op for block in program.blocks for op in block.ops):
+        op._source = ""  # Equal models give equal bytes, wherever their code stands.
+    desc = program_desc.describe(program, _attr_types)
+    for described in desc.blocks:
+        _add_scopes(described)
+    _add_interface(desc.blocks[0], feeds, fetches)
+    return desc
+
+
+def _inlined(op: Operator) -> list[Operator]:
+    """Without its gradient, a custom op is no more than the ops in its block."""
+    if op.type != CUSTOM_OP:
+        return [op]
+    inner, outer = op._sub_blocks[0], op.block
+    for part in (*inner.vars.values(), *inner.ops):
+        part.block = outer  # type: ignore[attr-defined]
+    outer.vars, inner.vars = outer.vars | inner.vars, {}
+    for block in outer.program.blocks:
+        block.parent_idx = outer.idx if block.parent_idx == inner.idx else block.parent_idx
+    return inner.ops
+
+
+def _attr_types(op: Operator) -> Mapping[str, Attr.Type]:
+    signature = signature_of(op.type)
+    return signature.attr_types if signature else {}
+
+
+def _translate(op: Operator) -> None:
+    """A rule emits simpler ops, which are translated in turn, or keeps the op that it was given."""
+    op._attrs = _own_defaults(op.type) | op._attrs
+    writer = Rewriter(op, lambda x: _accept(x) if x is op else _translate(x))
+    _RULES.get(op.type, unchanged)(writer, op)
+
+
+def _own_defaults(op_type: str) -> dict[str, Any]:
+    definition = ops.lookup(op_type)
+    parameters = inspect.signature(definition.function).parameters.values() if definition else ()
+    keywords = [x for x in parameters if x.kind is x.KEYWORD_ONLY]
+    return {
+        x.name: x.default for x in keywords if x.default is not x.empty and x.default is not None
+    }
+
+
+def _accept(op: Operator) -> None:
+    signature, definition = signature_of(op.type), ops.lookup(op.type)
+    if signature is None:
+        raise NotImplementedError
+    dtype = _kernel_dtype(op)
+    if definition and signature.dtypes and dtype.name not in signature.dtypes:
+        _widen(op, dtype, signature)
+        return
+    for name, slots in definition.stand_ins.items() if definition else ():
+        for slot in set(slots).intersection(op._inputs).difference(signature.inputs):
+            names = op._inputs.pop(slot)
+            if name in signature.from_tensors:
+                op._attrs[name] = FromTensors(names[0] if slot == slots.whole else names)
+            elif slots.whole in signature.inputs:
+                op._inputs[slots.whole] = [_joined(Rewriter(op, _translate), names)]
+            else:
+                raise NotImplementedError(f"with a tensor for {name}")
+    if extra := [slot for slot, xs in op._inputs.items() if xs and slot not in signature.inputs]:
+        raise NotImplementedError(f"with the input {extra[0]}")
+    _fit_attributes(op, signature)
+    for slot in signature.outputs:
+        if slot not in op._outputs and slot != _SCOPE_SLOTS.get(op.type):
+            _add_spare_output(op, slot)
+    op.block._add_op(op)
+
+
+def _kernel_dtype(op: Operator) -> DType:
+    """Return the dtype by which Paddle chooses the op's kernel."""
+    definition = ops.lookup(op.type)
+    slots = _MAIN_SLOTS.get(op.type) or list(definition.inputs if definition else ())[:1]
+    names = [name for slot in slots for name in op._inputs.get(slot, ())] or op.output_arg_names
+    return op.block._var_recursive(names[0]).dtype if names else INT32
+
+
+def _widen(op: Operator, narrow: DType, signature: Signature) -> None:
+    """Compute in a dtype that Paddle has a kernel for, and that holds every value exactly."""
+    exact = [x for x in _WIDER if x in signature.dtypes and np.can_cast(narrow, x)]
+    if not exact or (np.dtype(exact[0]).kind == "f" and narrow.kind != "f"):
+        raise NotImplementedError(f"of {narrow}")
+    out, wide, casts = Rewriter(op, _translate), np.dtype(exact[0]), []
+    for slot, names in op._inputs.items():
+        if slot not in ("Mask", "Condition"):
+            op._inputs[slot] = [
+                out.cast(x, wide) if out.type_of(x).dtype == narrow else x for x in names
+            ]
+    for name in {"dtype", "out_dtype"}.intersection(op._attrs):
+        if op._attrs[name] == ops.dtype_code(narrow):
+            op._attrs[name] = ops.dtype_code(wide)
+    for slot, types in result_types(op).items():
+        for i, (name, type) in enumerate(zip(op._outputs.get(slot, ()), types, strict=False)):
+            if type.dtype != out.type_of(name).dtype:
+                op._outputs[slot][i] = out.variable("wide", type)
+                casts.append((op._outputs[slot][i], out.type_of(name).dtype, name))
+    _accept(op)
+    for cast in casts:
+        out.cast(*cast)
+
+
+def _joined(out: Rewriter, entries: Sequence[str]) -> str:
+    pieces = [out.emit("reshape2", {"X": out.cast(x, INT32)}, shape=[1]) for x in entries]
+    return out.emit("concat", {"X": pieces})
+
+
+def _fit_attributes(op: Operator, signature: Signature) -> None:
+    definition, defaults = ops.lookup(op.type), _own_defaults(op.type)
+    for name, value in list(op._attrs.items()):
+        if name in signature.attrs:
+            op._attrs[name] = _converted(name, value, signature.attrs[name])
+        elif name not in LABELS and (op.type, name) != ("assign_value", "values"):
+            del op._attrs[name]
+            is_used = definition is not None and name in definition.attributes
+            if is_used and (name not in defaults or not np.array_equal(value, defaults[name])):
+                raise NotImplementedError(f"with {name}={value!r}")
+    for name in signature.attrs.keys() - op._attrs.keys() - signature.defaults.keys():
+        if signature.attrs[name] not in ("INTS", "LONGS"):
+            raise NotImplementedError(f"without {name}")
+        op._attrs[name] = []  # A tensor stands in for it.
+    op._attrs = dict(sorted(op._attrs.items()))
+
+
+def _converted(name: str, value: Any, type: str) -> Any:
+    if isinstance(value, FromTensors):
+        return value
+    plain = np.asarray(value)
+    if type in ("INT", "INTS") and plain.size and np.abs(plain).max() >= 2**31:
+        if name in ("starts", "ends"):  # No axis is that long.
+            return plain.clip(-(2**31), 2**31 - 1).tolist()
+        raise NotImplementedError(f"with {name}={value}, which needs more than 32 bits")
+    return plain.astype({"BOOL": bool, "INT": int}.get(type, plain.dtype)).tolist()
+
+
+def _add_spare_output(op: Operator, slot: str) -> None:
+    """Paddle's op also writes what its gradient needs, into variables that nothing reads."""
+    first = op.block._var_recursive(op.output_arg_names[0])
+    type = first._type.with_shape([UNKNOWN])
+    if slot == "XShape":
+        type = type.with_shape((0, *op.block._var_recursive(op.input_arg_names[0])._type.shape[:8]))
+    op._outputs[slot] = [new_variable(op.block, f"{first.name}.{slot}", type).name]
+
+
+def _add_scopes(block: BlockDesc) -> None:
+    for position, op in enumerate(block.ops):
+        if op.type in _SCOPE_SLOTS:
+            name = f"@SCOPE_{block.index}_{position}"
+            block.vars.add(name=name, type={"kind": VarType.STEP_SCOPES})
+            op.outputs.add(name=_SCOPE_SLOTS[op.type], vars=[name])
+
+
+def _add_interface(block: BlockDesc, feeds: Sequence[str], fetches: Sequence[str]) -> None:
+    def port(type: str, source: str, target: str, column: int) -> OpDesc:
+        return OpDesc(
+            type=type,
+            inputs=[OpDesc.Slot(name="X", vars=[source])],
+            outputs=[OpDesc.Slot(name="Out", vars=[target])],
+            attrs=[encode("col", column), encode("op_role", 0)],
+        )
+
+    if taken := [var.name for var in block.vars if var.name in ("feed", "fetch")]:
+        raise ValueError(f"Paddle's files reserve the name '{taken[0]}'; rename that variable")
+    block.vars.add(name="feed", type={"kind": VarType.FEED}, persistable=True)
+    block.vars.add(name="fetch", type={"kind": VarType.FETCH}, persistable=True)
+    for column, name in enumerate(feeds):
+        block.ops.insert(column, port("feed", "feed", name, column))
+    block.ops.extend(port("fetch", name, "fetch", column) for column, name in enumerate(fetches))

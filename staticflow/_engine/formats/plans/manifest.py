@@ -1,0 +1,170 @@
+"""A compiled program and its state as a Plan message, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import staticflow._engine.graph as g
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.formats import plan_pb2 as pb
+from staticflow._engine.formats.plans.graphs import GraphDecoder, GraphEncoder
+from staticflow._engine.formats.plans.types import decode_dtype, decode_type, encode_type, numbered
+from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.plan.checks import verify_plan
+from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
+from staticflow._engine.plan.schedule import actions_around
+from staticflow._engine.strategy.data import options_of, strategy_from
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.settings import Settings
+
+
+class Contents(NamedTuple):
+    """All that a file holds."""
+
+    plan: Plan
+    strategy: IpuStrategy
+    feeds: Mapping[str, TensorType]
+    """For one micro-batch. The plan may not read them all."""
+    fetches: Sequence[str]
+    state: Mapping[str, Array]
+    parameters: Collection[str]
+    random_key: int
+
+
+def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
+    plan, encoder = contents.plan, GraphEncoder()
+    read = {slot.name: slot for slot in plan.slots(Kind.FEED)}
+    written = {slot.name: slot for slot in plan.slots(Kind.FETCH, Kind.LATE_FETCH)}
+    signature = [read.get(x) or Slot(Kind.FEED, x, type) for x, type in contents.feeds.items()]
+    signature += [written[name] for name in contents.fetches]
+    slots = {x: i for i, x in enumerate(dict.fromkeys([*signature, *plan.slots(*Kind)]))}
+    tasks = {task: i for i, task in enumerate(plan.tasks)}
+
+    def slot_message(slot: Slot) -> pb.Slot:
+        message = pb.Slot(kind=slot.kind.name, name=slot.name, type=encode_type(slot.type))
+        message.declared_dtype = slot.declared.name if slot.declared else ""
+        if slot.kind is Kind.STATE and slot.name in contents.state:
+            message.tensor = encoder.tensor(contents.state[slot.name])
+            message.is_parameter = slot.name in contents.parameters
+        return message
+
+    def source_message(value: g.Value, source: Slot | Task) -> pb.Task.Source:
+        if isinstance(source, Slot):
+            return pb.Task.Source(slot=slots[source])
+        return pb.Task.Source(task=tasks[source], output=source.kept[value])
+
+    def task_message(task: Task) -> pb.Task:
+        return pb.Task(
+            work=task.work.name,
+            stage=task.stage,
+            ipu=task.ipu,
+            graph=encoder.graph(task.graph),
+            sources=map(source_message, task.graph.inputs, task.sources),
+            destinations=[
+                pb.Task.Destination(slot=slots[x] if x else None) for x in task.destinations
+            ],
+        )
+
+    message = pb.Plan(
+        strategy=json.dumps(options_of(contents.strategy), sort_keys=True),
+        slots=map(slot_message, slots),
+        tasks=map(task_message, tasks),
+        random_key=contents.random_key,
+    )
+    for number, actions in zip(plan.ipu_numbers, plan.actions, strict=True):
+        ipu = message.ipus.add(number=number)
+        for action in actions:
+            if isinstance(action, AllReduce):
+                ipu.all_reduces.add(slots=[slots[slot] for slot in action.slots])
+            elif isinstance(action, Run) and not action.task.work.is_per_update:
+                ipu.runs.add(task=tasks[action.task], micro_batch=action.micro_batch)
+    message.origins.extend(encoder.origins)
+    return message, encoder.tensors
+
+
+def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
+    """Raise ValueError unless the contents are safe to generate code from, and to run."""
+    try:
+        strategy = strategy_from(json.loads(message.strategy))
+        settings = Settings.of(strategy)
+    except (TypeError, NotImplementedError, RecursionError) as error:
+        raise ValueError(f"its strategy cannot be used: {error}") from None
+    slots = [_slot(x) for x in message.slots]
+    decoder = GraphDecoder(message.origins, tensors)
+    tasks: list[Task] = []
+    for number, task in enumerate(message.tasks):
+        try:
+            tasks.append(_task(task, slots, tasks, decoder))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"task {number}: {error}") from None
+
+    def slots_at(numbers: Iterable[int]) -> tuple[Slot, ...]:
+        return tuple(numbered(slots, number, "slot") for number in numbers)
+
+    actions = tuple(
+        actions_around(
+            [Run(numbered(tasks, run.task, "task"), run.micro_batch) for run in ipu.runs],
+            [AllReduce(slots_at(exchange.slots)) for exchange in ipu.all_reduces],
+            tasks,
+            index,
+        )
+        for index, ipu in enumerate(message.ipus)
+    )
+    counts = settings.updates, settings.micro_batches, settings.replicas
+    plan = verify_plan(Plan(tuple(tasks), actions, tuple(x.number for x in message.ipus), *counts))
+
+    feeds = {slot.name: slot.type for slot in slots if slot.kind is Kind.FEED}
+    named = [slot for slot in slots if slot.kind in (Kind.FEED, Kind.STATE)]
+    if len({slot.name for slot in named} - {""}) < len(named):
+        raise ValueError("the inputs and the state need distinct names")
+    results = set(plan.slots(Kind.FETCH, Kind.LATE_FETCH))
+    fetches = [slot.name for slot in slots if slot in results]
+    state = _state(plan, dict(zip(slots, message.slots, strict=True)), tensors)
+    parameters = {x.name for x in message.slots if x.is_parameter and x.name in state}
+    return Contents(plan, strategy, feeds, fetches, state, parameters, message.random_key)
+
+
+def _slot(message: pb.Slot) -> Slot:
+    kind, type = Kind[pb.Slot.Kind.Name(message.kind)], decode_type(message.type)
+    declared = decode_dtype(message.declared_dtype) if message.declared_dtype else None
+    if declared and not (kind is Kind.STATE and type.is_float and g.kind_of(declared) == "f"):
+        raise ValueError(f"'{message.name}' is {type}, and cannot stand for {declared}")
+    return Slot(kind, message.name, type, declared)
+
+
+def _task(
+    message: pb.Task, slots: Sequence[Slot], earlier: Sequence[Task], decoder: GraphDecoder
+) -> Task:
+    sources: list[Slot | Task] = []
+    inputs = []
+    for source in message.sources:
+        if source.HasField("task"):
+            sources.append(producer := numbered(earlier, source.task, "task"))
+            inputs.append(numbered(producer.graph.outputs, source.output, "output"))
+        else:
+            sources.append(slot := numbered(slots, source.slot, "slot"))
+            inputs.append(g.placeholder(slot.type, slot.name))
+    destinations = tuple(
+        numbered(slots, x.slot, "slot") if x.HasField("slot") else None
+        for x in message.destinations
+    )
+    work, graph = Work[pb.Task.Work.Name(message.work)], decoder.graph(message.graph, inputs)
+    return Task(work, message.stage, message.ipu, graph, tuple(sources), destinations)
+
+
+def _state(
+    plan: Plan, messages: Mapping[Slot, pb.Slot], tensors: Sequence[Array]
+) -> dict[str, Array]:
+    state, read = {}, set(plan.read_slots)
+    for slot in plan.slots(Kind.STATE):
+        if messages[slot].HasField("tensor"):
+            array = state[slot.name] = numbered(tensors, messages[slot].tensor, "tensor")
+            if (array.shape, array.dtype) != slot.type:
+                raise ValueError(f"'{slot.name}' is {slot.type}, but its tensor is not")
+        elif slot in read:
+            raise ValueError(f"'{slot.name}' has no value")
+    if len(set(map(id, state.values()))) < len(state):
+        raise ValueError("two variables share a tensor")
+    return state

@@ -1,0 +1,86 @@
+"""Cuts the inference part out of a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from staticflow._engine.formats.dialect.rewriting import Rewriter, new_variable
+from staticflow._engine.program import Block, Operator, Program, Variable
+from staticflow._engine.program.operator import BLOCK_ATTRS
+from staticflow._engine.program.transaction import unrecorded
+
+_RESULT = "save_infer_model/scale_{}.tmp_0"
+
+
+@unrecorded()
+def for_inference(
+    source: Program, feeds: Sequence[Variable], fetches: Sequence[Variable], prunes: bool = True
+) -> tuple[Program, list[str]]:
+    """Return a test copy that computes `fetches` from `feeds`, and the names of its outputs."""
+    fed, fetched = ([source.global_block()._own(x).name for x in xs] for xs in (feeds, fetches))
+    if len(set(fed)) < len(fed):
+        raise ValueError(f"feed_vars names a variable twice: {fed}")
+    program = source.clone(for_test=True)
+    block = program.global_block()
+    if absent := [name for name in fed + fetched if name not in block.vars]:
+        raise ValueError(f"{absent} belong to the backward pass or the optimizer")
+    for variable in block.vars.values():
+        variable.is_data = variable.name in fed or (variable.is_data and not prunes)
+        variable.persistable &= not variable.is_data
+    if prunes:
+        _prune(block, fed, fetched)
+    outputs = [_as_output(block, name, position) for position, name in enumerate(fetched)]
+    drop_unused(program, [*fed, *outputs])
+    return program, outputs
+
+
+def _prune(block: Block, feeds: Sequence[str], fetches: Sequence[str]) -> None:
+    """A fed variable that an op computes, in the middle of a model, cuts off that op."""
+    first_writers: dict[str, Operator] = {}
+    for op in block.ops:
+        for name in set(op.output_arg_names).intersection(feeds).difference(op.input_arg_names):
+            first_writers.setdefault(name, op)
+    live, kept = set(fetches), []
+    for op in reversed(block.ops):
+        cut = {name for name, writer in first_writers.items() if writer is op}
+        if not live.isdisjoint(set(op.output_arg_names) - cut):
+            kept.append(op)
+            live.update(op.input_arg_names)
+            spare = {x: new_variable(block, f"{x}.unused", block.vars[x]._type).name for x in cut}
+            op._outputs = {slot: [spare.get(x, x) for x in xs] for slot, xs in op._outputs.items()}
+    block.ops = kept[::-1]
+    block._written = {name for op in kept for name in op.output_arg_names}
+    absent = [block.vars[name] for name in sorted(live - block._written - set(feeds))]
+    if missing := [x.name for x in absent if not (x.persistable or x._is_array)]:
+        raise ValueError(f"the outputs need {missing}, so feed_vars must hold them")
+
+
+def _as_output(block: Block, name: str, position: int) -> str:
+    """As in Paddle, a last op gives each output a variable of its own."""
+    type = block.vars[name]._type
+    if name.startswith(_RESULT.partition("{")[0]) or type.dtype.name in (
+        "bool",
+        "float16",
+        "bfloat16",
+    ):
+        return name
+    result = new_variable(block, _RESULT.format(position), type).name
+    writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), block._add_op)
+    return writer.emit("scale", {"X": name}, result, scale=1.0, bias=0.0)
+
+
+def drop_unused(program: Program, kept: Sequence[str]) -> None:
+    """Drop the blocks that no op owns, and the variables that no op names, but for `kept`."""
+    every_op = [x for op in program.global_block().ops for x in op._with_nested()]
+    indices = sorted({0, *(block.idx for op in every_op for block in op._sub_blocks)})
+    renumbered = {-1: -1} | {old: new for new, old in enumerate(indices)}
+    used = {*kept, *(name for op in every_op for name in op.input_arg_names + op.output_arg_names)}
+    program.blocks = [program.blocks[index] for index in indices]
+    for block in program.blocks:
+        block.idx, block.parent_idx = renumbered[block.idx], renumbered[block.parent_idx]
+        block.vars = {name: x for name, x in block.vars.items() if name in used}
+    for op in every_op:
+        op._attrs |= {
+            name: renumbered[op._attrs[name]] for name in BLOCK_ATTRS if op.has_attr(name)
+        }
+    program._version += 1

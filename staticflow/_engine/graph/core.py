@@ -1,0 +1,273 @@
+"""The IR: immutable values, each made by one primitive, and graphs over them."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import textwrap
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Union
+
+import numpy as np
+
+import staticflow._engine.graph as g  # Primitives import this file, so look them up late.
+from staticflow._engine.graph.types import BUNDLE, DType, Shape, TensorType
+
+Array = np.ndarray[Any, Any]
+Operand = Union["Value", float]
+
+
+class Phase(enum.IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    UPDATE = 2
+
+
+class Origin(NamedTuple):
+    """The Program op behind a value. Values derived from it inherit this."""
+
+    op: str = ""
+    source: str = ""
+    position: int = -1
+    stage: int = 0
+    phase: Phase = Phase.FORWARD
+
+    def __str__(self) -> str:
+        return f"{self.op} ({self.source})"
+
+
+_origin: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039
+_serials = itertools.count()
+
+
+@contextmanager
+def originating(origin: Origin) -> Iterator[None]:
+    """Attribute the values made inside to `origin`."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An operation with its type rule, NumPy meaning and gradient rule. Attributes are fields."""
+
+    infer: ClassVar[Callable[..., TensorType]]
+    """(*operand types) -> result type. Raises ValueError or TypeError if they do not fit."""
+
+    reference: ClassVar[Callable[..., Any]]
+    """(*operand arrays) -> result array."""
+
+    vjp: ClassVar[Callable[..., Sequence[Value | None]]]
+    """(result gradient, result, *operands) -> a gradient, or None, for each operand."""
+
+    def __call__(self, *operands: Value) -> Value:
+        return Value(self.infer(*[x.type for x in operands]), self, operands, _origin.get())
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs that it runs. They read nothing but their inputs."""
+        return ()
+
+    def may_fail(self, *operands: TensorType) -> bool:
+        """Whether bad data can make this raise `failure`."""
+        return False
+
+    def failure(self, culprit: int) -> Exception:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        shown = [f"{f.name}={getattr(self, f.name)}" for f in fields(self) if f.repr]
+        return type(self).__name__ + (f"[{', '.join(shown)}]" if shown else "")
+
+
+class Composite(Primitive):
+    """Stays whole through autodiff for the sake of its gradient rule, then expands."""
+
+    expand: ClassVar[Callable[..., Value]]
+    """(*operands) -> the same result, from simpler primitives."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.expand(*map(placeholder, operands)).type
+
+
+@dataclass(frozen=True)
+class Placeholder(Primitive):
+    """Stands for a tensor that comes from outside."""
+
+    name: str
+
+
+class Value:
+    """A tensor in SSA form. It is its own node: it knows what makes it, and from what."""
+
+    __slots__ = ("operands", "origin", "primitive", "serial", "type")
+    __array_ufunc__ = None  # Makes `numpy_scalar * value` use the reflected operators below.
+
+    def __init__(
+        self, type: TensorType, primitive: Primitive, operands: tuple[Value, ...], origin: Origin
+    ) -> None:
+        self.type = type
+        self.primitive = primitive
+        self.operands = operands
+        self.origin = origin
+        self.serial = next(_serials)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.primitive.may_fail(*[x.type for x in self.operands])
+
+    def rebuilt(self, operands: Iterable[Value], origin: Origin | None = None) -> Value:
+        """Return the same computation on other operands of the same types."""
+        return Value(self.type, self.primitive, tuple(operands), origin or self.origin)
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive}: {self.type}>"
+
+    def __neg__(self) -> Value:
+        return g.Neg()(self)
+
+    def __add__(self, other: Operand) -> Value:
+        return g.Add().of(self, other)
+
+    def __radd__(self, other: float) -> Value:
+        return g.Add().of(other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return g.Sub().of(self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return g.Sub().of(other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return g.Mul().of(self, other)
+
+    def __rmul__(self, other: float) -> Value:
+        return g.Mul().of(other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return g.Div().of(self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return g.Div().of(other, self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return g.Less().of(self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return g.LessEqual().of(self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return g.Less().of(other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return g.LessEqual().of(other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return g.And().of(self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return g.Or().of(self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return g.Xor().of(self, other)
+
+    def __rshift__(self, bits: int) -> Value:
+        return g.ShiftRight(bits)(self)
+
+
+def placeholder(type: TensorType, name: str = "") -> Value:
+    return Value(type, Placeholder(name), (), _origin.get())
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Contains the values that were made before the one with this serial, by default until now."""
+
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and value.serial < self.serial
+
+
+def ancestors(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
+    """Return `roots` and all they depend on, short of `stop`, in the order of creation."""
+    found: set[Value] = set()
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if value not in found and value not in stop:
+            found.add(value)
+            pending.extend(value.operands)
+    return sorted(found, key=lambda value: value.serial)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The computation between `inputs` and `outputs`. Dead values are never part of it.
+
+    An input may be any value, so the pieces of a cut graph share their boundary values.
+    """
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Value, ...]:
+        return tuple(ancestors(self.outputs, stop=set(self.inputs)))
+
+    def __str__(self) -> str:
+        names = {value: f"%{i}" for i, value in enumerate((*self.inputs, *self.nodes))}
+        lines = [f"input {names[value]}: {value.type}" for value in self.inputs]
+        for node in self.nodes:
+            call = f"{node.primitive}({', '.join(names[x] for x in node.operands)})"
+            note = f"  # {node.origin}" if node.origin.op else ""
+            lines.append(f"{names[node]}: {node.type} = {call}{note}")
+            lines += [textwrap.indent(str(x), "    ") for x in node.primitive.subgraphs]
+        return "\n".join([*lines, "return " + ", ".join(names[x] for x in self.outputs)])
+
+
+def verify(graph: Graph) -> Graph:
+    """Return `graph` after checking that it is closed and well typed."""
+    for node in graph.nodes:
+        if isinstance(node.primitive, Placeholder):
+            raise ValueError(f"{node} is read, but is no input of the graph")
+        inferred = node.primitive.infer(*[x.type for x in node.operands])
+        if inferred != node.type:
+            raise ValueError(f"{node} of {node.origin} should have type {inferred}")
+        if isinstance(node.primitive, g.Result):
+            node.primitive.check(*node.operands)
+        elif any(x.type is BUNDLE for x in node.operands):
+            raise ValueError(f"{node} reads a bundle as if it were a tensor")
+        for subgraph in node.primitive.subgraphs:
+            verify(subgraph)
+    if any(x.type is BUNDLE for x in graph.outputs):
+        raise ValueError("a bundle cannot be an output")
+    return graph
+
+
+def rewrite(graph: Graph, rule: Callable[[Value], Value]) -> Graph:
+    """Rebuild each node on its rewritten operands, and put `rule` of it in its place."""
+    new = {value: value for value in graph.inputs}
+    for node in graph.nodes:
+        with originating(node.origin):
+            new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
+    return Graph(graph.inputs, tuple(new[x] for x in graph.outputs))

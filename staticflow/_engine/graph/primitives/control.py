@@ -1,0 +1,180 @@
+"""Branches, and loops whose number of turns depends on data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import staticflow._engine.graph as g
+from staticflow._engine.graph.core import Array, Earlier, Graph, Value, placeholder
+from staticflow._engine.graph.primitives.bundles import (
+    Gradients,
+    Restriction,
+    require_types,
+    results_of,
+)
+from staticflow._engine.graph.subgraphs import (
+    ControlFlow,
+    captures_of,
+    carries_with_gradients,
+    closed,
+    inline,
+    inputs_read,
+    restricted_body,
+    with_inputs,
+    with_outputs,
+)
+from staticflow._engine.graph.types import BOOL, INT64, TensorType
+
+FLAG = TensorType((), BOOL)
+HISTORY_BYTES = 64 << 20
+"""What the gradient of a while loop may spend on remembering turns."""
+MIN_HISTORY, MAX_HISTORY = 8, 1 << 14
+
+Branch = Callable[[], Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Cond(ControlFlow):
+    """Operands (flag, *captures). Only the branch that the flag chooses is run."""
+
+    if_true: Graph = field(repr=False)
+    if_false: Graph = field(repr=False)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return self.if_true, self.if_false
+
+    def result_types(self, *operands: TensorType) -> list[TensorType]:
+        for branch in self.subgraphs:
+            require_types(operands, [FLAG, *[x.type for x in branch.inputs]], "cond's operands")
+        first, second = ([x.type for x in branch.outputs] for branch in self.subgraphs)
+        require_types(second, first, "the results of the second branch")
+        return first
+
+    def reference(self, flag: Array, *captures: Array) -> list[Array]:
+        return g.evaluate(self.if_true if flag else self.if_false, captures)
+
+    def restricted(self, wanted: Collection[int]) -> Restriction:
+        results = sorted(wanted)
+        branches = [with_outputs(branch, results) for branch in self.subgraphs]
+        inputs = sorted(set().union(*map(inputs_read, branches)))
+        smaller = Cond(*[with_inputs(branch, inputs) for branch in branches])
+        return Restriction(smaller, [0, *[i + 1 for i in inputs]], results)
+
+    def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
+        """The chosen branch computes again what its gradient needs."""
+        flag, *captures = bundle.operands
+        seeds = [placeholder(grad.type) for grad in grads.values()]
+        inner = [
+            g.gradients([branch.outputs[i] for i in grads], seeds, branch.inputs)
+            for branch in self.subgraphs
+        ]
+        reached = [i for i, pair in enumerate(zip(*inner, strict=True)) if any(pair)]
+        branches = [
+            closed([*x.inputs, *seeds], [own[i] or g.full_like(x.inputs[i], 0) for i in reached])
+            for x, own in zip(self.subgraphs, inner, strict=True)
+        ]
+        results = results_of(Cond(*branches)(flag, *captures, *grads.values()))
+        return [None, *map(dict(zip(reached, results, strict=True)).get, range(len(captures)))]
+
+
+def cond(flag: Value, if_true: Branch, if_false: Branch) -> list[Value]:
+    """Return the results of one of two functions, which are both traced and may use any value."""
+    earlier = Earlier()
+    results = if_true(), if_false()
+    captures = captures_of([*results[0], *results[1]], (), earlier)
+    return results_of(Cond(*[closed(captures, own) for own in results])(flag, *captures))
+
+
+@dataclass(frozen=True)
+class While(ControlFlow):
+    """Operands (*carries, *captures). The body turns while its first carry, a flag, is true.
+
+    Until the loop is pruned, its second carry counts the turns.
+    """
+
+    body: Graph = field(repr=False)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    @property
+    def carries(self) -> int:
+        return len(self.body.outputs)
+
+    def result_types(self, *operands: TensorType) -> list[TensorType]:
+        expected = [x.type for x in self.body.inputs]
+        require_types(operands, expected, "a loop's operands")
+        require_types(expected[: self.carries][:1], [FLAG], "a loop's first carry")
+        require_types([x.type for x in self.body.outputs], expected[: self.carries], "the carries")
+        return expected[: self.carries]
+
+    def reference(self, *operands: Array) -> list[Array]:
+        carries = list(operands[: self.carries])
+        while carries[0]:
+            carries = g.evaluate(self.body, [*carries, *operands[self.carries :]])
+        return carries
+
+    def restricted(self, wanted: Collection[int]) -> Restriction:
+        body, inputs, outputs = restricted_body(self.body, self.carries, {0, *wanted})
+        return Restriction(While(body), inputs, outputs)
+
+    def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
+        """Memory is planned before the turns are known, so they are undone a stretch at a time.
+
+        Each stretch is reached by running the loop again, and differentiated as a scan.
+        """
+        body, count, stretch = self.body, self.carries, self._stretch()
+        initial, captures = bundle.operands[:count], bundle.operands[count:]
+        carried = carries_with_gradients(body, count, grads)
+        floats = [i for i, x in enumerate(bundle.operands) if i >= count and x.type.is_float]
+
+        def undo_stretch(state: list[Value]) -> tuple[Value, list[Value]]:
+            end, *so_far = state
+            start = (end - 1) / stretch * stretch
+
+            def replay(carries: list[Value]) -> tuple[Value, list[Value]]:
+                after = inline(body, [*carries, *captures])
+                return after[1] < start, after
+
+            inputs = [*while_loop(start > 0, replay, initial), *map(g.identity, captures)]
+            finals, _ = g.scan(
+                lambda carries, _: (inline(body, [*carries, *inputs[count:]]), []),
+                inputs[:count],
+                [],
+                length=stretch,
+                count=end - start,
+            )
+            sources = [inputs[i] for i in carried + floats]
+            found = g.gradients([finals[i] for i in carried], so_far[: len(carried)], sources)
+            new = [grad or g.full_like(x, 0) for grad, x in zip(found, sources, strict=True)]
+            sums = [a + b for a, b in list(zip(so_far, new, strict=True))[len(carried) :]]
+            return start > 0, [start, *new[: len(carried)], *sums]
+
+        turns = results_of(bundle)[1]
+        seeds = [grads.get(i) or g.full_like(bundle.operands[i], 0) for i in carried + floats]
+        _, *totals = while_loop(turns > 0, undo_stretch, [turns, *seeds])
+        by_operand = dict(zip(carried + floats, totals, strict=True))
+        return [by_operand.get(i) for i in range(len(bundle.operands))]
+
+    def _stretch(self) -> int:
+        made = [x for x in self.body.nodes if not isinstance(x.primitive, g.Rearrangement)]
+        per_turn = sum(x.type.nbytes for x in (*self.body.inputs[: self.carries], *made))
+        return min(max(HISTORY_BYTES // max(per_turn, 1), MIN_HISTORY), MAX_HISTORY)
+
+
+def while_loop(
+    flag: Value,
+    body: Callable[[list[Value]], tuple[Value, Sequence[Value]]],
+    carries: Sequence[Value],
+) -> list[Value]:
+    """Return the last carries of `while flag: flag, carries = body(carries)`."""
+    initial = [flag, g.full((), 0, INT64), *carries]
+    earlier = Earlier()
+    before = [placeholder(x.type) for x in initial]
+    goes_on, after = body(before[2:])
+    outputs = [goes_on, before[1] + 1, *after]
+    captures = captures_of(outputs, set(before), earlier)
+    return results_of(While(closed([*before, *captures], outputs))(*initial, *captures))[2:]

@@ -1,0 +1,106 @@
+"""Primitives whose addresses come from data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from staticflow._engine.graph.core import Array, Primitive, Value
+from staticflow._engine.graph.primitives.elementwise import (
+    Add,
+    Elementwise,
+    Maximum,
+    cast,
+    check_index,
+    equal,
+    not_equal,
+    where,
+)
+from staticflow._engine.graph.primitives.movement import reshape
+from staticflow._engine.graph.primitives.reduction import reduce_max, reduce_min
+from staticflow._engine.graph.primitives.sources import full, iota
+from staticflow._engine.graph.types import INT32, INT64, TensorType, normalize_axes, shapes_agree
+
+
+class Take(Primitive):
+    """`table[index]`. An index out of range reads the nearest row; `take` reports it first."""
+
+    def infer(self, table: TensorType, index: TensorType) -> TensorType:
+        if index.dtype != INT64:
+            raise TypeError(f"indices must be int64, not {index.dtype}")
+        if not table.shape or (table.shape[0] == 0 and index.size):
+            raise ValueError(f"a table of shape {list(table.shape)} has no rows to look up")
+        return table.with_shape(index.shape + table.shape[1:])
+
+    def reference(self, table: Array, index: Array) -> Array:
+        return np.take(table, index, axis=0, mode="clip")
+
+    def vjp(self, grad: Value, out: Value, table: Value, index: Value) -> tuple[Value, None]:
+        return ScatterAdd(table.shape[0])(grad, index), None
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Primitive):
+    """The adjoint of Take: adds the updates to a table of zeros, in order."""
+
+    rows: int
+    combine: ClassVar[Elementwise] = Add()
+
+    def infer(self, updates: TensorType, index: TensorType) -> TensorType:
+        table = updates.with_shape((self.rows, *updates.shape[len(index.shape) :]))
+        if not shapes_agree(Take().infer(table, index).shape, updates.shape):
+            raise ValueError(f"updates {updates} do not match indices {index}")
+        return table
+
+    def reference(self, updates: Array, index: Array) -> Array:
+        table = np.zeros((self.rows, *updates.shape[index.ndim :]), updates.dtype)
+        ufunc: Any = self.combine.reference
+        ufunc.at(table, index.clip(0, self.rows - 1), updates)
+        return table
+
+    def vjp(self, grad: Value, out: Value, updates: Value, index: Value) -> tuple[Value, None]:
+        return Take()(grad, index), None
+
+
+class ScatterMax(ScatterAdd):
+    """Keeps the largest of 0 and a row's updates, which are integers."""
+
+    combine = Maximum()
+
+
+def checked_indices(index: Value, limit: int) -> Value:
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, not {index.dtype}")
+    return check_index(cast(index, INT64), limit)
+
+
+def take(table: Value, index: Value) -> Value:
+    """Look up rows. An index out of range fails the run."""
+    index = checked_indices(index, table.shape[0] if table.ndim else 0)
+    if table.shape[:1] == (0,) and index.type.size <= 0:
+        return full(index.shape + table.shape[1:], 0, table.dtype)
+    return Take()(table, index)
+
+
+def positions(x: Value, axes: tuple[int, ...]) -> Value:
+    """Return row-major positions within `axes`, shaped to broadcast against `x`."""
+    return iota([size if axis in axes else 1 for axis, size in enumerate(x.shape)], INT32)
+
+
+def positions_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
+    """Return `positions` where `x` equals `wanted` or is NaN, and the largest int32 elsewhere."""
+    return where(equal(x, wanted) | not_equal(x, x), positions(x, axes), np.iinfo(INT32).max)
+
+
+def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
+    """Return where `x` first equals `wanted`, or is NaN, within `axes`, which keep size 1."""
+    return reduce_min(positions_of(x, wanted, axes), axes, keepdim=True)
+
+
+def argmax(x: Value, axis: int | None, keepdim: bool = False) -> Value:
+    """Return the int32 position of the first maximum along `axis`, or within the whole."""
+    axes = normalize_axes(axis, x.ndim)
+    first = first_position_of(x, reduce_max(x, axes, keepdim=True), axes)
+    return first if keepdim else reshape(first, [n for i, n in enumerate(x.shape) if i not in axes])

@@ -1,0 +1,44 @@
+"""Functions of logits and probabilities whose formulas autodiff gets wrong at their edges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import staticflow._engine.graph as g
+from staticflow._engine.graph.core import Array, Composite, Value
+
+_LOWEST_LOGARITHM = -100
+_LEAST_VARIANCE = 1e-12
+
+
+class Softplus(Composite):
+    """log(1 + exp(x)), without overflow."""
+
+    def reference(self, x: Array) -> Any:
+        return np.logaddexp(x, x.dtype.type(0))
+
+    def expand(self, x: Value) -> Value:
+        return g.maximum(x, 0) + g.log1p(g.exp(-g.absolute(x)))
+
+    def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
+        return (grad * g.sigmoid(x),)
+
+
+class BinaryCrossEntropy(Composite):
+    """It and its gradient stay finite where the probability is 0 or 1. The label gets none."""
+
+    def reference(self, p: Array, label: Array) -> Any:
+        yes, no = (np.maximum(x, _LOWEST_LOGARITHM) for x in (np.log(p), np.log1p(-p)))
+        return (label - 1) * no - label * yes
+
+    def expand(self, p: Value, label: Value) -> Value:
+        yes, no = (g.maximum(x, _LOWEST_LOGARITHM) for x in (g.log(p), g.log1p(-p)))
+        return (label - 1) * no - label * yes
+
+    def vjp(self, grad: Value, out: Value, p: Value, label: Value) -> tuple[Value, None]:
+        return grad * (p - g.stop_gradient(label)) / g.maximum(p * (1 - p), _LEAST_VARIANCE), None
+
+
+softplus, binary_cross_entropy = Softplus(), BinaryCrossEntropy()

@@ -1,0 +1,1 @@
+"""Writes, compiles, caches and loads LLVM IR. It knows no kernel."""

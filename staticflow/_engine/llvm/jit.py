@@ -1,0 +1,104 @@
+"""Compiles LLVM IR, through the cache, and loads it into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from staticflow._engine.llvm import cache
+from staticflow._engine.llvm.target import Target, host
+from staticflow._engine.loops.nests import Kernel
+
+KERNEL_SYMBOL = "kernel"
+MEMO_WORD = 0
+"""In scratch memory: -1 for a thread's first task of a call, then whatever the kernel leaves."""
+CULPRIT_WORD = 1
+"""In scratch memory: the value that made a kernel fail."""
+
+
+class Source(NamedTuple):
+    ir: str
+    scratch_bytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """Loaded code, which stays in memory as long as this object lives."""
+
+    symbols: Any
+    scratch_bytes: int
+
+
+_loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def machine_for(target: Target) -> Any:
+    if target == host():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        llvm.initialize_native_asmparser()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def parse(ir: str, target: Target) -> Any:
+    """Return a module that is ready for instruction selection.
+
+    The emitters write vector code directly, so only their variables need a pass.
+    """
+    machine = machine_for(target)
+    module = llvm.parse_assembly(ir, llvm.create_context())  # A shared context would only grow.
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@functools.cache
+def _linker() -> Any:
+    machine_for(host())
+    return llvm.create_lljit_compiler()
+
+
+def load(description: str, generate: Callable[[], Source], symbols: Sequence[str]) -> Library:
+    """Return the code that `generate` writes, which `description` must determine."""
+    if library := _loaded.get(description):
+        return library
+    name = cache.name_for(description, host(), llvmlite.__version__, llvm.llvm_version_info)
+    payload = cache.read(name)
+    if payload is None:
+        source = generate()
+        code = machine_for(host()).emit_object(parse(source.ir, host()))
+        payload = source.scratch_bytes.to_bytes(8, "little") + code
+        cache.write(name, payload)
+    builder = llvm.JITLibraryBuilder().add_object_img(payload[8:]).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
+    library = _loaded[description] = Library(tracker, int.from_bytes(payload[:8], "little"))
+    return library
+
+
+def load_kernel(kernel: Kernel) -> Library:
+    def generate() -> Source:
+        from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+
+        return emit_kernel(kernel, host())
+
+    return load(kernel.key, generate, [KERNEL_SYMBOL])

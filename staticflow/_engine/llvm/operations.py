@@ -1,0 +1,121 @@
+"""The machine code of each elementwise primitive."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+import staticflow._engine.graph as g
+from staticflow._engine.llvm import half, transcendental
+from staticflow._engine.llvm.builder import Reg
+from staticflow._engine.llvm.target import Target
+
+Fail = Callable[[Reg, Reg], None]
+"""Ends the kernel if a lane of the first operand is set, and reports that lane of the second."""
+
+
+def _library(name: str, float32: Callable[..., Reg] | None = None) -> Callable[..., Reg]:
+    """Call the C library for each lane, unless there is a vector routine for the dtype."""
+
+    def emit(*operands: Reg) -> Reg:
+        f, dtype = operands[0].function, operands[0].dtype
+        if float32 and dtype == g.FLOAT32:
+            return float32(*operands)
+        symbol, wide = name + "f" * (dtype == g.FLOAT32), f.matched(*operands)
+        lanes = range(wide[0].lanes)
+        return f.vector([f.call(symbol, [x.lane(i) for x in wide], dtype) for i in lanes])
+
+    return emit
+
+
+def _extremum(wins: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
+    def emit(a: Reg, b: Reg) -> Reg:
+        best = wins(a, b).select(a, b)
+        return a.differs(a).select(a, best) if a.dtype.kind == "f" else best
+
+    return emit
+
+
+def _log1p(x: Reg) -> Reg:
+    """The quotient makes up for the rounding of 1 + x (Kahan's method, as in `_expm1`)."""
+    u = x + 1
+    return (u.equals(1) | x.equals(np.inf)).select(x, transcendental.log(u) * (x / (u - 1)))
+
+
+def _expm1(x: Reg) -> Reg:
+    u = transcendental.exp(x)
+    small = u.equals(1).select(x, (u - 1) * (x / transcendental.log(u)))
+    return (_absolute(x) < 1).select(small, u - 1)
+
+
+def _absolute(x: Reg) -> Reg:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+_PURE: dict[type, Callable[..., Reg]] = {
+    g.Identity: lambda x: x,
+    g.Neg: operator.neg,
+    g.Abs: _absolute,
+    g.Floor: lambda x: x.intrinsic("floor"),
+    g.Sqrt: lambda x: x.intrinsic("sqrt"),
+    g.Exp: _library("exp", transcendental.exp),
+    g.Log: _library("log", transcendental.log),
+    g.Tanh: _library("tanh", transcendental.tanh),
+    g.Erf: _library("erf", transcendental.erf),
+    g.Log1p: _library("log1p", _log1p),
+    g.Expm1: _library("expm1", _expm1),
+    g.Sin: _library("sin"),
+    g.Cos: _library("cos"),
+    g.Pow: _library("pow"),
+    g.Add: operator.add,
+    g.Sub: operator.sub,
+    g.Mul: operator.mul,
+    g.Div: operator.truediv,
+    g.Maximum: _extremum(operator.gt),
+    g.Minimum: _extremum(operator.lt),
+    g.Less: operator.lt,
+    g.LessEqual: operator.le,
+    g.Equal: Reg.equals,
+    g.NotEqual: Reg.differs,
+    g.And: operator.and_,
+    g.Or: operator.or_,
+    g.Xor: operator.xor,
+    g.Select: Reg.select,
+}
+
+
+def pure(primitive: g.Elementwise) -> Callable[..., Reg]:
+    return _PURE[type(primitive)]
+
+
+def combine(reduce: g.Reduce, term: Reg, total: Reg) -> Reg:
+    return pure(reduce.combine)(term, total)
+
+
+def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail, target: Target) -> Reg:
+    if not isinstance(primitive, g.Identity):
+        operands = [half.widen(x, target) for x in operands]
+    match primitive, operands:
+        case g.Cast(dtype), [x] if g.is_half(dtype):
+            return half.narrow(x.cast(g.FLOAT32), dtype, target)
+        case g.Reinterpret(dtype), [x]:
+            return x.reinterpret(dtype)
+        case g.Cast(dtype), [x]:
+            return x.cast(dtype)
+        case g.ShiftRight(bits), [x]:
+            return x >> bits
+        case g.CheckIndex(limit), [x]:
+            wide = x.cast(g.INT64)
+            fail(wide.reinterpret(np.dtype("uint64")) >= limit, wide)
+            return x
+        case g.Div(), [a, b] if a.dtype.kind != "f":
+            fail(b.equals(0), b.cast(g.INT64))
+            if a.dtype.kind == "u":
+                return a / b
+            negates = b.equals(-1)  # The most negative number divided by -1 would trap.
+            return negates.select(-a, a / negates.select(1, b))
+        case g.LibraryFunction(symbol=symbol), _ if type(primitive) not in _PURE:
+            return _library(symbol)(*operands)
+    return pure(primitive)(*operands)

@@ -1,0 +1,142 @@
+"""Turns a simplified graph into steps. Rearrangements become strides and need none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.products import lower_contraction
+from staticflow._engine.graph import DType, Graph, Region, Shape, Span, Value
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.instructions import Nested
+from staticflow._engine.loops.loop_ops import AddInto, Lookup
+from staticflow._engine.loops.loops import Loops, literal, loop_order
+from staticflow._engine.loops.nesting import Compiler, lower_bundle
+from staticflow._engine.loops.views import Counting, Literal, View, external
+
+
+def lower(
+    loops: Loops, graph: Graph, inputs: Sequence[View], target: Target, compiler: Compiler
+) -> list[View]:
+    """Append the steps of `graph` to `loops`, and return the views of its outputs."""
+    views = dict(zip(graph.inputs, inputs, strict=True))
+    bundles: dict[Value, list[View]] = {}
+    for node in graph.nodes:
+        loops.origin = node.origin
+        if isinstance(node.primitive, g.Bundle):
+            operands = [loops.converted(views[x], x.dtype) for x in node.operands]
+            bundles[node] = lower_bundle(loops, node, operands, compiler)
+        elif not node.type.size:
+            views[node] = literal(0, node.type)
+        elif isinstance(node.primitive, g.Result):
+            views[node] = bundles[node.operands[0]][node.primitive.index]
+        else:
+            view = _lower_node(loops, node, [views[x] for x in node.operands], target)
+            views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
+    return [views[output] for output in graph.outputs]
+
+
+def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target) -> View:
+    match node.primitive, operands:
+        case g.Contiguous(), [x]:
+            return x if x.is_row_major else loops.row_major_copy(x)
+        case g.Cast(dtype), [x] if dtype in (x.dtype, g.wide(x.dtype)):
+            return x
+        case g.Fence(), [x]:
+            loops.nested.append((len(loops.steps), Nested((), (), ())))
+            return x
+        case g.Elementwise() as primitive, _:
+            return loops.map(primitive, *operands)
+        case g.Full(element), []:
+            return View(Literal(element), node.dtype, node.shape, (0,) * node.ndim)
+        case g.Broadcast(shape), [x]:
+            return x.broadcast(shape)
+        case g.Reshape(shape), [x]:
+            return loops.reshape(x, shape)
+        case g.Transpose(order), [x]:
+            return x.transposed(order)
+        case g.Slice(region), [x]:
+            return x.sliced(region)
+        case g.Unfold(windows), [x]:
+            return x.unfolded(windows)
+        case g.Iota(), []:
+            return View.dense(Counting(), node.type)
+        case g.Constant() as primitive, []:
+            return external(node.type, primitive.array)
+        case g.Reduce() as primitive, [x]:
+            return loops.reduce(primitive, x)
+        case g.Contract() as primitive, [a, b]:
+            return lower_contraction(loops, primitive, a, b, target)
+        case g.Assemble() as primitive, _:
+            return _assemble(loops, primitive, operands, node.dtype)
+        case g.Fold() as primitive, [x]:
+            return _fold(loops, primitive, x)
+        case g.Take(), [table, index]:
+            return _take(loops, loops.in_memory(table), index, node.shape)
+        case g.ScatterAdd() as primitive, [updates, index]:
+            return _scatter(loops, primitive.combine, updates, index, node.shape)
+    raise NotImplementedError(f"{node.origin}: there is no kernel for {node.primitive}")
+
+
+def _assemble(loops: Loops, primitive: g.Assemble, pieces: Sequence[View], dtype: DType) -> View:
+    if len({piece.dtype for piece in pieces}) == 1 and primitive.fill == 0:
+        dtype = pieces[0].dtype
+    result = loops.allocate(g.TensorType(primitive.shape, dtype), loop_order(pieces))
+    if sum(piece.type.size for piece in pieces) < result.type.size:
+        for region in _borders(primitive.regions, primitive.shape, result.order):
+            gap = result.sliced(region)
+            loops.write(literal(primitive.fill, gap.type), gap, shares_buffer=True)
+    for piece, region in zip(pieces, primitive.regions, strict=True):
+        loops.write(piece, result.sliced(region), shares_buffer=True)
+    return result
+
+
+def _borders(regions: Sequence[Region], shape: Shape, order: Shape) -> Iterator[Region]:
+    """Yield regions that cover what `regions` leave out: a frame if possible, or everything."""
+    inner = regions[0]
+    if len(regions) > 1 or any(span.step != 1 or not span.length for span in inner):
+        yield g.region_of(shape, {})
+        return
+    spans: dict[int, Span] = {}
+    for axis in order:
+        start, end = inner[axis].start, inner[axis].start + inner[axis].length
+        if start == shape[axis] - end == 1:
+            sides = [Span(0, 2, end)]
+        else:
+            sides = [Span(0, start), Span(end, shape[axis] - end)]
+        yield from (g.region_of(shape, spans | {axis: side}) for side in sides)
+        spans[axis] = inner[axis]
+
+
+def _fold(loops: Loops, primitive: g.Fold, x: View) -> View:
+    rank = len(primitive.shape)
+    order = [axis for axis in x.order if axis < rank]
+    result = loops.filled(0, primitive.shape, g.wide(x.dtype), order)
+    windows = result.unfolded(primitive.windows)
+    loops.append(AddInto(), [x], windows, loop_order([x, windows]), shares_buffer=True)
+    return result
+
+
+def _rows_and_index(table: View, index: View) -> tuple[View, View]:
+    """Spread a table's first row and the index over the shape of `table[index]`."""
+    shape = index.shape + table.shape[1:]
+    first_row = table.restrided(table.shape[1:], table.strides[1:]).broadcast(shape)
+    return first_row, index.restrided(shape, index.strides + (0,) * (len(table.shape) - 1))
+
+
+def _take(loops: Loops, table: View, index: View, shape: Shape) -> View:
+    result = loops.allocate(table.type.with_shape(shape))
+    lookup = Lookup(table.strides[0], table.shape[0])
+    loops.append(lookup, _rows_and_index(table, index), result, range(len(shape)))
+    return result
+
+
+def _scatter(
+    loops: Loops, combine: g.Elementwise, updates: View, index: View, shape: Shape
+) -> View:
+    table = loops.filled(0, shape, g.wide(updates.dtype), range(len(shape)))
+    rows, index = _rows_and_index(table, index)
+    add = AddInto(math.prod(shape[1:]), shape[0], combine)
+    loops.append(add, [updates, index], rows, range(len(rows.shape)), shares_buffer=True)
+    return table

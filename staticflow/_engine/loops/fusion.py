@@ -1,0 +1,183 @@
+"""Groups steps into loop nests, so that most values never reach memory.
+
+A step can feed another in the same nest if the write and the read are equal accesses. Fusing never
+changes the order in which a reduction adds its terms.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import staticflow._engine.graph as g
+from staticflow._engine.loops.loop_ops import AddInto, PartialReduce, Product, Step, tables_of
+from staticflow._engine.loops.loops import WIDEST_VECTOR
+from staticflow._engine.loops.views import Access, Base, Buffer, Dims, cuts_of, volume
+
+MAX_STEPS = 96
+MAX_SERIAL_ROW = 8192
+MIN_PARALLEL_ROWS = 16
+
+
+class Nest(NamedTuple):
+    """What steps demand of the loop nest around them. All sizes count iterations."""
+
+    cuts: frozenset[int]
+    """Periods at which some access needs an inner loop to end."""
+    row: int = 0
+    """The innermost iterations that give, or share, one value."""
+    min_unit: int = 1
+    """Iterations that one task must run together."""
+    split: tuple[int, int] | None = None
+    """The unit and grain that a partial reduction prescribes."""
+    fixed_cuts: frozenset[int] | None = None
+    """The row's inner loops as a reduction has them alone."""
+    columns: int = 0
+    """The width of the matrix product that the other steps follow."""
+    accumulates: bool = False
+
+    def merged(self, other: Nest) -> Nest | None:
+        """Return a nest that suits both, if there is one."""
+        cuts = self.cuts | other.cuts
+        row, split = self.row or other.row, self.split or other.split
+        columns, accumulates = self.columns or other.columns, self.accumulates or other.accumulates
+        min_unit = max(self.min_unit, other.min_unit)
+        fixed = other.fixed_cuts if self.fixed_cuts is None else self.fixed_cuts
+        if other.row not in (0, row) or other.split not in (None, split):
+            return None
+        if other.fixed_cuts not in (None, fixed) or (split and split[0] < min_unit):
+            return None
+        if columns and (row or accumulates or min(cuts, default=columns) < columns):
+            return None
+        if (self.columns and other.columns) or (split and split[0] == 1 and cuts):
+            return None
+        if fixed is not None and any(c < row and c % WIDEST_VECTOR for c in cuts - fixed):
+            return None
+        if any(outer % inner for inner, outer in itertools.pairwise(sorted(cuts))):
+            return None
+        return Nest(cuts, row, min_unit, split, fixed, columns, accumulates)
+
+
+def _nest_of(step: Step) -> Nest:
+    operation, dims = step.operation, step.result.dims
+    cuts = frozenset(cuts_of(dims).union(*[cuts_of(x.dims) for x in step.operands]))
+    if isinstance(operation, Product):
+        return Nest(frozenset({operation.columns}), columns=operation.columns)
+    if isinstance(operation, AddInto):
+        unit = step.size if operation.rows else _overlapping(dims)
+        return Nest(cuts, min_unit=unit, accumulates=True)
+    if not isinstance(operation, g.Reduce | PartialReduce):
+        return Nest(cuts)
+    row, split, unit = 0 if dims[-1].stride else dims[-1].size, None, _overlapping(dims)
+    if isinstance(operation, PartialReduce):
+        split, unit = (operation.unit, operation.grain), operation.unit
+        row = min(row, unit) if unit > 1 else row
+    fixed = frozenset(cut for cut in cuts if cut < row) if row else None
+    return Nest(cuts, row, unit, split, fixed, accumulates=True)
+
+
+def _overlapping(dims: Dims) -> int:
+    """Count the innermost iterations among which two may write the same element."""
+    for i, (_, stride) in enumerate(dims):
+        if abs(stride) <= sum((n - 1) * abs(s) for n, s in dims[i + 1 :]):
+            return volume(dims[i:])
+    return 1
+
+
+@dataclass(eq=False)
+class Group:
+    """Steps that become one kernel, keyed by their places in the unfused order."""
+
+    steps: dict[int, Step]
+    nest: Nest
+    size: int
+    position: int
+
+    def reads(self, base: Base) -> set[Access | None]:
+        """Return the accesses that read `base`, with None for a read as a table."""
+        return {
+            operand if i >= tables_of(step.operation) else None
+            for step in self.steps.values()
+            for i, operand in enumerate(step.operands)
+            if operand.base is base
+        }
+
+    def absorb(self, steps: dict[int, Step], nest: Nest) -> bool:
+        merged = self.nest.merged(nest) if len(self.steps) + len(steps) <= MAX_STEPS else None
+        if merged is not None:
+            self.nest = merged
+            self.steps.update(steps)
+        return merged is not None
+
+
+def fuse(steps: Sequence[Step]) -> list[Group]:
+    """Return groups in an order that they can run in."""
+    return _merge_neighbours(_sink_into_readers(steps))
+
+
+def _sink_into_readers(steps: Sequence[Step]) -> list[Group]:
+    """Going backwards, let each step join the first group that reads it. Other readers follow."""
+    groups: list[Group] = []
+    first_reader: dict[Base, Group] = {}
+    for position, step in reversed(list(enumerate(steps))):
+        group = first_reader.get(step.buffer)
+        if group is None or not _sink(position, step, group):
+            group = Group({position: step}, _nest_of(step), step.size, position)
+            groups.append(group)
+        for operand in step.operands:
+            if group.position < first_reader.setdefault(operand.base, group).position:
+                first_reader[operand.base] = group
+    return groups[::-1]
+
+
+def _sink(position: int, step: Step, group: Group) -> bool:
+    if not step.is_local or group.size % step.size:
+        return False
+    row = group.size // step.size
+    if row > 1:  # A value for each row, such as a norm's statistics.
+        serializes = row > MAX_SERIAL_ROW and step.size < MIN_PARALLEL_ROWS
+        if not isinstance(step.operation, g.Elementwise) or (serializes and row != group.nest.row):
+            return False
+        step = step.repeated(row)
+    if group.reads(step.buffer) != {step.result}:
+        return False
+    nest = _nest_of(step)
+    return group.absorb({position: step}, nest._replace(row=row, min_unit=row) if row > 1 else nest)
+
+
+def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
+    """Move a group up into an earlier one that passes over the same tensor."""
+    kept: list[Group] = []
+    last_writer: dict[Base, Group] = {}
+    visitors: dict[Access, list[Group]] = defaultdict(list)
+    for group in groups:
+        steps = group.steps.values()
+        operands = {x for step in steps for x in step.operands if isinstance(x.base, Buffer)}
+        ready = max(
+            (last_writer[x.base].position for x in operands if x.base in last_writer), default=0
+        )
+        hosts = {host for x in operands for host in visitors[x][-2:] if host.position >= ready}
+        if group.nest.columns or any(step.shares_buffer for step in steps):
+            hosts.clear()
+        for host in sorted(hosts, key=lambda host: -host.position):
+            if _can_follow(group, host) and host.absorb(group.steps, group.nest):
+                break
+        else:
+            host = group
+            kept.append(group)
+        for step in steps:
+            last_writer[step.buffer] = host
+        for access in operands.union(step.result for step in steps):
+            if access.dims and all(dim.stride for dim in access.dims):
+                visitors[access].append(host)
+    return kept
+
+
+def _can_follow(group: Group, host: Group) -> bool:
+    return all(
+        group.reads(step.buffer) <= ({step.result} if step.is_local else set())
+        for step in host.steps.values()
+    )

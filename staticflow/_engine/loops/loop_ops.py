@@ -1,0 +1,134 @@
+"""Steps: a graph as unfused loops over memory, once views have been folded into strides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from staticflow._engine.graph import Add, Elementwise, Origin, Reduce, TensorType
+from staticflow._engine.loops.views import Access, Buffer, Dims, volume
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Operands (table, index): reads the table `index * stride` elements further on."""
+
+    stride: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class AddInto:
+    """Operands (value) or (value, index): adds to what the result holds, offset as in Lookup."""
+
+    stride: int = 0
+    rows: int = 0
+    combine: Elementwise = Add()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class PartialReduce:
+    """Each task reduces `grain` iterations, in whole `unit`s, into its own copy of the result."""
+
+    reduce: Reduce
+    unit: int
+    grain: int
+
+
+class Factor(NamedTuple):
+    """How one operand of a Product is addressed."""
+
+    batch: Dims
+    free: Dims
+    depth: Dims
+
+
+@dataclass(frozen=True)
+class Product:
+    """A batched matrix product, whose result is laid out as [slice, batch, row, column].
+
+    Each slice sums its own `slice_depth` of the terms. The columns are `b.free`, a single dim.
+    """
+
+    a: Factor
+    b: Factor
+    slice_depth: int
+    half_partials: bool = False
+    is_packed: bool = False
+    """Whether b already lies in panels one tile wide, each of which holds every term."""
+
+    @property
+    def batches(self) -> int:
+        return volume(self.a.batch)
+
+    @property
+    def rows(self) -> int:
+        return volume(self.a.free)
+
+    @property
+    def columns(self) -> int:
+        return volume(self.b.free)
+
+    @property
+    def depth(self) -> int:
+        return volume(self.a.depth)
+
+    @property
+    def slices(self) -> int:
+        return -(-self.depth // self.slice_depth)
+
+
+Operation = Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
+
+
+@dataclass(eq=False)
+class Step:
+    """`result[i] = operation(*operands[i])` for each iteration i.
+
+    A reduction's result has stride 0 where it reduces.
+    """
+
+    operation: Operation
+    operands: tuple[Access, ...]
+    result: Access
+    origin: Origin
+    shares_buffer: bool = False
+    """Other steps write the result's buffer too."""
+
+    @property
+    def size(self) -> int:
+        return volume(self.result.dims)
+
+    @property
+    def buffer(self) -> Buffer:
+        assert isinstance(self.result.base, Buffer)
+        return self.result.base
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the result is complete soon enough for the same loop nest to use it."""
+        if isinstance(self.operation, Reduce):
+            return all(dim.stride for dim in self.result.dims[:-1])
+        return not self.shares_buffer and not isinstance(self.operation, PartialReduce)
+
+    @property
+    def may_fail(self) -> bool:
+        types = [TensorType((), x.dtype) for x in self.operands]
+        return isinstance(self.operation, Elementwise) and self.operation.may_fail(*types)
+
+    def repeated(self, times: int) -> Step:
+        operands = tuple([operand.repeated(times) for operand in self.operands])
+        return Step(self.operation, operands, self.result.repeated(times), self.origin)
+
+
+def tables_of(operation: Operation) -> int:
+    """Count the leading operands that are not read one element to an iteration."""
+    return 2 if isinstance(operation, Product) else 1 if isinstance(operation, Lookup) else 0
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

@@ -1,0 +1,41 @@
+"""Moves the steps that read only fixed weights to the front of a routine, where runs skip them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import staticflow._engine.graph as g
+from staticflow._engine.loops.instructions import Jump, Nested
+from staticflow._engine.loops.loop_ops import Step
+from staticflow._engine.loops.loops import Loops
+from staticflow._engine.loops.memory import pack
+from staticflow._engine.loops.nests import Call
+from staticflow._engine.loops.views import Buffer, Storage
+
+
+class Preparation(NamedTuple):
+    calls: tuple[Call, ...]
+    storage: Storage
+    """Holds their results from run to run. While its first byte is true, they are not called."""
+
+
+def take_fixed_steps(loops: Loops, kept: set[Buffer]) -> list[Step]:
+    """Remove and return the steps that read only fixed buffers, unless they write `kept`."""
+    varying = kept.union(*[nested.writes for _, nested in loops.nested])
+    for step in loops.steps:
+        touched = {step.buffer, *(x.base for x in step.operands if isinstance(x.base, Buffer))}
+        if not (touched <= loops.fixed and touched.isdisjoint(varying)):
+            varying.add(step.buffer)
+    is_taken = [step.buffer not in varying for step in loops.steps]
+    taken = [step for step in loops.steps if step.buffer not in varying]
+    loops.steps = [step for step in loops.steps if step.buffer in varying]
+    loops.nested = [(start - sum(is_taken[:start]), nested) for start, nested in loops.nested]
+    return taken
+
+
+def guarded(calls: Sequence[Call], results: Sequence[Buffer]) -> tuple[Nested, Preparation]:
+    """Return the instruction that skips `calls`, and give their `results` a lasting place."""
+    is_ready = Buffer(g.TensorType((), g.BOOL))
+    skip = Nested((Jump((is_ready, 0), True, len(calls)),), ((is_ready, 0),), ())
+    return skip, Preparation(tuple(calls), pack([is_ready, *results]))

@@ -1,0 +1,149 @@
+"""The driver of code generation: from a graph to kernel calls over planned memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from staticflow._engine.graph import Graph
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.build import lower
+from staticflow._engine.loops.fusion import fuse
+from staticflow._engine.loops.instructions import Instruction, Nested
+from staticflow._engine.loops.loop_ops import Step
+from staticflow._engine.loops.loops import Loops
+from staticflow._engine.loops.memory import pack, plan_arena
+from staticflow._engine.loops.nests import Call, make_call
+from staticflow._engine.loops.preparation import Preparation, guarded, take_fixed_steps
+from staticflow._engine.loops.simplify import simplify
+from staticflow._engine.loops.views import Base, Buffer, Storage, View
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    parts: tuple[Call | Nested, ...]
+    outputs: tuple[View, ...]
+    frame: Storage
+    """Holds the outputs that were given no destination."""
+    arena: Storage
+    """Holds temporaries, which nothing needs once the routine has ended."""
+    preparation: Preparation | None = None
+
+    @cached_property
+    def code(self) -> tuple[Instruction, ...]:
+        return tuple(x for p in self.parts for x in (p.code if isinstance(p, Nested) else [p]))
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every kernel call, those in loops and branches too."""
+        return [x for x in self.code if isinstance(x, Call)]
+
+
+def compile_graph(
+    graph: Graph,
+    inputs: Sequence[View],
+    destinations: Sequence[View | None],
+    target: Target,
+    threads: int,
+    weights: Collection[Base] = (),
+) -> Routine:
+    """Compile `graph` for operands at `inputs`.
+
+    An output goes to its destination, a row-major buffer that may also be an input. One without
+    a destination stays in the frame, in whatever layout its kernel finds natural. What follows from
+    the inputs in `weights` alone is left to a preparation.
+    """
+    loops = Loops(weights)
+    compile_nested = partial(compile_graph, target=target, threads=threads)
+    outputs = lower(loops, simplify(graph), inputs, target, compile_nested)
+    bound: dict[Buffer, Buffer] = {}
+    for i, destination in enumerate(destinations):
+        if destination is not None:
+            loops.origin = graph.outputs[i].origin
+            outputs[i] = loops.converted(outputs[i], destination.dtype)
+            if not _is_whole_temporary(outputs[i]) or outputs[i].base in bound:
+                outputs[i] = loops.row_major_copy(outputs[i])
+            bound[_buffer(outputs[i])] = _buffer(destination)
+    for i, destination in enumerate(destinations):
+        base = outputs[i].base
+        if destination is None and isinstance(base, Buffer) and (base.storage or base in bound):
+            outputs[i] = loops.copy(outputs[i])  # A frame must not depend on other memory.
+
+    exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
+    fixed_steps = take_fixed_steps(loops, set(exported)) if weights else []
+    calls = _parts(loops, set(exported), target, threads)
+    read = {buffer for call in calls for buffer, _ in call.arguments}
+    prepared = list(dict.fromkeys(step.buffer for step in fixed_steps if step.buffer in read))
+    preparation = None
+    if prepared:
+        skip, preparation = guarded(_calls(fixed_steps, set(prepared), target, threads), prepared)
+        calls[:0] = skip, *preparation.calls
+    late = Loops()
+    for buffer in _write_in_place(calls, bound):
+        late.origin = buffer.origin or late.origin
+        late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
+    calls += _calls(late.steps, set(bound.values()), target, threads)
+    frame = pack(buffer for buffer in exported if buffer not in bound)
+    return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
+
+
+def _buffer(view: View) -> Buffer:
+    assert isinstance(view.base, Buffer)
+    return view.base
+
+
+def _is_whole_temporary(view: View) -> bool:
+    base = view.base
+    if not isinstance(base, Buffer) or base.storage:
+        return False
+    return view.is_row_major and view.type.size == base.type.size
+
+
+def _parts(loops: Loops, outputs: set[Buffer], target: Target, threads: int) -> list[Call | Nested]:
+    """Fuse each run of steps that no loop, branch or host call interrupts."""
+    backwards: list[Call | Nested] = []
+    needed, end = set(outputs), len(loops.steps)
+    for start, nested in reversed(loops.nested):
+        parts: list[Call | Nested] = [
+            nested,
+            *_calls(loops.steps[start:end], needed, target, threads),
+        ]
+        needed.update(buffer for part in parts for buffer, _ in part.arguments)
+        backwards += reversed(parts)
+        end = start
+    return [*_calls(loops.steps[:end], needed, target, threads), *reversed(backwards)]
+
+
+def _calls(steps: list[Step], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
+    groups = fuse(_live_steps(steps, outputs))
+    needed = set(outputs)
+    for group in groups:
+        read = {x.base for step in group.steps.values() for x in step.operands}
+        read -= {step.buffer for step in group.steps.values()}
+        needed.update(base for base in read if isinstance(base, Buffer))
+    return [make_call(group, needed, target, threads) for group in groups]
+
+
+def _live_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
+    live: set[Base] = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if step.buffer in live or step.may_fail:  # Bad data is reported even if nothing reads it.
+            kept.append(step)
+            live.update(operand.base for operand in step.operands)
+    return kept[::-1]
+
+
+def _write_in_place(calls: Sequence[Call | Nested], bound: dict[Buffer, Buffer]) -> list[Buffer]:
+    """Move buffers onto their destinations, and return those whose old value is read too late."""
+    last_use = {buffer: i for i, call in enumerate(calls) for buffer, _ in call.arguments}
+    first_write = {b: i for i, call in reversed(list(enumerate(calls))) for b in call.writes}
+    refused = []
+    for new, old in bound.items():
+        read, write = last_use.get(old, -1), first_write.get(new, len(calls))
+        if read < write or (read == write and calls[write].may_overwrite(old, new)):
+            new.storage, new.offset = old.storage, old.offset
+        else:
+            refused.append(new)
+    return refused

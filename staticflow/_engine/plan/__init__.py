@@ -1,0 +1,1 @@
+"""A Plan as data, and what can be worked out from one without running it."""

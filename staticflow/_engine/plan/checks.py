@@ -1,0 +1,85 @@
+"""Checks what the runtime assumes of a Plan, for one that the compiler has not just made."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import staticflow._engine.graph as g
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.passes.accumulation import COUNTER
+from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
+from staticflow._engine.plan.simulator import simulate
+
+_READABLE = {Kind.FEED, Kind.KEY, Kind.COUNTER, Kind.SWITCH, Kind.STATE, Kind.CARRY}
+_WRITABLE = {
+    **{work: (Kind.FETCH, Kind.CARRY) for work in Work if not work.is_per_update},
+    Work.PREPARE: (Kind.LATE_FETCH, Kind.CARRY),
+    Work.UPDATE: (Kind.LATE_FETCH, Kind.CARRY, Kind.STATE),
+}
+_FIXED_TYPES = {Kind.KEY: g.KEY, Kind.COUNTER: COUNTER, Kind.SWITCH: g.TensorType((), g.BOOL)}
+
+
+def verify_plan(plan: Plan) -> Plan:
+    """Return `plan`, whose graphs must be verified already, or raise ValueError."""
+    for defects in (_task_defects, _slot_defects, _schedule_defects):
+        for defect in defects(plan):
+            raise ValueError(defect)
+    simulate(plan.actions)
+    return plan
+
+
+def _task_defects(plan: Plan) -> Iterator[str]:
+    for task in plan.tasks:
+        if task.ipu >= len(plan.actions):
+            yield f"the {task} is on an IPU that the schedule lacks"
+        if len(task.destinations) != len(task.graph.outputs):
+            yield f"the {task} does not have a destination for each output"
+        for value, source in zip(task.graph.inputs, task.sources, strict=True):
+            if isinstance(source, Slot) and source.kind not in _READABLE:
+                yield f"the {task} reads the fetch '{source.name}'"
+            if isinstance(source, Task) and value not in source.kept:
+                yield f"the {task} reads a value that the {source} does not keep"
+        for value, slot in zip(task.graph.outputs, task.destinations, strict=True):
+            if slot and (slot.kind not in _WRITABLE[task.work] or slot.type != value.type):
+                yield f"the {task} cannot write {value.type} to '{slot.name}'"
+        if task.work is Work.UPDATE and any(node.may_fail for node in task.graph.nodes):
+            yield f"the {task} could fail after its commit"
+
+
+def _slot_defects(plan: Plan) -> Iterator[str]:
+    writes = Counter(plan.written_slots)
+    for slot in plan.slots(*Kind):
+        if writes[slot] > 1 or (slot.kind is Kind.CARRY and not writes[slot]):
+            yield f"'{slot.name}' is written by {writes[slot]} tasks"
+        if slot.type != _FIXED_TYPES.get(slot.kind, slot.type):
+            yield f"'{slot.name}' cannot be {slot.type}"
+    fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+    if len({slot.name for slot in fetches} - {""}) < len(fetches):
+        yield "the fetches need distinct names"
+
+
+def _schedule_defects(plan: Plan) -> Iterator[str]:
+    if not plan.actions:
+        yield "there is no IPU"
+    for ipu, actions in enumerate(plan.actions):
+        own = [task for task in plan.tasks if task.ipu == ipu]
+        done = dict.fromkeys(own, 0)
+        for task, micro_batch in (action for action in actions if isinstance(action, Run)):
+            is_ready = all(done[x] > micro_batch for x in task.producers if x in done)
+            if done.get(task) != micro_batch or not is_ready:
+                yield f"IPU {ipu} runs the {task}, micro-batch {micro_batch}, out of turn"
+            done[task] += 1
+        for task, count in done.items():
+            if count != (1 if task.work.is_per_update else plan.micro_batches):
+                yield f"IPU {ipu} runs the {task} {count} times"
+
+        repeated = [task for task in own if not task.work.is_per_update]
+        sums = {x for task in repeated for x in task.destinations if x and x.kind is Kind.CARRY}
+        for slots in (action.slots for action in actions if isinstance(action, AllReduce)):
+            is_uniform = (
+                len({slot.type.dtype for slot in slots}) == 1 and slots[0].type.dtype != g.BOOL
+            )
+            if not (is_uniform and sums.issuperset(slots) and len(set(slots)) == len(slots)):
+                yield f"IPU {ipu} cannot all-reduce {[slot.name for slot in slots]}"
+            sums.difference_update(slots)

@@ -1,0 +1,145 @@
+"""A Plan: the graphs of each stage, and what each virtual IPU does with them, as data."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+from staticflow._engine.compiler.dataflow import PROBE, Kind, Slot
+from staticflow._engine.graph import Graph, Value, host_calls_in
+
+
+class Work(enum.Enum):
+    FORWARD = "F"
+    TURNAROUND = "FB"
+    """The last stage's forward and backward passes, which nothing comes between."""
+    BACKWARD = "B"
+    WEIGHT_GRADIENT = "W"
+    """What no earlier stage waits for, if the schedule takes it out of the backward pass."""
+    PREPARE = "P"
+    """The part of an update that may fail or needs other IPUs, and writes no state."""
+    UPDATE = "U"
+
+    @property
+    def is_per_update(self) -> bool:
+        return self in (Work.PREPARE, Work.UPDATE)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A graph that one IPU runs without waiting for another."""
+
+    work: Work
+    stage: int
+    ipu: int
+    graph: Graph
+    sources: tuple[Slot | Task, ...]
+    """Where each input comes from."""
+    destinations: tuple[Slot | None, ...]
+    """Where each output goes. None keeps it for later tasks."""
+
+    @cached_property
+    def producers(self) -> tuple[Task, ...]:
+        return tuple(dict.fromkeys(x for x in self.sources if isinstance(x, Task)))
+
+    @cached_property
+    def kept(self) -> Mapping[Value, int]:
+        """The outputs that later tasks may read, with their positions."""
+        pairs = enumerate(zip(self.graph.outputs, self.destinations, strict=True))
+        return {value: position for position, (value, slot) in pairs if slot is None}
+
+    def __str__(self) -> str:
+        return f"{self.work.name.lower().replace('_', ' ')} of stage {self.stage}"
+
+
+class Run(NamedTuple):
+    task: Task
+    micro_batch: int
+
+
+@dataclass(frozen=True)
+class Send:
+    """Make the results of a run available to other IPUs."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Receive:
+    run: Run
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    """Sum these accumulators over the replicas, in one exchange."""
+
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Agree with every other worker that nothing has failed. Only then is state written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Involves another process. Only a rank's share of a plan has any: see `distribution`."""
+
+    slots: tuple[Slot, ...]
+    """Carries, which it gets side by side in one piece of memory."""
+    is_per_update: bool
+    """If so, only the first replica takes part."""
+
+    may_start_early: ClassVar[bool] = False
+    """Whether it waits only for the kernels that touch its slots, of the run before it."""
+
+
+Action = Run | Send | Receive | AllReduce | Commit | Exchange
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each replica's IPUs take their `actions`, `updates` times over."""
+
+    tasks: tuple[Task, ...]
+    """Producers come before their readers."""
+    actions: tuple[tuple[Action, ...], ...]
+    """By IPU."""
+    ipu_numbers: tuple[int, ...]
+    """The user's index for each IPU. One without work is left out."""
+    updates: int
+    micro_batches: int
+    replicas: int
+
+    @cached_property
+    def read_slots(self) -> tuple[Slot, ...]:
+        return tuple(dict.fromkeys(x for t in self.tasks for x in t.sources if isinstance(x, Slot)))
+
+    @cached_property
+    def written_slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for task in self.tasks for slot in task.destinations if slot)
+
+    @cached_property
+    def is_probe(self) -> bool:
+        return any(slot.name == PROBE for slot in self.written_slots)
+
+    @cached_property
+    def writes_state(self) -> bool:
+        return any(slot.kind is Kind.STATE for slot in self.written_slots)
+
+    @property
+    def host_calls(self) -> list[Value]:
+        """The nodes that Python runs, each with its function as `primitive`, and its `origin`."""
+        return [node for task in self.tasks for node in host_calls_in(task.graph)]
+
+    def slots(self, *kinds: Kind) -> list[Slot]:
+        return [x for x in dict.fromkeys(self.read_slots + self.written_slots) if x.kind in kinds]
+
+    def copies(self, slot: Slot) -> tuple[int, ...]:
+        """Return the leading axes of the array that a run holds for `slot`."""
+        if slot.kind in (Kind.FEED, Kind.KEY, Kind.FETCH):
+            return self.updates, self.micro_batches, self.replicas
+        return (self.updates,) if slot.kind in (Kind.LATE_FETCH, Kind.SWITCH) else ()

@@ -1,0 +1,237 @@
+"""Blocks: ops in the order in which they run, and the variables that they name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from numpy.typing import DTypeLike
+
+from staticflow._engine import ops
+from staticflow._engine.graph import KEY, UNKNOWN, TensorType, placeholder, shapes_agree
+from staticflow._engine.program import names
+from staticflow._engine.program.labels import current_labels
+from staticflow._engine.program.operator import Operator
+from staticflow._engine.program.transaction import builder, on_failure, user_line
+from staticflow._engine.program.variable import Parameter, Variable
+
+if TYPE_CHECKING:
+    from staticflow._engine.program.program import Program
+
+Operands = Mapping[str, Variable | Sequence[Variable] | None]
+"""Variables by slot. A slot that holds None is left out."""
+
+SomeVariable = TypeVar("SomeVariable", bound=Variable)
+
+_ANY_KEY = placeholder(KEY)
+
+
+class Block:
+    """Ops in the order in which they run, and the variables that they name."""
+
+    def __init__(self, program: Program, idx: int, parent_idx: int = -1) -> None:
+        self.program = program
+        self.idx = idx
+        self.parent_idx = parent_idx
+        self.ops: list[Operator] = []
+        self.vars: dict[str, Variable] = {}
+        self._written: set[str] = set()
+
+    def var(self, name: str) -> Variable:
+        if name not in self.vars:
+            raise ValueError(f"the program has no variable {name!r}")
+        return self.vars[name]
+
+    def has_var(self, name: str) -> bool:
+        return name in self.vars
+
+    def all_parameters(self) -> list[Parameter]:
+        return [variable for variable in self.vars.values() if isinstance(variable, Parameter)]
+
+    @builder
+    def create_var(
+        self,
+        name: str | None = None,
+        shape: Sequence[int | None] = (),
+        dtype: DTypeLike | None = None,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+    ) -> Variable:
+        """Declare a variable for an op to write, such as the `out` of `py_func`."""
+        sizes = tuple(
+            UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape
+        )
+        home = self.program.global_block() if persistable else self
+        name = self._new_name("_generated_var") if name is None else name
+        type = TensorType(sizes, ops.as_dtype(dtype))
+        return home._declare(
+            Variable(home, name, type, persistable=persistable, stop_gradient=stop_gradient)
+        )
+
+    def _enclosing(self) -> list[Block]:
+        """Return this block and those around it, from the inside out."""
+        return [self, *self.program.blocks[self.parent_idx]._enclosing()] if self.idx else [self]
+
+    def _find(self, name: str) -> Variable | None:
+        if name in self.vars or not self.idx:
+            return self.vars.get(name)
+        return self.program.blocks[self.parent_idx]._find(name)
+
+    def _var_recursive(self, name: str) -> Variable:
+        """Return the variable of this block, or of one around it."""
+        found = self._find(name)
+        return self.var(name) if found is None else found
+
+    def _is_taken(self, name: str) -> bool:
+        """A name means one variable in the whole Program."""
+        return any(name in block.vars for block in self.program.blocks)
+
+    def _new_name(self, stem: str) -> str:
+        # unique_name.guard restarts the counters, so a generated name may be in use.
+        while self._is_taken(name := names.generate(stem)):
+            pass
+        return name
+
+    def _add_variable(self, variable: SomeVariable) -> SomeVariable:
+        if self._is_taken(variable.name):
+            taker = next(x for x in self.program.list_vars() if x.name == variable.name)
+            raise ValueError(f"the name is taken by {taker}; choose another")
+        self.vars[variable.name] = variable
+        self.program._version += 1
+        on_failure(lambda: self.vars.pop(variable.name))
+        return variable
+
+    def _declare(self, variable: SomeVariable) -> SomeVariable:
+        """Add `variable`, or return the one that an equal declaration added before."""
+        earlier = self.vars.get(variable.name)
+        if earlier is None:
+            return self._add_variable(variable)
+        if not isinstance(earlier, type(variable)) or any(
+            getattr(earlier, field) != getattr(variable, field)
+            for field in ("_type", "is_data", "persistable")
+        ):
+            raise ValueError(
+                f"'{variable.name}' is declared as ({earlier}) and again as ({variable}); "
+                "make them equal, or choose another name"
+            )
+        return earlier
+
+    def _add_op(self, op: Operator) -> Operator:
+        """Append an op whose variables are in place, without checking it."""
+        first_written = set(op.output_arg_names) - self._written
+        self.ops.append(op)
+        self._written |= first_written
+        self.program._version += 1
+
+        def undo() -> None:
+            self.ops.pop()
+            self._written -= first_written
+            self.program._version += 1
+
+        on_failure(undo)
+        return op
+
+    def _own(self, variable: object, may_be_array: bool = False) -> Variable:
+        """Return this block's counterpart of a variable of this Program or of a clone."""
+        if not isinstance(variable, Variable):
+            raise TypeError(f"expected a Variable, not {type(variable).__name__}")
+        own = self._find(variable.name)
+        related = variable.block.program._lineage is self.program._lineage
+        if own is None and related and variable.block.idx:
+            raise ValueError(
+                f"'{variable.name}' was made inside a branch or a loop, and exists only there; "
+                "return it from that function"
+            )
+        if variable._is_array and not may_be_array:
+            raise TypeError(f"'{variable.name}' is an array; take a tensor from it with array_read")
+        if own is None or not related or own._type != variable._type:
+            raise ValueError(
+                f"'{variable.name}' belongs to another Program; "
+                "create it and use it under the same program_guard"
+            )
+        return own
+
+    def _append(
+        self,
+        op_type: str,
+        inputs: Operands,
+        attrs: Mapping[str, Any],
+        stem: str | None = None,
+        into: Mapping[str, Variable] | None = None,
+    ) -> list[Variable]:
+        """Check and append an op, and return its results in the order of its definition.
+
+        Slots in `into` write those variables. The others get new ones, named after `stem`.
+        """
+        operands = {
+            slot: [self._own(x) for x in (given if isinstance(given, list | tuple) else [given])]
+            for slot, given in inputs.items()
+            if given is not None
+        }
+        is_constant = all(x.stop_gradient for given in operands.values() for x in given)
+        results = {}
+        for slot, types in infer(op_type, operands, attrs).items():
+            if into and slot in into:
+                results[slot] = [_check_target(self._own(into[slot]), *types)]
+            else:
+                stem = names.generate(op_type) if stem is None else stem
+                results[slot] = [self._temporary(stem, type, is_constant) for type in types]
+        self._record(op_type, operands, results, attrs)
+        return [variable for variables in results.values() for variable in variables]
+
+    def _record(
+        self,
+        op_type: str,
+        inputs: Mapping[str, Sequence[Variable]],
+        outputs: Mapping[str, Sequence[Variable]],
+        attrs: Mapping[str, Any],
+    ) -> None:
+        """Append an op with the labels of the open guards and the user's line."""
+        read, written = (
+            {slot: [variable.name for variable in variables] for slot, variables in side.items()}
+            for side in (inputs, outputs)
+        )
+        self._add_op(
+            Operator(self, op_type, read, written, {**attrs, **current_labels()}, user_line())
+        )
+
+    def _temporary(self, stem: str, type: TensorType, is_constant: bool) -> Variable:
+        name = self._new_name(f"{stem}.tmp")
+        stop_gradient = is_constant or not type.is_float
+        return self._add_variable(Variable(self, name, type, stop_gradient=stop_gradient))
+
+    def __str__(self) -> str:
+        lines = [f"block {self.idx}" + f", in block {self.parent_idx}" * (self.idx > 0) + ":"]
+        lines += [f"  {x}" for x in self.vars.values() if x.is_data or x.persistable]
+        role = None
+        for op in self.ops:
+            if op._role != role:
+                role = op._role
+                lines.append(f"  {role.name.lower()}:")
+            results = [x for x in map(self._find, op.output_arg_names) if x is not None]
+            typed = f": {results[0]._type} = " if len(results) == 1 else " = "
+            lines.append("    " + str(op).replace(" = ", typed, 1))
+        return "\n".join(lines)
+
+
+def infer(
+    op_type: str, operands: Mapping[str, list[Variable]], attrs: Mapping[str, Any]
+) -> dict[str, list[TensorType]]:
+    definition = ops.lookup(op_type)
+    assert definition is not None, f"{op_type} has no definition"
+    values = {slot: [placeholder(x._type) for x in given] for slot, given in operands.items()}
+    try:
+        results = definition.apply(values, attrs, _ANY_KEY)
+    except (ValueError, TypeError) as error:
+        shown = [f"{slot}='{x.name}' {x._type}" for slot, given in operands.items() for x in given]
+        error.args = (f"{error}, in {op_type}({', '.join(shown)})",)
+        raise
+    results.pop(ops.EFFECT, None)
+    return {slot: [value.type for value in values] for slot, values in results.items()}
+
+
+def _check_target(target: Variable, result: TensorType) -> Variable:
+    if target.dtype != result.dtype or not shapes_agree(target._type.shape, result.shape):
+        raise ValueError(f"cannot write {result} to '{target.name}', which is {target._type}")
+    return target

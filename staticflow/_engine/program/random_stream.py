@@ -1,0 +1,49 @@
+"""The stream of keys from which runs draw their random numbers."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from staticflow._engine.graph import Array
+
+
+class RandomStream:
+    """Gives one key to each micro-batch. A run that fails takes none that it did not commit."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._seed = seed
+        self._next_key: int | None = None
+
+    def reseed(self, seed: int) -> None:
+        self._seed, self._next_key = seed % 2**64, None
+
+    def peek(self, count: int) -> Array:
+        # Consecutive keys will do, because every op hashes the key before it uses it.
+        return np.arange(count, dtype=np.uint64) + np.uint64(self._position())
+
+    def advance(self, count: int) -> None:
+        self._next_key = (self._position() + count) % 2**64
+
+    @staticmethod
+    def at(next_key: int) -> RandomStream:
+        stream = RandomStream()
+        stream._next_key = next_key
+        return stream
+
+    def copy(self) -> RandomStream:
+        return RandomStream.at(self._position())
+
+    def _position(self) -> int:
+        if self._next_key is None:
+            self._next_key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
+        return self._next_key
+
+
+GLOBAL_STREAM = RandomStream()
+
+
+def seed(seed: int) -> None:
+    """Restart the random stream that initializers and dropout draw from at run time."""
+    GLOBAL_STREAM.reseed(operator.index(seed))

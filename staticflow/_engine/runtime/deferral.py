@@ -1,0 +1,39 @@
+"""Runs a startup program on one of several ranks, which will need only some of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import staticflow._engine.graph as g
+from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.graph import Array
+from staticflow._engine.plan.plan import Plan
+from staticflow._engine.program.scope import Absent, Scope, Standing, aligned_empty
+
+LARGE_BYTES = 1 << 16
+
+
+def can_defer(plan: Plan) -> bool:
+    return plan.updates * plan.micro_batches * plan.replicas == 1 and not (
+        plan.host_calls or plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+    )
+
+
+def initialize_lazily(plan: Plan, scope: Scope, key: Array) -> None:
+    """A large tensor is computed when it is first used, with the bits that it would have had."""
+    pairs = [pair for t in plan.tasks for pair in zip(t.graph.inputs, t.sources, strict=True)]
+    keys = tuple({value: None for value, source in pairs if isinstance(source, Slot)})
+    for task in plan.tasks:
+        for value, slot in zip(task.graph.outputs, task.destinations, strict=True):
+            if slot and slot.kind is Kind.STATE:
+                make = partial(_compute, g.Graph(keys, (value,)), [key.reshape(())] * len(keys))
+                initial = make() if slot.type.nbytes < LARGE_BYTES else Absent(slot.type, make)
+                scope.var(slot.name).get_tensor()._adopt(initial, None, Standing.INITIAL)
+
+
+def _compute(graph: g.Graph, inputs: Sequence[Array]) -> Array:
+    (value,) = g.evaluate(graph, inputs)
+    array = aligned_empty(graph.outputs[0].type)
+    array[...] = value
+    return array

@@ -1,0 +1,181 @@
+"""A Plan that is ready to run: binds the scope's state, and holds the transaction around a run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.reference import ReferenceRunner
+from staticflow._engine.backends.runner import Progress, Runner, memory_refused
+from staticflow._engine.compiler.dataflow import SHARED_KEY, Kind, Slot
+from staticflow._engine.graph import Array, TensorType, is_half, wide
+from staticflow._engine.plan.plan import Plan
+from staticflow._engine.program import scaling_state
+from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.program.scope import Scope, StateLock, Tensor, aligned_empty
+from staticflow._engine.runtime.deferral import can_defer, initialize_lazily
+from staticflow._engine.strategy.settings import Distribution, Settings
+from staticflow._launcher import get_world_size
+
+
+class Executable:
+    def __init__(
+        self,
+        plan: Plan,
+        feed_names: Sequence[str],
+        engine: Engine,
+        progress: Progress | None = None,
+    ) -> None:
+        self.plan = plan
+        feeds, keys = plan.slots(Kind.FEED), plan.slots(Kind.KEY)
+        self.fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+        self._feed_order = [feed_names.index(slot.name) for slot in feeds]
+        self._key_count = math.prod(plan.copies(keys[0])) if keys else 0
+        self._bound: tuple[Scope, int] | None = None
+        self._unborn: dict[str, Array] = {}
+        self._keys, switches = keys, plan.slots(Kind.SWITCH)
+        self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
+        streams = [*feeds, *self.fetches, *switches, *keys]
+
+        with StateLock.lock:
+            self.runner = self._make_runner(streams, engine, progress)
+        self._defers = get_world_size() > 1 and _only_initializes(plan) and can_defer(plan)
+        self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
+
+    def _make_runner(
+        self, streams: Sequence[Slot], engine: Engine, progress: Progress | None
+    ) -> Runner:
+        is_native, threads = engine.is_native, engine.threads
+        if not is_native or _only_initializes(self.plan):
+            return ReferenceRunner(self.plan, streams)
+        from staticflow._engine.backends.cpu.runner import NativeRunner  # Loads LLVM.
+
+        return NativeRunner(self.plan, streams, threads, progress)
+
+    def run(
+        self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
+    ) -> list[Array]:
+        """Return an array for each of `fetches`, with the leading axes of `Plan.copies`."""
+        if self._defers:
+            initialize_lazily(self.plan, scope, stream.peek(1))
+            stream.advance(self._key_count)
+            return []
+        try:
+            fetched = [np.empty(shape, dtype) for shape, dtype in self._fetch_types]
+        except MemoryError:
+            raise self._refusal(self.fetches, "the fetches") from None
+        arrays = [feeds[i] for i in self._feed_order] + fetched + self._switches[trains]
+        with StateLock.lock:
+            if self._bound != (scope, Tensor._replacements):
+                self._bind(scope)
+            if self._key_count:
+                keys, replicas = stream.peek(self._key_count), self.plan.replicas
+                for slot in self._keys:
+                    is_shared = slot.name == SHARED_KEY
+                    arrays.append(keys[::replicas].repeat(replicas) if is_shared else keys)
+            try:
+                self.runner.run(arrays)
+            except BaseException as error:
+                if self.plan.updates > 1:
+                    done = self.runner.committed
+                    note = f"{done} of this run's {self.plan.updates} updates were committed"
+                    error.args = (f"{error}; {note}" if str(error) else note,)
+                raise
+            finally:
+                if self.plan.writes_state:
+                    Tensor._changes += 1
+                if self._key_count:
+                    stream.advance(self._key_count // self.plan.updates * self.runner.committed)
+                if self._unborn and self.runner.committed:
+                    self._publish(scope)
+        return fetched
+
+    def _bind(self, scope: Scope) -> None:
+        for slot in self.plan.written_slots:
+            if slot.kind is Kind.STATE:
+                scope._detach(slot.name)
+        state, unborn = state_in(scope, self.plan), {}
+        for slot in self.plan.slots(Kind.STATE):
+            if slot not in state:
+                try:
+                    state[slot] = unborn[slot.name] = aligned_empty(slot.type)
+                except MemoryError:
+                    raise self._refusal([slot], f"'{slot.name}'") from None
+        self.runner.bind(state)
+        self._bound, self._unborn = (scope, Tensor._replacements), unborn
+
+    def _refusal(self, slots: Sequence[Slot], purpose: str) -> MemoryError:
+        nbytes = sum(math.prod(self.plan.copies(slot)) * slot.type.nbytes for slot in slots)
+        largest = max(slots, key=lambda slot: slot.type.nbytes)
+        task = next(task for task in self.plan.tasks if largest in task.destinations)
+        origin = task.graph.outputs[task.destinations.index(largest)].origin
+        return memory_refused(nbytes, purpose, largest.type, origin, task.stage)
+
+    def _publish(self, scope: Scope) -> None:
+        """Add to the scope the variables that this run has written for the first time."""
+        self.runner.bind({})
+        self._bound = None
+        while self._unborn:
+            name = next(iter(self._unborn))
+            scope.var(name).get_tensor()._adopt(self._unborn.pop(name))
+
+
+def executable_for(
+    plan: Plan,
+    feed_names: Sequence[str],
+    engine: Engine,
+    progress: Progress | None,
+    settings: Settings,
+) -> Executable:
+    if settings.distribution is Distribution.OFF or get_world_size() == 1:
+        return Executable(plan, feed_names, engine, progress)
+    from staticflow._engine.runtime.mpi.executable import DistributedExecutable  # Loads MPI.
+
+    return DistributedExecutable(plan, feed_names, engine, progress, settings)
+
+
+def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
+    """Return the live arrays of the plan's state. Only one that it never reads may be missing."""
+    read = set(plan.read_slots)
+    arrays = {slot: live_state(scope, slot, slot in read) for slot in plan.slots(Kind.STATE)}
+    return {slot: array for slot, array in arrays.items() if array is not None}
+
+
+def live_state(scope: Scope, slot: Slot, is_read: bool) -> Array | None:
+    if scaling_state.part_of(slot.name) and not scope._has(slot.name):
+        scope._store({slot.name: scaling_state.start_of(slot.name)})
+    array = scope._live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
+    if array is not None and (array.shape, array.dtype) == slot.type:
+        return array
+    if not is_read:
+        return None
+    if array is None:
+        raise RuntimeError(
+            f"'{slot.name}' has no value in the scope; run the startup program first, "
+            "in the same scope: executor.run(startup_program)"
+        )
+    raise state_mismatch(slot, TensorType(array.shape, array.dtype))
+
+
+def state_mismatch(slot: Slot, found: TensorType) -> ValueError:
+    return ValueError(
+        f"the Program declares '{slot.name}' as {slot.type}, but the scope holds {found}; "
+        + _remedy(slot, found)
+    )
+
+
+def _only_initializes(plan: Plan) -> bool:
+    """A startup program runs once, in less time than compiling it would take."""
+    reads_nothing = all(slot.kind is Kind.KEY for slot in plan.read_slots)
+    return reads_nothing and (not plan.tasks or bool(plan.slots(Kind.STATE)))
+
+
+def _remedy(slot: Slot, held: TensorType) -> str:
+    if held.shape == slot.type.shape and held.dtype == wide(slot.type.dtype):
+        return "call static.amp.cast_parameters_to_fp16, or amp_init, after the startup program"
+    if held.shape == slot.type.shape and is_half(held.dtype):
+        return "cast this Program with static.amp too, or run the startup program"
+    return "set it again or run the startup program"

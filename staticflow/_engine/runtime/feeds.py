@@ -1,0 +1,105 @@
+"""Checks what a run is given: feeds against their declarations, and the names to fetch."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from staticflow._engine.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
+from staticflow._engine.program import Program, Variable
+from staticflow._engine.program.transaction import warn_user
+
+
+def suggestion(name: str, candidates: Iterable[object]) -> str:
+    nearest = difflib.get_close_matches(name, [str(x) for x in candidates], n=1)
+    return f" (is '{nearest[0]}' meant?)" if nearest else ""
+
+
+def names_of(given: Any, program: Program, what: str) -> tuple[str, ...]:
+    """Return the names in a list of variables and names, which must all be `program`'s."""
+    if not isinstance(given, list | tuple):
+        given = () if given is None else (given,)
+    variables, names = program.global_block().vars, []
+    for item in given:
+        if isinstance(item, Variable):
+            if item.block.program._lineage is not program._lineage:
+                raise ValueError(
+                    f"cannot {what} '{item.name}': it belongs to another Program; "
+                    "pass the variable of the Program that is run"
+                )
+            item = item.name
+        elif not isinstance(item, str):
+            raise TypeError(f"a {what} must be a Variable or its name, not {type(item).__name__}")
+        if item not in variables:
+            raise ValueError(
+                f"cannot {what} '{item}': the Program has no such variable"
+                + suggestion(item, variables)
+            )
+        names.append(item)
+    return tuple(names)
+
+
+class Inputs:
+    """The inputs that a run needs, with their declared types."""
+
+    def __init__(self, program: Program, needed: Iterable[str]) -> None:
+        variables = program.global_block().vars
+        self.types = {name: variables[name]._type for name in needed}
+        self._tolerated = {name for name, x in variables.items() if x.is_data} | set(self.types)
+
+    def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
+        """Return each input as an aligned row-major array of its dtype, copying only if needed."""
+        arrays = []
+        for name, type in self.types.items():
+            if name not in feed:
+                strays = feed.keys() - self._tolerated
+                raise ValueError(f"input '{name}' is not in the feed{suggestion(name, strays)}")
+            arrays.append(_converted(name, feed[name], type.dtype))
+        if len(feed) > len(arrays):
+            for key in feed.keys() - self._tolerated:
+                message = f"the feed key {key!r} is no input of the Program, and is ignored"
+                warn_user(message + suggestion(str(key), self._tolerated))
+                self._tolerated.add(key)
+        return arrays
+
+    def fitted(self, arrays: list[Array]) -> dict[str, TensorType]:
+        """Return the inputs' types with the sizes that were fed."""
+        fitted = {}
+        for (name, type), array in zip(self.types.items(), arrays, strict=True):
+            if not shapes_agree(type.shape, array.shape):
+                raise ValueError(
+                    f"input '{name}' is declared with shape {list(type.shape)}, "
+                    f"but was fed shape {list(array.shape)}"
+                )
+            fitted[name] = type.with_shape(array.shape)
+        return fitted
+
+
+def _converted(name: str, given: Any, dtype: DType) -> Array:
+    if type(given) is np.ndarray and given.dtype == dtype:
+        flags = given.flags
+        if flags.c_contiguous and flags.aligned:
+            return given
+    try:
+        array = from_bits(np.asarray(given), dtype)
+    except ValueError:
+        raise ValueError(
+            f"input '{name}' expects {dtype} values, but was fed ragged lists"
+        ) from None
+    kind, given_kind = kind_of(dtype), kind_of(array.dtype)
+    if isinstance(given, list | tuple) or type(given) in (bool, int, float):
+        # Python's numbers have no width of their own, so only their kind and range can be wrong.
+        fits = given_kind in {"f": "biuf", "b": "b"}.get(kind, "biu") or not array.size
+        fits = fits and (kind == "f" or np.array_equal(array.astype(dtype), array))
+    else:
+        same_family = (given_kind == "f") == (kind == "f")
+        fits = same_family and np.can_cast(array.dtype, dtype, "safe")
+    if not fits:
+        raise ValueError(
+            f"input '{name}' expects {dtype}, but was fed {array.dtype.name}; "
+            f"convert it with np.asarray(..., '{dtype}') or declare the other dtype"
+        )
+    return np.require(array, dtype, ("C", "A"))

@@ -1,0 +1,59 @@
+"""Predicts a Plan's time and memory on this machine, without compiling a kernel."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from staticflow._engine.backends.cpu.kernels import cost
+from staticflow._engine.backends.cpu.peak import peak_flops
+from staticflow._engine.compiler.footprint import footprints
+from staticflow._engine.graph import FLOAT32
+from staticflow._engine.llvm.target import host
+from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.plan.plan import AllReduce, Plan, Run
+from staticflow._engine.plan.simulator import idle_share, simulate
+from staticflow._engine.strategy.settings import Settings, Sharding
+
+_HELP = 0.8
+"""What a thread adds by taking tasks from another's kernels, beside one with work of its own."""
+_FLOPS_IN_A_LANES_CYCLE = 4
+
+
+class Prediction(NamedTuple):
+    seconds: float
+    """For one update, or for one run of inference."""
+    ipu_bytes: tuple[int, ...]
+    idle_share: float
+    """The bubble, if each IPU had a core of its own and helped no other."""
+
+
+def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Prediction:
+    """Without `settings`, the optimizer's state is sharded as it is by default."""
+    routines = Routines(plan, host(), threads=1)
+    cycles = {source: round(cost.cycles(x, host())) for source, x in routines.by_source.items()}
+    costs = {task: cycles[task] for task in plan.tasks}
+
+    changes: Counter[int] = Counter()
+    for start, finish, _, action in simulate(plan.actions, costs.__getitem__):
+        if isinstance(action, Run):
+            workers = 1 if action.task.work.is_per_update else plan.replicas
+            changes[start] += workers
+            changes[finish] -= workers
+    total, busy = 0.0, 0
+    for now, then in itertools.pairwise(sorted(changes)):
+        busy += changes[now]
+        total += (then - now) * _stretch(busy, threads)
+    exchanges = sum(amount for source, amount in cycles.items() if isinstance(source, AllReduce))
+    total += exchanges * _stretch(1, threads)
+
+    rate = peak_flops(threads) / threads / (_FLOPS_IN_A_LANES_CYCLE * host().lanes(FLOAT32))
+    settings = settings or Settings(optimizer_sharding=Sharding(plan.replicas))
+    held = tuple(x.total for x in footprints(plan, routines, settings))
+    return Prediction(total / rate, held, idle_share(plan, costs))
+
+
+def _stretch(busy: int, threads: int) -> float:
+    """Return how long a cycle of each of the `busy` workers takes."""
+    return busy / min(threads, busy + _HELP * (threads - busy))

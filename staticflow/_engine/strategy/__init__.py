@@ -1,0 +1,1 @@
+"""IpuStrategy, its options, and the Settings that the compiler reads."""
