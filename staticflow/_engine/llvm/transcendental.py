@@ -1,7 +1,7 @@
 """float32 exp, log, tanh and erf in vector arithmetic; LLVM's own call the C library lane by lane.
 
-docs/performance.md states their error bounds. tools/fit_approximations.py fits the coefficients,
-which are listed from the constant term up.
+docs/performance.md states their error bounds. tools/generate/approximations.py fits the
+coefficients, which are listed from the constant term up.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What Paddle 2.6 expects of each op. tools/record_paddle_signatures.py asks Paddle for it."""
+"""What Paddle 2.6 expects of each op. tools/generate/paddle_signatures.py asks Paddle for it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,125 @@
+"""The accuracy of the vector functions, other processors' code, the cache and the core count."""
+
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.llvm import jit
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.routine import compile_graph
+from staticflow._engine.loops.views import external
+from tests.support.graphs import run_native, trace, with_gradients
+
+ERROR_BOUNDS = [
+    (g.exp, np.exp, 1.5),
+    (g.log, np.log, 1.5),
+    (g.tanh, np.tanh, 7),
+    (g.erf, special.erf, 7),
+]
+SMALLEST_NORMAL = np.finfo("float32").smallest_normal
+
+
+def worst_error(function, exact, x):
+    """Return the largest error in units of the last place; check the non-finite results."""
+    (actual,) = run_native(trace(function, [x]), [x])
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype("float64"))
+        rounded = expected.astype("float32")
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+        flushed = (function is g.exp) & (expected < SMALLEST_NORMAL) & (actual == 0)
+        return (np.abs(actual - expected) / np.spacing(np.abs(rounded)))[finite & ~flushed].max(
+            initial=0
+        )
+
+
+class AccuracyTest(unittest.TestCase):
+    def test_error_bounds_over_the_whole_range(self):
+        spread = np.arange(0, 2**32, 2039, dtype="uint32").view("float32")
+        edges = np.float32([0, np.inf, np.nan, 1, 1e-45, SMALLEST_NORMAL, 3.4028235e38])
+        limits = np.float32([88.72283, 87.33654, 9.02, 3.92])
+        edges = np.concatenate([edges, limits, np.nextafter(limits, 0), np.nextafter(limits, 99)])
+        for function, exact, bound in ERROR_BOUNDS:
+            with self.subTest(str(function)):
+                self.assertLessEqual(
+                    worst_error(function, exact, np.concatenate([spread, edges, -edges])), bound
+                )
+
+    def test_limits_are_reached_exactly_and_never_passed(self):
+        x = np.linspace(3, 30, 100_001, dtype="float32")
+        for result in run_native(trace(lambda x: [g.tanh(x), -g.erf(-x)], [x]), [x]):
+            self.assertEqual((result.max(), result[-1]), (1, 1))
+
+
+class CrossCompilationTest(unittest.TestCase):
+    TARGETS = (  # With the patterns of vector arithmetic and of scalar arithmetic.
+        (
+            Target("x86_64-linux-gnu", "skylake-avx512", "+avx,+avx512f"),
+            r"v(fm\w+|add|mul|max)ps.*zmm",
+            r"v(fm\w+|mul|div)ss",
+        ),
+        (
+            Target("x86_64-linux-gnu", "haswell", "+avx,+avx2"),
+            r"v(fm\w+|add|mul|max)ps.*ymm",
+            r"v(fm\w+|mul|div)ss",
+        ),
+        (
+            Target("aarch64-linux-gnu", "neoverse-n1", "+neon"),
+            r"f(mla|add|mul)\s+v\d+\.4s",
+            r"f(madd|mul|div)\s+s\d",
+        ),
+    )
+
+    def test_no_kernel_falls_back_to_scalar_code(self):
+        def model(x, filters, w):
+            h = g.conv(x, filters, (1, 1), ((1, 1), (1, 1)), (1, 1), channels_last=True)
+            h = g.matmul(g.tanh(h), w)
+            return g.log(g.exp(g.gelu(h)) + 1)
+
+        shapes = [(2, 8, 8, 32), (64, 32, 3, 3), (64, 128)]
+        graph = trace(with_gradients(model), [np.zeros(shape, "float32") for shape in shapes])
+        inputs = [external(x.type) for x in graph.inputs]
+        for target, vector, scalar in self.TARGETS:
+            routine = compile_graph(graph, inputs, [None] * len(graph.outputs), target, 2)
+            computing = [
+                c
+                for c in routine.calls
+                if any(not isinstance(s.operation, g.Identity) for s in c.steps)
+            ]
+            self.assertGreaterEqual(len(computing), 6)
+            for kernel in (call.kernel for call in computing):
+                with self.subTest(cpu=target.cpu, sizes=kernel.sizes):
+                    module = jit.parse(emit_kernel(kernel, target).ir, target)
+                    assembly = jit.machine_for(target).emit_assembly(module)
+                    self.assertRegex(assembly, vector)
+                    self.assertEqual(
+                        re.findall(rf"{scalar}|\b(?:exp|log|tanh|erf)f\b", assembly), []
+                    )
+
+
+class CoreCountTest(unittest.TestCase):
+    def cores(self, files):
+        with tempfile.TemporaryDirectory() as root:
+            for name, text in files.items():
+                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(root, name).write_text(text)
+            return available_cores(Path(root))
+
+    def test_container_quotas_of_both_cgroup_versions(self):
+        second = {
+            "proc/self/cgroup": "0::/pod/app\n",
+            "sys/fs/cgroup/pod/app/cpu.max": "max 100000",
+        }
+        self.assertEqual(self.cores(second), self.cores({}))
+        self.assertEqual(self.cores(second | {"sys/fs/cgroup/pod/cpu.max": "50000 100000\n"}), 1)
+        first = {"proc/self/cgroup": "3:cpu,cpuacct:/docker/1\n2:memory:/\n"}
+        for name in ("quota", "period"):
+            first[f"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_{name}_us"] = "100000\n"
+        self.assertEqual(self.cores(first), 1)

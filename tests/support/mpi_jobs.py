@@ -1,0 +1,273 @@
+"""What the ranks of test_mpi.py run: `python -m tests.support.mpi_jobs FOLDER JOB...`."""
+
+import os
+import pickle
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import staticflow as paddle
+import staticflow.nn.functional as F
+from staticflow import nn, static
+from staticflow._engine.plan.shares import Bucket
+from staticflow.distributed import barrier, get_rank, get_world_size
+from tests.support.models import (
+    ROWS,
+    WIDTH,
+    Model,
+    environment,
+    noisy,
+    on,
+    samples,
+    strategy,
+    three_stages,
+    tied,
+)
+
+SHARD_ALL = {"location_optimizer": {"min_elements_for_replicated_tensor_sharding": 2}}
+SPREAD = {"enable_distribution": True} | SHARD_ALL
+PIPELINE = {"ipus": 2, "pipelined": True, "A": 3}
+
+
+def clipped_lamb():
+    rate = paddle.optimizer.lr.ExponentialDecay(0.05, 0.5)
+    return paddle.optimizer.Lamb(rate, epsilon=1e-3, grad_clip=nn.ClipGradByGlobalNorm(0.5))
+
+
+def momentum():
+    return paddle.optimizer.Momentum(0.1)
+
+
+def adam():
+    return paddle.optimizer.Adam(0.01, epsilon=1e-3)
+
+
+def batch(step, B=1, A=1, R=1, **_):
+    return samples(B * A * R * ROWS, step)
+
+
+def train(forward, optimizer=clipped_lamb, **options):
+    model = Model(forward, optimizer).compile(strategy(**options, **SPREAD))
+    return [model.run(batch(step, **options)) for step in range(3)], model.state()
+
+
+def replicas(folder):
+    return train(noisy, B=2, A=2, R=4)
+
+
+def stages(folder):
+    return train(three_stages, ipus=3, pipelined=True, A=5, pipeline_schedule="zero_bubble")
+
+
+def tied_stages(folder):
+    return train(tied((0, 1, 2)), adam, ipus=3, pipelined=True, B=2, A=2, R=2)
+
+
+def grid(folder):
+    return train(noisy, **PIPELINE, R=3, auto_recomputation=3)
+
+
+def inference(folder):
+    return train(tied((0, 1, 0)), None, ipus=2, pipelined=True, B=4, R=2, training=False)
+
+
+def own_data(folder):
+    own, start = 4 // get_world_size(), 4 // get_world_size() * get_rank()
+    options = {"enable_distributed_replicated_graphs": True} | SHARD_ALL
+    model = Model(noisy, momentum).compile(strategy(**PIPELINE, R=own, **options))
+    for step in range(3):
+        whole = batch(step, **PIPELINE, R=4).items()
+        by_replica = {name: x.reshape(3, 4, ROWS, *x.shape[1:]) for name, x in whole}
+        feed = {
+            k: x[:, start : start + own].reshape(-1, *x.shape[3:]) for k, x in by_replica.items()
+        }
+        assert model.run(feed).size == 3 * own
+    if get_rank() == 0:
+        paddle.save_plan(model.program, folder / f"{get_world_size()}.sfplan")
+    return model.state()
+
+
+def overflow(folder):
+    """One replica's data overflows in the second update."""
+    options = PIPELINE | {"R": 2, "automatic_loss_scaling_settings.enabled": True}
+    model = Model(tied((0, 1, 1)), adam).in_16_bits()
+    model.compile(strategy(**options, **SPREAD), ["finalLossScale"])
+    feeds = [batch(step, **options) for step in range(3)]
+    feeds[1]["x"][-1] = np.inf
+    feeds = [feed | {"x": feed["x"].astype("float16")} for feed in feeds]
+    scales = [model.run(feed, "finalLossScale") for feed in feeds]
+    return scales, model.program.skipped_updates
+
+
+def checkpoint(folder):
+    """Rank 0 alone saves and evaluates, and then a fresh model resumes under another strategy."""
+    path = str(folder / f"saved by {get_world_size()}")
+    model = Model(tied((0, 1, 1)), adam).compile(strategy(**PIPELINE, R=2, **SPREAD))
+    model.run(batch(0, A=6))
+    if get_rank() == 0:
+        with static.scope_guard(model.scope):
+            static.save(model.main, path)
+            static.Executor().run(model.main.clone(for_test=True), batch(1), [model.loss])
+    model.run(batch(1, A=6))
+    barrier()
+    resumed = Model(tied((0, 1, 1)), adam).compile(strategy(R=6, **SPREAD))
+    with static.scope_guard(resumed.scope):
+        static.load(resumed.main, path)
+    resumed.run(batch(1, A=6))
+    return model.state(), resumed.state()
+
+
+def unseeded(folder):
+    model = Model(lambda x, y: F.cross_entropy(nn.Linear(WIDTH, 2000)(x), y))
+    paddle.seed(get_rank())
+    model.executor.run(model.startup, scope=model.scope)
+    model.compile(strategy(R=4, **SPREAD)).run(batch(0, R=4))
+    return model.state()
+
+
+def local_changes(folder):
+    """The ranks change their scopes between runs, each in its own way."""
+    rate = paddle.optimizer.lr.LambdaDecay(0.1, lambda step: 1 + step * get_rank())
+    model = Model(noisy, lambda: paddle.optimizer.Momentum(rate))
+    model.compile(strategy(**PIPELINE, R=2, **SPREAD))
+    weight = model.scope.var("linear_0.w_0").get_tensor()
+    for step in range(3):
+        if step < 2 and get_rank() == get_world_size() - 1:
+            weight.set(np.eye(WIDTH, dtype="float32"))
+        model.run(batch(step, A=6))
+        rate.step()
+        if step == 1:
+            with environment(BACKEND="reference"):
+                static.Executor().run(model.main, batch(0), scope=model.scope)
+    return model.state()
+
+
+def wide(folder):
+    """Return the order of kernels and buckets, and the bytes of state that this rank holds."""
+
+    def forward(x, y):
+        x = nn.Linear(WIDTH, 512)(x)
+        for _ in range(4):
+            x = paddle.tanh(nn.Linear(512, 512)(x))
+        return x.mean()
+
+    model = Model(forward, adam).compile(strategy(R=2, **SPREAD))
+    model.run(batch(0, R=2))
+    meanings = model.program._executable.runner.native.tapes[0].meanings
+    order = "".join("B" if isinstance(x, Bucket) else "k" * bool(call) for x, call in meanings)
+    arrays = [model.scope.var(x).get_tensor()._array for x in model.scope.local_var_names()]
+    return order, sum(array.nbytes for array in arrays if array is not None)
+
+
+def finalizes(folder):
+    from mpi4py import MPI
+
+    MPI.Finalize()
+    return attempt(barrier)
+
+
+def attempt(call):
+    try:
+        call()
+    except Exception as error:
+        return type(error), str(error)
+
+
+def bad_label(folder):
+    options = PIPELINE | {"B": 2, "R": 2}
+    model = Model(noisy, momentum).compile(strategy(**options, **SPREAD))
+    bad = batch(0, **options)
+    bad["y"][7 * ROWS] = -1
+    error = attempt(lambda: model.run(bad))
+    return error, (model.run(batch(1, **options)), model.state())
+
+
+def mistakes(folder):
+    def run(rows=ROWS, seed=0, R=4, **options):
+        model = Model().compile(strategy(R=R, rows=rows, **SPREAD | options))
+        model.run(samples(R * rows, seed))
+
+    own = {"enable_distributed_replicated_graphs": True}
+    return [
+        attempt(lambda: run(rows=ROWS + get_rank())),
+        attempt(lambda: run(seed=get_rank())),
+        attempt(lambda: run(R=1)),
+        attempt(lambda: run(global_replication_factor=5, **own)),
+        attempt(barrier if get_rank() else run),
+        attempt(run),
+    ]
+
+
+def too_large_for_one(folder):
+    """Its weights, gradients and moments take 512 MiB."""
+
+    def model(x, y):
+        x = x.tile([1, 86])[:, :1024]
+        for level in range(32):
+            with on(level // 16):
+                start = nn.initializer.Constant(1 / 1024)
+                x = paddle.tanh(nn.Linear(1024, 1024, start, False)(x))
+        return x.mean()
+
+    train(noisy, **PIPELINE)  # Loads LLVM and MPI, and starts their threads.
+    used = int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) << 10
+    resource.setrlimit(resource.RLIMIT_DATA, (used + (384 << 20),) * 2)
+    return attempt(
+        lambda: Model(model, adam).compile(strategy(**PIPELINE, **SPREAD)).run(batch(0, A=3))
+    )
+
+
+def last_rank(fault):
+    model = Model(noisy, momentum).compile(strategy(**PIPELINE, R=2, **SPREAD))
+    for step in range(3):
+        if step == 1 and get_rank() == get_world_size() - 1:
+            fault()
+        model.run(batch(step, A=6))
+
+
+def raises(folder):
+    last_rank(lambda: 1 / 0)
+
+
+def raises_at_once(folder):
+    assert get_rank() == 0, "too early"
+    barrier()
+
+
+def exits(folder):
+    last_rank(sys.exit)
+
+
+def exits_at_once(folder):
+    os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
+    sys.exit() if get_rank() else barrier()
+
+
+def is_killed(folder):
+    last_rank(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def freezes_at_the_end(folder):
+    barrier()
+    os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
+    if get_rank():
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def stalls(folder):
+    model = Model(noisy, momentum).compile(strategy(**PIPELINE, R=2, **SPREAD))
+    model.run(batch(0, A=6))
+    os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
+    if get_rank() == 2:
+        time.sleep(600)
+    model.run(batch(1, A=6))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    results = {name: globals()[name](folder) for name in sys.argv[2:]}
+    (folder / f"rank {get_rank()}").write_bytes(pickle.dumps(results))
