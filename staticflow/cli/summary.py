@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from staticflow._engine.backends.cpu.kernels.cost import graph_flops
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.formats.plans.manifest import Contents
 from staticflow._engine.graph import Graph, Origin, TensorType
 from staticflow._engine.llvm.target import host
@@ -32,7 +32,7 @@ def counted(op_types: Iterable[str]) -> dict[str, int]:
 
 def summarize(contents: Contents) -> Summary:
     plan = contents.plan
-    results = {slot.name: slot.type for slot in plan.slots(Kind.FETCH, Kind.LATE_FETCH)}
+    results = {slot.name: slot.type for slot in plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)}
     origins = {(x.position, x.op, x.source): x for t in plan.tasks for x in _origins(t.graph)}
     flops = {task: graph_flops(task.graph) for task in plan.tasks}
     routines = Routines(plan, host(), threads=1)
@@ -79,4 +79,4 @@ def _stage(
 
 def _state_of(tasks: Iterable[Task]) -> set[Slot]:
     places = [x for task in tasks for x in (*task.sources, *task.destinations)]
-    return {x for x in places if isinstance(x, Slot) and x.kind is Kind.STATE}
+    return {x for x in places if isinstance(x, Slot) and x.kind is SlotKind.STATE}

@@ -6,7 +6,7 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.runner import NativeRunner
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.plan.plan import Plan, Run, Task, Work
 
 
@@ -17,8 +17,8 @@ def trace(function, arrays):
 
 
 def native_runner(graph, threads=2):
-    feeds = tuple(Slot(Kind.FEED, "", x.type) for x in graph.inputs)
-    fetches = tuple(Slot(Kind.FETCH, "", x.type) for x in graph.outputs)
+    feeds = tuple(Slot(SlotKind.FEED, "", x.type) for x in graph.inputs)
+    fetches = tuple(Slot(SlotKind.FETCH, "", x.type) for x in graph.outputs)
     task = Task(Work.FORWARD, 0, 0, graph, feeds, fetches)
     plan = Plan((task,), ((Run(task, 0),),), (0,), 1, 1, 1)
     return NativeRunner(plan, [*feeds, *fetches], threads, None)

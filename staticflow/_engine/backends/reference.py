@@ -9,7 +9,7 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.runner import located
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array, Value
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task
 from staticflow._engine.plan.simulator import simulate
@@ -44,20 +44,20 @@ class ReferenceRunner:
         """Fill this update's part of the fetches, and return the new state."""
         plan = self._plan
         carries = [
-            {slot: np.zeros(*slot.type) for slot in plan.slots(Kind.CARRY)}
+            {slot: np.zeros(*slot.type) for slot in plan.slots(SlotKind.CARRY)}
             for _ in range(plan.replicas)
         ]
         results: dict[tuple[Value, int, int], Array] = {}
         new_state: dict[Slot, Array] = {}
 
         def read(slot: Slot, micro_batch: int, replica: int) -> Array:
-            if slot.kind is Kind.COUNTER:
+            if slot.kind is SlotKind.COUNTER:
                 return np.array(micro_batch, slot.type.dtype)
             if slot in streams:
                 return np.asarray(
                     streams[slot][(update, micro_batch, replica)[: len(plan.copies(slot))]]
                 )
-            return self._state[slot] if slot.kind is Kind.STATE else carries[replica][slot]
+            return self._state[slot] if slot.kind is SlotKind.STATE else carries[replica][slot]
 
         def execute(run: Run, replica: int) -> None:
             task, m = run
@@ -78,10 +78,10 @@ class ReferenceRunner:
             ):
                 if slot is None:
                     results[value, m, replica] = array
-                elif slot.kind is Kind.STATE:
+                elif slot.kind is SlotKind.STATE:
                     is_state = any(np.may_share_memory(array, operand) for operand in state)
                     new_state[slot] = array.copy() if is_state else array
-                elif slot.kind is Kind.CARRY:
+                elif slot.kind is SlotKind.CARRY:
                     carries[replica][slot] = array
                 else:
                     streams[slot][(update, m, replica)[: len(plan.copies(slot))]] = array

@@ -19,7 +19,7 @@ SHARED_KEY = "shared key"
 """A random key that is the same for all replicas."""
 
 
-class Kind(enum.Enum):
+class SlotKind(enum.Enum):
     FEED = enum.auto()
     """One for each micro-batch."""
     KEY = enum.auto()
@@ -40,7 +40,7 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    kind: Kind
+    kind: SlotKind
     name: str
     type: TensorType
     declared: DType | None = None
@@ -64,7 +64,7 @@ class Dataflow:
 
     def with_effects(self, effects: Iterable[Value]) -> Dataflow:
         """Have these values computed, although nobody reads them."""
-        sinks = {Slot(Kind.CARRY, "@EFFECT", effect.type): effect for effect in effects}
+        sinks = {Slot(SlotKind.CARRY, "@EFFECT", effect.type): effect for effect in effects}
         return Dataflow(self.reads, {**self.writes, **sinks}, self.gradients)
 
     def pruned(self) -> Dataflow:

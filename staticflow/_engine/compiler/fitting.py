@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from staticflow._engine.backends.cpu.kernels import cost
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.compiler.footprint import footprints, over_the_limit
 from staticflow._engine.compiler.liveness import liveness_of, owner_of
 from staticflow._engine.compiler.pipeline.balancing import Balancer, OpCosts
@@ -69,7 +69,7 @@ def _op_costs(plan: Plan, count: int) -> OpCosts:
     weights = _weight_bytes(plan, count)
     share = weights / max(weights.sum(), 1)
     backward = cycles[Phase.BACKWARD] + share * cycles[Phase.UPDATE].sum() / plan.micro_batches
-    state = share * sum(slot.type.nbytes for slot in plan.slots(Kind.STATE, Kind.CARRY))
+    state = share * sum(slot.type.nbytes for slot in plan.slots(SlotKind.STATE, SlotKind.CARRY))
     stashed, crossing = liveness_of([node for task in passes for node in task.graph.nodes], count)
     cutting = crossing * cost.CYCLES_FOR_A_BYTE * (2 if plan.writes_state else 1)
     return OpCosts(cycles[Phase.FORWARD], backward, cutting, state, stashed, crossing)
@@ -82,6 +82,6 @@ def _weight_bytes(plan: Plan, count: int) -> Array:
         slots = dict(zip(task.graph.inputs, task.sources, strict=True))
         for node in task.graph.nodes if not task.work.is_per_update else ():
             for slot in (slots.get(owner_of(x)) for x in node.operands):
-                if isinstance(slot, Slot) and slot.kind is Kind.STATE:
+                if isinstance(slot, Slot) and slot.kind is SlotKind.STATE:
                     readers.setdefault(slot, node.origin.position)
     return np.bincount(list(readers.values()), [x.type.nbytes for x in readers], count)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.views import Buffer
 from staticflow._engine.plan.plan import Plan, Task
@@ -49,7 +49,7 @@ def footprints(plan: Plan, routines: Routines, settings: Settings) -> list[Footp
 
 
 def _carries(tasks: list[Task]) -> list[Slot]:
-    return [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
+    return [x for task in tasks for x in task.destinations if x and x.kind is SlotKind.CARRY]
 
 
 def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
@@ -58,7 +58,7 @@ def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
         is_optimizers = task.work.is_per_update  # Unless a pass, which comes earlier, reads it too.
         sharding = settings.optimizer_sharding if is_optimizers else settings.weight_sharding
         for slot in (*task.sources, *task.destinations):
-            if isinstance(slot, Slot) and slot.kind is Kind.STATE:
+            if isinstance(slot, Slot) and slot.kind is SlotKind.STATE:
                 parts = sharding.parts if slot.type.size >= sharding.min_elements else 1
                 shares[slot] = math.ceil(slot.type.nbytes / parts)
     return shares

@@ -11,7 +11,7 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.comparison import mismatch
 from staticflow._engine.diagnostics.trials import (
     REFERENCE,
@@ -174,7 +174,7 @@ class Batching:
                     causes[x] = None
             yield from causes
 
-    def _suspect(self, node: Value, kinds: Sequence[set[Kind]], task: Task) -> Cause | None:
+    def _suspect(self, node: Value, kinds: Sequence[set[SlotKind]], task: Task) -> Cause | None:
         """The `kinds` are those of the inputs that each operand depends on."""
         origin = node.origin
         if isinstance(node.primitive, Normalize) and origin.op == "batch_norm":
@@ -183,12 +183,19 @@ class Batching:
                 "such as layer norm, would not"
             )
             return _cause("batch_norm", origin, explanation)
-        if any(x.type == g.KEY and not x.operands for x in node.operands) and {Kind.KEY} in kinds:
+        if (
+            any(x.type == g.KEY and not x.operands for x in node.operands)
+            and {SlotKind.KEY} in kinds
+        ):
             explanation = (
                 "each micro-batch draws random numbers of its own, from the same distribution"
             )
             return _cause("random", origin, explanation)
-        if isinstance(node.primitive, g.Div) and Kind.FEED in kinds[1] and Kind.KEY not in kinds[1]:
+        if (
+            isinstance(node.primitive, g.Div)
+            and SlotKind.FEED in kinds[1]
+            and SlotKind.KEY not in kinds[1]
+        ):
             divisor = node.operands[1]
             while isinstance(divisor.primitive, g.Rearrangement):
                 divisor = divisor.operands[0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.trials import Outcome, origins_of
 from staticflow._engine.graph import Array, Origin, Phase
 from staticflow._engine.plan.plan import Plan
@@ -117,15 +117,15 @@ def differences(
     plan, origins = actual.plan, origins_of(actual.plan)
 
     def order(slot: Slot) -> tuple[bool, Phase, int]:
-        return slot.kind is Kind.STATE, origins[slot].phase, origins[slot].position
+        return slot.kind is SlotKind.STATE, origins[slot].phase, origins[slot].position
 
     for slot in sorted(origins, key=order):
         name = slot.name
-        if slot.kind is Kind.STATE:
+        if slot.kind is SlotKind.STATE:
             ours, theirs = actual.state[name], expected.state[name]
             if found := mismatch(ours, theirs, tolerance, start._array(name)):
                 yield Difference.at(origins[slot], name, (plan.updates - 1,), found)
-        elif slot.kind in (Kind.FETCH, Kind.LATE_FETCH):
+        elif slot.kind in (SlotKind.FETCH, SlotKind.LATE_FETCH):
             for copy in np.ndindex(plan.copies(slot)):
                 ours, theirs = actual.fetched[name][copy], expected.fetched[name][copy]
                 if found := mismatch(ours, theirs, tolerance):

@@ -38,7 +38,7 @@ def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) ->
         return KernelProfile(
             "host call", (op,), source, phase.name.lower(), stage, calls, seconds, 0, 0
         )
-    origins = [step.origin for step in sorted(call.steps, key=cost.step_flops, reverse=True)]
+    origins = [op.origin for op in sorted(call.ops, key=cost.op_flops, reverse=True)]
     if product := call.kernel.product:
         sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
         description = f"product {'x'.join(map(str, sizes))} of {product.depth}"

@@ -12,14 +12,14 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.reference import ReferenceRunner
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.comparison import Difference, Mismatch, mismatch
 from staticflow._engine.diagnostics.trials import Outcome, origins_of
 from staticflow._engine.graph import Array, Graph, Value
 from staticflow._engine.plan.plan import Task
 from staticflow._engine.runtime.executable import Executable
 
-_FETCHES = Kind.FETCH, Kind.LATE_FETCH
+_FETCHES = SlotKind.FETCH, SlotKind.LATE_FETCH
 _SHAKES = 3
 
 
@@ -47,7 +47,7 @@ class Replay:
         old_state = {
             slot.name: array
             for slot, array in zip(task.sources, inputs, strict=True)
-            if isinstance(slot, Slot) and slot.kind is Kind.STATE
+            if isinstance(slot, Slot) and slot.kind is SlotKind.STATE
         }
         pairs = zip(graph.outputs, task.destinations, strict=True)
         watched = {value: slot for value, slot in pairs if slot and slot.kind in _FETCHES}
@@ -57,9 +57,9 @@ class Replay:
             if not (slot := watched.get(node)):
                 arrays[node] = expected
                 continue
-            at = copy if slot.kind is Kind.FETCH else copy[:1]
+            at = copy if slot.kind is SlotKind.FETCH else copy[:1]
             arrays[node] = actual = np.asarray(self._fetched[slot.name][at])
-            if slot.kind is Kind.LATE_FETCH and slot.name in old_state:
+            if slot.kind is SlotKind.LATE_FETCH and slot.name in old_state:
                 found = mismatch(actual, expected, self._tolerance, old_state[slot.name])
             else:
                 found = self._beyond_noise(actual, expected, _own_part(node, given), arrays)

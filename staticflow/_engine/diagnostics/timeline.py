@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from staticflow._engine.backends.cpu.threads.abi import Instruction
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.kernels import KernelProfile, kernel_profile
 from staticflow._engine.diagnostics.units import counted
 from staticflow._engine.graph import Array
@@ -161,7 +161,9 @@ class _Reader:
         tasks = [task for task in plan.tasks if task.ipu == ipu]
         stages = sorted({task.stage for task in tasks})
         places = {x for task in tasks for x in (*task.sources, *task.destinations)}
-        slots = [x for x in places if isinstance(x, Slot) and x.kind in (Kind.STATE, Kind.CARRY)]
+        slots = [
+            x for x in places if isinstance(x, Slot) and x.kind in (SlotKind.STATE, SlotKind.CARRY)
+        ]
         name = f"IPU {plan.ipu_numbers[ipu]}" + (f", replica {replica}" * (plan.replicas > 1))
         spans = [x for visit in self._visits[worker] for x in self._spans(visit, stages[0])]
         lasting = sum(slot.type.nbytes for slot in slots)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.compiler.tracing.selection import needed_by, with_effects, without_training
 from staticflow._engine.graph import Array, Origin, Shape
 from staticflow._engine.plan.plan import Plan
@@ -130,7 +130,9 @@ class Trials:
         scope = self._copy_of(self.scope) if plan.writes_state else self.scope
         prepare(executable)
         results = executable.run(arrays, scope, stream)
-        written = {x.name: scope._array(x.name) for x in plan.written_slots if x.kind is Kind.STATE}
+        written = {
+            x.name: scope._array(x.name) for x in plan.written_slots if x.kind is SlotKind.STATE
+        }
         return Outcome(
             plan,
             {slot.name: x for slot, x in zip(executable.fetches, results, strict=True)},

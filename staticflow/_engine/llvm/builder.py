@@ -164,7 +164,7 @@ class Reg:
         )
         return self._emit(f"{opcode} {self} to {_type(dtype, self.lanes)}", dtype)
 
-    def widened(self, lanes: int) -> Reg:
+    def splat(self, lanes: int) -> Reg:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1
@@ -189,7 +189,7 @@ class Reg:
     def padded(self, lanes: int, filler: float) -> Reg:
         if self.lanes == lanes:
             return self
-        fill = self.function.constant(filler, self.dtype).widened(self.lanes)
+        fill = self.function.constant(filler, self.dtype).splat(self.lanes)
         return self.shuffle([min(i, self.lanes) for i in range(lanes)], fill)
 
     def any(self) -> Reg:
@@ -332,9 +332,7 @@ class Function:
         registers = [x for x in values if isinstance(x, Reg)]
         dtype = registers[0].dtype if registers else INT64
         lanes = max([lanes, *[x.lanes for x in registers]])
-        return [
-            (x if isinstance(x, Reg) else self.constant(x, dtype)).widened(lanes) for x in values
-        ]
+        return [(x if isinstance(x, Reg) else self.constant(x, dtype)).splat(lanes) for x in values]
 
     def vector(self, elements: Sequence[Reg], lanes: int = 0) -> Reg:
         lanes = lanes or len(elements)

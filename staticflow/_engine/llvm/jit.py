@@ -18,12 +18,12 @@ from staticflow._engine.loops.nests import Kernel
 
 KERNEL_SYMBOL = "kernel"
 MEMO_WORD = 0
-"""In scratch memory: -1 for a thread's first task of a call, then whatever the kernel leaves."""
+"""In scratch memory: -1 for a thread's first chunk of a call, then whatever the kernel leaves."""
 CULPRIT_WORD = 1
 """In scratch memory: the value that made a kernel fail."""
 
 
-class Source(NamedTuple):
+class IRModule(NamedTuple):
     ir: str
     scratch_bytes: int = 0
 
@@ -76,7 +76,7 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def load(description: str, generate: Callable[[], Source], symbols: Sequence[str]) -> Library:
+def load(description: str, generate: Callable[[], IRModule], symbols: Sequence[str]) -> Library:
     """Return the code that `generate` writes, which `description` must determine."""
     if library := _loaded.get(description):
         return library
@@ -96,7 +96,7 @@ def load(description: str, generate: Callable[[], Source], symbols: Sequence[str
 
 
 def load_kernel(kernel: Kernel) -> Library:
-    def generate() -> Source:
+    def generate() -> IRModule:
         from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 
         return emit_kernel(kernel, host())

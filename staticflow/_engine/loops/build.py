@@ -1,4 +1,4 @@
-"""Turns a simplified graph into steps. Rearrangements become strides and need none."""
+"""Turns a simplified graph into ops. Rearrangements become strides and need none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from staticflow._engine.loops.views import Counting, Literal, View, external
 def lower(
     loops: Loops, graph: Graph, inputs: Sequence[View], target: Target, compiler: Compiler
 ) -> list[View]:
-    """Append the steps of `graph` to `loops`, and return the views of its outputs."""
+    """Append the ops of `graph` to `loops`, and return the views of its outputs."""
     views = dict(zip(graph.inputs, inputs, strict=True))
     bundles: dict[Value, list[View]] = {}
     for node in graph.nodes:
@@ -44,7 +44,7 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
         case g.Cast(dtype), [x] if dtype in (x.dtype, g.wide(x.dtype)):
             return x
         case g.Fence(), [x]:
-            loops.nested.append((len(loops.steps), Nested((), (), ())))
+            loops.nested.append((len(loops.ops), Nested((), (), ())))
             return x
         case g.Elementwise() as primitive, _:
             return loops.map(primitive, *operands)

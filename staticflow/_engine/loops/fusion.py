@@ -1,7 +1,7 @@
-"""Groups steps into loop nests, so that most values never reach memory.
+"""Groups ops into loop nests, so that most values never reach memory.
 
-A step can feed another in the same nest if the write and the read are equal accesses. Fusing never
-changes the order in which a reduction adds its terms.
+An op can feed another in the same nest if the write and the read are equal accesses. Fusing
+never changes the order in which a reduction adds its terms.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.loops.loop_ops import AddInto, PartialReduce, Product, Step, tables_of
+from staticflow._engine.loops.loop_ops import AddInto, LoopOp, PartialReduce, Product, tables_of
 from staticflow._engine.loops.loops import WIDEST_VECTOR
 from staticflow._engine.loops.views import Access, Base, Buffer, Dims, cuts_of, volume
 
@@ -22,24 +22,24 @@ MAX_SERIAL_ROW = 8192
 MIN_PARALLEL_ROWS = 16
 
 
-class Nest(NamedTuple):
-    """What steps demand of the loop nest around them. All sizes count iterations."""
+class LoopConstraints(NamedTuple):
+    """What ops demand of the loop nest around them. All sizes count iterations."""
 
     cuts: frozenset[int]
     """Periods at which some access needs an inner loop to end."""
     row: int = 0
     """The innermost iterations that give, or share, one value."""
     min_unit: int = 1
-    """Iterations that one task must run together."""
+    """Iterations that one chunk must run together."""
     split: tuple[int, int] | None = None
     """The unit and grain that a partial reduction prescribes."""
     fixed_cuts: frozenset[int] | None = None
     """The row's inner loops as a reduction has them alone."""
     columns: int = 0
-    """The width of the matrix product that the other steps follow."""
+    """The width of the matrix product that the other ops follow."""
     accumulates: bool = False
 
-    def merged(self, other: Nest) -> Nest | None:
+    def merged(self, other: LoopConstraints) -> LoopConstraints | None:
         """Return a nest that suits both, if there is one."""
         cuts = self.cuts | other.cuts
         row, split = self.row or other.row, self.split or other.split
@@ -58,25 +58,25 @@ class Nest(NamedTuple):
             return None
         if any(outer % inner for inner, outer in itertools.pairwise(sorted(cuts))):
             return None
-        return Nest(cuts, row, min_unit, split, fixed, columns, accumulates)
+        return LoopConstraints(cuts, row, min_unit, split, fixed, columns, accumulates)
 
 
-def _nest_of(step: Step) -> Nest:
-    operation, dims = step.operation, step.result.dims
-    cuts = frozenset(cuts_of(dims).union(*[cuts_of(x.dims) for x in step.operands]))
+def _constraints_of(op: LoopOp) -> LoopConstraints:
+    operation, dims = op.operation, op.result.dims
+    cuts = frozenset(cuts_of(dims).union(*[cuts_of(x.dims) for x in op.operands]))
     if isinstance(operation, Product):
-        return Nest(frozenset({operation.columns}), columns=operation.columns)
+        return LoopConstraints(frozenset({operation.columns}), columns=operation.columns)
     if isinstance(operation, AddInto):
-        unit = step.size if operation.rows else _overlapping(dims)
-        return Nest(cuts, min_unit=unit, accumulates=True)
+        unit = op.size if operation.rows else _overlapping(dims)
+        return LoopConstraints(cuts, min_unit=unit, accumulates=True)
     if not isinstance(operation, g.Reduce | PartialReduce):
-        return Nest(cuts)
+        return LoopConstraints(cuts)
     row, split, unit = 0 if dims[-1].stride else dims[-1].size, None, _overlapping(dims)
     if isinstance(operation, PartialReduce):
         split, unit = (operation.unit, operation.grain), operation.unit
         row = min(row, unit) if unit > 1 else row
     fixed = frozenset(cut for cut in cuts if cut < row) if row else None
-    return Nest(cuts, row, unit, split, fixed, accumulates=True)
+    return LoopConstraints(cuts, row, unit, split, fixed, accumulates=True)
 
 
 def _overlapping(dims: Dims) -> int:
@@ -91,61 +91,67 @@ def _overlapping(dims: Dims) -> int:
 class Group:
     """Steps that become one kernel, keyed by their places in the unfused order."""
 
-    steps: dict[int, Step]
-    nest: Nest
+    ops: dict[int, LoopOp]
+    constraints: LoopConstraints
     size: int
     position: int
 
     def reads(self, base: Base) -> set[Access | None]:
         """Return the accesses that read `base`, with None for a read as a table."""
         return {
-            operand if i >= tables_of(step.operation) else None
-            for step in self.steps.values()
-            for i, operand in enumerate(step.operands)
+            operand if i >= tables_of(op.operation) else None
+            for op in self.ops.values()
+            for i, operand in enumerate(op.operands)
             if operand.base is base
         }
 
-    def absorb(self, steps: dict[int, Step], nest: Nest) -> bool:
-        merged = self.nest.merged(nest) if len(self.steps) + len(steps) <= MAX_STEPS else None
+    def absorb(self, ops: dict[int, LoopOp], constraints: LoopConstraints) -> bool:
+        merged = (
+            self.constraints.merged(constraints) if len(self.ops) + len(ops) <= MAX_STEPS else None
+        )
         if merged is not None:
-            self.nest = merged
-            self.steps.update(steps)
+            self.constraints = merged
+            self.ops.update(ops)
         return merged is not None
 
 
-def fuse(steps: Sequence[Step]) -> list[Group]:
+def fuse(ops: Sequence[LoopOp]) -> list[Group]:
     """Return groups in an order that they can run in."""
-    return _merge_neighbours(_sink_into_readers(steps))
+    return _merge_neighbours(_sink_into_readers(ops))
 
 
-def _sink_into_readers(steps: Sequence[Step]) -> list[Group]:
-    """Going backwards, let each step join the first group that reads it. Other readers follow."""
+def _sink_into_readers(ops: Sequence[LoopOp]) -> list[Group]:
+    """Going backwards, let each op join the first group that reads it. Other readers follow."""
     groups: list[Group] = []
     first_reader: dict[Base, Group] = {}
-    for position, step in reversed(list(enumerate(steps))):
-        group = first_reader.get(step.buffer)
-        if group is None or not _sink(position, step, group):
-            group = Group({position: step}, _nest_of(step), step.size, position)
+    for position, op in reversed(list(enumerate(ops))):
+        group = first_reader.get(op.buffer)
+        if group is None or not _sink(position, op, group):
+            group = Group({position: op}, _constraints_of(op), op.size, position)
             groups.append(group)
-        for operand in step.operands:
+        for operand in op.operands:
             if group.position < first_reader.setdefault(operand.base, group).position:
                 first_reader[operand.base] = group
     return groups[::-1]
 
 
-def _sink(position: int, step: Step, group: Group) -> bool:
-    if not step.is_local or group.size % step.size:
+def _sink(position: int, op: LoopOp, group: Group) -> bool:
+    if not op.is_local or group.size % op.size:
         return False
-    row = group.size // step.size
+    row = group.size // op.size
     if row > 1:  # A value for each row, such as a norm's statistics.
-        serializes = row > MAX_SERIAL_ROW and step.size < MIN_PARALLEL_ROWS
-        if not isinstance(step.operation, g.Elementwise) or (serializes and row != group.nest.row):
+        serializes = row > MAX_SERIAL_ROW and op.size < MIN_PARALLEL_ROWS
+        if not isinstance(op.operation, g.Elementwise) or (
+            serializes and row != group.constraints.row
+        ):
             return False
-        step = step.repeated(row)
-    if group.reads(step.buffer) != {step.result}:
+        op = op.repeated(row)
+    if group.reads(op.buffer) != {op.result}:
         return False
-    nest = _nest_of(step)
-    return group.absorb({position: step}, nest._replace(row=row, min_unit=row) if row > 1 else nest)
+    constraints = _constraints_of(op)
+    return group.absorb(
+        {position: op}, constraints._replace(row=row, min_unit=row) if row > 1 else constraints
+    )
 
 
 def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
@@ -154,23 +160,23 @@ def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
     last_writer: dict[Base, Group] = {}
     visitors: dict[Access, list[Group]] = defaultdict(list)
     for group in groups:
-        steps = group.steps.values()
-        operands = {x for step in steps for x in step.operands if isinstance(x.base, Buffer)}
+        ops = group.ops.values()
+        operands = {x for op in ops for x in op.operands if isinstance(x.base, Buffer)}
         ready = max(
             (last_writer[x.base].position for x in operands if x.base in last_writer), default=0
         )
         hosts = {host for x in operands for host in visitors[x][-2:] if host.position >= ready}
-        if group.nest.columns or any(step.shares_buffer for step in steps):
+        if group.constraints.columns or any(op.shares_buffer for op in ops):
             hosts.clear()
         for host in sorted(hosts, key=lambda host: -host.position):
-            if _can_follow(group, host) and host.absorb(group.steps, group.nest):
+            if _can_follow(group, host) and host.absorb(group.ops, group.constraints):
                 break
         else:
             host = group
             kept.append(group)
-        for step in steps:
-            last_writer[step.buffer] = host
-        for access in operands.union(step.result for step in steps):
+        for op in ops:
+            last_writer[op.buffer] = host
+        for access in operands.union(op.result for op in ops):
             if access.dims and all(dim.stride for dim in access.dims):
                 visitors[access].append(host)
     return kept
@@ -178,6 +184,6 @@ def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
 
 def _can_follow(group: Group, host: Group) -> bool:
     return all(
-        group.reads(step.buffer) <= ({step.result} if step.is_local else set())
-        for step in host.steps.values()
+        group.reads(op.buffer) <= ({op.result} if op.is_local else set())
+        for op in host.ops.values()
     )

@@ -31,7 +31,7 @@ class Cursor(NamedTuple):
     stride: int = 0
 
 
-class Aim(NamedTuple):
+class SetCursors(NamedTuple):
     """Place each cursor at its start, plus its stride times the int64 at `turn`."""
 
     cursors: tuple[Cursor, ...]
@@ -48,7 +48,7 @@ class HostCall:
     origin: Origin
 
 
-Instruction = Call | Jump | Aim | HostCall
+Instruction = Call | Jump | SetCursors | HostCall
 
 
 class Nested(NamedTuple):

@@ -1,4 +1,4 @@
-"""Steps: a graph as unfused loops over memory, once views have been folded into strides."""
+"""Loop ops: a graph as unfused loops over memory, once views have been folded into strides."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class AddInto:
 
 @dataclass(frozen=True)
 class PartialReduce:
-    """Each task reduces `grain` iterations, in whole `unit`s, into its own copy of the result."""
+    """Each chunk reduces `grain` iterations, in whole `unit`s, into its own copy of the result."""
 
     reduce: Reduce
     unit: int
@@ -82,7 +82,7 @@ Operation = Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
 
 
 @dataclass(eq=False)
-class Step:
+class LoopOp:
     """`result[i] = operation(*operands[i])` for each iteration i.
 
     A reduction's result has stride 0 where it reduces.
@@ -93,7 +93,7 @@ class Step:
     result: Access
     origin: Origin
     shares_buffer: bool = False
-    """Other steps write the result's buffer too."""
+    """Other ops write the result's buffer too."""
 
     @property
     def size(self) -> int:
@@ -116,9 +116,9 @@ class Step:
         types = [TensorType((), x.dtype) for x in self.operands]
         return isinstance(self.operation, Elementwise) and self.operation.may_fail(*types)
 
-    def repeated(self, times: int) -> Step:
+    def repeated(self, times: int) -> LoopOp:
         operands = tuple([operand.repeated(times) for operand in self.operands])
-        return Step(self.operation, operands, self.result.repeated(times), self.origin)
+        return LoopOp(self.operation, operands, self.result.repeated(times), self.origin)
 
 
 def tables_of(operation: Operation) -> int:

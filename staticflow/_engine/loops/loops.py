@@ -1,4 +1,4 @@
-"""Appends steps that compute on views, choosing each result's layout as it goes.
+"""Appends ops that compute on views, choosing each result's layout as it goes.
 
 Kernels widen 16-bit floats as they read them, so a view of those may stand for a float32 value.
 """
@@ -16,10 +16,10 @@ import numpy as np
 import staticflow._engine.graph as g
 from staticflow._engine.graph import DType, Shape, TensorType
 from staticflow._engine.loops.loop_ops import (
+    LoopOp,
     Operation,
     PartialReduce,
     Product,
-    Step,
     ceil_div,
     round_up,
 )
@@ -65,13 +65,13 @@ def is_window(view: View, axes: Sequence[int]) -> bool:
 
 class Loops:
     def __init__(self, weights: Iterable[Base] = ()) -> None:
-        self.steps: list[Step] = []
+        self.ops: list[LoopOp] = []
         self.fixed = set(weights)
         """Inputs that seldom change between runs, and the buffers made from those alone."""
         self.packed: dict[tuple[Product, View], tuple[Product, View]] = {}
         """Weights that are laid out for a product already."""
         self.nested: list[tuple[int, Nested]] = []
-        """Loops, branches and host calls, each with the number of steps before it."""
+        """Loops, branches and host calls, each with the number of ops before it."""
         self.origin = g.Origin()
 
     def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:
@@ -87,8 +87,8 @@ class Loops:
     ) -> None:
         if result.type.size:
             accesses = tuple([operand.access(order) for operand in operands])
-            step = Step(operation, accesses, result.access(order), self.origin, shares_buffer)
-            self.steps.append(step)
+            op = LoopOp(operation, accesses, result.access(order), self.origin, shares_buffer)
+            self.ops.append(op)
 
     def map(self, primitive: g.Elementwise, *operands: View) -> View:
         types = [x.type if primitive is g.identity else computed_type(x) for x in operands]
@@ -162,11 +162,11 @@ class Loops:
         kind = primitive.__class__(())  # The strides say which axes, and equal kernels are shared.
         split = _split(kind, source, spread, type.size)
         if split is None:
-            self.steps.append(Step(kind, (source,), spread, self.origin))
+            self.ops.append(LoopOp(kind, (source,), spread, self.origin))
             return result
         count = ceil_div(view.type.size, split.grain)
         partials = self.allocate_stack(count, type, order)
-        self.steps.append(Step(split, (source,), spread._replace(base=partials.base), self.origin))
+        self.ops.append(LoopOp(split, (source,), spread._replace(base=partials.base), self.origin))
         return self.combine_stack(primitive.combine, partials)
 
     def allocate_stack(self, count: int, type: TensorType, order: Sequence[int]) -> View:
@@ -178,14 +178,14 @@ class Loops:
         return total.restrided(total.shape[1:], total.strides[1:])
 
     def filled(self, number: float, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
-        """Allocate a tensor that later steps write into."""
+        """Allocate a tensor that later ops write into."""
         result = self.allocate(TensorType(shape, dtype), order)
         self.write(literal(number, result.type), result, shares_buffer=True)
         return result
 
 
 def _split(reduce: g.Reduce, source: Access, result: Access, kept: int) -> PartialReduce | None:
-    """Share a reduction among tasks if its outermost loop is one that it reduces."""
+    """Share a reduction among chunks if its outermost loop is one that it reduces."""
     outer, size = result.dims[0], volume(result.dims)
     if outer.stride:
         return None

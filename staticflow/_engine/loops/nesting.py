@@ -11,12 +11,12 @@ import staticflow._engine.graph as g
 from staticflow._engine.graph import Graph, TensorType, Value
 from staticflow._engine.loops.instructions import (
     Address,
-    Aim,
     Cursor,
     HostCall,
     Instruction,
     Jump,
     Nested,
+    SetCursors,
 )
 from staticflow._engine.loops.loops import Loops, literal
 from staticflow._engine.loops.views import Buffer, Literal, Storage, View
@@ -45,7 +45,7 @@ def lower_bundle(
             results = nest.scan(primitive, operands, types)
         case _:
             raise NotImplementedError(f"{node.origin}: there is no kernel for {primitive}")
-    loops.nested.append((len(loops.steps), nest.finish()))
+    loops.nested.append((len(loops.ops), nest.finish()))
     return results
 
 
@@ -61,7 +61,7 @@ class _Nest:
 
     def finish(self) -> Nested:
         fixed = tuple(cursor for cursor in self._cursors if not cursor.stride)
-        code = ([Aim(fixed)] if fixed else []) + self._code
+        code = ([SetCursors(fixed)] if fixed else []) + self._code
         return Nested(tuple(code), tuple(self._arguments), tuple(self._writes))
 
     def _address(self, view: View) -> Address:
@@ -155,7 +155,7 @@ class _Nest:
         with g.originating(loops.origin):
             body = self._compiled(_counting(scan), inputs, [*state, *map(self._row, stacks)])
         moving = tuple(cursor for cursor in self._cursors if cursor.stride)
-        self._repeat(flag, [Aim(moving, self._address(index)), *body], scan.length)
+        self._repeat(flag, [SetCursors(moving, self._address(index)), *body], scan.length)
         return carries + stacks
 
 

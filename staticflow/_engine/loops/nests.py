@@ -16,17 +16,17 @@ from staticflow._engine.graph import DType, Shape
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.fusion import Group
 from staticflow._engine.loops.loop_ops import (
+    LoopOp,
     Operation,
     Product,
-    Step,
     ceil_div,
     round_up,
     tables_of,
 )
 from staticflow._engine.loops.views import Access, Buffer, Literal, strides_along, volume
 
-MIN_TASK_COST = 40_000
-TASKS_PER_THREAD = 8
+MIN_CHUNK_COST = 40_000
+CHUNKS_PER_THREAD = 8
 _COSTS: dict[type, int] = {g.Exp: 12, g.Log: 20, g.Tanh: 14, g.Erf: 14, g.Div: 4, g.Sqrt: 5}
 _COSTS |= dict.fromkeys([g.Sin, g.Cos, g.Pow], 100)
 _MEMORY_COST = 2
@@ -74,16 +74,16 @@ class Statement(NamedTuple):
 class Kernel:
     """Runs its statements over a loop nest of `sizes`.
 
-    The first `outer` loops are flattened, and each task takes `chunk` of their iterations. Loops
-    from `row_start` on form a row, which is swept as often as its reductions need. A kernel with a
-    `tiling` starts with a matrix product instead, and its rows are the product's.
+    The first `outer` loops are flattened, and each chunk takes `chunk_size` of their iterations.
+    Loops from `row_start` on form a row, which is swept as often as its reductions need.
+    A kernel with a `tiling` starts with a matrix product instead, and its rows are the product's.
     """
 
     statements: tuple[Statement, ...]
     sizes: Shape
     row_start: int
     outer: int = 0
-    chunk: int = 1
+    chunk_size: int = 1
     tiling: Tiling | None = None
 
     @cached_property
@@ -96,10 +96,10 @@ class Kernel:
         return first if isinstance(first, Product) else None
 
     @property
-    def tasks(self) -> int:
+    def chunks(self) -> int:
         if self.tiling and self.product:
             return math.prod(self.tiling.grid(self.product))
-        return ceil_div(math.prod(self.sizes[: self.outer]), self.chunk)
+        return ceil_div(math.prod(self.sizes[: self.outer]), self.chunk_size)
 
 
 class Call(NamedTuple):
@@ -108,13 +108,13 @@ class Call(NamedTuple):
     kernel: Kernel
     arguments: tuple[tuple[Buffer, int], ...]
     """Each a buffer and an offset into it, in bytes."""
-    steps: tuple[Step, ...]
+    ops: tuple[LoopOp, ...]
     """The source of each statement."""
     writes: tuple[Buffer, ...]
 
     def may_overwrite(self, old: Buffer, new: Buffer) -> bool:
         """Whether every read of `old` precedes the write of the same element of `new`."""
-        pairs = list(zip(self.steps, self.kernel.statements, strict=True))
+        pairs = list(zip(self.ops, self.kernel.statements, strict=True))
         writer, store = next(pair for pair in pairs if pair[0].buffer is new)
         if (
             not writer.is_local
@@ -123,27 +123,27 @@ class Call(NamedTuple):
         ):
             return False
         return all(
-            i >= tables_of(step.operation)
+            i >= tables_of(op.operation)
             and operand._replace(base=new) == writer.result
             and statement.sweep <= store.sweep
-            for step, statement in pairs
-            for i, operand in enumerate(step.operands)
+            for op, statement in pairs
+            for i, operand in enumerate(op.operands)
             if operand.base is old
         )
 
 
 def make_call(group: Group, needed: Collection[Buffer], target: Target, threads: int) -> Call:
     """Describe `group` as a kernel that stores those of its results that are `needed` outside."""
-    nest = group.nest
-    ordered = [group.steps[position] for position in sorted(group.steps)]
-    steps = sorted(ordered, key=lambda step: not isinstance(step.operation, Product))
+    nest = group.constraints
+    ordered = [group.ops[position] for position in sorted(group.ops)]
+    ops = sorted(ordered, key=lambda op: not isinstance(op.operation, Product))
     periods = sorted({group.size, 1, nest.row or 1, nest.min_unit, *nest.cuts}, reverse=True)
     sizes = tuple(a // b for a, b in itertools.pairwise(periods)) or (1,)
-    statements, arguments = _statements(steps, sizes, needed)
+    statements, arguments = _statements(ops, sizes, needed)
     row_start = periods.index(nest.row) if nest.row > 1 else len(sizes) - 1
 
-    if isinstance(product := steps[0].operation, Product):
-        tiling = choose_tiling(product, steps[0].operands[0].dtype, target, threads)
+    if isinstance(product := ops[0].operation, Product):
+        tiling = choose_tiling(product, ops[0].operands[0].dtype, target, threads)
         kernel = Kernel(statements, sizes, row_start, tiling=tiling)
     else:
         smallest = max(nest.min_unit, min(nest.cuts, default=1))
@@ -157,8 +157,8 @@ def make_call(group: Group, needed: Collection[Buffer], target: Target, threads:
         unit, grain = nest.split or _share_out(group, units, len(arguments), threads)
         outer = periods.index(unit)
         kernel = Kernel(statements, sizes, row_start, outer, grain // unit)
-    writes = tuple(step.buffer for step, s in zip(steps, statements, strict=True) if s.store)
-    return Call(kernel, arguments, tuple(steps), writes)
+    writes = tuple(op.buffer for op, s in zip(ops, statements, strict=True) if s.store)
+    return Call(kernel, arguments, tuple(ops), writes)
 
 
 def _strides_in(statements: Sequence[Statement]) -> list[Shape]:
@@ -180,19 +180,19 @@ def relative_cost(operation: Operation) -> int:
 
 
 def _share_out(group: Group, units: list[int], streams: int, threads: int) -> tuple[int, int]:
-    """Choose the iterations in one turn of the flattened loops, and in one task."""
-    operations = [step.operation for step in group.steps.values()]
+    """Choose the iterations in one turn of the flattened loops, and in one chunk."""
+    operations = [op.operation for op in group.ops.values()]
     cost = sum(map(relative_cost, operations)) + _MEMORY_COST * streams
-    tasks = min(group.size * cost // MIN_TASK_COST, TASKS_PER_THREAD * threads)
-    if tasks < 2 or threads == 1:
+    chunks = min(group.size * cost // MIN_CHUNK_COST, CHUNKS_PER_THREAD * threads)
+    if chunks < 2 or threads == 1:
         return group.size, group.size
-    grain = ceil_div(group.size, tasks)
+    grain = ceil_div(group.size, chunks)
     unit = max((unit for unit in units if unit <= grain), default=min(units))
     return unit, round_up(grain, unit if unit > 1 else 64)
 
 
 def _statements(
-    steps: list[Step], sizes: Shape, needed: Collection[Buffer]
+    ops: list[LoopOp], sizes: Shape, needed: Collection[Buffer]
 ) -> tuple[tuple[Statement, ...], tuple[tuple[Buffer, int], ...]]:
     arguments: dict[tuple[Buffer, int], int] = {}
     locals_: dict[Access, Local] = {}
@@ -221,11 +221,11 @@ def _statements(
         made_by = statements[local.statement]
         return made_by.sweep + isinstance(made_by.operation, g.Reduce)
 
-    for step in steps:
-        operands = tuple(map(source, step.operands))
+    for op in ops:
+        operands = tuple(map(source, op.operands))
         sweep = max((ready(x) for x in operands if isinstance(x, Local)), default=0)
-        stored = step.buffer in needed or not step.is_local
-        locals_[step.result] = Local(len(statements))
-        store = memory(step.result) if stored else None
-        statements.append(Statement(step.operation, operands, step.result.dtype, store, sweep))
+        stored = op.buffer in needed or not op.is_local
+        locals_[op.result] = Local(len(statements))
+        store = memory(op.result) if stored else None
+        statements.append(Statement(op.operation, operands, op.result.dtype, store, sweep))
     return tuple(statements), tuple(arguments)

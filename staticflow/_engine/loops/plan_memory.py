@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Graph, TensorType, Value
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.memory import footprint, pack
@@ -51,7 +51,7 @@ class Routines:
         """By how many micro-batches a producer may be ahead of a reader without overwriting."""
         self.ipu_bytes = [0] * len(plan.actions)
         self._views: dict[Slot | Value, View] = {}
-        self.weights = [] if plan.writes_state else plan.slots(Kind.STATE)
+        self.weights = [] if plan.writes_state else plan.slots(SlotKind.STATE)
         """The state that is the same in run after run, unless something else changes it."""
 
         self.exchanged: dict[Exchange, Storage] = {}
@@ -62,10 +62,10 @@ class Routines:
         owners = {slot: task.ipu for task in plan.tasks for slot in task.destinations}
         for ipu, exchange in self._exchanges():
             self._compile_all_reduce(exchange, ipu)
-        for slot in plan.slots(*Kind):
+        for slot in plan.slots(*SlotKind):
             if slot not in self._views:
                 storage = self._place([slot])
-                if slot.kind is Kind.CARRY:
+                if slot.kind is SlotKind.CARRY:
                     self._reserve(storage, owners[slot])
                 else:
                     self.slots[storage] = slot
@@ -82,7 +82,7 @@ class Routines:
         """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
         routines = [self.by_source[task] for task in tasks]
         rings = [self.rings[task].items() for task in tasks]
-        carries = [x for task in tasks for x in task.destinations if x and x.kind is Kind.CARRY]
+        carries = [x for task in tasks for x in task.destinations if x and x.kind is SlotKind.CARRY]
         lasting = sum(x.type.nbytes * copies for ring in rings for x, copies in ring)
         lasting += sum(x.type.nbytes for x in carries)
         lasting += sum(x.preparation.storage.nbytes for x in routines if x.preparation)

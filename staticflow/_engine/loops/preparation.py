@@ -1,4 +1,4 @@
-"""Moves the steps that read only fixed weights to the front of a routine, where runs skip them."""
+"""Moves the ops that read only fixed weights to the front of a routine, where runs skip them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import staticflow._engine.graph as g
 from staticflow._engine.loops.instructions import Jump, Nested
-from staticflow._engine.loops.loop_ops import Step
+from staticflow._engine.loops.loop_ops import LoopOp
 from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.memory import pack
 from staticflow._engine.loops.nests import Call
@@ -20,16 +20,16 @@ class Preparation(NamedTuple):
     """Holds their results from run to run. While its first byte is true, they are not called."""
 
 
-def take_fixed_steps(loops: Loops, kept: set[Buffer]) -> list[Step]:
-    """Remove and return the steps that read only fixed buffers, unless they write `kept`."""
+def take_fixed_ops(loops: Loops, kept: set[Buffer]) -> list[LoopOp]:
+    """Remove and return the ops that read only fixed buffers, unless they write `kept`."""
     varying = kept.union(*[nested.writes for _, nested in loops.nested])
-    for step in loops.steps:
-        touched = {step.buffer, *(x.base for x in step.operands if isinstance(x.base, Buffer))}
+    for op in loops.ops:
+        touched = {op.buffer, *(x.base for x in op.operands if isinstance(x.base, Buffer))}
         if not (touched <= loops.fixed and touched.isdisjoint(varying)):
-            varying.add(step.buffer)
-    is_taken = [step.buffer not in varying for step in loops.steps]
-    taken = [step for step in loops.steps if step.buffer not in varying]
-    loops.steps = [step for step in loops.steps if step.buffer in varying]
+            varying.add(op.buffer)
+    is_taken = [op.buffer not in varying for op in loops.ops]
+    taken = [op for op in loops.ops if op.buffer not in varying]
+    loops.ops = [op for op in loops.ops if op.buffer in varying]
     loops.nested = [(start - sum(is_taken[:start]), nested) for start, nested in loops.nested]
     return taken
 

@@ -11,11 +11,11 @@ from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.build import lower
 from staticflow._engine.loops.fusion import fuse
 from staticflow._engine.loops.instructions import Instruction, Nested
-from staticflow._engine.loops.loop_ops import Step
+from staticflow._engine.loops.loop_ops import LoopOp
 from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.memory import pack, plan_arena
 from staticflow._engine.loops.nests import Call, make_call
-from staticflow._engine.loops.preparation import Preparation, guarded, take_fixed_steps
+from staticflow._engine.loops.preparation import Preparation, guarded, take_fixed_ops
 from staticflow._engine.loops.simplify import simplify
 from staticflow._engine.loops.views import Base, Buffer, Storage, View
 
@@ -71,19 +71,19 @@ def compile_graph(
             outputs[i] = loops.copy(outputs[i])  # A frame must not depend on other memory.
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
-    fixed_steps = take_fixed_steps(loops, set(exported)) if weights else []
+    fixed_ops = take_fixed_ops(loops, set(exported)) if weights else []
     calls = _parts(loops, set(exported), target, threads)
     read = {buffer for call in calls for buffer, _ in call.arguments}
-    prepared = list(dict.fromkeys(step.buffer for step in fixed_steps if step.buffer in read))
+    prepared = list(dict.fromkeys(op.buffer for op in fixed_ops if op.buffer in read))
     preparation = None
     if prepared:
-        skip, preparation = guarded(_calls(fixed_steps, set(prepared), target, threads), prepared)
+        skip, preparation = guarded(_calls(fixed_ops, set(prepared), target, threads), prepared)
         calls[:0] = skip, *preparation.calls
     late = Loops()
     for buffer in _write_in_place(calls, bound):
         late.origin = buffer.origin or late.origin
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
-    calls += _calls(late.steps, set(bound.values()), target, threads)
+    calls += _calls(late.ops, set(bound.values()), target, threads)
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
@@ -101,37 +101,37 @@ def _is_whole_temporary(view: View) -> bool:
 
 
 def _parts(loops: Loops, outputs: set[Buffer], target: Target, threads: int) -> list[Call | Nested]:
-    """Fuse each run of steps that no loop, branch or host call interrupts."""
+    """Fuse each run of ops that no loop, branch or host call interrupts."""
     backwards: list[Call | Nested] = []
-    needed, end = set(outputs), len(loops.steps)
+    needed, end = set(outputs), len(loops.ops)
     for start, nested in reversed(loops.nested):
         parts: list[Call | Nested] = [
             nested,
-            *_calls(loops.steps[start:end], needed, target, threads),
+            *_calls(loops.ops[start:end], needed, target, threads),
         ]
         needed.update(buffer for part in parts for buffer, _ in part.arguments)
         backwards += reversed(parts)
         end = start
-    return [*_calls(loops.steps[:end], needed, target, threads), *reversed(backwards)]
+    return [*_calls(loops.ops[:end], needed, target, threads), *reversed(backwards)]
 
 
-def _calls(steps: list[Step], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
-    groups = fuse(_live_steps(steps, outputs))
+def _calls(ops: list[LoopOp], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
+    groups = fuse(_live_ops(ops, outputs))
     needed = set(outputs)
     for group in groups:
-        read = {x.base for step in group.steps.values() for x in step.operands}
-        read -= {step.buffer for step in group.steps.values()}
+        read = {x.base for op in group.ops.values() for x in op.operands}
+        read -= {op.buffer for op in group.ops.values()}
         needed.update(base for base in read if isinstance(base, Buffer))
     return [make_call(group, needed, target, threads) for group in groups]
 
 
-def _live_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
+def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:
     live: set[Base] = set(outputs)
     kept = []
-    for step in reversed(steps):
-        if step.buffer in live or step.may_fail:  # Bad data is reported even if nothing reads it.
-            kept.append(step)
-            live.update(operand.base for operand in step.operands)
+    for op in reversed(ops):
+        if op.buffer in live or op.may_fail:  # Bad data is reported even if nothing reads it.
+            kept.append(op)
+            live.update(operand.base for operand in op.operands)
     return kept[::-1]
 
 

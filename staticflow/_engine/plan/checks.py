@@ -6,18 +6,29 @@ from collections import Counter
 from collections.abc import Iterator
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.compiler.passes.accumulation import COUNTER
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
 from staticflow._engine.plan.simulator import simulate
 
-_READABLE = {Kind.FEED, Kind.KEY, Kind.COUNTER, Kind.SWITCH, Kind.STATE, Kind.CARRY}
-_WRITABLE = {
-    **{work: (Kind.FETCH, Kind.CARRY) for work in Work if not work.is_per_update},
-    Work.PREPARE: (Kind.LATE_FETCH, Kind.CARRY),
-    Work.UPDATE: (Kind.LATE_FETCH, Kind.CARRY, Kind.STATE),
+_READABLE = {
+    SlotKind.FEED,
+    SlotKind.KEY,
+    SlotKind.COUNTER,
+    SlotKind.SWITCH,
+    SlotKind.STATE,
+    SlotKind.CARRY,
 }
-_FIXED_TYPES = {Kind.KEY: g.KEY, Kind.COUNTER: COUNTER, Kind.SWITCH: g.TensorType((), g.BOOL)}
+_WRITABLE = {
+    **{work: (SlotKind.FETCH, SlotKind.CARRY) for work in Work if not work.is_per_update},
+    Work.PREPARE: (SlotKind.LATE_FETCH, SlotKind.CARRY),
+    Work.UPDATE: (SlotKind.LATE_FETCH, SlotKind.CARRY, SlotKind.STATE),
+}
+_FIXED_TYPES = {
+    SlotKind.KEY: g.KEY,
+    SlotKind.COUNTER: COUNTER,
+    SlotKind.SWITCH: g.TensorType((), g.BOOL),
+}
 
 
 def verify_plan(plan: Plan) -> Plan:
@@ -49,12 +60,12 @@ def _task_defects(plan: Plan) -> Iterator[str]:
 
 def _slot_defects(plan: Plan) -> Iterator[str]:
     writes = Counter(plan.written_slots)
-    for slot in plan.slots(*Kind):
-        if writes[slot] > 1 or (slot.kind is Kind.CARRY and not writes[slot]):
+    for slot in plan.slots(*SlotKind):
+        if writes[slot] > 1 or (slot.kind is SlotKind.CARRY and not writes[slot]):
             yield f"'{slot.name}' is written by {writes[slot]} tasks"
         if slot.type != _FIXED_TYPES.get(slot.kind, slot.type):
             yield f"'{slot.name}' cannot be {slot.type}"
-    fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+    fetches = plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)
     if len({slot.name for slot in fetches} - {""}) < len(fetches):
         yield "the fetches need distinct names"
 
@@ -75,7 +86,7 @@ def _schedule_defects(plan: Plan) -> Iterator[str]:
                 yield f"IPU {ipu} runs the {task} {count} times"
 
         repeated = [task for task in own if not task.work.is_per_update]
-        sums = {x for task in repeated for x in task.destinations if x and x.kind is Kind.CARRY}
+        sums = {x for task in repeated for x in task.destinations if x and x.kind is SlotKind.CARRY}
         for slots in (action.slots for action in actions if isinstance(action, AllReduce)):
             is_uniform = (
                 len({slot.type.dtype for slot in slots}) == 1 and slots[0].type.dtype != g.BOOL

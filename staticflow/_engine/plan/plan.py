@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from staticflow._engine.compiler.dataflow import PROBE, Kind, Slot
+from staticflow._engine.compiler.dataflow import PROBE, Slot, SlotKind
 from staticflow._engine.graph import Graph, Value, host_calls_in
 
 
@@ -128,18 +128,18 @@ class Plan:
 
     @cached_property
     def writes_state(self) -> bool:
-        return any(slot.kind is Kind.STATE for slot in self.written_slots)
+        return any(slot.kind is SlotKind.STATE for slot in self.written_slots)
 
     @property
     def host_calls(self) -> list[Value]:
         """The nodes that Python runs, each with its function as `primitive`, and its `origin`."""
         return [node for task in self.tasks for node in host_calls_in(task.graph)]
 
-    def slots(self, *kinds: Kind) -> list[Slot]:
+    def slots(self, *kinds: SlotKind) -> list[Slot]:
         return [x for x in dict.fromkeys(self.read_slots + self.written_slots) if x.kind in kinds]
 
     def copies(self, slot: Slot) -> tuple[int, ...]:
         """Return the leading axes of the array that a run holds for `slot`."""
-        if slot.kind in (Kind.FEED, Kind.KEY, Kind.FETCH):
+        if slot.kind in (SlotKind.FEED, SlotKind.KEY, SlotKind.FETCH):
             return self.updates, self.micro_batches, self.replicas
-        return (self.updates,) if slot.kind in (Kind.LATE_FETCH, Kind.SWITCH) else ()
+        return (self.updates,) if slot.kind in (SlotKind.LATE_FETCH, SlotKind.SWITCH) else ()

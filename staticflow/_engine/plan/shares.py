@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.compiler.passes.accumulation import is_gradient_sum
 from staticflow._engine.graph import DType, Graph, Value
 from staticflow._engine.plan.plan import Action, AllReduce, Commit, Exchange, Plan, Run, Task, Work
@@ -72,7 +72,7 @@ class _Cutter:
     def __init__(self, plan: Plan, layout: Layout, rank: int, others: Collection[Slot]) -> None:
         self._plan, self._layout, self._rank, self._left_to_others = plan, layout, rank, others
         self._ipus = layout.ipus(rank)
-        self._keys = {x: Slot(x.kind, x.name, x.type) for x in plan.slots(Kind.KEY)}
+        self._keys = {x: Slot(x.kind, x.name, x.type) for x in plan.slots(SlotKind.KEY)}
         self._posts: dict[Task, dict[Post, list[Value]]] = defaultdict(dict)
         self._collects: dict[Task, dict[Collect, list[Value]]] = defaultdict(dict)
         pairs = [(producer, reader) for reader in plan.tasks for producer in reader.producers]
@@ -88,7 +88,7 @@ class _Cutter:
     def _connect(self, producer: Task, reader: Task, number: int) -> None:
         inputs = zip(reader.graph.inputs, reader.sources, strict=True)
         values = [value for value, source in inputs if source is producer]
-        slots = tuple(Slot(Kind.CARRY, f"@MESSAGE {number}", value.type) for value in values)
+        slots = tuple(Slot(SlotKind.CARRY, f"@MESSAGE {number}", value.type) for value in values)
         row, is_per_update = self._layout.row(self._rank), reader.work.is_per_update
         if producer.ipu in self._ipus:
             post = Post(slots, is_per_update, self._layout.rank(row, reader.ipu), number)
@@ -171,7 +171,7 @@ class _Cutter:
         writes = zip(task.graph.outputs, task.destinations, strict=True)
         filling: dict[tuple[bool, DType], list[Slot]] = defaultdict(list)
         for _, slot in sorted(writes, key=lambda pair: pair[0].serial):
-            if slot and slot.kind is Kind.CARRY and slot in late:
+            if slot and slot.kind is SlotKind.CARRY and slot in late:
                 kind = is_gradient_sum(slot), slot.type.dtype
                 filling[kind].append(slot)
                 if sum(x.type.nbytes for x in filling[kind]) >= _BUCKET_BYTES:

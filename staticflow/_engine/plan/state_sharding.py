@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Value
 from staticflow._engine.plan.plan import Plan, Task, Work
 from staticflow._engine.plan.ranks import Layout
@@ -32,7 +32,7 @@ def keepers_of(plan: Plan, layout: Layout, sharding: Sharding) -> dict[Slot, Kee
     users: dict[Slot, set[Task]] = defaultdict(set)
     for task in plan.tasks:
         for slot in (*task.sources, *task.destinations):
-            if isinstance(slot, Slot) and slot.kind is Kind.STATE:
+            if isinstance(slot, Slot) and slot.kind is SlotKind.STATE:
                 users[slot].add(task)
     private = {
         slot
@@ -59,7 +59,7 @@ def _deal(task: Task, private: set[Slot], parts: int) -> dict[Slot, int]:
     loads, shards = Counter(dict.fromkeys(range(parts), 0)), {}
     sized = [(sum(x.type.nbytes for x in own), own) for own in _families(task, private)]
     for nbytes, family in sorted(sized, key=lambda pair: -pair[0]):
-        if all(slot.kind is Kind.STATE for slot in family):  # Every rank must have the fetches.
+        if all(slot.kind is SlotKind.STATE for slot in family):  # Every rank must have the fetches.
             shard = min(loads, key=loads.__getitem__)
             loads[shard] += nbytes
             shards.update(dict.fromkeys(family, shard))

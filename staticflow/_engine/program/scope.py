@@ -43,7 +43,7 @@ class Absent(NamedTuple):
     make: Callable[[], Array]
 
 
-class Standing(enum.Enum):
+class RankStatus(enum.Enum):
     """How a value relates to those of the same name on the other ranks of a job."""
 
     SET = enum.auto()
@@ -67,7 +67,7 @@ class Tensor:
         self._dtype: DType | None = None
         """What readers get, if the array is kept in another dtype."""
         self._absent: Absent | None = None
-        self._standing = Standing.SET
+        self._rank_status = RankStatus.SET
 
     @property
     def _type(self) -> TensorType | None:
@@ -87,13 +87,16 @@ class Tensor:
         self._adopt(copy)
 
     def _adopt(
-        self, value: Array | Absent, dtype: DType | None = None, standing: Standing = Standing.SET
+        self,
+        value: Array | Absent,
+        dtype: DType | None = None,
+        rank_status: RankStatus = RankStatus.SET,
     ) -> None:
         with StateLock.lock:
             self._array, self._absent = (
                 (None, value) if isinstance(value, Absent) else (value, None)
             )
-            self._dtype, self._standing = dtype, standing
+            self._dtype, self._rank_status = dtype, rank_status
             Tensor._replacements += 1
             Tensor._changes += 1
 
@@ -154,7 +157,7 @@ class Scope:
         """Return the live array. If its dtype is the `declared` one, keep it as `stored`."""
         tensor = self._tensor(name)
         if tensor._absent:
-            tensor._adopt(tensor._absent.make(), None, tensor._standing)
+            tensor._adopt(tensor._absent.make(), None, tensor._rank_status)
         array = tensor._array
         if (
             array is not None
@@ -163,13 +166,13 @@ class Scope:
         ):
             converted = aligned_empty(TensorType(array.shape, stored))
             converted[...] = array
-            tensor._adopt(converted, None if stored == declared else declared, tensor._standing)
+            tensor._adopt(converted, None if stored == declared else declared, tensor._rank_status)
         return tensor._array
 
     def _detach(self, name: str) -> None:
         """Before this rank alone changes a value in place, leave the old one to the others."""
         tensor = self._tensor(name)
-        if tensor._standing is not Standing.SET:
+        if tensor._rank_status is not RankStatus.SET:
             tensor.set(tensor)
 
     def _store(self, arrays: Mapping[str, Array]) -> None:

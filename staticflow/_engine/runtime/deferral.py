@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from functools import partial
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array
 from staticflow._engine.plan.plan import Plan
-from staticflow._engine.program.scope import Absent, Scope, Standing, aligned_empty
+from staticflow._engine.program.scope import Absent, RankStatus, Scope, aligned_empty
 
 LARGE_BYTES = 1 << 16
 
 
 def can_defer(plan: Plan) -> bool:
     return plan.updates * plan.micro_batches * plan.replicas == 1 and not (
-        plan.host_calls or plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+        plan.host_calls or plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)
     )
 
 
@@ -26,10 +26,10 @@ def initialize_lazily(plan: Plan, scope: Scope, key: Array) -> None:
     keys = tuple({value: None for value, source in pairs if isinstance(source, Slot)})
     for task in plan.tasks:
         for value, slot in zip(task.graph.outputs, task.destinations, strict=True):
-            if slot and slot.kind is Kind.STATE:
+            if slot and slot.kind is SlotKind.STATE:
                 make = partial(_compute, g.Graph(keys, (value,)), [key.reshape(())] * len(keys))
                 initial = make() if slot.type.nbytes < LARGE_BYTES else Absent(slot.type, make)
-                scope.var(slot.name).get_tensor()._adopt(initial, None, Standing.INITIAL)
+                scope.var(slot.name).get_tensor()._adopt(initial, None, RankStatus.INITIAL)
 
 
 def _compute(graph: g.Graph, inputs: Sequence[Array]) -> Array:

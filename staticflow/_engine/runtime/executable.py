@@ -10,7 +10,7 @@ import numpy as np
 from staticflow._engine.backends.environment import Engine
 from staticflow._engine.backends.reference import ReferenceRunner
 from staticflow._engine.backends.runner import Progress, Runner, memory_refused
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Kind, Slot
+from staticflow._engine.compiler.dataflow import SHARED_KEY, Slot, SlotKind
 from staticflow._engine.graph import Array, TensorType, is_half, wide
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.program import scaling_state
@@ -30,13 +30,13 @@ class Executable:
         progress: Progress | None = None,
     ) -> None:
         self.plan = plan
-        feeds, keys = plan.slots(Kind.FEED), plan.slots(Kind.KEY)
-        self.fetches = plan.slots(Kind.FETCH, Kind.LATE_FETCH)
+        feeds, keys = plan.slots(SlotKind.FEED), plan.slots(SlotKind.KEY)
+        self.fetches = plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)
         self._feed_order = [feed_names.index(slot.name) for slot in feeds]
         self._key_count = math.prod(plan.copies(keys[0])) if keys else 0
         self._bound: tuple[Scope, int] | None = None
-        self._unborn: dict[str, Array] = {}
-        self._keys, switches = keys, plan.slots(Kind.SWITCH)
+        self._new_state: dict[str, Array] = {}
+        self._keys, switches = keys, plan.slots(SlotKind.SWITCH)
         self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
         streams = [*feeds, *self.fetches, *switches, *keys]
 
@@ -89,23 +89,23 @@ class Executable:
                     Tensor._changes += 1
                 if self._key_count:
                     stream.advance(self._key_count // self.plan.updates * self.runner.committed)
-                if self._unborn and self.runner.committed:
+                if self._new_state and self.runner.committed:
                     self._publish(scope)
         return fetched
 
     def _bind(self, scope: Scope) -> None:
         for slot in self.plan.written_slots:
-            if slot.kind is Kind.STATE:
+            if slot.kind is SlotKind.STATE:
                 scope._detach(slot.name)
-        state, unborn = state_in(scope, self.plan), {}
-        for slot in self.plan.slots(Kind.STATE):
+        state, new_state = state_in(scope, self.plan), {}
+        for slot in self.plan.slots(SlotKind.STATE):
             if slot not in state:
                 try:
-                    state[slot] = unborn[slot.name] = aligned_empty(slot.type)
+                    state[slot] = new_state[slot.name] = aligned_empty(slot.type)
                 except MemoryError:
                     raise self._refusal([slot], f"'{slot.name}'") from None
         self.runner.bind(state)
-        self._bound, self._unborn = (scope, Tensor._replacements), unborn
+        self._bound, self._new_state = (scope, Tensor._replacements), new_state
 
     def _refusal(self, slots: Sequence[Slot], purpose: str) -> MemoryError:
         nbytes = sum(math.prod(self.plan.copies(slot)) * slot.type.nbytes for slot in slots)
@@ -118,9 +118,9 @@ class Executable:
         """Add to the scope the variables that this run has written for the first time."""
         self.runner.bind({})
         self._bound = None
-        while self._unborn:
-            name = next(iter(self._unborn))
-            scope.var(name).get_tensor()._adopt(self._unborn.pop(name))
+        while self._new_state:
+            name = next(iter(self._new_state))
+            scope.var(name).get_tensor()._adopt(self._new_state.pop(name))
 
 
 def executable_for(
@@ -140,7 +140,7 @@ def executable_for(
 def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
     """Return the live arrays of the plan's state. Only one that it never reads may be missing."""
     read = set(plan.read_slots)
-    arrays = {slot: live_state(scope, slot, slot in read) for slot in plan.slots(Kind.STATE)}
+    arrays = {slot: live_state(scope, slot, slot in read) for slot in plan.slots(SlotKind.STATE)}
     return {slot: array for slot, array in arrays.items() if array is not None}
 
 
@@ -169,8 +169,8 @@ def state_mismatch(slot: Slot, found: TensorType) -> ValueError:
 
 def _only_initializes(plan: Plan) -> bool:
     """A startup program runs once, in less time than compiling it would take."""
-    reads_nothing = all(slot.kind is Kind.KEY for slot in plan.read_slots)
-    return reads_nothing and (not plan.tasks or bool(plan.slots(Kind.STATE)))
+    reads_nothing = all(slot.kind is SlotKind.KEY for slot in plan.read_slots)
+    return reads_nothing and (not plan.tasks or bool(plan.slots(SlotKind.STATE)))
 
 
 def _remedy(slot: Slot, held: TensorType) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from staticflow._engine.compiler.dataflow import Kind
+from staticflow._engine.compiler.dataflow import SlotKind
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.plan.ranks import in_this_job
 from staticflow._engine.plan.simulator import diagram
@@ -71,7 +71,7 @@ class IpuProgram(Program):
     @property
     def skipped_updates(self) -> int:
         """How many updates automatic loss scaling has left out, for gradients that overflowed."""
-        names = [x.name for x in self._executable.plan.slots(Kind.STATE)]
+        names = [x.name for x in self._executable.plan.slots(SlotKind.STATE)]
         counts = [self._scope._array(name) for name in names if part_of(name) == SKIPPED]
         return sum(int(count) for count in counts if count is not None)
 
@@ -107,7 +107,7 @@ class IpuProgram(Program):
         evaluates = self._live_strategy._values["runtime_options.enable_eval"]
         results = executable.run(arrays, scope or self._scope, self._stream, not evaluates)
         for slot, array in zip(executable.fetches, results, strict=True):
-            if slot.kind is Kind.LATE_FETCH:  # Every micro-batch reports its update's value.
+            if slot.kind is SlotKind.LATE_FETCH:  # Every micro-batch reports its update's value.
                 array = np.repeat(array, self._count // len(array), axis=0)
             fetched[slot.name] = array.reshape(self._leading_axes + slot.type.shape)
         return fetched

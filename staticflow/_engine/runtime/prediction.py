@@ -17,7 +17,7 @@ from staticflow._engine.plan.simulator import idle_share, simulate
 from staticflow._engine.strategy.settings import Settings, Sharding
 
 _HELP = 0.8
-"""What a thread adds by taking tasks from another's kernels, beside one with work of its own."""
+"""What a thread adds by taking chunks from another's kernels, beside one with work of its own."""
 _FLOPS_IN_A_LANES_CYCLE = 4
 
 

@@ -15,7 +15,7 @@ import numpy as np
 LARGEST_INT = 2**64 - 1
 
 
-class Kind(ABC):
+class OptionType(ABC):
     """What an option accepts. Stored values are never edited, so strategies can share them."""
 
     @abstractmethod
@@ -23,7 +23,7 @@ class Kind(ABC):
         """Return the option's value after `given` is set, or raise ValueError."""
 
 
-class Flag(Kind):
+class Flag(OptionType):
     def assign(self, name: str, current: Any, given: object) -> bool:
         if not isinstance(given, bool | np.bool_):
             raise mismatch(name, "True or False", given)
@@ -31,7 +31,7 @@ class Flag(Kind):
 
 
 @dataclass(frozen=True)
-class Whole(Kind):
+class Whole(OptionType):
     """A count, or an enum whose members are numbered from 0."""
 
     largest: int = LARGEST_INT
@@ -45,7 +45,7 @@ class Whole(Kind):
         return int(given)
 
 
-class Real(Kind):
+class Real(OptionType):
     def assign(self, name: str, current: Any, given: object) -> float:
         if isinstance(given, bool) or not isinstance(given, numbers.Real) or math.isnan(given):
             raise mismatch(name, "a number", given)
@@ -53,7 +53,7 @@ class Real(Kind):
 
 
 @dataclass(frozen=True)
-class Text(Kind):
+class Text(OptionType):
     choices: tuple[str, ...] = ()
 
     def assign(self, name: str, current: Any, given: object) -> str:
@@ -64,7 +64,7 @@ class Text(Kind):
         return given
 
 
-class Function(Kind):
+class Function(OptionType):
     def assign(self, name: str, current: Any, given: object) -> object:
         if not callable(given):
             raise mismatch(name, "a callable", given)
@@ -72,7 +72,7 @@ class Function(Kind):
 
 
 @dataclass(frozen=True)
-class TextList(Kind):
+class TextList(OptionType):
     """Strings that each assignment adds to, as in Paddle. Repeats are dropped."""
 
     choices: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ class TextList(Kind):
         return list(dict.fromkeys([*current, *items]))
 
 
-class Settings(Kind):
+class TextMap(OptionType):
     """Free-form keys that each assignment is merged into."""
 
     def assign(self, name: str, current: Any, given: object) -> dict[str, str | int]:
@@ -98,10 +98,10 @@ class Settings(Kind):
 
 
 @dataclass(frozen=True)
-class Record(Kind):
+class Record(OptionType):
     """Known keys, each of its own kind. Keys that an assignment omits keep their values."""
 
-    fields: Mapping[str, Kind]
+    fields: Mapping[str, OptionType]
 
     def assign(self, name: str, current: Any, given: object) -> dict[str, Any]:
         if not isinstance(given, dict):
@@ -114,7 +114,7 @@ class Record(Kind):
         return record
 
 
-class OuterFragment(Kind):
+class OuterFragment(OptionType):
     """One schedule, with the IPUs that it leaves out."""
 
     def assign(self, name: str, current: Any, given: object) -> dict[int, list[int]]:

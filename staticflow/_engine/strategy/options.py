@@ -9,13 +9,13 @@ from staticflow._engine.strategy.option_types import (
     LARGEST_INT,
     Flag,
     Function,
-    Kind,
+    OptionType,
     OuterFragment,
     Real,
     Record,
-    Settings,
     Text,
     TextList,
+    TextMap,
     Whole,
 )
 
@@ -35,12 +35,12 @@ class Schedule(enum.Enum):
 
 
 class Option(NamedTuple):
-    kind: Kind
+    kind: OptionType
     default: Any
 
 
 def _scalar(default: bool | float | str) -> Option:
-    kinds: dict[type, Kind] = {bool: Flag(), int: Whole(), float: Real(), str: Text()}
+    kinds: dict[type, OptionType] = {bool: Flag(), int: Whole(), float: Real(), str: Text()}
     return Option(kinds[type(default)], default)
 
 
@@ -199,11 +199,11 @@ HARDWARE_HINTS: dict[str, Option] = {
     "dot_checks": Option(TextList(("Fwd0", "Fwd1", "Bwd0", "PreAlias", "Final")), []),
     "hardware_instrumentations": Option(TextList(), ["0"]),
     "custom_codelets": Option(TextList(), []),
-    "engine_options": Option(Settings(), {}),
-    "report_options": Option(Settings(), {}),
-    "convolution_options": Option(Settings(), {}),  # Its key "partialsType" is semantic.
-    "lstm_options": Option(Settings(), {}),
-    "gcl_options": Option(Settings(), {}),
+    "engine_options": Option(TextMap(), {}),
+    "report_options": Option(TextMap(), {}),
+    "convolution_options": Option(TextMap(), {}),  # Its key "partialsType" is semantic.
+    "lstm_options": Option(TextMap(), {}),
+    "gcl_options": Option(TextMap(), {}),
     "accumulate_outer_fragment": Option(OuterFragment(), {1: []}),
 }
 

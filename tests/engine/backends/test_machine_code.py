@@ -91,7 +91,7 @@ class CrossCompilationTest(unittest.TestCase):
             computing = [
                 c
                 for c in routine.calls
-                if any(not isinstance(s.operation, g.Identity) for s in c.steps)
+                if any(not isinstance(s.operation, g.Identity) for s in c.ops)
             ]
             self.assertGreaterEqual(len(computing), 6)
             for kernel in (call.kernel for call in computing):

@@ -16,7 +16,7 @@ _ROUNDS = 4_000_000
 _TRIALS = 5
 
 
-def _source(chains: int, lanes: int) -> jit.Source:
+def _source(chains: int, lanes: int) -> jit.IRModule:
     module = Module()
     f = module.function("spin", INT64, ADDRESS)
     rounds, memory = f.parameters[0], f.parameters[1].pointer_to(FLOAT32)
@@ -27,7 +27,7 @@ def _source(chains: int, lanes: int) -> jit.Source:
             total.set(factor.fma(factor, total.get()))
     for i, total in enumerate(totals):
         memory.at(i * lanes).store(total.get())
-    return jit.Source(str(module))
+    return jit.IRModule(str(module))
 
 
 @functools.cache

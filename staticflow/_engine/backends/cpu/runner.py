@@ -17,7 +17,7 @@ from staticflow._engine.backends.cpu.threads.pool import ThreadPool, pool_for
 from staticflow._engine.backends.cpu.threads.tapes import WORKER_MEMORY, TapeWriter, address_of
 from staticflow._engine.backends.environment import MAX_THREADS
 from staticflow._engine.backends.runner import Progress, located, memory_refused
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import host
@@ -106,7 +106,7 @@ class NativeRunner:
         for owner, region in self._writer.regions.items():
             if isinstance(owner, Storage) and owner.contents is not None:
                 self._regions[region] = address_of(owner.contents)
-            elif isinstance(owner, Slot) and owner.kind is Kind.COUNTER:
+            elif isinstance(owner, Slot) and owner.kind is SlotKind.COUNTER:
                 self._regions[region] = address_of(self._counter)
         self._prepared = PreparedWeights(routines) if routines.preparations else None
         for storage, address in self._prepared.addresses().items() if self._prepared else ():
@@ -187,7 +187,7 @@ class NativeRunner:
         if isinstance(call, HostCall):
             error = self._writer.callbacks[call, replica].take_error()
         else:
-            step = call.steps[words[Pool.FAULT_STATUS] - 1]
+            step = call.ops[words[Pool.FAULT_STATUS] - 1]
             assert isinstance(step.operation, g.Primitive)
             error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
         if not isinstance(error, Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
 from staticflow._engine.compiler.passes.rounding import key_for, stochastic_cast
 from staticflow._engine.compiler.placement import PlacementError
 from staticflow._engine.graph import DType, Origin, Phase, TensorType, Value
@@ -20,7 +20,7 @@ _FIRST_SUM = 1 << 31
 
 
 def is_gradient_sum(slot: Slot) -> bool:
-    return slot.kind is Kind.CARRY and slot.name.endswith(GRADIENT_SUM)
+    return slot.kind is SlotKind.CARRY and slot.name.endswith(GRADIENT_SUM)
 
 
 def accumulate(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Dataflow:
@@ -42,16 +42,16 @@ class _Accumulator:
     def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
         self._flow, self._settings, self._dtypes = flow, settings, dtypes
         self._reads, self._writes = dict(flow.reads), dict[Slot, Value]()
-        self._counter = self._read(Slot(Kind.COUNTER, "micro-batch", COUNTER))
+        self._counter = self._read(Slot(SlotKind.COUNTER, "micro-batch", COUNTER))
         self._per_micro_batch: dict[Value, Value] = {}
         self._per_update: dict[Value, Value] = {}
         self._sums: dict[Value, Value] = {}
         self._means: dict[tuple[Value, int], Value] = {}
         self._key = next((x for x, slot in flow.reads.items() if slot.name == SHARED_KEY), None)
         self._carries = {
-            slot: Slot(Kind.CARRY, slot.name, slot.type)
+            slot: Slot(SlotKind.CARRY, slot.name, slot.type)
             for slot, value in flow.writes.items()
-            if slot.kind is Kind.STATE and value.origin.phase is not Phase.UPDATE
+            if slot.kind is SlotKind.STATE and value.origin.phase is not Phase.UPDATE
         }
 
     def _read(self, slot: Slot) -> Value:
@@ -82,7 +82,7 @@ class _Accumulator:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
                 with g.originating(_in_update(value.origin)):
                     self._writes[slot] = g.identity(self._read(self._carries[slot]))
-            elif slot.kind is Kind.FETCH or value.origin.phase is not Phase.UPDATE:
+            elif slot.kind is SlotKind.FETCH or value.origin.phase is not Phase.UPDATE:
                 self._writes[slot] = self._per_micro_batch.get(value, value)
             else:
                 self._writes[slot] = self._per_update[value]
@@ -111,7 +111,7 @@ class _Accumulator:
             return self._mean(value, reader, value.dtype)
         for node in g.ancestors([value], stop=self._per_update):
             slot = self._flow.reads.get(node)
-            if slot and (slot.kind is Kind.FEED or slot in self._carries):
+            if slot and (slot.kind is SlotKind.FEED or slot in self._carries):
                 raise ValueError(
                     f"{reader.origin} is part of the update, but depends on '{slot.name}', which "
                     "differs between micro-batches. Only gradients are combined for an update; "
@@ -124,7 +124,7 @@ class _Accumulator:
     def _sum(self, grad: Value, name: str) -> Value:
         """Add `grad` to an accumulator, and return that as the update reads it."""
         stored = TensorType(grad.shape, self._dtypes.get(name, grad.dtype))
-        settings, slot = self._settings, Slot(Kind.CARRY, name + GRADIENT_SUM, stored)
+        settings, slot = self._settings, Slot(SlotKind.CARRY, name + GRADIENT_SUM, stored)
         with g.originating(grad.origin):
             if settings.accumulation > 1:
                 grad = g.cast(grad, max(g.wide(grad.dtype), g.wide(stored.dtype)))

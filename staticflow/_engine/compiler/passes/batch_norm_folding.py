@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, Kind
+from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
 from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives.convolution import Conv
 
@@ -18,7 +18,7 @@ def fold_batch_norms(flow: Dataflow) -> Dataflow:
     nodes = flow.graph.nodes
     if (
         flow.gradients
-        or any(slot.kind is Kind.STATE for slot in flow.writes)
+        or any(slot.kind is SlotKind.STATE for slot in flow.writes)
         or not any(node.origin.op == "batch_norm" for node in nodes)
     ):
         return flow
@@ -34,7 +34,7 @@ class _Folder:
     def __init__(self, flow: Dataflow) -> None:
         graph = flow.graph
         self._readers = Counter([*graph.outputs, *(x for y in graph.nodes for x in y.operands)])
-        self._varying = {x for x, slot in flow.reads.items() if slot.kind is not Kind.STATE}
+        self._varying = {x for x, slot in flow.reads.items() if slot.kind is not SlotKind.STATE}
 
     def rebuilt(self, old: Value, operands: list[Value]) -> Value:
         node = old.rebuilt(operands)

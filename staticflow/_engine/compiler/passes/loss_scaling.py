@@ -12,7 +12,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import TRACKED, Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import TRACKED, Dataflow, Slot, SlotKind
 from staticflow._engine.graph import Graph, Phase, TensorType, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
@@ -30,7 +30,7 @@ from staticflow._engine.strategy.settings import Settings
 
 LOWEST_FACTOR, HIGHEST_FACTOR = 2.0**-24, 2.0**24
 MAX_SKIPS_AT_FLOOR = 10
-_IS_FINITE = Slot(Kind.CARRY, "@IS_FINITE", TensorType((), g.BOOL))
+_IS_FINITE = Slot(SlotKind.CARRY, "@IS_FINITE", TensorType((), g.BOOL))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
     automatic = settings.numerics.automatic
     if automatic is None or flow.is_probe:
         return flow
-    state = {part_of(s.name): x for x, s in flow.reads.items() if s.kind is Kind.STATE}
+    state = {part_of(s.name): x for x, s in flow.reads.items() if s.kind is SlotKind.STATE}
     tracked = _tracked(flow, state[FACTOR], automatic.tracking) if FACTOR in state else set()
     if not tracked:
         raise ValueError(
@@ -65,7 +65,7 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
     reads, used = dict(flow.reads), _used_gradients(flow)
     for part in UPDATES, SKIPPED, STUCK:
         name = reads[state[FACTOR]].name.removesuffix(FACTOR) + part
-        slot = Slot(Kind.STATE, name, TensorType((), start_of(name).dtype))
+        slot = Slot(SlotKind.STATE, name, TensorType((), start_of(name).dtype))
         reads[state.setdefault(part, g.placeholder(slot.type, name))] = slot
 
     flaws = _first_flaws(used)
@@ -92,7 +92,7 @@ def skip_overflows(flow: Dataflow) -> Dataflow:
     writes, old = dict(flow.writes), {slot: value for value, slot in flow.reads.items()}
     finite = writes.pop(_IS_FINITE)
     for slot, value in writes.items():
-        if slot.kind is Kind.STATE and slot in old and not part_of(slot.name):
+        if slot.kind is SlotKind.STATE and slot in old and not part_of(slot.name):
             with g.originating(value.origin._replace(phase=Phase.UPDATE)):
                 writes[slot] = g.where(finite, value, old[slot])
     return Dataflow(flow.reads, writes, flow.gradients)
@@ -172,7 +172,7 @@ def _is_tracked(result: Value, flow: Dataflow, method: Tracking) -> bool:
     steps, sources = _computation_of(result)
     if method is Tracking.PRODUCTS:
         return any(isinstance(x.primitive, g.Contract | Conv | ConvTranspose) for x in steps)
-    return not any(x in flow.reads and flow.reads[x].kind is Kind.STATE for x in sources)
+    return not any(x in flow.reads and flow.reads[x].kind is SlotKind.STATE for x in sources)
 
 
 def _computation_of(result: Value) -> tuple[set[Value], set[Value]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
 from staticflow._engine.graph import DType, Graph, Origin, Phase, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.random import bits
@@ -22,7 +22,7 @@ def choose_rounding(flow: Dataflow, numerics: Numerics) -> Dataflow:
         flow = flow.rewritten(lambda node: _with_half_partials(node, numerics))
     if numerics.rounds_stochastically:
         key = g.placeholder(g.KEY, SHARED_KEY)
-        reads = {**flow.reads, key: Slot(Kind.KEY, SHARED_KEY, g.KEY)}
+        reads = {**flow.reads, key: Slot(SlotKind.KEY, SHARED_KEY, g.KEY)}
         flow = replace(flow, reads=reads).rewritten(_Dice(key).rounded)
     return flow
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from staticflow._engine.compiler.dataflow import Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import Dataflow, Slot, SlotKind
 from staticflow._engine.graph import Origin, Phase, Value
 
 
@@ -56,7 +56,9 @@ def _weight(value: Value) -> tuple[int, bool]:
 def _timed(slot: Slot, value: Value, flow: Dataflow) -> Slot:
     is_late = value.origin.phase is Phase.UPDATE and value not in flow.reads
     return (
-        Slot(Kind.LATE_FETCH, slot.name, slot.type) if slot.kind is Kind.FETCH and is_late else slot
+        Slot(SlotKind.LATE_FETCH, slot.name, slot.type)
+        if slot.kind is SlotKind.FETCH and is_late
+        else slot
     )
 
 
@@ -65,6 +67,6 @@ def shared_weights(flow: Dataflow, ipus: Sequence[int]) -> list[str]:
     hosts: dict[str, set[int]] = {}
     for node in flow.graph.nodes:
         for x in node.operands if node.origin.phase is Phase.FORWARD else ():
-            if (slot := flow.reads.get(x)) and slot.kind is Kind.STATE:
+            if (slot := flow.reads.get(x)) and slot.kind is SlotKind.STATE:
                 hosts.setdefault(slot.name, set()).add(ipus[node.origin.stage])
     return [name for name, used in hosts.items() if len(used) > 1]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import Dataflow, Slot, SlotKind
 from staticflow._engine.compiler.liveness import is_free
 from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.compiler.pipeline.splitting import work_of_nodes
@@ -73,7 +73,7 @@ class _Partitioner:
             ipu = self._ipu(node)
             slots = [self._flow.reads[x] for x in node.operands if x in self._flow.reads]
             if node.may_fail or any(
-                s.kind is Kind.STATE and writers.get(s, ipu) != ipu for s in slots
+                s.kind is SlotKind.STATE and writers.get(s, ipu) != ipu for s in slots
             ):
                 early.add(node)
             early.update(
@@ -89,7 +89,7 @@ class _Partitioner:
         return reader if costs_nothing and not reader.work.is_per_update else self._sites[value]
 
     def _write_site(self, slot: Slot, value: Value) -> _Site:
-        if slot.kind is Kind.STATE:
+        if slot.kind is SlotKind.STATE:
             return _update(self._ipu(value))
         return self._sites.get(value) or self._first
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, Kind
+from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
 from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.plan.plan import Work
@@ -19,7 +19,9 @@ def work_of_nodes(flow: Dataflow, stages: int, schedule: Schedule) -> dict[Value
         if node.origin.phase is not Phase.UPDATE
     }
     # A carry stays within one task, or the next micro-batch could come between read and write.
-    carried = {x: flow.writes[slot] for x, slot in flow.reads.items() if slot.kind is Kind.CARRY}
+    carried = {
+        x: flow.writes[slot] for x, slot in flow.reads.items() if slot.kind is SlotKind.CARRY
+    }
     backward = _backward(positions, carried, turn)
     turns = schedule is not Schedule.GPIPE and any(positions[x] == turn for x in backward)
     work = {node: Work.BACKWARD if node in backward else Work.FORWARD for node in positions}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import staticflow._engine.compiler.tracing.control_flow  # noqa: F401  (Registers its rules.)
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import PROBE, TRACKED, Dataflow, Kind, Slot
+from staticflow._engine.compiler.dataflow import PROBE, TRACKED, Dataflow, Slot, SlotKind
 from staticflow._engine.compiler.placement import Placement
 from staticflow._engine.compiler.tracing.folding import NeedsProbe
 from staticflow._engine.compiler.tracing.tracer import Tracer
@@ -38,7 +38,7 @@ def lower(
             with g.answering(tracer.value_of):
                 tracer.run(op, Origin(op.type, op._source, position, stage, phase))
         except NeedsProbe as question:
-            slot = Slot(Kind.FETCH, PROBE, question.value.type)
+            slot = Slot(SlotKind.FETCH, PROBE, question.value.type)
             return Dataflow(tracer.reads, {slot: question.value}, {}).pruned()
         except (ValueError, TypeError) as error:
             fed = ", ".join(f"'{name}' {list(type.shape)}" for name, type in feeds.items())
@@ -70,7 +70,7 @@ def _tracked(tracer: Tracer) -> dict[Slot, Value]:
                 f"automatic_loss_scaling_settings.to_track_tensors names '{name}', which is "
                 f"{flaw}; name float16 variables of the forward pass"
             )
-    return {Slot(Kind.CARRY, TRACKED, x.type): x for x in tracer.tracked.values()}
+    return {Slot(SlotKind.CARRY, TRACKED, x.type): x for x in tracer.tracked.values()}
 
 
 def _fetches(tracer: Tracer, names: Sequence[str]) -> dict[Slot, Value]:
@@ -78,11 +78,11 @@ def _fetches(tracer: Tracer, names: Sequence[str]) -> dict[Slot, Value]:
     for name, value in values.items():
         if value.type is g.BUNDLE:
             raise TypeError(f"cannot fetch the array '{name}'; fetch what array_read returns")
-    return {Slot(Kind.FETCH, name, value.type): value for name, value in values.items()}
+    return {Slot(SlotKind.FETCH, name, value.type): value for name, value in values.items()}
 
 
 def _new_state(tracer: Tracer, block: Block) -> dict[Slot, Value]:
-    state = {slot.name: slot for slot in tracer.reads.values() if slot.kind is Kind.STATE}
+    state = {slot.name: slot for slot in tracer.reads.values() if slot.kind is SlotKind.STATE}
     writes = {}
     for name, (*_, value) in tracer.versions.items():
         source = value
@@ -90,7 +90,7 @@ def _new_state(tracer: Tracer, block: Block) -> dict[Slot, Value]:
             (source,) = source.operands
         is_unchanged = source in tracer.reads and tracer.reads[source].name == name
         if not is_unchanged and block.vars[name].persistable:
-            slot = state.get(name) or Slot(Kind.STATE, name, value.type)
+            slot = state.get(name) or Slot(SlotKind.STATE, name, value.type)
             if slot.declared:
                 with g.originating(value.origin):
                     value = g.cast(value, slot.type.dtype)

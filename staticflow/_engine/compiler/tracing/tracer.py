@@ -10,7 +10,7 @@ from typing import Any
 
 import staticflow._engine.graph as g
 from staticflow._engine import ops as op_definitions
-from staticflow._engine.compiler.dataflow import LOSS_SCALE, Kind, Slot
+from staticflow._engine.compiler.dataflow import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.compiler.tracing.folding import Folder
 from staticflow._engine.graph import Array, Origin, Phase, TensorType, Value
 from staticflow._engine.ops.stand_ins import Slots
@@ -62,7 +62,7 @@ class Tracer:
         self.tracked: dict[str, Value] = {}
         self.effects: list[Value] = []
         """Bools that nobody reads, but whose computation the user can see."""
-        self.key = self._input(Slot(Kind.KEY, "key", g.KEY))
+        self.key = self._input(Slot(SlotKind.KEY, "key", g.KEY))
         self.origin = Origin()
         self.in_branch = False
 
@@ -73,7 +73,7 @@ class Tracer:
 
     @cached_property
     def trains(self) -> Value:
-        return self._input(Slot(Kind.SWITCH, "trains", TensorType((), g.BOOL)))
+        return self._input(Slot(SlotKind.SWITCH, "trains", TensorType((), g.BOOL)))
 
     @cached_property
     def loss_scale(self) -> Value:
@@ -81,7 +81,9 @@ class Tracer:
         if not (numerics.automatic and self.trained):
             return g.full((), numerics.loss_scale, g.FLOAT32)
         name = name_of(self.trained[0]._inputs["Targets"][0], FACTOR)
-        return self._input(Slot(Kind.STATE, name, TensorType((), g.FLOAT32))) * numerics.loss_scale
+        return (
+            self._input(Slot(SlotKind.STATE, name, TensorType((), g.FLOAT32))) * numerics.loss_scale
+        )
 
     def read(self, name: str) -> Value:
         if name not in self.versions:
@@ -90,7 +92,7 @@ class Tracer:
                 return self.loss_scale
             if variable._is_array:
                 return g.pack()
-            kind = Kind.FEED if name in self._feeds else Kind.STATE
+            kind = SlotKind.FEED if name in self._feeds else SlotKind.STATE
             slot = Slot(kind, name, self._feeds.get(name) or variable._type)
             if name in self._half_state:
                 slot = Slot(kind, name, slot.type._replace(dtype=g.FLOAT16), variable.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import Kind
+from staticflow._engine.compiler.dataflow import SlotKind
 from staticflow._engine.formats.files import PathLike, replacing
 from staticflow._engine.formats.plans import container, manifest
 from staticflow._engine.formats.plans.manifest import Contents
@@ -37,7 +37,7 @@ def contents_of(compiled: IpuProgram, scope: Scope | None = None) -> Contents:
         values.write(scope)
     state = {slot.name: array for slot, array in state_in(scope, plan).items()}
     parameters = [x.name for x in compiled.all_parameters() if x.name in state]
-    key = int(compiled._stream.peek(1)[0]) if plan.slots(Kind.KEY) else 0
+    key = int(compiled._stream.peek(1)[0]) if plan.slots(SlotKind.KEY) else 0
     signature = compiled._types, compiled.fetch_names
     return Contents(plan, compiled._strategy, *signature, state, set(parameters), key)
 
@@ -90,20 +90,20 @@ def _declarations(contents: Contents) -> Program:
     block = Program().global_block()
     for name, type in contents.feeds.items():
         block._add_variable(Variable(block, name, type, is_data=True))
-    for slot in contents.plan.slots(Kind.STATE):
+    for slot in contents.plan.slots(SlotKind.STATE):
         type = slot.type._replace(dtype=slot.declared or slot.type.dtype)
         if slot.name in contents.parameters:
             block._add_variable(Parameter(block, slot.name, type))
         else:
             block._add_variable(Variable(block, slot.name, type, persistable=True))
-    for slot in contents.plan.slots(Kind.FETCH, Kind.LATE_FETCH):
+    for slot in contents.plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH):
         if not block.has_var(slot.name):
             block._add_variable(Variable(block, slot.name, slot.type))
     return block.program
 
 
 def _adopt(contents: Contents, scope: Scope) -> None:
-    declared = {slot.name: slot.declared for slot in contents.plan.slots(Kind.STATE)}
+    declared = {slot.name: slot.declared for slot in contents.plan.slots(SlotKind.STATE)}
     with StateLock.lock:
         for name, array in contents.state.items():
             scope.var(name).get_tensor()._adopt(array, declared[name])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.formats import plan_pb2 as pb
 from staticflow._engine.formats.plans.graphs import GraphDecoder, GraphEncoder
 from staticflow._engine.formats.plans.types import decode_dtype, decode_type, encode_type, numbered
@@ -35,17 +35,17 @@ class Contents(NamedTuple):
 
 def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
     plan, encoder = contents.plan, GraphEncoder()
-    read = {slot.name: slot for slot in plan.slots(Kind.FEED)}
-    written = {slot.name: slot for slot in plan.slots(Kind.FETCH, Kind.LATE_FETCH)}
-    signature = [read.get(x) or Slot(Kind.FEED, x, type) for x, type in contents.feeds.items()]
+    read = {slot.name: slot for slot in plan.slots(SlotKind.FEED)}
+    written = {slot.name: slot for slot in plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)}
+    signature = [read.get(x) or Slot(SlotKind.FEED, x, type) for x, type in contents.feeds.items()]
     signature += [written[name] for name in contents.fetches]
-    slots = {x: i for i, x in enumerate(dict.fromkeys([*signature, *plan.slots(*Kind)]))}
+    slots = {x: i for i, x in enumerate(dict.fromkeys([*signature, *plan.slots(*SlotKind)]))}
     tasks = {task: i for i, task in enumerate(plan.tasks)}
 
     def slot_message(slot: Slot) -> pb.Slot:
         message = pb.Slot(kind=slot.kind.name, name=slot.name, type=encode_type(slot.type))
         message.declared_dtype = slot.declared.name if slot.declared else ""
-        if slot.kind is Kind.STATE and slot.name in contents.state:
+        if slot.kind is SlotKind.STATE and slot.name in contents.state:
             message.tensor = encoder.tensor(contents.state[slot.name])
             message.is_parameter = slot.name in contents.parameters
         return message
@@ -115,11 +115,11 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
     counts = settings.updates, settings.micro_batches, settings.replicas
     plan = verify_plan(Plan(tuple(tasks), actions, tuple(x.number for x in message.ipus), *counts))
 
-    feeds = {slot.name: slot.type for slot in slots if slot.kind is Kind.FEED}
-    named = [slot for slot in slots if slot.kind in (Kind.FEED, Kind.STATE)]
+    feeds = {slot.name: slot.type for slot in slots if slot.kind is SlotKind.FEED}
+    named = [slot for slot in slots if slot.kind in (SlotKind.FEED, SlotKind.STATE)]
     if len({slot.name for slot in named} - {""}) < len(named):
         raise ValueError("the inputs and the state need distinct names")
-    results = set(plan.slots(Kind.FETCH, Kind.LATE_FETCH))
+    results = set(plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH))
     fetches = [slot.name for slot in slots if slot in results]
     state = _state(plan, dict(zip(slots, message.slots, strict=True)), tensors)
     parameters = {x.name for x in message.slots if x.is_parameter and x.name in state}
@@ -127,9 +127,9 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
 
 
 def _slot(message: pb.Slot) -> Slot:
-    kind, type = Kind[pb.Slot.Kind.Name(message.kind)], decode_type(message.type)
+    kind, type = SlotKind[pb.Slot.Kind.Name(message.kind)], decode_type(message.type)
     declared = decode_dtype(message.declared_dtype) if message.declared_dtype else None
-    if declared and not (kind is Kind.STATE and type.is_float and g.kind_of(declared) == "f"):
+    if declared and not (kind is SlotKind.STATE and type.is_float and g.kind_of(declared) == "f"):
         raise ValueError(f"'{message.name}' is {type}, and cannot stand for {declared}")
     return Slot(kind, message.name, type, declared)
 
@@ -158,7 +158,7 @@ def _state(
     plan: Plan, messages: Mapping[Slot, pb.Slot], tensors: Sequence[Array]
 ) -> dict[str, Array]:
     state, read = {}, set(plan.read_slots)
-    for slot in plan.slots(Kind.STATE):
+    for slot in plan.slots(SlotKind.STATE):
         if messages[slot].HasField("tensor"):
             array = state[slot.name] = numbered(tensors, messages[slot].tensor, "tensor")
             if (array.shape, array.dtype) != slot.type:

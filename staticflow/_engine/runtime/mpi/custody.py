@@ -12,7 +12,7 @@ import numpy as np
 from staticflow._engine.compiler.dataflow import Slot
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.plan.state_sharding import Keepers
-from staticflow._engine.program.scope import Absent, Scope, Standing, Tensor, aligned_empty
+from staticflow._engine.program.scope import Absent, RankStatus, Scope, Tensor, aligned_empty
 from staticflow._engine.runtime.deferral import LARGE_BYTES
 from staticflow._engine.runtime.executable import live_state, state_mismatch
 from staticflow._engine.runtime.mpi.startup import MPI
@@ -78,9 +78,9 @@ class Custody:
             _offered[tensor] = offer = current, slot.name
             if slot not in self._held:
                 fetch = partial(self._fetch, self._keepers[slot].holders[0], offer, slot)
-                tensor._adopt(Absent(_declared(slot), fetch), None, Standing.AGREED)
-            elif tensor._standing is not Standing.AGREED:
-                tensor._standing = Standing.AGREED
+                tensor._adopt(Absent(_declared(slot), fetch), None, RankStatus.AGREED)
+            elif tensor._rank_status is not RankStatus.AGREED:
+                tensor._rank_status = RankStatus.AGREED
                 Tensor._replacements += 1  # A local run that is bound to it must now detach it.
         return self._state
 
@@ -101,10 +101,10 @@ class Custody:
         self._world.finish(requests)
 
     def _claim(self, slot: Slot, tensor: Tensor) -> _Claim:
-        if tensor._type is None or tensor._standing is Standing.AGREED:
+        if tensor._type is None or tensor._rank_status is RankStatus.AGREED:
             return _Claim.NONE
         if not tensor._absent:
-            return _Claim.SET if tensor._standing is Standing.SET else _Claim.INITIAL
+            return _Claim.SET if tensor._rank_status is RankStatus.SET else _Claim.INITIAL
         return _Claim.TO_BE_MADE_FOR_ITSELF if slot in self._held else _Claim.TO_BE_MADE_FOR_OTHERS
 
     def _fetch(self, rank: int, offer: Hashable, slot: Slot) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from staticflow._engine.backends.cpu.runner import NativeRunner
 from staticflow._engine.backends.environment import Engine
 from staticflow._engine.backends.runner import Progress, Runner, located
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.plan.fingerprint import fingerprint
 from staticflow._engine.plan.plan import Plan
@@ -27,7 +27,7 @@ from staticflow._engine.runtime.mpi.world import Ballot, raw, world
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
 
-_FETCHES = Kind.FETCH, Kind.LATE_FETCH
+_FETCHES = SlotKind.FETCH, SlotKind.LATE_FETCH
 
 
 class DistributedExecutable(Executable):
@@ -123,7 +123,9 @@ class _RankRunner:
         others = {slot for slot, own in keepers.items() if rank not in own.writers}
         self._share = share = share_of(plan, layout, rank, others)
         self.custody = Custody(self._world, keepers, set(plan.read_slots))
-        self._own_streams = share.plan.slots(Kind.FEED, Kind.KEY, Kind.SWITCH, *_FETCHES)
+        self._own_streams = share.plan.slots(
+            SlotKind.FEED, SlotKind.KEY, SlotKind.SWITCH, *_FETCHES
+        )
         self._exchanges = Exchanges(self._world, share, layout)
         threads = engine.threads if engine.thread_count else self._world.cores
         self.native = NativeRunner(
@@ -137,7 +139,7 @@ class _RankRunner:
 
     def type_of(self, slot: Slot) -> TensorType:
         """Return the type of the caller's array for a stream."""
-        is_whole = self._shares_data or slot.kind is Kind.KEY
+        is_whole = self._shares_data or slot.kind is SlotKind.KEY
         return self._part(slot, None if is_whole else self._world.rank)
 
     def bind(self, state: Mapping[Slot, Array]) -> None:
@@ -179,7 +181,7 @@ class _RankRunner:
     def _own_part(self, slot: Slot, given: Mapping[Slot, Array]) -> Array:
         if original := self._share.first_replicas.get(slot):
             return given[original][:, :, :1].repeat(self._share.plan.replicas, axis=2)
-        if self._shares_data or slot.kind is Kind.KEY:
+        if self._shares_data or slot.kind is SlotKind.KEY:
             return np.ascontiguousarray(given[slot][self._region(slot, self._world.rank)])
         return given[slot]
 

@@ -9,7 +9,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.instructions import Jump
-from staticflow._engine.loops.loop_ops import Lookup, Product, Step
+from staticflow._engine.loops.loop_ops import Lookup, LoopOp, Product
 from staticflow._engine.loops.nests import Call, relative_cost
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.simplify import simplify
@@ -26,22 +26,22 @@ def _distinct(dims: Dims) -> int:
     return math.prod(size for size, stride in dims if stride)
 
 
-def step_flops(step: Step) -> int:
+def op_flops(op: LoopOp) -> int:
     """Count two for each term of a product, and one for any other float result, even of `exp`."""
-    operation = step.operation
+    operation = op.operation
     if isinstance(operation, Product):
         return 2 * operation.batches * operation.rows * operation.columns * operation.depth
-    if g.kind_of(step.result.dtype) != "f" or isinstance(operation, g.Identity | Lookup):
+    if g.kind_of(op.result.dtype) != "f" or isinstance(operation, g.Identity | Lookup):
         return 0
-    return _distinct(step.result.dims) if isinstance(operation, g.Elementwise) else step.size
+    return _distinct(op.result.dims) if isinstance(operation, g.Elementwise) else op.size
 
 
 def flops(call: Call) -> int:
-    return sum(map(step_flops, call.steps))
+    return sum(map(op_flops, call.ops))
 
 
 def graph_flops(graph: g.Graph) -> int:
-    """Count as `step_flops` does, with the dearer branch of a cond and one turn of a while loop."""
+    """Count as `op_flops` does, with the dearer branch of a cond and one turn of a while loop."""
     return sum(map(_node_flops, simplify(graph).nodes))
 
 
@@ -62,10 +62,10 @@ def _node_flops(node: g.Value) -> int:
 def bytes_touched(call: Call) -> int:
     """Count each element of each argument once, however often it is read or written."""
     counts: dict[tuple[Buffer, int], int] = {}
-    for step in call.steps:
-        for access in (*step.operands, step.result):
+    for op in call.ops:
+        for access in (*op.operands, op.result):
             if isinstance(access.base, Buffer):
-                is_factor = isinstance(step.operation, Product) and access is not step.result
+                is_factor = isinstance(op.operation, Product) and access is not op.result
                 count = access.base.type.size if is_factor else _distinct(access.dims)
                 counts[access.base, access.offset * access.dtype.itemsize] = count
     totals: dict[Buffer, int] = {}
@@ -82,7 +82,7 @@ def cycles(routine: Routine, target: Target) -> float:
 
 
 def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origin, float]]:
-    """A kernel's traffic is shared among its steps in proportion to their arithmetic."""
+    """A kernel's traffic is shared among its ops in proportion to their arithmetic."""
     code, turns = routine.code, [1] * len(routine.code)
     for end, jump in enumerate(code):
         if isinstance(jump, Jump) and jump.distance < 0:
@@ -91,15 +91,15 @@ def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origi
     prepared = set(map(id, routine.preparation.calls)) if routine.preparation else set()
     for call, count in zip(code, turns, strict=True):
         if isinstance(call, Call) and id(call) not in prepared:
-            shares = [_step_cycles(step, target) + 1 for step in call.steps]
+            shares = [_op_cycles(op, target) + 1 for op in call.ops]
             total = sum(shares) + bytes_touched(call) * CYCLES_FOR_A_BYTE + _CYCLES_FOR_A_CALL
             scale = count * total / sum(shares)
-            yield from ((x.origin, n * scale) for x, n in zip(call.steps, shares, strict=True))
+            yield from ((x.origin, n * scale) for x, n in zip(call.ops, shares, strict=True))
 
 
-def _step_cycles(step: Step, target: Target) -> float:
-    dtype = max(step.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
-    if isinstance(step.operation, Product):
-        return estimated_cycles(step.operation, dtype, target) * _PRODUCT_OVERHEAD
-    size = _distinct(step.result.dims) if isinstance(step.operation, g.Elementwise) else step.size
-    return size / target.lanes(dtype) * relative_cost(step.operation) * _CYCLES_FOR_A_VECTOR
+def _op_cycles(op: LoopOp, target: Target) -> float:
+    dtype = max(op.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
+    if isinstance(op.operation, Product):
+        return estimated_cycles(op.operation, dtype, target) * _PRODUCT_OVERHEAD
+    size = _distinct(op.result.dims) if isinstance(op.operation, g.Elementwise) else op.size
+    return size / target.lanes(dtype) * relative_cost(op.operation) * _CYCLES_FOR_A_VECTOR

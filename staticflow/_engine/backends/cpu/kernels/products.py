@@ -17,7 +17,7 @@ from staticflow._engine.backends.cpu.kernels.tiling import (
     panel_width,
 )
 from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.loop_ops import Factor, Product, Step, ceil_div, round_up
+from staticflow._engine.loops.loop_ops import Factor, LoopOp, Product, ceil_div, round_up
 from staticflow._engine.loops.loops import (
     MAX_PARTIALS,
     Loops,
@@ -36,7 +36,7 @@ MIN_PACKED_SIZE = 1 << 12
 MAX_PACKED_ROWS = 512
 MIN_SLICE_DEPTH = 256
 SMALL_RESULT = 1 << 16
-"""A result with fewer elements gives too few tasks, so the sum is sliced as well."""
+"""A result with fewer elements gives too few chunks, so the sum is sliced as well."""
 
 
 class _Orientation(NamedTuple):
@@ -100,7 +100,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         product = replace(product, slice_depth=product.depth, half_partials=True)
     stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
     operands = (best.a.access(()), b.access(()))
-    loops.steps.append(Step(product, operands, stack.access(stack.order), loops.origin))
+    loops.ops.append(LoopOp(product, operands, stack.access(stack.order), loops.origin))
     return loops.combine_stack(g.Add(), stack)
 
 

@@ -1,4 +1,4 @@
-"""Cuts a matrix product into register tiles, cache blocks and tasks.
+"""Cuts a matrix product into register tiles, cache blocks and chunks.
 
 Every element's terms are added in order whatever is chosen here, so no choice changes a bit.
 """
@@ -21,8 +21,8 @@ MAX_UNPACKED_ROWS = 16
 MAX_UNBLOCKED_DEPTH = 1024
 BLOCK_DEPTH = 256
 MAX_BLOCK_ROWS = 264
-MIN_TASK_PRODUCTS = 1 << 17
-TASKS_PER_THREAD = 4
+MIN_CHUNK_PRODUCTS = 1 << 17
+CHUNKS_PER_THREAD = 4
 FMAS_IN_FLIGHT = 11
 """Independent sums that keep two FMA units busy."""
 
@@ -52,7 +52,7 @@ class Tiling(NamedTuple):
         return self.tile_vectors * self.lanes
 
     def grid(self, product: Product) -> tuple[int, int, int, int]:
-        """Count tasks by slice, batch, column block and row block. Neighbours share packed b."""
+        """Count chunks by slice, batch, column block and row block. Neighbours share packed b."""
         across = ceil_div(product.columns, self.block_columns)
         return product.slices, product.batches, across, ceil_div(product.rows, self.block_rows)
 
@@ -134,14 +134,14 @@ def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int
     tiling = Tiling(
         lanes, tile_rows, vectors, block_rows, block_columns, depth, run, packs_a, packs_b
     )
-    # Each task of a deep product packs its operands anew, so fewer and larger ones pack less.
-    wanted = threads * TASKS_PER_THREAD // (2 if depth < product.slice_depth else 1)
+    # Each chunk of a deep product packs its operands anew, so fewer and larger ones pack less.
+    wanted = threads * CHUNKS_PER_THREAD // (2 if depth < product.slice_depth else 1)
     while threads > 1:
         slices, batches, across, down = tiling.grid(product)
         work = tiling.block_rows * tiling.block_columns * product.slice_depth
         if slices * batches * across * down >= wanted:
             break
-        if work < 2 * MIN_TASK_PRODUCTS:
+        if work < 2 * MIN_CHUNK_PRODUCTS:
             break
         # More row blocks are free as long as a thread can keep using the b that it has packed.
         by_rows = tiling.block_rows > tiling.block_columns or (not repacks and across >= threads)

@@ -33,8 +33,8 @@ class Op(IntEnum):
     """Start the tape again for the next update, or finish."""
     JUMP = 6
     """By the JumpRecord at FIRST, with the bindings at SECOND. It checks for an abort."""
-    AIM = 7
-    """Move regions by the AimRecord at FIRST, with the bindings at SECOND."""
+    SET_CURSORS = 7
+    """Move regions by the SetCursorsRecord at FIRST, with the bindings at SECOND."""
 
 
 class Instruction(IntEnum):
@@ -52,7 +52,7 @@ class Instruction(IntEnum):
 
 class CallRecord(IntEnum):
     KERNEL = 0
-    TASKS = 1
+    CHUNKS = 1
     COUNT = 2
     ARGUMENTS = 3
     """COUNT pairs of a binding's number and an offset from it."""
@@ -65,7 +65,7 @@ class JumpRecord(IntEnum):
     DISTANCE = 3
 
 
-class AimRecord(IntEnum):
+class SetCursorsRecord(IntEnum):
     INDEX = 0
     """A pair, like an argument. It is read only if a cursor has a stride."""
     COUNT = 2
@@ -120,7 +120,7 @@ class Pool(IntEnum):
     SPIN_NANOSECONDS = 27
     THREAD_WORDS = 28
     SHARERS = 29
-    """How many threads may have tasks to take."""
+    """How many threads may have chunks to take."""
     RUNNING = 32
     FAULT_STATUS = 33
     FAULT_WORKER = 34
@@ -145,11 +145,11 @@ class Thread(IntEnum):
     TICKET = 8
     """Counts the tapes that it has been asked to play."""
     PROGRESS = 16
-    TASKS_DONE = 24
+    CHUNKS_DONE = 24
     LAUNCH = 32
     """Identifies its current kernel call among all of the pool's."""
     KERNEL = 33
-    TASKS = 34
+    CHUNKS = 34
     ARGUMENTS = 35
     LANES = 40 + MAX_ARGUMENTS
-    """For each thread, a cache line with its unclaimed tasks: first | end << 32."""
+    """For each thread, a cache line with its unclaimed chunks: first | end << 32."""

@@ -1,7 +1,7 @@
-"""Emits the native code that plays tapes, and shares each kernel's tasks among idle threads.
+"""Emits the native code that plays tapes, and shares each kernel's chunks among idle threads.
 
-A thread that has to wait takes tasks from those that do not. Tasks are claimed, never assigned, so
-a thread that the system has put aside holds up nothing but the task in its hands.
+A thread that has to wait takes chunks from those that do not. Tasks are claimed, never assigned, so
+a thread that the system has put aside holds up nothing but the chunk in its hands.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 from staticflow._engine.backends.cpu.threads.abi import (
     ABORTED_BIT,
     PAUSE_NANOSECONDS,
-    AimRecord,
     Binding,
     CallRecord,
     CursorRecord,
@@ -18,25 +17,26 @@ from staticflow._engine.backends.cpu.threads.abi import (
     JumpRecord,
     Op,
     Pool,
+    SetCursorsRecord,
     Status,
     Thread,
 )
 from staticflow._engine.backends.cpu.threads.atomics import Record, await_change, notify, now
 from staticflow._engine.graph import BOOL, INT64
 from staticflow._engine.llvm.builder import ADDRESS, Function, Module, Reg, Variable
-from staticflow._engine.llvm.jit import CULPRIT_WORD, MEMO_WORD, Source
+from staticflow._engine.llvm.jit import CULPRIT_WORD, MEMO_WORD, IRModule
 from staticflow._engine.llvm.target import Target
 
 _HELPS, _ABORTABLE = 1, 2
 _HALF = 32
 
 
-def emit_interpreter(target: Target) -> Source:
+def emit_interpreter(target: Target) -> IRModule:
     module = Module()
     for emit in (_notify, _execute, _claim, _launch, _play, _serve, _start, _resume, _stop):
         emit(module.function(emit.__name__.lstrip("_"), *[INT64] * 4))
     _wait(module.function("await", *[INT64] * 4), target)
-    return Source(str(module))
+    return IRModule(str(module))
 
 
 def _call(f: Function, name: str, *arguments: Record | Reg | int) -> Reg:
@@ -66,15 +66,15 @@ def _notify(f: Function) -> None:
 
 
 def _execute(f: Function) -> None:
-    """execute(thread, owner, task): run one task of the owner's current kernel call."""
-    thread, owner, task = Record(f.parameters[0]), Record(f.parameters[1]), f.parameters[2]
+    """execute(thread, owner, chunk): run one chunk of the owner's current kernel call."""
+    thread, owner, chunk = Record(f.parameters[0]), Record(f.parameters[1]), f.parameters[2]
     pool = thread.follow(Thread.POOL)
     job = pool.follow(Pool.JOB)
     scratch = Record(job[Job.SCRATCH] + thread[Thread.NUMBER] * job[Job.SCRATCH_PITCH])
     with f.when(thread[Thread.LAST_LAUNCH].differs(owner[Thread.LAUNCH])):
         thread[Thread.LAST_LAUNCH] = owner[Thread.LAUNCH]
         scratch[MEMO_WORD] = -1
-    arguments = [owner.part(Thread.ARGUMENTS).pointer, task, scratch.pointer]
+    arguments = [owner.part(Thread.ARGUMENTS).pointer, chunk, scratch.pointer]
     status = f.call(owner[Thread.KERNEL].reinterpret(ADDRESS), arguments)
     with f.when(status.differs(0)), f.when(pool.swap_if(Pool.FAULT_STATUS, 0, status)):
         pool[Pool.FAULT_WORKER] = owner[Thread.NUMBER]
@@ -85,7 +85,7 @@ def _execute(f: Function) -> None:
 
 
 def _claim(f: Function) -> None:
-    """claim(thread, owner): return a task of the owner's, or -1 if none is left.
+    """claim(thread, owner): return a chunk of the owner's, or -1 if none is left.
 
     A thread works up through its own lane, where its cache is warm, then down through the others.
     """
@@ -120,11 +120,11 @@ def _wait(f: Function, target: Target) -> None:
             f.finish(Status.PAUSED)
         with f.when(helps), f.loop(0, pool[Pool.SHARERS]) as number:
             owner = _thread(pool, number)
-            task = _call(f, "claim", thread, owner)
-            with f.when(task >= 0):
-                _call(f, "execute", thread, owner, task)
-                tasks = owner[Thread.TASKS]
-                with f.when((owner.modify("add", Thread.TASKS_DONE, 1) + 1).equals(tasks)):
+            chunk = _call(f, "claim", thread, owner)
+            with f.when(chunk >= 0):
+                _call(f, "execute", thread, owner, chunk)
+                chunks = owner[Thread.CHUNKS]
+                with f.when((owner.modify("add", Thread.CHUNKS_DONE, 1) + 1).equals(chunks)):
                     _call(f, "notify", pool)
                 f.jump(again)
         await_change(f, pool, seen, is_timed, target)
@@ -141,14 +141,14 @@ def _address(thread: Record, regions: Record, bindings: Record, pair: Record) ->
     return regions[binding[Binding.REGION]] + start + pair[1]
 
 
-def _aim(f: Function, thread: Record, aim: Record, bindings: Record) -> None:
+def _set_cursors(f: Function, thread: Record, aim: Record, bindings: Record) -> None:
     regions = _regions(thread)
-    with f.loop(0, aim[AimRecord.COUNT]) as i:
-        cursor = aim.part(i * CursorRecord.WORDS + AimRecord.CURSORS)
+    with f.loop(0, aim[SetCursorsRecord.COUNT]) as i:
+        cursor = aim.part(i * CursorRecord.WORDS + SetCursorsRecord.CURSORS)
         region = bindings.part(cursor[CursorRecord.BINDING] * Binding.WORDS)[Binding.REGION]
         regions[region] = _address(thread, regions, bindings, cursor.part(CursorRecord.START))
         with f.when(cursor[CursorRecord.STRIDE].differs(0)):
-            index = Record(_address(thread, regions, bindings, aim.part(AimRecord.INDEX)))[0]
+            index = Record(_address(thread, regions, bindings, aim.part(SetCursorsRecord.INDEX)))[0]
             regions[region] = regions[region] + index * cursor[CursorRecord.STRIDE]
 
 
@@ -159,35 +159,35 @@ def _distance(thread: Record, jump: Record, bindings: Record) -> Reg:
 
 
 def _launch(f: Function) -> None:
-    """launch(thread, call, bindings): run all the tasks of a kernel call."""
+    """launch(thread, call, bindings): run all the chunks of a kernel call."""
     thread, call, bindings = map(Record, f.parameters[:3])
     pool = thread.follow(Thread.POOL)
     regions, count = _regions(thread), pool[Pool.THREADS]
     with f.loop(0, call[CallRecord.COUNT]) as i:
         argument = call.part(i * 2 + CallRecord.ARGUMENTS)
         thread[i + Thread.ARGUMENTS] = _address(thread, regions, bindings, argument)
-    tasks = call[CallRecord.TASKS]
-    thread[Thread.KERNEL], thread[Thread.TASKS] = call[CallRecord.KERNEL], tasks
+    chunks = call[CallRecord.CHUNKS]
+    thread[Thread.KERNEL], thread[Thread.CHUNKS] = call[CallRecord.KERNEL], chunks
     thread[Thread.LAUNCH] = thread[Thread.LAUNCH] + count
-    with f.when(tasks.equals(1) | pool[Pool.SHARERS].equals(0)):
-        with f.loop(0, tasks) as task:
-            _call(f, "execute", thread, thread, task)
+    with f.when(chunks.equals(1) | pool[Pool.SHARERS].equals(0)):
+        with f.loop(0, chunks) as chunk:
+            _call(f, "execute", thread, thread, chunk)
         f.finish()
 
-    thread[Thread.TASKS_DONE] = 0
+    thread[Thread.CHUNKS_DONE] = 0
     with f.loop(0, count) as number:
-        first, end = ((tasks * (number + i) + count - 1) // count for i in (0, 1))
+        first, end = ((chunks * (number + i) + count - 1) // count for i in (0, 1))
         _lane(thread, number).release(0, first | end << _HALF)
     _call(f, "notify", pool)
     done = Variable(f.index(0))
     with f.forever() as (_, none_left):
-        task = _call(f, "claim", thread, thread)
-        with f.when(task < 0):
+        chunk = _call(f, "claim", thread, thread)
+        with f.when(chunk < 0):
             f.jump(none_left)
-        _call(f, "execute", thread, thread, task)
+        _call(f, "execute", thread, thread, chunk)
         done.set(done.get() + 1)
-    thread.modify("add", Thread.TASKS_DONE, done.get())
-    _call(f, "await", thread, thread.part(Thread.TASKS_DONE), tasks, 0)
+    thread.modify("add", Thread.CHUNKS_DONE, done.get())
+    _call(f, "await", thread, thread.part(Thread.CHUNKS_DONE), chunks, 0)
 
 
 def _play(f: Function) -> None:
@@ -207,8 +207,8 @@ def _play(f: Function) -> None:
             _call(f, "launch", thread, first, second)
         with f.when(op.equals(Op.JUMP)):
             following.set(at + 1 + _distance(thread, Record(first), Record(second)))
-        with f.when(op.equals(Op.AIM)):
-            _aim(f, thread, Record(first), Record(second))
+        with f.when(op.equals(Op.SET_CURSORS)):
+            _set_cursors(f, thread, Record(first), Record(second))
         with f.when(op.equals(Op.WAIT)):
             progress = _thread(pool, first).part(Thread.PROGRESS)
             status.set(_call(f, "await", thread, progress, base + second, _HELPS | _ABORTABLE))

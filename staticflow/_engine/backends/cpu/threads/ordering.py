@@ -1,7 +1,7 @@
 """Turns a Plan's communication into waits between threads that share their memory.
 
 A receiver reads a result where its sender left it, so sending is only signalling. Replicas share
-the scope's weights, so replica 0 alone sums and updates, while the others take tasks from it.
+the scope's weights, so replica 0 alone sums and updates, while the others take chunks from it.
 """
 
 from __future__ import annotations

@@ -25,7 +25,7 @@ _libc.calloc.restype = ctypes.c_void_p
 
 @functools.cache
 def _interpreter() -> jit.Library:
-    def generate() -> jit.Source:
+    def generate() -> jit.IRModule:
         from staticflow._engine.backends.cpu.threads.interpreter import emit_interpreter
 
         return emit_interpreter(host())

@@ -14,10 +14,10 @@ from staticflow._engine.backends.cpu.threads import abi
 from staticflow._engine.backends.cpu.threads.abi import MAX_ARGUMENTS, Op
 from staticflow._engine.backends.cpu.threads.callbacks import Callback, run_host_call
 from staticflow._engine.backends.cpu.threads.ordering import Order, Signal, Wait, orders_for
-from staticflow._engine.compiler.dataflow import Kind, Slot
+from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array
 from staticflow._engine.llvm.jit import KERNEL_SYMBOL, Library
-from staticflow._engine.loops.instructions import Address, Aim, HostCall, Instruction, Jump
+from staticflow._engine.loops.instructions import Address, HostCall, Instruction, Jump, SetCursors
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.routine import Routine
@@ -112,11 +112,17 @@ class TapeWriter:
         words: list[int] = []
         starts = []
         for x in routine.code:
-            op = Op.JUMP if isinstance(x, Jump) else Op.AIM if isinstance(x, Aim) else Op.CALL
+            op = (
+                Op.JUMP
+                if isinstance(x, Jump)
+                else Op.SET_CURSORS
+                if isinstance(x, SetCursors)
+                else Op.CALL
+            )
             starts.append((op, len(words)))
             if isinstance(x, Jump):
                 words += [*pairs(x.flag), x.when, x.distance]
-            elif isinstance(x, Aim):
+            elif isinstance(x, SetCursors):
                 words += [*(pairs(x.turn) if x.turn else [0, 0]), len(x.cursors)]
                 for cursor in x.cursors:
                     words += [*pairs(cursor.start), cursor.stride, port(cursor.storage)]
@@ -126,11 +132,11 @@ class TapeWriter:
         return _Linked(list(ports), [(op, base + 8 * start) for op, start in starts])
 
     def _entry(self, call: Call | HostCall, replica: int) -> tuple[int, int]:
-        """Return the address of the code, and the number of its tasks."""
+        """Return the address of the code, and the number of its chunks."""
         if len(call.arguments) > MAX_ARGUMENTS:
             raise ValueError(f"a single op can touch at most {MAX_ARGUMENTS} tensors")
         if isinstance(call, Call):
-            return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.tasks
+            return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.chunks
         callback = self.callbacks[call, replica] = Callback(
             partial(run_host_call, call), call.origin
         )
@@ -196,9 +202,9 @@ class TapeWriter:
         slot = self._routines.slots.get(storage)
         owner = slot or (storage if storage.contents is not None else (storage, replica))
         region = self.regions.setdefault(owner, len(self.regions) + 1)
-        if slot is None or slot.kind is Kind.STATE:
+        if slot is None or slot.kind is SlotKind.STATE:
             return region, 0, 0
-        if slot.kind is Kind.COUNTER:
+        if slot.kind is SlotKind.COUNTER:
             return region, micro_batch * slot.type.nbytes, 0
         per_update = math.prod(plan.copies(slot)[1:])
         chunk = (micro_batch * plan.replicas + replica) % per_update

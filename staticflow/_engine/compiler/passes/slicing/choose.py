@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, Kind
+from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
 from staticflow._engine.compiler.passes.slicing.apply import in_slices
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.graph.seams import Seam, seam_along, seams_of
@@ -101,7 +101,7 @@ def _letter(node: Value, op: Operator, factor: int) -> str:
 
 
 def _slice_batch(flow: Dataflow, factor: int) -> Dataflow:
-    feeds = {x: slot for x, slot in flow.reads.items() if slot.kind is Kind.FEED and x.ndim}
+    feeds = {x: slot for x, slot in flow.reads.items() if slot.kind is SlotKind.FEED and x.ndim}
     batched = {x: Seam(0, ()) for x in feeds if x.shape[0] % factor == 0}
     if not batched:
         sizes = ", ".join(f"'{slot.name}' has {x.shape[0]}" for x, slot in feeds.items())

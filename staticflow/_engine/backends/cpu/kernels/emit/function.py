@@ -1,4 +1,4 @@
-"""The calling convention of a kernel: `status = kernel(arguments, task, scratch)`.
+"""The calling convention of a kernel: `status = kernel(arguments, chunk, scratch)`.
 
 The status is 0, or one more than the number of the statement that met bad data. The scratch memory
 belongs to the thread, and opens with two words: see `codegen.jit`.
@@ -13,12 +13,12 @@ from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.memory import CACHE_LINE, footprint
 
 
-class Frame:
+class KernelFunction:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.module = Module()
         self.function = self.module.function(KERNEL_SYMBOL, ADDRESS, INT64, ADDRESS)
-        self._arguments, self.task, self._scratch = self.function.parameters
+        self._arguments, self.chunk, self._scratch = self.function.parameters
         self.scratch_bytes = CACHE_LINE
 
     def argument(self, number: int, dtype: DType) -> Pointer:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from staticflow._engine.backends.cpu.kernels.emit.function import Frame
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
 from staticflow._engine.graph import FLOAT32
-from staticflow._engine.llvm.jit import Source
+from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.nests import Kernel
 
 
-def emit_kernel(kernel: Kernel, target: Target) -> Source:
-    frame = Frame(target)
+def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
+    frame = KernelFunction(target)
     # Two registers to a value overlap the latencies of sums and polynomials. The width decides
     # the order of a row's sum, so it must not depend on what else is in the kernel.
     lanes = min(2 * target.lanes(FLOAT32), 16)
@@ -20,4 +20,4 @@ def emit_kernel(kernel: Kernel, target: Target) -> Source:
         ProductEmitter(kernel, frame, lanes).emit()
     else:
         emit_nest(kernel, frame, lanes)
-    return Source(str(frame.module), frame.scratch_bytes)
+    return IRModule(str(frame.module), frame.scratch_bytes)

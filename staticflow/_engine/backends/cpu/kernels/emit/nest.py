@@ -1,10 +1,10 @@
-"""Emits a kernel of loops: one task's share of the outer loops, around the rows."""
+"""Emits a kernel of loops: one chunk's share of the outer loops, around the rows."""
 
 from __future__ import annotations
 
 import math
 
-from staticflow._engine.backends.cpu.kernels.emit.function import Frame
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.rows import (
     Rows,
     reduction_of,
@@ -18,11 +18,11 @@ from staticflow._engine.loops.nests import Kernel, Statement
 MAX_RESIDENT_VECTORS = 4
 
 
-def emit_nest(kernel: Kernel, frame: Frame, lanes: int) -> None:
+def emit_nest(kernel: Kernel, frame: KernelFunction, lanes: int) -> None:
     f, rows = frame.function, Rows(kernel, frame, lanes)
     outer_sizes = kernel.sizes[: kernel.outer]
-    start: Index = frame.task * kernel.chunk if kernel.tasks > 1 else 0
-    stop = smaller(start + kernel.chunk, math.prod(outer_sizes))
+    start: Index = frame.chunk * kernel.chunk_size if kernel.chunks > 1 else 0
+    stop = smaller(start + kernel.chunk_size, math.prod(outer_sizes))
     in_memory = {i: s for i, s in enumerate(kernel.statements) if spans_rows(kernel, s)}
     results = {i: _start_reduction(rows, s, start, stop) for i, s in in_memory.items()}
 
@@ -54,19 +54,19 @@ def emit_nest(kernel: Kernel, frame: Frame, lanes: int) -> None:
 
 
 def _start_reduction(rows: Rows, statement: Statement, start: Index, stop: Index) -> Pointer:
-    """Set the elements that this task reduces into to the neutral value, and return the first."""
+    """Set the elements that this chunk reduces into to the neutral value, and return the first."""
     kernel, f, store, reduce = rows.kernel, rows.f, statement.store, reduction_of(statement)
     assert store and reduce
     inner = zip(kernel.sizes[kernel.outer :], store.strides[kernel.outer :], strict=True)
     count = math.prod(size for size, stride in inner if stride)
     neutral = f.constant(reduce.neutral(store.dtype), store.dtype)
     if isinstance(statement.operation, PartialReduce):
-        rows.pointers[store.argument] = rows.pointers[store.argument].at(rows.frame.task * count)
+        rows.pointers[store.argument] = rows.pointers[store.argument].at(rows.frame.chunk * count)
         start, stop = 0, 1
     base = rows.pointers[store.argument]
     with f.loop(start, stop, nonempty=True) as flat:
         first = base.at(dot(unravel(flat, kernel.sizes[: kernel.outer]), store.strides))
         vector_loop(
-            f, 0, count, count, rows.lanes, lambda i, n: first.at(i).store(neutral.widened(n))
+            f, 0, count, count, rows.lanes, lambda i, n: first.at(i).store(neutral.splat(n))
         )
     return base

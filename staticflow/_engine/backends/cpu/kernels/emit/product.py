@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from staticflow._engine.backends.cpu.kernels.emit.function import Frame
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
 from staticflow._engine.backends.cpu.kernels.tiling import Packing, packing_of
 from staticflow._engine.graph import FLOAT16
@@ -37,7 +37,7 @@ def _transposed(rows: list[Reg]) -> list[Reg]:
 
 
 class ProductEmitter:
-    def __init__(self, kernel: Kernel, frame: Frame, epilogue_lanes: int) -> None:
+    def __init__(self, kernel: Kernel, frame: KernelFunction, epilogue_lanes: int) -> None:
         assert kernel.product and kernel.tiling
         self.kernel, self.frame, self.f = kernel, frame, frame.function
         self.product, self.tiling = product, tiling = kernel.product, kernel.tiling
@@ -58,7 +58,7 @@ class ProductEmitter:
         kept_rows = tiling.block_rows if self.is_blocked else tiling.tile_rows
         self.sums = frame.reserve(kept_rows * self.sums_pitch, dtype)
 
-        slice_, batch, across, down = unravel(frame.task, tiling.grid(product))
+        slice_, batch, across, down = unravel(frame.chunk, tiling.grid(product))
         a, b = (
             self.epilogue.pointers[x.argument]
             for x in kernel.statements[0].operands
@@ -90,8 +90,8 @@ class ProductEmitter:
     def emit(self) -> None:
         f, tiling = self.f, self.tiling
         if not self.is_blocked:
-            # The scratch memory may still hold this block of b, from the thread's previous task.
-            block = self.frame.task // tiling.grid(self.product)[-1]
+            # The scratch memory may still hold this block of b, from the thread's previous chunk.
+            block = self.frame.chunk // tiling.grid(self.product)[-1]
             with f.when(self.frame.memo.load().differs(block)):
                 self.frame.memo.store(block)
                 self._pack_b(*self.terms)
@@ -133,7 +133,7 @@ class ProductEmitter:
                     loaded = source.at((column + at) * stride).load(n, stride)
                     vector = self._wide(loaded.padded(lanes, 0))
                 else:
-                    vector = f.constant(0, self.dtype).widened(lanes)
+                    vector = f.constant(0, self.dtype).splat(lanes)
                 panel.at(at).store(vector)
 
         with f.loop(start, stop) as term:
@@ -263,7 +263,7 @@ class ProductEmitter:
     ) -> None:
         f, tiling, depth = self.f, self.tiling, self.product.a.depth
         lanes, vectors, unroll = tiling.lanes, range(tiling.tile_vectors), self._unrolling()
-        zero = f.constant(0, self.dtype).widened(lanes)
+        zero = f.constant(0, self.dtype).splat(lanes)
         totals = {(i, j): Variable(zero) for i in range(len(a_rows)) for j in vectors}
         if self.is_blocked:
             with f.when(f.index(start).differs(self.terms[0])):
@@ -279,7 +279,7 @@ class ProductEmitter:
                     places = [b_here.at(u * self.b_stride + j * lanes) for j in vectors]
                     b_row = [self._wide(place.load(lanes)) for place in places]
                     for i, a in enumerate(a_here):
-                        factor = a.at(u * a_stride).load().widened(lanes)
+                        factor = a.at(u * a_stride).load().splat(lanes)
                         for j in vectors:
                             totals[i, j].set(factor.fma(b_row[j], totals[i, j].get()))
                 if self.product.half_partials:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.kernels.emit.function import Frame
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.llvm import half, operations
 from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot
 from staticflow._engine.loops.loop_ops import AddInto, Lookup, PartialReduce, Product
@@ -53,7 +53,7 @@ def vector_loop(
 class Rows:
     """Values that are the same along a row are computed once, between the sweeps over it."""
 
-    def __init__(self, kernel: Kernel, frame: Frame, lanes: int) -> None:
+    def __init__(self, kernel: Kernel, frame: KernelFunction, lanes: int) -> None:
         self.kernel, self.frame, self.f, self.lanes = kernel, frame, frame.function, lanes
         self.row_sizes = kernel.sizes[kernel.row_start :]
         self.pointers = {
@@ -114,7 +114,7 @@ class Rows:
                 reduce = reduction_of(statement)
                 if reduce and self.reduces_row(statement):
                     neutral = self.f.constant(reduce.neutral(statement.dtype), statement.dtype)
-                    totals[i] = Variable(neutral.widened(self.lanes))
+                    totals[i] = Variable(neutral.splat(self.lanes))
                 elif not self.varying[i]:
                     row.compute(i, statement)
                 if reduce or self.varying[i] or self.varies(statement.store):
@@ -160,7 +160,7 @@ class Rows:
         point = _Point(self, indices, lanes, dict(row.values))
         for i, statement in statements:
             if reduce := reduction_of(statement):
-                term = point.term(statement.operands[0]).widened(lanes)
+                term = point.term(statement.operands[0]).splat(lanes)
                 if i in totals:
                     term, total = term.padded(self.lanes, reduce.neutral(term.dtype)), totals[i]
                 elif i in self.resident:
@@ -246,7 +246,7 @@ class _Point:
                 result = operations.apply(primitive, operands, fail, self.rows.frame.target)
         self.values[Local(i)] = result
         if Local(i) in self.rows.spills:
-            self._spill(Local(i)).store(result.widened(self.lanes))
+            self._spill(Local(i)).store(result.splat(self.lanes))
 
     def _indexed(self, memory: Memory, index: Reg, stride: int, rows: int) -> list[Pointer]:
         """Return the address for each lane of the index, which is clamped to the table."""
@@ -259,7 +259,7 @@ class _Point:
         places = (
             [self._address(to)] if index is None else self._indexed(to, index, how.stride, how.rows)
         )
-        value, step = value.widened(self.lanes), to.strides[-1]
+        value, step = value.splat(self.lanes), to.strides[-1]
         if len(places) == 1 and step:
             places[0].store(combine(places[0].load(self.lanes, step), value), step)
             return
@@ -271,7 +271,7 @@ class _Point:
         """Store after all loads, because a result may share its memory with an operand."""
         for i, statement in statements:
             if (store := statement.store) and not isinstance(statement.operation, AddInto):
-                value = self.values[Local(i)].widened(self.lanes if store.strides[-1] else 1)
+                value = self.values[Local(i)].splat(self.lanes if store.strides[-1] else 1)
                 self._address(store).store(value, store.strides[-1])
 
     def accumulate(self, reduce: g.Reduce, statement: Statement, term: Reg) -> None:
