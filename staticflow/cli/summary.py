@@ -33,7 +33,7 @@ def counted(op_types: Iterable[str]) -> dict[str, int]:
 def summarize(contents: Contents) -> Summary:
     plan = contents.plan
     results = {slot.name: slot.type for slot in plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)}
-    origins = {(x.position, x.op, x.source): x for t in plan.tasks for x in _origins(t.graph)}
+    origins = {x for task in plan.tasks for x in _origins(task.graph)}
     flops = {task: graph_flops(task.graph) for task in plan.tasks}
     routines = Routines(plan, host(), threads=1)
     stages = sorted({(task.stage, task.ipu) for task in plan.tasks})
@@ -43,9 +43,9 @@ def summarize(contents: Contents) -> Summary:
         "micro_batches_per_run": plan.updates * plan.micro_batches * plan.replicas,
         "strategy": options_of(contents.strategy),
         "parameters": sum(contents.state[name].size for name in contents.parameters),
-        "ops": counted(origins[key].op for key in sorted(origins) if origins[key].op),
+        "ops": counted(origin.op for _, origin in sorted(origins) if origin.op),
         "host_calls": [
-            {"op": x.origin.op, "source": x.origin.source, "stage": x.origin.stage}
+            {"op": x.origin.op, "source": x.origin.source, "stage": x.site.stage}
             for x in plan.host_calls
         ],
         "stages": [_stage(contents, *place, flops, routines) for place in stages],
@@ -54,9 +54,9 @@ def summarize(contents: Contents) -> Summary:
     }
 
 
-def _origins(graph: Graph) -> Iterator[Origin]:
+def _origins(graph: Graph) -> Iterator[tuple[int, Origin]]:
     for node in graph.nodes:
-        yield node.origin
+        yield node.site.position, node.origin
         for subgraph in node.primitive.subgraphs:
             yield from _origins(subgraph)
 

@@ -76,7 +76,7 @@ class Dataflow:
         """Replace each node by what `rule` makes of it, once its operands are replaced."""
         new = {value: value for value in self.reads}
         for node in self.graph.nodes:
-            with originating(node.origin):
+            with originating(node.provenance):
                 new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
         return self.renamed(new)
 

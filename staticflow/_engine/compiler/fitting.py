@@ -64,8 +64,8 @@ def _op_costs(plan: Plan, count: int) -> OpCosts:
     routines, cycles = Routines(plan, host(), threads=1), np.zeros((len(Phase), count))
     passes = [task for task in plan.tasks if not task.work.is_per_update]
     for task in plan.tasks:
-        for origin, amount in cost.cycles_by_origin(routines.by_source[task], host()):
-            cycles[origin.phase, origin.position] += amount
+        for site, amount in cost.cycles_by_site(routines.by_source[task], host()):
+            cycles[site.phase, site.position] += amount
     weights = _weight_bytes(plan, count)
     share = weights / max(weights.sum(), 1)
     backward = cycles[Phase.BACKWARD] + share * cycles[Phase.UPDATE].sum() / plan.micro_batches
@@ -83,5 +83,5 @@ def _weight_bytes(plan: Plan, count: int) -> Array:
         for node in task.graph.nodes if not task.work.is_per_update else ():
             for slot in (slots.get(owner_of(x)) for x in node.operands):
                 if isinstance(slot, Slot) and slot.kind is SlotKind.STATE:
-                    readers.setdefault(slot, node.origin.position)
+                    readers.setdefault(slot, node.site.position)
     return np.bincount(list(readers.values()), [x.type.nbytes for x in readers], count)

@@ -89,7 +89,9 @@ def _tensors(tasks: list[Task], routines: Routines, settings: Settings) -> Itera
         copies: dict[Buffer, int] = {x: 1 for x in temporaries if x.storage is routine.arena}
         for buffer, count in (copies | routines.rings[task]).items():
             times = f", for {count} micro-batches" if count > 1 else ""
-            yield Tensor(buffer.type.nbytes * count, f"{buffer.type} of {buffer.origin}{times}")
+            yield Tensor(
+                buffer.type.nbytes * count, f"{buffer.type} of {buffer.provenance.origin}{times}"
+            )
 
 
 def _remedies(held: Footprint, settings: Settings) -> Iterator[str]:

@@ -39,17 +39,17 @@ def liveness_of(nodes: Iterable[Value], ops: int) -> Liveness:
     last_read: dict[Value, int] = {}
     for node in nodes:
         for x in map(owner_of, node.operands):
-            if x.origin.phase is not Phase.FORWARD or x.type is g.BUNDLE or not x.operands:
+            if x.site.phase is not Phase.FORWARD or x.type is g.BUNDLE or not x.operands:
                 continue
-            if node.origin.phase is Phase.FORWARD:
-                last_read[x] = max(last_read.get(x, 0), node.origin.position)
+            if node.site.phase is Phase.FORWARD:
+                last_read[x] = max(last_read.get(x, 0), node.site.position)
             else:
                 stashed.add(x)
     kept, changes = np.zeros(ops, np.int64), np.zeros(ops, np.int64)
     for value in stashed:
-        kept[value.origin.position] += value.type.nbytes
+        kept[value.site.position] += value.type.nbytes
     for value, last in last_read.items():
-        if last > value.origin.position:
-            changes[value.origin.position] += value.type.nbytes
+        if last > value.site.position:
+            changes[value.site.position] += value.type.nbytes
             changes[last] -= value.type.nbytes
     return Liveness(kept, changes.cumsum())

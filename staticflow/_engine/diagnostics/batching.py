@@ -18,7 +18,7 @@ from staticflow._engine.diagnostics.trials import (
     Outcome,
     Trials,
     changed,
-    origins_of,
+    provenances_of,
     serial,
     usable_memory,
 )
@@ -170,14 +170,14 @@ class Batching:
             for node in task.graph.nodes:
                 kinds = [depends.get(x, set()) for x in node.operands]
                 depends[node] = set().union(*kinds)
-                if node.origin.phase is Phase.FORWARD and (x := self._suspect(node, kinds, task)):
+                if node.site.phase is Phase.FORWARD and (x := self._suspect(node, kinds, task)):
                     causes[x] = None
             yield from causes
 
     def _suspect(self, node: Value, kinds: Sequence[set[SlotKind]], task: Task) -> Cause | None:
         """The `kinds` are those of the inputs that each operand depends on."""
         origin = node.origin
-        if isinstance(node.primitive, Normalize) and origin.op == "batch_norm":
+        if isinstance(node.primitive, Normalize) and g.Trait.BATCH_STATISTICS in node.traits:
             explanation = (
                 "batch norm takes its statistics from each micro-batch. A norm of single rows, "
                 "such as layer norm, would not"
@@ -233,7 +233,7 @@ class Batching:
         if not (runs := self._both_ways(names, plan)):
             return
         whole, pieces = runs
-        origins = {slot.name: origin for slot, origin in origins_of(whole.plan).items()}
+        origins = {slot.name: x.origin for slot, x in provenances_of(whole.plan).items()}
         for name in names:
             expected = _bare(whole.fetched[name])
             readings = _readings(pieces[name], expected)

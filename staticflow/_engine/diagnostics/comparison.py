@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from staticflow._engine.compiler.dataflow import Slot, SlotKind
-from staticflow._engine.diagnostics.trials import Outcome, origins_of
-from staticflow._engine.graph import Array, Origin, Phase
+from staticflow._engine.diagnostics.trials import Outcome, provenances_of
+from staticflow._engine.graph import Array, Phase, Provenance
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.program import Scope
 
@@ -49,9 +49,10 @@ class Difference:
     expected: float
 
     @staticmethod
-    def at(origin: Origin, name: str, copy: tuple[int, ...], found: Mismatch) -> Difference:
+    def at(provenance: Provenance, name: str, copy: tuple[int, ...], found: Mismatch) -> Difference:
         update, micro_batch, replica = copy if len(copy) == 3 else (copy[0], None, None)
-        place = origin.op, origin.source, origin.phase.name.lower(), origin.stage, name
+        origin, site, _ = provenance
+        place = origin.op, origin.source, site.phase.name.lower(), site.stage, name
         index, actual, expected, elements = found
         return Difference(*place, update, micro_batch, replica, elements, index, actual, expected)
 
@@ -114,19 +115,23 @@ def differences(
     actual: Outcome, expected: Outcome, start: Scope, tolerance: float
 ) -> Iterator[Difference]:
     """Compare the fetches of `actual`, and then how it has changed the state."""
-    plan, origins = actual.plan, origins_of(actual.plan)
+    plan, provenances = actual.plan, provenances_of(actual.plan)
 
     def order(slot: Slot) -> tuple[bool, Phase, int]:
-        return slot.kind is SlotKind.STATE, origins[slot].phase, origins[slot].position
+        return (
+            slot.kind is SlotKind.STATE,
+            provenances[slot].site.phase,
+            provenances[slot].site.position,
+        )
 
-    for slot in sorted(origins, key=order):
+    for slot in sorted(provenances, key=order):
         name = slot.name
         if slot.kind is SlotKind.STATE:
             ours, theirs = actual.state[name], expected.state[name]
             if found := mismatch(ours, theirs, tolerance, start._array(name)):
-                yield Difference.at(origins[slot], name, (plan.updates - 1,), found)
+                yield Difference.at(provenances[slot], name, (plan.updates - 1,), found)
         elif slot.kind in (SlotKind.FETCH, SlotKind.LATE_FETCH):
             for copy in np.ndindex(plan.copies(slot)):
                 ours, theirs = actual.fetched[name][copy], expected.fetched[name][copy]
                 if found := mismatch(ours, theirs, tolerance):
-                    yield Difference.at(origins[slot], name, copy, found)
+                    yield Difference.at(provenances[slot], name, copy, found)

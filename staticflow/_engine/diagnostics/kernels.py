@@ -34,11 +34,12 @@ class KernelProfile:
 
 def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) -> KernelProfile:
     if isinstance(call, HostCall):
-        op, source, _, stage, phase = call.origin
+        (name, source), (_, stage, phase), _ = call.provenance
         return KernelProfile(
-            "host call", (op,), source, phase.name.lower(), stage, calls, seconds, 0, 0
+            "host call", (name,), source, phase.name.lower(), stage, calls, seconds, 0, 0
         )
-    origins = [op.origin for op in sorted(call.ops, key=cost.op_flops, reverse=True)]
+    dearest_first = [op.provenance for op in sorted(call.ops, key=cost.op_flops, reverse=True)]
+    origin, site, _ = dearest_first[0]
     if product := call.kernel.product:
         sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
         description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
@@ -46,10 +47,10 @@ def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) ->
         description = f"loops {'x'.join(map(str, call.kernel.sizes))}"
     return KernelProfile(
         description=description,
-        ops=tuple(dict.fromkeys(origin.op for origin in origins if origin.op)),
-        source=origins[0].source,
-        phase=origins[0].phase.name.lower(),
-        stage=origins[0].stage,
+        ops=tuple(dict.fromkeys(x.origin.op for x in dearest_first if x.origin.op)),
+        source=origin.source,
+        phase=site.phase.name.lower(),
+        stage=site.stage,
         calls=calls,
         seconds=seconds,
         flops=calls * cost.flops(call),

@@ -14,7 +14,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.backends.reference import ReferenceRunner
 from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.comparison import Difference, Mismatch, mismatch
-from staticflow._engine.diagnostics.trials import Outcome, origins_of
+from staticflow._engine.diagnostics.trials import Outcome, provenances_of
 from staticflow._engine.graph import Array, Graph, Value
 from staticflow._engine.plan.plan import Task
 from staticflow._engine.runtime.executable import Executable
@@ -33,7 +33,7 @@ class Replay:
     def __init__(self, watched: Outcome, tolerance: float) -> None:
         """`watched` is a run of the strategy that fetched every variable."""
         self._fetched, self._tolerance = watched.fetched, tolerance
-        origins = origins_of(watched.plan)
+        origins = provenances_of(watched.plan)
         self._origins = {slot.name: x for slot, x in origins.items() if slot.kind in _FETCHES}
 
     def attach(self, reference: Executable) -> None:

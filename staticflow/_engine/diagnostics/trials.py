@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from staticflow._engine.backends.environment import Engine
 from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.compiler.tracing.selection import needed_by, with_effects, without_training
-from staticflow._engine.graph import Array, Origin, Shape
+from staticflow._engine.graph import Array, Provenance, Shape
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.program import Program, Scope
 from staticflow._engine.program.scope import StateLock
@@ -62,9 +62,9 @@ def usable_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
-def origins_of(plan: Plan) -> dict[Slot, Origin]:
+def provenances_of(plan: Plan) -> dict[Slot, Provenance]:
     return {
-        slot: value.origin
+        slot: value.provenance
         for task in plan.tasks
         for slot, value in zip(task.destinations, task.graph.outputs, strict=True)
         if slot

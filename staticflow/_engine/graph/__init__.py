@@ -6,13 +6,10 @@ from staticflow._engine.graph.core import (
     Composite,
     Earlier,
     Graph,
-    Origin,
-    Phase,
     Placeholder,
     Primitive,
     Value,
     ancestors,
-    originating,
     placeholder,
     rewrite,
     verify,
@@ -156,6 +153,7 @@ from staticflow._engine.graph.primitives.special import (
     log1p,
     trunc,
 )
+from staticflow._engine.graph.provenance import Origin, Phase, Provenance, Site, Trait, originating
 from staticflow._engine.graph.queries import answering, sizes_of, value_of
 from staticflow._engine.graph.reference import blame, evaluate, reworded
 from staticflow._engine.graph.subgraphs import ControlFlow, captures_of, closed, inline

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from staticflow._engine.graph.core import Earlier, Phase, Value, ancestors, originating
+from staticflow._engine.graph.core import Earlier, Value, ancestors
 from staticflow._engine.graph.primitives.bundles import Bundle, Result
+from staticflow._engine.graph.provenance import Phase, originating
 
 
 def gradients(
@@ -38,7 +39,7 @@ def gradients(
         if (node not in totals and node not in by_result) or varying.isdisjoint(node.operands):
             continue
         primitive = node.primitive
-        with originating(node.origin._replace(phase=Phase.BACKWARD)):
+        with originating(node.provenance.at(Phase.BACKWARD)):
             if isinstance(primitive, Result):
                 given, i = by_result.setdefault(node.operands[0], {}), primitive.index
                 given[i] = given[i] + totals[node] if i in given else totals[node]

@@ -2,56 +2,31 @@
 
 from __future__ import annotations
 
-import enum
 import itertools
 import textwrap
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Union
+from typing import Any, ClassVar, Union
 
 import numpy as np
 
 import staticflow._engine.graph as g  # Primitives import this file, so look them up late.
+from staticflow._engine.graph.provenance import (
+    Origin,
+    Provenance,
+    Site,
+    Trait,
+    current_provenance,
+    originating,
+)
 from staticflow._engine.graph.types import BUNDLE, DType, Shape, TensorType
 
 Array = np.ndarray[Any, Any]
 Operand = Union["Value", float]
 
 
-class Phase(enum.IntEnum):
-    FORWARD = 0
-    BACKWARD = 1
-    UPDATE = 2
-
-
-class Origin(NamedTuple):
-    """The Program op behind a value. Values derived from it inherit this."""
-
-    op: str = ""
-    source: str = ""
-    position: int = -1
-    stage: int = 0
-    phase: Phase = Phase.FORWARD
-
-    def __str__(self) -> str:
-        return f"{self.op} ({self.source})"
-
-
-_origin: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039
 _serials = itertools.count()
-
-
-@contextmanager
-def originating(origin: Origin) -> Iterator[None]:
-    """Attribute the values made inside to `origin`."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
 
 
 @dataclass(frozen=True)
@@ -68,7 +43,7 @@ class Primitive:
     """(result gradient, result, *operands) -> a gradient, or None, for each operand."""
 
     def __call__(self, *operands: Value) -> Value:
-        return Value(self.infer(*[x.type for x in operands]), self, operands, _origin.get())
+        return Value(self.infer(*[x.type for x in operands]), self, operands, current_provenance())
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
@@ -107,17 +82,33 @@ class Placeholder(Primitive):
 class Value:
     """A tensor in SSA form. It is its own node: it knows what makes it, and from what."""
 
-    __slots__ = ("operands", "origin", "primitive", "serial", "type")
+    __slots__ = ("operands", "primitive", "provenance", "serial", "type")
     __array_ufunc__ = None  # Makes `numpy_scalar * value` use the reflected operators below.
 
     def __init__(
-        self, type: TensorType, primitive: Primitive, operands: tuple[Value, ...], origin: Origin
+        self,
+        type: TensorType,
+        primitive: Primitive,
+        operands: tuple[Value, ...],
+        provenance: Provenance,
     ) -> None:
         self.type = type
         self.primitive = primitive
         self.operands = operands
-        self.origin = origin
+        self.provenance = provenance
         self.serial = next(_serials)
+
+    @property
+    def origin(self) -> Origin:
+        return self.provenance.origin
+
+    @property
+    def site(self) -> Site:
+        return self.provenance.site
+
+    @property
+    def traits(self) -> Trait:
+        return self.provenance.traits
 
     @property
     def shape(self) -> Shape:
@@ -135,9 +126,9 @@ class Value:
     def may_fail(self) -> bool:
         return self.primitive.may_fail(*[x.type for x in self.operands])
 
-    def rebuilt(self, operands: Iterable[Value], origin: Origin | None = None) -> Value:
+    def rebuilt(self, operands: Iterable[Value], provenance: Provenance | None = None) -> Value:
         """Return the same computation on other operands of the same types."""
-        return Value(self.type, self.primitive, tuple(operands), origin or self.origin)
+        return Value(self.type, self.primitive, tuple(operands), provenance or self.provenance)
 
     def __repr__(self) -> str:
         return f"<{self.primitive}: {self.type}>"
@@ -195,7 +186,7 @@ class Value:
 
 
 def placeholder(type: TensorType, name: str = "") -> Value:
-    return Value(type, Placeholder(name), (), _origin.get())
+    return Value(type, Placeholder(name), (), current_provenance())
 
 
 @dataclass(frozen=True)
@@ -268,6 +259,6 @@ def rewrite(graph: Graph, rule: Callable[[Value], Value]) -> Graph:
     """Rebuild each node on its rewritten operands, and put `rule` of it in its place."""
     new = {value: value for value in graph.inputs}
     for node in graph.nodes:
-        with originating(node.origin):
+        with originating(node.provenance):
             new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
     return Graph(graph.inputs, tuple(new[x] for x in graph.outputs))

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from staticflow._engine.graph.autodiff import gradients
-from staticflow._engine.graph.core import Graph, Phase, Value
+from staticflow._engine.graph.core import Graph, Value
 from staticflow._engine.graph.primitives.bundles import Result, custom_gradient
 from staticflow._engine.graph.primitives.elementwise import Cast, Identity, Select, cast
 from staticflow._engine.graph.primitives.host import HostFunction
 from staticflow._engine.graph.primitives.indexing import Take
 from staticflow._engine.graph.primitives.movement import Assemble, Rearrangement
 from staticflow._engine.graph.primitives.reduction import Reduce
+from staticflow._engine.graph.provenance import Phase
 from staticflow._engine.graph.types import DType, is_half, wide
 
 _MOVES = Rearrangement | Identity | Assemble | Take
@@ -58,9 +59,9 @@ def rounded(
         grads = gradients(results, seeds, body.inputs)
         new = dict(zip((*results, *known), map(widened, (*outputs, *given)), strict=True))
         new.update(zip(seeds, seeds, strict=True))
-        origin = outputs[0].origin._replace(phase=Phase.BACKWARD)
+        provenance = outputs[0].provenance.at(Phase.BACKWARD)
         for node in Graph(tuple(new), tuple(filter(None, grads))).nodes:
-            new[node] = node.rebuilt([new[x] for x in node.operands], origin)
+            new[node] = node.rebuilt([new[x] for x in node.operands], provenance)
         pairs = zip(grads, operands, strict=True)
         return [*[grad and cast(new[grad], x.dtype) for grad, x in pairs], *[None] * len(kept)]
 

@@ -23,7 +23,7 @@ def lower(
     views = dict(zip(graph.inputs, inputs, strict=True))
     bundles: dict[Value, list[View]] = {}
     for node in graph.nodes:
-        loops.origin = node.origin
+        loops.provenance = node.provenance
         if isinstance(node.primitive, g.Bundle):
             operands = [loops.converted(views[x], x.dtype) for x in node.operands]
             bundles[node] = lower_bundle(loops, node, operands, compiler)

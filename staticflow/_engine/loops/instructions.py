@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from staticflow._engine.graph import HostFunction, Origin, TensorType
+from staticflow._engine.graph import HostFunction, Provenance, TensorType
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.views import Buffer, Storage
 
@@ -45,7 +45,7 @@ class HostCall:
     function: HostFunction
     arguments: tuple[Address, ...]
     operands: tuple[TensorType, ...]
-    origin: Origin
+    provenance: Provenance
 
 
 Instruction = Call | Jump | SetCursors | HostCall

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from staticflow._engine.graph import Add, Elementwise, Origin, Reduce, TensorType
+from staticflow._engine.graph import Add, Elementwise, Provenance, Reduce, TensorType
 from staticflow._engine.loops.views import Access, Buffer, Dims, volume
 
 
@@ -91,7 +91,7 @@ class LoopOp:
     operation: Operation
     operands: tuple[Access, ...]
     result: Access
-    origin: Origin
+    provenance: Provenance
     shares_buffer: bool = False
     """Other ops write the result's buffer too."""
 
@@ -118,7 +118,7 @@ class LoopOp:
 
     def repeated(self, times: int) -> LoopOp:
         operands = tuple([operand.repeated(times) for operand in self.operands])
-        return LoopOp(self.operation, operands, self.result.repeated(times), self.origin)
+        return LoopOp(self.operation, operands, self.result.repeated(times), self.provenance)
 
 
 def tables_of(operation: Operation) -> int:

@@ -72,10 +72,10 @@ class Loops:
         """Weights that are laid out for a product already."""
         self.nested: list[tuple[int, Nested]] = []
         """Loops, branches and host calls, each with the number of ops before it."""
-        self.origin = g.Origin()
+        self.provenance = g.Provenance()
 
     def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:
-        return View.dense(Buffer(type, self.origin), type, order)
+        return View.dense(Buffer(type, self.provenance), type, order)
 
     def append(
         self,
@@ -87,7 +87,7 @@ class Loops:
     ) -> None:
         if result.type.size:
             accesses = tuple([operand.access(order) for operand in operands])
-            op = LoopOp(operation, accesses, result.access(order), self.origin, shares_buffer)
+            op = LoopOp(operation, accesses, result.access(order), self.provenance, shares_buffer)
             self.ops.append(op)
 
     def map(self, primitive: g.Elementwise, *operands: View) -> View:
@@ -162,11 +162,13 @@ class Loops:
         kind = primitive.__class__(())  # The strides say which axes, and equal kernels are shared.
         split = _split(kind, source, spread, type.size)
         if split is None:
-            self.ops.append(LoopOp(kind, (source,), spread, self.origin))
+            self.ops.append(LoopOp(kind, (source,), spread, self.provenance))
             return result
         count = ceil_div(view.type.size, split.grain)
         partials = self.allocate_stack(count, type, order)
-        self.ops.append(LoopOp(split, (source,), spread._replace(base=partials.base), self.origin))
+        self.ops.append(
+            LoopOp(split, (source,), spread._replace(base=partials.base), self.provenance)
+        )
         return self.combine_stack(primitive.combine, partials)
 
     def allocate_stack(self, count: int, type: TensorType, order: Sequence[int]) -> View:

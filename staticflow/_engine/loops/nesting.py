@@ -85,7 +85,7 @@ class _Nest:
             return view
         storage = Storage(0)
         self._cursors.append(Cursor(storage, self._address(view), stride * view.dtype.itemsize))
-        return view._replace(base=Buffer(view.type, view.base.origin, storage), offset=0)
+        return view._replace(base=Buffer(view.type, view.base.provenance, storage), offset=0)
 
     def _row(self, stack: View) -> View:
         stack = stack if isinstance(stack.base, Literal) else self._loops.in_memory(stack)
@@ -116,8 +116,8 @@ class _Nest:
         ]
         results = [self._result(type) for type in types]
         arguments = tuple(map(self._address, dense + results))
-        origin = self._loops.origin
-        self._code.append(HostCall(function, arguments, tuple(x.type for x in dense), origin))
+        provenance = self._loops.provenance
+        self._code.append(HostCall(function, arguments, tuple(x.type for x in dense), provenance))
         return results
 
     def cond(
@@ -152,7 +152,7 @@ class _Nest:
         state = [self._inside(x) for x in (flag, index, *carries)]
         inputs = [self._inside(count), *state[1:], *map(self._row, operands[first:end])]
         inputs += map(self._inside, operands[end:])
-        with g.originating(loops.origin):
+        with g.originating(loops.provenance):
             body = self._compiled(_counting(scan), inputs, [*state, *map(self._row, stacks)])
         moving = tuple(cursor for cursor in self._cursors if cursor.stride)
         self._repeat(flag, [SetCursors(moving, self._address(index)), *body], scan.length)

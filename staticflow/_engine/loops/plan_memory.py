@@ -148,8 +148,9 @@ class Routines:
             assert isinstance(view.base, Buffer) and view.base.storage
             self.homes[view.base.storage] = self.homes[storage]._replace(replica=replica)
         first = next(task for task in self._plan.tasks if exchange.slots[0] in task.destinations)
-        origin = first.graph.outputs[first.destinations.index(exchange.slots[0])].origin
-        with g.originating(origin._replace(op="all_reduce", phase=g.Phase.UPDATE)):
+        provenance = first.graph.outputs[first.destinations.index(exchange.slots[0])].provenance
+        origin = provenance.origin._replace(op="all_reduce")
+        with g.originating(provenance.at(g.Phase.UPDATE)._replace(origin=origin)):
             terms = tuple(g.placeholder(flat) for _ in views)
             graph = Graph(terms, (functools.reduce(g.Add(), terms),))
         self.by_source[exchange] = compile_graph(

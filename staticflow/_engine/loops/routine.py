@@ -60,7 +60,7 @@ def compile_graph(
     bound: dict[Buffer, Buffer] = {}
     for i, destination in enumerate(destinations):
         if destination is not None:
-            loops.origin = graph.outputs[i].origin
+            loops.provenance = graph.outputs[i].provenance
             outputs[i] = loops.converted(outputs[i], destination.dtype)
             if not _is_whole_temporary(outputs[i]) or outputs[i].base in bound:
                 outputs[i] = loops.row_major_copy(outputs[i])
@@ -81,7 +81,7 @@ def compile_graph(
         calls[:0] = skip, *preparation.calls
     late = Loops()
     for buffer in _write_in_place(calls, bound):
-        late.origin = buffer.origin or late.origin
+        late.provenance = buffer.provenance
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
     calls += _calls(late.ops, set(bound.values()), target, threads)
     frame = pack(buffer for buffer in exported if buffer not in bound)

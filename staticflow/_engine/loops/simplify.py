@@ -54,7 +54,7 @@ def _joined(total: Value, hulls: dict[Value, Region]) -> Value | None:
     if not (any(map(_apart, *bounds)) or all(any(map(_apart, *pair)) for pair in pairs)):
         return None
     primitive = g.Assemble(a.shape, first.regions + second.regions)
-    joined = Value(total.type, primitive, a.operands + b.operands, total.origin)
+    joined = Value(total.type, primitive, a.operands + b.operands, total.provenance)
     hulls[joined] = _hull(bounds)
     return joined
 
@@ -88,7 +88,7 @@ def merge_equal_nodes(graph: Graph) -> Graph:
     new = dict(first)
     for node in graph.nodes:
         same = tuple([first[x] for x in node.operands])
-        phase = node.origin.phase if isinstance(node.primitive, g.Elementwise) else None
+        phase = node.site.phase if isinstance(node.primitive, g.Elementwise) else None
         first[node] = seen.setdefault((node.primitive, same, phase), node)
         if first[node] is node or _is_cheap(node):
             new[node] = node.rebuilt([new[x] for x in node.operands])

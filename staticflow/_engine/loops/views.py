@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from staticflow._engine.graph import Array, DType, Origin, Region, Shape, TensorType, Window
+from staticflow._engine.graph import Array, DType, Provenance, Region, Shape, TensorType, Window
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Buffer:
     """The memory of one tensor. One that fusion keeps in registers never gets a storage."""
 
     type: TensorType
-    origin: Origin | None = None
+    provenance: Provenance = Provenance()  # noqa: RUF009
     storage: Storage | None = None
     offset: int = 0
 

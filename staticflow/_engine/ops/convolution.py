@@ -40,9 +40,9 @@ def _geometry(
     return windows, padding_widths(x, windows, paddings, algorithm)
 
 
-@op("conv2d", "Input Filter", "Output")
-@op("conv3d", "Input Filter", "Output")
-@op("depthwise_conv2d", "Input Filter", "Output")
+@op("conv2d", "Input Filter", "Output", traits=g.Trait.CONVOLUTION)
+@op("conv3d", "Input Filter", "Output", traits=g.Trait.CONVOLUTION)
+@op("depthwise_conv2d", "Input Filter", "Output", traits=g.Trait.CONVOLUTION)
 def conv(
     x: Value,
     w: Value,
@@ -59,9 +59,27 @@ def conv(
     return g.conv(x, w, strides, padding, dilations, groups, is_channels_last(data_format))
 
 
-@op("conv2d_transpose", "Input Filter", "Output", output_size=_OUTPUT_SIZE)
-@op("conv3d_transpose", "Input Filter", "Output", output_size=_OUTPUT_SIZE)
-@op("depthwise_conv2d_transpose", "Input Filter", "Output", output_size=_OUTPUT_SIZE)
+@op(
+    "conv2d_transpose",
+    "Input Filter",
+    "Output",
+    output_size=_OUTPUT_SIZE,
+    traits=g.Trait.CONVOLUTION,
+)
+@op(
+    "conv3d_transpose",
+    "Input Filter",
+    "Output",
+    output_size=_OUTPUT_SIZE,
+    traits=g.Trait.CONVOLUTION,
+)
+@op(
+    "depthwise_conv2d_transpose",
+    "Input Filter",
+    "Output",
+    output_size=_OUTPUT_SIZE,
+    traits=g.Trait.CONVOLUTION,
+)
 def conv_transpose(
     x: Value,
     w: Value,

@@ -14,7 +14,7 @@ from staticflow._engine.ops.math import is_finite, is_nan
 from staticflow._engine.ops.registry import op
 
 op("assign")(g.identity)
-op("checkpointoutput")(g.identity)
+op("checkpointoutput", traits=g.Trait.CHECKPOINT)(g.identity)
 op("share_data")(g.stop_gradient)
 op("logical_not")(g.logical_not)
 

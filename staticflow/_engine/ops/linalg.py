@@ -11,7 +11,7 @@ from staticflow._engine.ops.axes import part
 from staticflow._engine.ops.registry import op
 
 
-@op("matmul_v2", "X Y")
+@op("matmul_v2", "X Y", traits=g.Trait.MATMUL)
 def matmul(x: Value, y: Value, *, trans_x: bool = False, trans_y: bool = False) -> Value:
     return g.matmul(x, y, trans_x, trans_y)
 
@@ -22,7 +22,7 @@ def _as_matrix(x: Value, row_axes: int) -> Value:
     return g.reshape(x, (math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])))
 
 
-@op("mul", "X Y")
+@op("mul", "X Y", traits=g.Trait.MATMUL)
 def flat_matmul(x: Value, y: Value, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Value:
     product = g.matmul(_as_matrix(x, x_num_col_dims), _as_matrix(y, y_num_col_dims))
     return g.reshape(product, x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
@@ -34,7 +34,7 @@ def _require_ranks(*pairs: tuple[Value, int]) -> None:
         raise ValueError(f"the operands must have {ranks} axes; matmul takes others")
 
 
-@op("bmm", "X Y")
+@op("bmm", "X Y", traits=g.Trait.MATMUL)
 def batched_matmul(x: Value, y: Value) -> Value:
     _require_ranks((x, 3), (y, 3))
     return g.contract("bmk,bkn->bmn", x, y)

@@ -25,7 +25,7 @@ def _channel_axis(x: Value, data_layout: str) -> int:
     return x.ndim - 1 if is_channels_last(data_layout) else 1
 
 
-@op("layer_norm", "X Scale? Bias?", "Y")
+@op("layer_norm", "X Scale? Bias?", "Y", traits=g.Trait.NORM)
 def layer_norm(
     x: Value,
     scale: Value | None,
@@ -39,7 +39,12 @@ def layer_norm(
     return g.normalize(x, range(first, x.ndim), epsilon, scale, bias)[0]
 
 
-@op("batch_norm", "X Scale? Bias? Mean Variance", "Y MeanOut VarianceOut")
+@op(
+    "batch_norm",
+    "X Scale? Bias? Mean Variance",
+    "Y MeanOut VarianceOut",
+    traits=g.Trait.NORM | g.Trait.BATCH_STATISTICS,
+)
 def batch_norm(
     x: Value,
     scale: Value | None,
@@ -72,7 +77,7 @@ def batch_norm(
     return y, moved(mean, batch_mean), moved(variance, batch_variance)
 
 
-@op("group_norm", "X Scale? Bias?", "Y")
+@op("group_norm", "X Scale? Bias?", "Y", traits=g.Trait.NORM)
 def group_norm(
     x: Value,
     scale: Value | None,
@@ -95,7 +100,7 @@ def group_norm(
     return g.reshape(y, x.shape)
 
 
-@op("instance_norm", "X Scale? Bias?", "Y")
+@op("instance_norm", "X Scale? Bias?", "Y", traits=g.Trait.NORM)
 def instance_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5
 ) -> Value:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import staticflow._engine.graph as g
-from staticflow._engine.graph import Value, key_from_seed
+from staticflow._engine.graph import Trait, Value, key_from_seed
 from staticflow._engine.ops.dtypes import HALF_CODES, dtype_code
 from staticflow._engine.ops.stand_ins import Attrs, Slots, StandIn, for_any_axes, read_stand_ins
 
@@ -34,6 +34,7 @@ class OpDef:
     draws: Callable[[Attrs], bool] | None
     takes_halves: bool
     stand_ins: Mapping[str, StandIn]
+    traits: Trait
 
     def is_random(self, attrs: Attrs) -> bool:
         """Whether `apply` needs a key."""
@@ -110,6 +111,7 @@ def op(
     outputs: str = "Out",
     draws: Callable[[Attrs], bool] | None = None,
     takes_halves: bool = False,
+    traits: Trait = Trait.NONE,
     **stand_ins: str,
 ) -> Callable[[Function], Function]:
     """Define `op_type` by the decorated function.
@@ -118,6 +120,7 @@ def op(
     parameters are attributes. It returns a value, or a list of them, for each slot in `outputs`.
     An op that may draw random numbers says when with `draws`, and gets the keyword `key`.
     Unless it `takes_halves`, it computes in float32 where it is given 16-bit floats.
+    Its `traits` tell the passes what kind of op it is.
     Any other keyword names an integer attribute, and the slots of a `StandIn` for it.
     """
 
@@ -132,6 +135,7 @@ def op(
             draws,
             takes_halves,
             {name: StandIn(*slots.split()) for name, slots in stand_ins.items()},
+            traits,
         )
         return function
 
@@ -140,6 +144,11 @@ def op(
 
 def lookup(op_type: str) -> OpDef | None:
     return _DEFINITIONS.get(op_type)
+
+
+def traits_of(op_type: str) -> Trait:
+    definition = lookup(op_type)
+    return definition.traits if definition else Trait.NONE
 
 
 def op_types() -> list[str]:

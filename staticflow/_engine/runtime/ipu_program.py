@@ -89,8 +89,8 @@ class IpuProgram(Program):
 
     def describe_host_calls(self) -> list[str]:
         """Return the op, the user's line and the stage of each call that Python must serve."""
-        origins = [node.origin for node in self._executable.plan.host_calls]
-        return [f"{x}, {x.phase.name.lower()} on stage {x.stage}" for x in origins]
+        calls = self._executable.plan.host_calls
+        return [f"{x.origin}, {x.site.phase.name.lower()} on stage {x.site.stage}" for x in calls]
 
     def _run(
         self, feed: Mapping[str, Any], fetches: Sequence[str], scope: Scope | None

@@ -127,7 +127,9 @@ class NativeRunner:
                 (b, n) for routine, n in stages.items() for c in routine.parts for b in c.writes
             ]
             buffer, stage = max(made, key=lambda pair: pair[0].type.nbytes)
-            raise memory_refused(nbytes, "a step", buffer.type, buffer.origin, stage) from None
+            raise memory_refused(
+                nbytes, "a step", buffer.type, buffer.provenance.origin, stage
+            ) from None
 
     def bind(self, state: Mapping[Slot, Array]) -> None:
         self._state = state
@@ -189,7 +191,9 @@ class NativeRunner:
         else:
             step = call.ops[words[Pool.FAULT_STATUS] - 1]
             assert isinstance(step.operation, g.Primitive)
-            error = g.blame(step.operation.failure(words[Pool.FAULT_CULPRIT]), step.origin)
+            error = g.blame(
+                step.operation.failure(words[Pool.FAULT_CULPRIT]), step.provenance.origin
+            )
         if not isinstance(error, Exception):
             return error
         return self.locate(error, run, replica, words[Pool.FAULT_UPDATE])

@@ -8,7 +8,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
 from staticflow._engine.compiler.passes.rounding import key_for, stochastic_cast
 from staticflow._engine.compiler.placement import PlacementError
-from staticflow._engine.graph import DType, Origin, Phase, TensorType, Value
+from staticflow._engine.graph import DType, Phase, TensorType, Value
 from staticflow._engine.ops.dtypes import dtype_from_code
 from staticflow._engine.program import Operator
 from staticflow._engine.strategy.settings import Settings
@@ -34,10 +34,6 @@ def accumulate(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> D
     return _Accumulator(flow, settings, dtypes).run()
 
 
-def _in_update(origin: Origin) -> Origin:
-    return origin._replace(phase=Phase.UPDATE)
-
-
 class _Accumulator:
     def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
         self._flow, self._settings, self._dtypes = flow, settings, dtypes
@@ -51,7 +47,7 @@ class _Accumulator:
         self._carries = {
             slot: Slot(SlotKind.CARRY, slot.name, slot.type)
             for slot, value in flow.writes.items()
-            if slot.kind is SlotKind.STATE and value.origin.phase is not Phase.UPDATE
+            if slot.kind is SlotKind.STATE and value.site.phase is not Phase.UPDATE
         }
 
     def _read(self, slot: Slot) -> Value:
@@ -61,10 +57,10 @@ class _Accumulator:
 
     def run(self) -> Dataflow:
         flow = self._flow
-        updating = [node for node in flow.graph.nodes if node.origin.phase is Phase.UPDATE]
+        updating = [node for node in flow.graph.nodes if node.site.phase is Phase.UPDATE]
         summed = {x for node in updating for x in node.operands if x in flow.gradients}
         for node in flow.graph.nodes:
-            if node.origin.phase is Phase.UPDATE:
+            if node.site.phase is Phase.UPDATE:
                 if g.is_widening(node) and node.operands[0] in summed:
                     self._per_update[node] = self._mean(node.operands[0], node, node.dtype)
                 else:
@@ -80,9 +76,9 @@ class _Accumulator:
         for slot, value in flow.writes.items():
             if slot in self._carries:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
-                with g.originating(_in_update(value.origin)):
+                with g.originating(value.provenance.at(Phase.UPDATE)):
                     self._writes[slot] = g.identity(self._read(self._carries[slot]))
-            elif slot.kind is SlotKind.FETCH or value.origin.phase is not Phase.UPDATE:
+            elif slot.kind is SlotKind.FETCH or value.site.phase is not Phase.UPDATE:
                 self._writes[slot] = self._per_micro_batch.get(value, value)
             else:
                 self._writes[slot] = self._per_update[value]
@@ -93,14 +89,15 @@ class _Accumulator:
         slot = self._flow.reads.get(value)
         if slot not in self._carries:
             return self._per_micro_batch.get(value, value)
-        writer = self._flow.writes[slot].origin
-        if writer.stage != reader.origin.stage:
+        writer = self._flow.writes[slot]
+        if writer.site.stage != reader.site.stage:
             raise PlacementError(
-                f"{writer} on stage {writer.stage} writes '{slot.name}' in every micro-batch, so "
-                f"{reader.origin} cannot read it on stage {reader.origin.stage}; use one stage"
+                f"{writer.origin} on stage {writer.site.stage} writes '{slot.name}' in every "
+                f"micro-batch, so {reader.origin} cannot read it on stage {reader.site.stage}; "
+                "use one stage"
             )
         if value not in self._per_micro_batch:
-            with g.originating(writer):
+            with g.originating(writer.provenance):
                 carried = self._read(self._carries[slot])
                 self._per_micro_batch[value] = g.where(g.equal(self._counter, 0), value, carried)
         return self._per_micro_batch[value]
@@ -118,14 +115,14 @@ class _Accumulator:
                     "remove that dependence, or run one micro-batch on one replica"
                 )
             operands = [self._per_update[x] for x in node.operands]
-            self._per_update[node] = node if slot else node.rebuilt(operands, reader.origin)
+            self._per_update[node] = node if slot else node.rebuilt(operands, reader.provenance)
         return self._per_update[value]
 
     def _sum(self, grad: Value, name: str) -> Value:
         """Add `grad` to an accumulator, and return that as the update reads it."""
         stored = TensorType(grad.shape, self._dtypes.get(name, grad.dtype))
         settings, slot = self._settings, Slot(SlotKind.CARRY, name + GRADIENT_SUM, stored)
-        with g.originating(grad.origin):
+        with g.originating(grad.provenance):
             if settings.accumulation > 1:
                 grad = g.cast(grad, max(g.wide(grad.dtype), g.wide(stored.dtype)))
                 so_far, k = g.cast(self._read(slot), grad.dtype), g.cast(self._counter, grad.dtype)
@@ -140,14 +137,14 @@ class _Accumulator:
     def _rounded(self, x: Value, dtype: DType) -> Value:
         if self._key is None or not g.is_half(dtype) or x.dtype == dtype:
             return g.cast(x, dtype)
-        key = key_for(self._key, x.origin, _FIRST_SUM + len(self._sums))
+        key = key_for(self._key, x.site, _FIRST_SUM + len(self._sums))
         return stochastic_cast(g.cast(x, g.FLOAT32), dtype, key)
 
     def _mean(self, grad: Value, reader: Value, dtype: DType) -> Value:
         """Each op divides for itself, so that no second copy of the gradients is kept."""
-        settings, total, site = self._settings, self._sums[grad], (grad, reader.origin.position)
+        settings, total, site = self._settings, self._sums[grad], (grad, reader.site.position)
         terms = settings.replicas * (1 if settings.keeps_running_mean else settings.accumulation)
-        with g.originating(_in_update(grad.origin)):
+        with g.originating(grad.provenance.at(Phase.UPDATE)):
             if site not in self._means:
                 mean = g.cast(total, g.wide(grad.dtype))
                 is_mean = settings.averages and grad.type.is_float

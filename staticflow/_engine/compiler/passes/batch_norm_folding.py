@@ -19,13 +19,13 @@ def fold_batch_norms(flow: Dataflow) -> Dataflow:
     if (
         flow.gradients
         or any(slot.kind is SlotKind.STATE for slot in flow.writes)
-        or not any(node.origin.op == "batch_norm" for node in nodes)
+        or not any(g.Trait.BATCH_STATISTICS in node.traits for node in nodes)
     ):
         return flow
     folder = _Folder(flow)
     new = {value: value for value in flow.reads}
     for node in nodes:
-        with g.originating(node.origin):
+        with g.originating(node.provenance):
             new[node] = folder.rebuilt(node, [new[x] for x in node.operands])
     return Dataflow(flow.reads, {slot: new[x] for slot, x in flow.writes.items()}, {})
 
@@ -38,12 +38,16 @@ class _Folder:
 
     def rebuilt(self, old: Value, operands: list[Value]) -> Value:
         node = old.rebuilt(operands)
-        if node.origin.op == "batch_norm" and len(operands) == 2 and self._is_by_weights(node):
+        if (
+            g.Trait.BATCH_STATISTICS in node.traits
+            and len(operands) == 2
+            and self._is_by_weights(node)
+        ):
             x, factor = operands
             if isinstance(node.primitive, g.Mul) and isinstance(factor.primitive, g.Broadcast):
                 (small,) = factor.operands
                 small = g.reshape(small, (1,) * (x.ndim - small.ndim) + small.shape)
-                node = self._scaled(x, small, node.origin.stage) or node
+                node = self._scaled(x, small, node.site.stage) or node
             elif isinstance(node.primitive, g.Add) and self._is_shifted(x):
                 node = x.operands[0] + (factor + self._shift_of(x))
         if not self._varying.isdisjoint(operands):
@@ -63,9 +67,9 @@ class _Folder:
 
     def _scaled(self, x: Value, factor: Value, stage: int) -> Value | None:
         """Return `x * factor` with the factor taken into weights, if those can take it."""
-        if self._readers[x] > 1 or x.origin.stage != stage:
+        if self._readers[x] > 1 or x.site.stage != stage:
             return None
-        with g.originating(x.origin):
+        with g.originating(x.provenance):
             result = self._rescaled(x, factor, stage)
         if result is not None:
             self._varying.add(result)

@@ -29,17 +29,17 @@ def check_floats(flow: Dataflow, may_overflow: bool) -> Dataflow:
     Gradients that `may_overflow` are left to automatic loss scaling, with all that follows them.
     """
     nodes = flow.graph.nodes
-    results = {x for y in nodes for x in y.operands if x.origin.position != y.origin.position}
+    results = {x for y in nodes for x in y.operands if x.site.position != y.site.position}
     results.update(flow.graph.outputs)
     latest: dict[tuple[int, Phase], Value] = {}
     for node in nodes:
-        if may_overflow and node.origin.phase is not Phase.FORWARD:
+        if may_overflow and node.site.phase is not Phase.FORWARD:
             continue
         if node in results and node.operands and node.type.is_float and node.type.size:
-            site = node.origin.stage, node.origin.phase
-            with g.originating(node.origin):
+            site = node.site.stage, node.site.phase
+            with g.originating(node.provenance):
                 is_bad = g.reduce_max(g.cast(g.not_equal(node * 0, 0), g.INT32), None)
                 # Each check reads the one before, which keeps them in the order of their ops.
-                check = CheckFinite(is_gradient=node.origin.phase is Phase.BACKWARD)
+                check = CheckFinite(is_gradient=node.site.phase is Phase.BACKWARD)
                 latest[site] = check(is_bad + latest.get(site, 0))
     return flow.with_effects(latest.values())

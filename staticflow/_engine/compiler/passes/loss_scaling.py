@@ -70,7 +70,7 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
 
     flaws = _first_flaws(used)
     elements = sum(x.type.size for x in tracked) * settings.accumulation * settings.replicas
-    with g.originating(flaws[0].origin):
+    with g.originating(flaws[0].provenance):
         first_flaw = functools.reduce(g.minimum, flaws)
         finite = g.equal(first_flaw, len(used))
         large = g.cast(functools.reduce(operator.add, counts), g.FLOAT64)
@@ -81,7 +81,7 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
         new[STUCK] += check(g.where(new[STUCK] >= MAX_SKIPS_AT_FLOOR, first_flaw + 1, 0))
     writes = {slot: x for slot, x in flow.writes.items() if slot.name != TRACKED}
     writes |= {reads[state[part]]: value for part, value in new.items()} | {_IS_FINITE: finite}
-    summed = {x: f"large gradients of stage {x.origin.stage}" for x in counts}
+    summed = {x: f"large gradients of stage {x.site.stage}" for x in counts}
     return Dataflow(reads, writes, {**flow.gradients, **summed})
 
 
@@ -93,7 +93,7 @@ def skip_overflows(flow: Dataflow) -> Dataflow:
     finite = writes.pop(_IS_FINITE)
     for slot, value in writes.items():
         if slot.kind is SlotKind.STATE and slot in old and not part_of(slot.name):
-            with g.originating(value.origin._replace(phase=Phase.UPDATE)):
+            with g.originating(value.provenance.at(Phase.UPDATE)):
                 writes[slot] = g.where(finite, value, old[slot])
     return Dataflow(flow.reads, writes, flow.gradients)
 
@@ -132,9 +132,9 @@ def _counting(
     for node in flow.graph.nodes:
         new[node] = node.rebuilt([new[x] for x in node.operands])
         if node in tracked:
-            with g.originating(node.origin):
+            with g.originating(node.provenance):
                 is_large = g.logical_not(g.absolute(g.widened(new[node])) < edge)
-                count, stage = g.reduce_sum(g.cast(is_large, g.INT32)), node.origin.stage
+                count, stage = g.reduce_sum(g.cast(is_large, g.INT32)), node.site.stage
                 counts[stage] = g.cast(count, g.INT64) + counts.get(stage, 0)
     return flow.renamed(new), list(counts.values())
 
@@ -143,8 +143,8 @@ def _first_flaws(gradients: Sequence[Value]) -> list[Value]:
     """For each stage, find the first of the gradients that is not finite, or else their number."""
     firsts: dict[int, Value] = {}
     for position, gradient in reversed(list(enumerate(gradients))):
-        stage = gradient.origin.stage
-        with g.originating(gradient.origin._replace(phase=Phase.UPDATE)):
+        stage = gradient.site.stage
+        with g.originating(gradient.provenance.at(Phase.UPDATE)):
             flaws = g.reduce_max(g.cast(g.logical_not(is_finite(g.widened(gradient))), g.INT32))
             later = firsts.get(stage, len(gradients))
             firsts[stage] = g.where(flaws > 0, g.full((), position, g.INT64), later)
@@ -152,7 +152,7 @@ def _first_flaws(gradients: Sequence[Value]) -> list[Value]:
 
 
 def _used_gradients(flow: Dataflow) -> list[Value]:
-    updating = [x for x in flow.graph.nodes if x.origin.phase is Phase.UPDATE]
+    updating = [x for x in flow.graph.nodes if x.site.phase is Phase.UPDATE]
     return list({x: None for node in updating for x in node.operands if x in flow.gradients})
 
 
@@ -180,9 +180,7 @@ def _computation_of(result: Value) -> tuple[set[Value], set[Value]]:
     steps, sources, pending = {result}, set(), list(result.operands)
     while pending:
         if (x := pending.pop()) not in steps:
-            is_own = (
-                x.origin.position == result.origin.position and x.origin.phase is Phase.BACKWARD
-            )
+            is_own = x.site.position == result.site.position and x.site.phase is Phase.BACKWARD
             if x.operands and (is_own or isinstance(x.primitive, g.Rearrangement)):
                 steps.add(x)
                 pending += x.operands

@@ -11,12 +11,14 @@ import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.liveness import Liveness, is_free, liveness_of, owner_of
 from staticflow._engine.graph import Graph, Phase, Value
+from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.program import BACKWARD_OP, Operator
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Recomputation, Settings
 
-CHECKPOINT_OP = "checkpointoutput"
-_NORMS = frozenset({"batch_norm", "group_norm", "instance_norm", "layer_norm"})
+
+def is_checkpoint(op: Operator) -> bool:
+    return g.Trait.CHECKPOINT in traits_of(op.type)
 
 
 def recompute(flow: Dataflow, ops: Sequence[Operator], stages: int, settings: Settings) -> Dataflow:
@@ -26,11 +28,11 @@ def recompute(flow: Dataflow, ops: Sequence[Operator], stages: int, settings: Se
         mode = Recomputation.STAGES if settings.pipelined else Recomputation.ALL
     if mode is Recomputation.OFF or not flow.gradients:
         return flow
-    forward = [x for x in flow.graph.nodes if x.origin.phase is Phase.FORWARD]
+    forward = [x for x in flow.graph.nodes if x.site.phase is Phase.FORWARD]
     if mode is Recomputation.NORMS:
         chosen = _norms(forward)
     else:
-        cuts = named | {i for i, op in enumerate(ops) if op.type == CHECKPOINT_OP}
+        cuts = named | {i for i, op in enumerate(ops) if is_checkpoint(op)}
         if mode is Recomputation.STANDARD or (mode is Recomputation.ALL and not cuts):
             cuts |= choose_cuts(liveness_of(flow.graph.nodes, len(ops)))
         # Under the other schedules, the backward pass starts as soon as the loss is known.
@@ -81,12 +83,12 @@ def _within_segments(forward: Sequence[Value], cuts: Sequence[int], spared: int)
     """Choose all but what crosses a cut within a stage, and the last segment of stage `spared`."""
 
     def segment(value: Value) -> tuple[int, int]:
-        return value.origin.stage, bisect.bisect_left(cuts, value.origin.position)
+        return value.site.stage, bisect.bisect_left(cuts, value.site.position)
 
     chosen = {node for node in forward if segment(node) != (spared, len(cuts))}
     for node in forward:
         for x in node.operands:
-            if x.origin.stage == node.origin.stage and segment(x) != segment(node):
+            if x.site.stage == node.site.stage and segment(x) != segment(node):
                 chosen -= {x, owner_of(x)}
     return chosen
 
@@ -98,7 +100,7 @@ def _norms(forward: Sequence[Value]) -> set[Value]:
         is_activation = isinstance(node.primitive, g.Composite) and len(node.operands) == 1
         is_cheap = is_activation or isinstance(node.primitive, g.Elementwise | g.Rearrangement)
         computed = [x for x in node.operands if owner_of(x).operands]
-        if node.origin.op in _NORMS or (is_cheap and computed and chosen.issuperset(computed)):
+        if g.Trait.NORM in node.traits or (is_cheap and computed and chosen.issuperset(computed)):
             chosen.add(node)
     return chosen
 
@@ -122,27 +124,24 @@ def _repeated(flow: Dataflow, chosen: set[Value]) -> Dataflow:
 
     def repeat(wanted: Value) -> Value:
         """Fences keep the copies from being merged with the originals, or moved up to them."""
-        missing, pending, stage = {wanted} - again.keys(), [wanted], wanted.origin.stage
+        missing, pending, stage = {wanted} - again.keys(), [wanted], wanted.site.stage
         while pending and missing:
             for x in pending.pop().operands:
-                if x in chosen and x.origin.stage == stage and x not in again and x not in missing:
+                if x in chosen and x.site.stage == stage and x not in again and x not in missing:
                     missing.add(x)
                     pending.append(x)
         nodes = sorted(missing, key=lambda node: node.serial)
-        kept = [x for y in nodes for x in y.operands if x not in chosen or x.origin.stage != stage]
-        with g.originating(wanted.origin._replace(phase=Phase.BACKWARD)):
+        kept = [x for y in nodes for x in y.operands if x not in chosen or x.site.stage != stage]
+        with g.originating(wanted.provenance.at(Phase.BACKWARD)):
             fenced = {x: g.Fence()(new[x]) for x in dict.fromkeys(kept)}
         for node in nodes:
             operands = [fenced.get(x) or again[x] for x in node.operands]
-            again[node] = node.rebuilt(operands, node.origin._replace(phase=Phase.BACKWARD))
+            again[node] = node.rebuilt(operands, node.provenance.at(Phase.BACKWARD))
         return again[wanted]
 
     for node in flow.graph.nodes:
-        stage = node.origin.stage if node.origin.phase is Phase.BACKWARD else -1
+        stage = node.site.stage if node.site.phase is Phase.BACKWARD else -1
         new[node] = node.rebuilt(
-            [
-                repeat(x) if x in chosen and x.origin.stage == stage else new[x]
-                for x in node.operands
-            ]
+            [repeat(x) if x in chosen and x.site.stage == stage else new[x] for x in node.operands]
         )
     return flow.renamed(new)

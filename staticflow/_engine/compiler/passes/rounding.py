@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
-from staticflow._engine.graph import DType, Graph, Origin, Phase, Value
+from staticflow._engine.graph import DType, Graph, Phase, Site, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.random import bits
 from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
@@ -41,7 +41,7 @@ def _with_half_partials(node: Value, numerics: Numerics, is_convolution: bool = 
     if not (is_product and all(g.narrow_source(x) == g.FLOAT16 for x in operands)):
         return node
     if isinstance(primitive, g.Contract):
-        is_convolution = is_convolution or "conv" in node.origin.op
+        is_convolution = is_convolution or g.Trait.CONVOLUTION in node.traits
         is_half = numerics.half_convolutions if is_convolution else numerics.half_matmuls
         return replace(primitive, half_partials=True)(*operands) if is_half else node
     assert isinstance(primitive, g.Composite)
@@ -70,12 +70,11 @@ class _Dice:
             exact = g.cast(operands[0], g.FLOAT32)
         else:
             exact = primitive(*map(g.widened, operands))
-        return stochastic_cast(exact, node.dtype, self._next_key(node.origin))
+        return stochastic_cast(exact, node.dtype, self._next_key(node.site))
 
-    def _next_key(self, origin: Origin) -> Value:
-        site = origin.position, origin.phase
-        self._thrown[site] += 1
-        return key_for(self._key, origin, self._thrown[site])
+    def _next_key(self, site: Site) -> Value:
+        self._thrown[site.position, site.phase] += 1
+        return key_for(self._key, site, self._thrown[site.position, site.phase])
 
     def _within(self, node: Value) -> Value:
         """Hand a key to a branch, or one to each turn of a loop."""
@@ -85,7 +84,7 @@ class _Dice:
         def keyed(body: Graph, at: int) -> Graph:
             return g.rewrite(Graph(_inserted(body.inputs, at, inner), body.outputs), dice.rounded)
 
-        key = self._next_key(node.origin)
+        key = self._next_key(node.site)
         match primitive:
             case g.Cond():
                 new = g.Cond(*[keyed(x, 0) for x in primitive.subgraphs])(
@@ -107,8 +106,8 @@ def _inserted(values: Sequence[Value], at: int, value: Value) -> tuple[Value, ..
     return *values[:at], value, *values[at:]
 
 
-def key_for(key: Value, origin: Origin, number: int) -> Value:
-    return g.fold_in(key, (origin.position + 1 << 34) + (origin.phase << 32) + number)
+def key_for(key: Value, site: Site, number: int) -> Value:
+    return g.fold_in(key, (site.position + 1 << 34) + (site.phase << 32) + number)
 
 
 def stochastic_cast(x: Value, dtype: DType, key: Value) -> Value:

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from staticflow._engine.compiler.dataflow import Dataflow, Slot, SlotKind
-from staticflow._engine.graph import Origin, Phase, Value
+from staticflow._engine.graph import Phase, Site, Value
 
 
-def position_of(origin: Origin, stages: int) -> int:
-    return origin.stage if origin.phase is Phase.FORWARD else 2 * (stages - 1) - origin.stage
+def position_of(site: Site, stages: int) -> int:
+    return site.stage if site.phase is Phase.FORWARD else 2 * (stages - 1) - site.stage
 
 
 def settle(flow: Dataflow, stages: int) -> Dataflow:
@@ -22,27 +22,24 @@ def settle(flow: Dataflow, stages: int) -> Dataflow:
     homes: dict[int, int] = {}
     by_op: dict[int, list[Value]] = {}
     for node in flow.graph.nodes:
-        by_op.setdefault(node.origin.position, []).append(node)
+        by_op.setdefault(node.site.position, []).append(node)
 
     def update_stage(op: int) -> int:
         """An op of the update runs beside the largest tensor that it takes from other ops."""
         if op not in homes:
             taken = [new[x] for node in by_op[op] for x in node.operands if x in new and x.operands]
-            others = [x for x in taken if x.origin.position != op]
-            homes[op] = max(others, key=_weight).origin.stage if others else 0
+            others = [x for x in taken if x.site.position != op]
+            homes[op] = max(others, key=_weight).site.stage if others else 0
         return homes[op]
 
     for node in flow.graph.nodes:
         operands = [new[x] for x in node.operands]
-        origins = [node.origin, *[x.origin for x in operands if x not in flow.reads]]
-        if any(origin.phase is Phase.UPDATE for origin in origins):
-            origin = node.origin._replace(
-                phase=Phase.UPDATE, stage=update_stage(node.origin.position)
-            )
+        sites = [node.site, *[x.site for x in operands if x not in flow.reads]]
+        if any(site.phase is Phase.UPDATE for site in sites):
+            phase, stage = Phase.UPDATE, update_stage(node.site.position)
         else:
-            latest = max(origins, key=lambda origin: position_of(origin, stages))
-            origin = node.origin._replace(phase=latest.phase, stage=latest.stage)
-        new[node] = node.rebuilt(operands, origin)
+            _, stage, phase = max(sites, key=lambda site: position_of(site, stages))
+        new[node] = node.rebuilt(operands, node.provenance.at(phase, stage))
 
     writes = {_timed(slot, new[value], flow): new[value] for slot, value in flow.writes.items()}
     gradients = {new[value]: name for value, name in flow.gradients.items() if value in new}
@@ -50,11 +47,11 @@ def settle(flow: Dataflow, stages: int) -> Dataflow:
 
 
 def _weight(value: Value) -> tuple[int, bool]:
-    return value.type.size, value.origin.phase is Phase.BACKWARD
+    return value.type.size, value.site.phase is Phase.BACKWARD
 
 
 def _timed(slot: Slot, value: Value, flow: Dataflow) -> Slot:
-    is_late = value.origin.phase is Phase.UPDATE and value not in flow.reads
+    is_late = value.site.phase is Phase.UPDATE and value not in flow.reads
     return (
         Slot(SlotKind.LATE_FETCH, slot.name, slot.type)
         if slot.kind is SlotKind.FETCH and is_late
@@ -66,7 +63,7 @@ def shared_weights(flow: Dataflow, ipus: Sequence[int]) -> list[str]:
     """Name the state that the forward pass reads on more than one IPU."""
     hosts: dict[str, set[int]] = {}
     for node in flow.graph.nodes:
-        for x in node.operands if node.origin.phase is Phase.FORWARD else ():
+        for x in node.operands if node.site.phase is Phase.FORWARD else ():
             if (slot := flow.reads.get(x)) and slot.kind is SlotKind.STATE:
-                hosts.setdefault(slot.name, set()).add(ipus[node.origin.stage])
+                hosts.setdefault(slot.name, set()).add(ipus[node.site.stage])
     return [name for name, used in hosts.items() if len(used) > 1]

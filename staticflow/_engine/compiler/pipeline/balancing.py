@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from staticflow._engine.compiler.passes.recomputation import CHECKPOINT_OP
+from staticflow._engine.compiler.passes.recomputation import is_checkpoint
 from staticflow._engine.compiler.placement import Placement, PlacementError
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Role
@@ -43,7 +43,7 @@ class Balancer:
             raise PlacementError(
                 f"cannot cut {len(positions)} op(s) into {len(self.ipus)} stages; lower num_ipus"
             )
-        has_checkpoints = any(op.type == CHECKPOINT_OP for op in ops)
+        has_checkpoints = any(map(is_checkpoint, ops))
         self._spares_the_last = settings.schedule is not Schedule.GPIPE and not has_checkpoints
         by_op = OpCosts(*[np.concatenate([[0.0], x[positions]]) for x in costs])
         self._cutting, self._crossing = by_op.cutting, by_op.crossing_bytes

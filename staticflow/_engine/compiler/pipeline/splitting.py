@@ -14,9 +14,9 @@ def work_of_nodes(flow: Dataflow, stages: int, schedule: Schedule) -> dict[Value
     """Return the work of each node that runs for every micro-batch."""
     turn = stages - 1
     positions = {
-        node: position_of(node.origin, stages)
+        node: position_of(node.site, stages)
         for node in flow.graph.nodes
-        if node.origin.phase is not Phase.UPDATE
+        if node.site.phase is not Phase.UPDATE
     }
     # A carry stays within one task, or the next micro-batch could come between read and write.
     carried = {
@@ -31,13 +31,13 @@ def work_of_nodes(flow: Dataflow, stages: int, schedule: Schedule) -> dict[Value
         awaited = _needed_early(positions, carried, backward, set())
         early = _needed_early(positions, carried, backward, _cheap_ends(flow, backward - awaited))
         # Nothing waits for the first stage, so it would gain nothing by putting work off.
-        work.update((x, Work.WEIGHT_GRADIENT) for x in backward - early if x.origin.stage)
+        work.update((x, Work.WEIGHT_GRADIENT) for x in backward - early if x.site.stage)
     return work
 
 
 def _backward(positions: dict[Value, int], carried: dict[Value, Value], turn: int) -> set[Value]:
     """Return the backward pass, and whatever follows from it."""
-    found = {x for x, at in positions.items() if at > turn or x.origin.phase is Phase.BACKWARD}
+    found = {x for x, at in positions.items() if at > turn or x.site.phase is Phase.BACKWARD}
     while True:
         count = len(found)
         for node in positions:
@@ -58,7 +58,7 @@ def _cheap_ends(flow: Dataflow, unawaited: set[Value]) -> set[Value]:
         multiplies = isinstance(node.primitive, g.Contract | g.Bundle)
         if node in unawaited and (multiplies or not dear.isdisjoint(node.operands)):
             dear.add(node)
-        elif node.origin.phase is Phase.UPDATE:
+        elif node.site.phase is Phase.UPDATE:
             ends.update(node.operands)
         elif isinstance(node.primitive, g.Reduce) and node.type.size == 1:
             ends.add(node)

@@ -74,11 +74,11 @@ def _require_fixed_types(before: Sequence[Value | None], after: Sequence[Value])
 
 
 def _tried(build: Callable[[Tracer, Operator], None], tracer: Tracer, op: Operator) -> bool:
-    origin = tracer.origin
+    provenance = tracer.provenance
     try:
         build(tracer, op)
     except NeedsUnrolling:
-        tracer.origin = origin
+        tracer.provenance = provenance
         return False
     return True
 
@@ -211,19 +211,20 @@ def _with_own_gradient(
     tracer: Tracer, op: Operator, operands: Sequence[Value], results: Sequence[Value]
 ) -> list[Value]:
     """Trace the backward block now, since by the time it is needed the variables have changed."""
-    attrs, origin, earlier = op._attrs, tracer.origin, g.Earlier()
+    attrs, provenance, earlier = op._attrs, tracer.provenance, g.Earlier()
     parameters = [g.placeholder(x.type) for x in (*results, *results)]
     with _subgraph(tracer, tracer.key, is_branch=False):
         for name, value in zip(attrs["result_grads"] + attrs["results"], parameters, strict=True):
             tracer.versions[name] = (value,)
-        tracer.origin = origin._replace(phase=Phase.BACKWARD)
+        tracer.provenance = provenance.at(Phase.BACKWARD)
         try:
             tracer.run_block(op._sub_blocks[1])
         except NeedsUnrolling:
             raise NotImplementedError(
-                f"{origin}: a size in its gradient function depends on a result or its gradient"
+                f"{provenance.origin}: a size in its gradient function depends on a result or "
+                "its gradient"
             ) from None
-        tracer.origin = origin
+        tracer.provenance = provenance
         grads = {i: tracer.read(name) for i, name in enumerate(attrs["operand_grads"]) if name}
     captures = g.captures_of(list(grads.values()), parameters, earlier)
     graph = g.closed([*parameters, *captures], list(grads.values()))

@@ -11,7 +11,7 @@ from staticflow._engine.compiler.placement import Placement
 from staticflow._engine.compiler.tracing.folding import NeedsProbe
 from staticflow._engine.compiler.tracing.tracer import Tracer
 from staticflow._engine.compiler.tracing.updates import half_state
-from staticflow._engine.graph import Array, Origin, Phase, TensorType, Value
+from staticflow._engine.graph import Array, Phase, Site, TensorType, Value
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.strategy.settings import Settings
 
@@ -36,7 +36,7 @@ def lower(
         stage = len(placement.ipus) - 1 if phase is Phase.BACKWARD else placement.stages.get(op, 0)
         try:
             with g.answering(tracer.value_of):
-                tracer.run(op, Origin(op.type, op._source, position, stage, phase))
+                tracer.run(op, Site(position, stage, phase))
         except NeedsProbe as question:
             slot = Slot(SlotKind.FETCH, PROBE, question.value.type)
             return Dataflow(tracer.reads, {slot: question.value}, {}).pruned()
@@ -92,7 +92,7 @@ def _new_state(tracer: Tracer, block: Block) -> dict[Slot, Value]:
         if not is_unchanged and block.vars[name].persistable:
             slot = state.get(name) or Slot(SlotKind.STATE, name, value.type)
             if slot.declared:
-                with g.originating(value.origin):
+                with g.originating(value.provenance):
                     value = g.cast(value, slot.type.dtype)
             if slot.type != value.type:
                 raise ValueError(f"{value.origin} writes {value.type} to '{name}', a {slot.type}")

@@ -12,7 +12,8 @@ import staticflow._engine.graph as g
 from staticflow._engine import ops as op_definitions
 from staticflow._engine.compiler.dataflow import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.compiler.tracing.folding import Folder
-from staticflow._engine.graph import Array, Origin, Phase, TensorType, Value
+from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
+from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.program.scaling_state import FACTOR, name_of
@@ -63,7 +64,7 @@ class Tracer:
         self.effects: list[Value] = []
         """Bools that nobody reads, but whose computation the user can see."""
         self.key = self._input(Slot(SlotKind.KEY, "key", g.KEY))
-        self.origin = Origin()
+        self.provenance = Provenance()
         self.in_branch = False
 
     def _input(self, slot: Slot) -> Value:
@@ -145,12 +146,17 @@ class Tracer:
             )
         return self.folder.probed(x)
 
-    def run(self, op: Operator, origin: Origin) -> None:
+    @property
+    def origin(self) -> Origin:
+        return self.provenance.origin
+
+    def run(self, op: Operator, site: Site) -> None:
         """If it fails, `self.origin` is left at the op at fault."""
-        outer, self.origin = self.origin, origin
-        with g.originating(origin):
+        outer = self.provenance
+        self.provenance = Provenance(Origin(op.type, op._source), site, traits_of(op.type))
+        with g.originating(self.provenance):
             RULES.get(op.type, Tracer._apply)(self, op)
-        self.origin = outer
+        self.provenance = outer
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -172,7 +178,7 @@ class Tracer:
 
     def run_block(self, block: Block) -> None:
         """Its ops take the place in the schedule of the op that owns it."""
-        settings, owner = self.settings, self.origin
+        settings, (owner, site, _) = self.settings, self.provenance
         for op in block.ops:
             if op._role is Role.OPTIMIZE and not settings.training:
                 continue
@@ -181,7 +187,7 @@ class Tracer:
                     f"{owner} holds an optimizer, whose gradients cannot be accumulated or "
                     "replicated there; compute the loss inside it, and minimize outside"
                 )
-            self.run(op, owner._replace(op=op.type, source=op._source))
+            self.run(op, site)
 
     def _apply(self, op: Operator) -> None:
         if op.type == "assign" and (x := self.inputs(op, "X")[0]).type is g.BUNDLE:
@@ -269,5 +275,5 @@ def _scale_for(tracer: Tracer, op: Operator, targets: Sequence[Value]) -> Value 
 
 def _source(versions: Sequence[Value]) -> Value | None:
     """Choose the version that a variable's gradient belongs to: its first since any update."""
-    updated = [x for x in versions if x.origin.phase is Phase.UPDATE and x.operands]
+    updated = [x for x in versions if x.site.phase is Phase.UPDATE and x.operands]
     return updated[-1] if updated else next(iter(versions), None)

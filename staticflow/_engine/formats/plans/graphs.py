@@ -21,7 +21,7 @@ from staticflow._engine.formats.plans.types import (
     numbered,
 )
 from staticflow._engine.formats.plans.vocabulary import attributes_of, primitives, takes
-from staticflow._engine.graph import Array, Graph, Origin, Value
+from staticflow._engine.graph import Array, Graph, Origin, Site, Value
 
 _PLAIN_FIELDS = {
     bool: {"flag"},
@@ -42,7 +42,7 @@ class GraphEncoder:
     def __init__(self) -> None:
         self.tensors: list[Array] = []
         self._tensor_numbers: dict[int, int] = {}
-        self._origins: dict[Origin, int] = {}
+        self._origins: dict[tuple[Origin, Site], int] = {}
 
     @property
     def origins(self) -> list[pb.Origin]:
@@ -50,7 +50,7 @@ class GraphEncoder:
             pb.Origin(
                 op=op, source=os.path.basename(source), position=at, stage=stage, phase=phase.name
             )
-            for op, source, at, stage, phase in self._origins
+            for (op, source), (at, stage, phase) in self._origins
         ]
 
     def tensor(self, array: Array) -> int:
@@ -78,7 +78,7 @@ class GraphEncoder:
             primitive=kind.__name__,
             attributes=map(self._attribute, _attribute_values(node.primitive)),
             operands=operands,
-            origin=self._origins.setdefault(node.origin, len(self._origins)),
+            origin=self._origins.setdefault((node.origin, node.site), len(self._origins)),
         )
 
     def _attribute(self, value: object) -> pb.Attribute:
@@ -110,7 +110,8 @@ class GraphEncoder:
 class GraphDecoder:
     def __init__(self, origins: Sequence[pb.Origin], tensors: Sequence[Array]) -> None:
         self._origins = [
-            Origin(x.op, x.source, x.position, x.stage, g.Phase(x.phase)) for x in origins
+            g.Provenance(Origin(x.op, x.source), Site(x.position, x.stage, g.Phase(x.phase)))
+            for x in origins
         ]
         self._tensors = tensors
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from staticflow._engine.graph.core import Array, Graph, Primitive, Value, originating
+from staticflow._engine.graph.core import Array, Graph, Primitive, Value
 from staticflow._engine.graph.primitives.elementwise import identity
 from staticflow._engine.graph.primitives.sources import full_like
+from staticflow._engine.graph.provenance import originating
 from staticflow._engine.graph.types import BUNDLE, TensorType, types_agree
 
 Gradients = Sequence[Value | None]
@@ -63,7 +64,7 @@ class Result(Primitive):
 def results_of(bundle: Value) -> list[Value]:
     assert isinstance(bundle.primitive, Bundle)
     types = bundle.primitive.result_types(*[x.type for x in bundle.operands])
-    with originating(bundle.origin):
+    with originating(bundle.provenance):
         return [Result(index, type)(bundle) for index, type in enumerate(types)]
 
 
@@ -152,7 +153,7 @@ def pruned_values(graph: Graph) -> dict[Value, Value]:
         elif node in restrictions:
             primitive, kept, _ = restrictions[node]
             operands = tuple(operands[i] for i in kept)
-        new[node] = Value(node.type, primitive, tuple(new[x] for x in operands), node.origin)
+        new[node] = Value(node.type, primitive, tuple(new[x] for x in operands), node.provenance)
     return new
 
 

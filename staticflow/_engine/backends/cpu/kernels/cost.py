@@ -78,10 +78,10 @@ def bytes_touched(call: Call) -> int:
 
 def cycles(routine: Routine, target: Target) -> float:
     """Predict the time on one core. Host calls count nothing, and a while loop turns once."""
-    return sum(amount for _, amount in cycles_by_origin(routine, target))
+    return sum(amount for _, amount in cycles_by_site(routine, target))
 
 
-def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origin, float]]:
+def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, float]]:
     """A kernel's traffic is shared among its ops in proportion to their arithmetic."""
     code, turns = routine.code, [1] * len(routine.code)
     for end, jump in enumerate(code):
@@ -94,7 +94,9 @@ def cycles_by_origin(routine: Routine, target: Target) -> Iterator[tuple[g.Origi
             shares = [_op_cycles(op, target) + 1 for op in call.ops]
             total = sum(shares) + bytes_touched(call) * CYCLES_FOR_A_BYTE + _CYCLES_FOR_A_CALL
             scale = count * total / sum(shares)
-            yield from ((x.origin, n * scale) for x, n in zip(call.ops, shares, strict=True))
+            yield from (
+                (x.provenance.site, n * scale) for x, n in zip(call.ops, shares, strict=True)
+            )
 
 
 def _op_cycles(op: LoopOp, target: Target) -> float:

@@ -100,7 +100,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         product = replace(product, slice_depth=product.depth, half_partials=True)
     stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
     operands = (best.a.access(()), b.access(()))
-    loops.ops.append(LoopOp(product, operands, stack.access(stack.order), loops.origin))
+    loops.ops.append(LoopOp(product, operands, stack.access(stack.order), loops.provenance))
     return loops.combine_stack(g.Add(), stack)
 
 

@@ -138,7 +138,7 @@ class TapeWriter:
         if isinstance(call, Call):
             return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.chunks
         callback = self.callbacks[call, replica] = Callback(
-            partial(run_host_call, call), call.origin
+            partial(run_host_call, call), call.provenance.origin
         )
         return callback.address, 1
 

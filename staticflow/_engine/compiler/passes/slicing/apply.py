@@ -56,7 +56,7 @@ class _Slicer:
 
     def whole(self, value: Value) -> Value:
         if value not in self._wholes:
-            with g.originating(value.origin):
+            with g.originating(value.provenance):
                 self._wholes[value] = g.concat(self._pieces[value], self._seams[value].result or 0)
         return self._wholes[value]
 
@@ -108,10 +108,10 @@ class _Slicer:
         for turn in range(self._parts):
             made: dict[Value, Value] = {}
             for node in nodes:
-                with g.originating(node.origin):
+                with g.originating(node.provenance):
                     made[node] = self._part(node, turn, made)
             for node, value in made.items():  # Fences that nobody reads cost nothing.
-                with g.originating(node.origin):
+                with g.originating(node.provenance):
                     if self._seams[node].result is None:
                         self._wholes[node] = g.Fence()(value)
                     else:

@@ -14,10 +14,10 @@ from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
 from staticflow._engine.compiler.passes.slicing.apply import in_slices
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.graph.seams import Seam, seam_along, seams_of
+from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.program import Operator
 from staticflow._engine.strategy.settings import Settings
 
-_MATMULS = ("matmul_v2", "matmul", "mul", "bmm")
 _LETTERS = {"input_channels": "m", "reducing_dim": "k", "output_channels": "n"}
 MODES = (*_LETTERS, "none")
 _MAX_RANK = 3
@@ -44,7 +44,7 @@ def _is_marked(owner: Operator) -> bool:
             continue
         if not isinstance(factor, int) or factor < 1:
             raise ValueError(f"{where}: serialize_factor must be at least 1, not {factor!r}")
-        if op.type not in _MATMULS:
+        if g.Trait.MATMUL not in traits_of(op.type):
             raise ValueError(f"{where}: only matmuls take a serialize_factor")
         if op is not owner:
             raise NotImplementedError(f"{where}: a matmul in a sub-block cannot be serialized")
@@ -70,8 +70,8 @@ def _slice_matmuls(flow: Dataflow, ops: Mapping[int, Operator], factor: int) -> 
     large: dict[Value, int] = {}
     letters: dict[Operator, str] = {}
     for node in flow.graph.nodes:
-        op = ops.get(node.origin.position)
-        if op and isinstance(node.primitive, g.Contract) and node.origin.phase is not Phase.UPDATE:
+        op = ops.get(node.site.position)
+        if op and isinstance(node.primitive, g.Contract) and node.site.phase is not Phase.UPDATE:
             letter = letters[op] = letters.get(op) or _letter(node, op, factor)
             seam = seams[node] = seam_along(node.primitive, letter)
             cut = zip((node, *node.operands), (seam.result, *seam.operands), strict=True)
@@ -124,7 +124,7 @@ def _spread(
     seams, pending = dict(seeds), deque(large.items())
 
     def offer(node: Value, shared: Value, axis: int, threshold: int) -> None:
-        if node in seams or node.origin.phase is Phase.UPDATE or not node.operands:
+        if node in seams or node.site.phase is Phase.UPDATE or not node.operands:
             return
         for seam in seams_of(node, factor):
             pairs = zip((node, *node.operands), (seam.result, *seam.operands), strict=True)

@@ -1,0 +1,73 @@
+"""What a value remembers of the op that it came from."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    """An op and the user's line, for messages. No pass reads it."""
+
+    op: str = ""
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.op} ({self.source})"
+
+
+class Phase(enum.IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    UPDATE = 2
+
+
+class Site(NamedTuple):
+    """Where in a step a value is computed."""
+
+    position: int = -1
+    """Of its op, among those of the Program."""
+    stage: int = 0
+    phase: Phase = Phase.FORWARD
+
+
+class Trait(enum.Flag):
+    """What an op declares about itself, for the passes that treat such ops specially."""
+
+    NONE = 0
+    MATMUL = enum.auto()
+    CONVOLUTION = enum.auto()
+    NORM = enum.auto()
+    BATCH_STATISTICS = enum.auto()
+    """It normalizes over the batch, or with running statistics when frozen."""
+    CHECKPOINT = enum.auto()
+    """Recomputation keeps its result."""
+
+
+class Provenance(NamedTuple):
+    """Values that are derived from an op, its gradients too, inherit this."""
+
+    origin: Origin = Origin()
+    site: Site = Site()
+    traits: Trait = Trait.NONE
+
+    def at(self, phase: Phase, stage: int | None = None) -> Provenance:
+        site = Site(self.site.position, self.site.stage if stage is None else stage, phase)
+        return Provenance(self.origin, site, self.traits)
+
+
+_current: ContextVar[Provenance] = ContextVar("provenance", default=Provenance())  # noqa: B039
+current_provenance = _current.get
+
+
+@contextmanager
+def originating(provenance: Provenance) -> Iterator[None]:
+    """Give the values made inside this provenance."""
+    token = _current.set(provenance)
+    try:
+        yield
+    finally:
+        _current.reset(token)
