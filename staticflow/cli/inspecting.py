@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from staticflow._engine.diagnostics.units import scaled
 from staticflow._engine.formats.plans.files import contents_of, is_plan, read_plan
 from staticflow._engine.graph import Shape, known
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.strategy.data import strategy_from
 from staticflow.cli.sources import Model, saved_model
@@ -35,11 +36,11 @@ def main(arguments: argparse.Namespace) -> None:
 def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
     """Describe the model as it is declared, and its costs if its sizes are known."""
     block, fetches = model.program.global_block(), names_of(model.fetches, model.program, "fetch")
-    inputs = {name: block.var(name)._type for name in model.feeds}
+    inputs = {name: type_of(block.var(name)) for name in model.feeds}
     summary = {
         "inputs": described(inputs),
-        "outputs": described({name: block.var(name)._type for name in fetches}),
-        "parameters": sum(x._type.size for x in block.vars.values() if x.persistable),
+        "outputs": described({name: type_of(block.var(name)) for name in fetches}),
+        "parameters": sum(type_of(x).size for x in block.vars.values() if x.persistable),
         "ops": counted(op.type for block in model.program.blocks for op in block.ops),
     }
     if not shapes and not all(known(*type.shape[1:]) for type in inputs.values()):

@@ -17,6 +17,7 @@ from staticflow._engine.diagnostics.trials import Trials
 from staticflow._engine.diagnostics.tuning import Estimate, Tuner, contenders, search
 from staticflow._engine.diagnostics.units import counted, duration, scaled
 from staticflow._engine.graph import Shape, known
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.strategy.data import options_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
@@ -71,7 +72,9 @@ def main(arguments: argparse.Namespace) -> None:
 def _fixed_rows(model: Model, shapes: Mapping[str, Shape]) -> int | None:
     """Return the rows of a micro-batch, if no input leaves them to the strategy."""
     block = model.program.global_block()
-    firsts = [x for name in model.feeds for x in shapes.get(name, block.vars[name]._type.shape)[:1]]
+    firsts = [
+        x for name in model.feeds for x in shapes.get(name, type_of(block.vars[name]).shape)[:1]
+    ]
     return (firsts or [1])[0] if known(*firsts) else None
 
 

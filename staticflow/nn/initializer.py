@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from staticflow._engine.graph import Shape, kind_of
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Block, Variable, builder
+from staticflow._engine.program.block import append_checked
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_number
 from staticflow.tensor.creation import array_attrs, fill_attrs
 
@@ -39,7 +41,7 @@ class Initializer:
         """Append the op that writes `param` to `block`, by default its own."""
         block = param.block if block is None else block
         op_type, attrs = self._op(param)
-        block._append(op_type, {}, attrs, into={"Out": param})
+        append_checked(block, op_type, {}, attrs, into={"Out": param})
 
     def _op(self, variable: Variable) -> _Op:
         """Return the type and the attributes of that op."""
@@ -217,7 +219,7 @@ class Dirac(Initializer):
 
     def _op(self, variable: Variable) -> _Op:
         if variable.ndim < 3:
-            raise ValueError(f"'{variable.name}' is {variable._type}, so it is no filter")
+            raise ValueError(f"'{variable.name}' is {type_of(variable)}, so it is no filter")
         filters, channels, *taps = variable.shape
         if filters % self._groups:
             raise ValueError(f"{filters} filters do not divide into {self._groups} groups")

@@ -21,6 +21,7 @@ from staticflow._engine.program import (
     names,
 )
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import Initializer
 from staticflow.nn.parameters import AttrLike, make_parameter
 
@@ -241,7 +242,7 @@ class Layer:
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         lines += [f"{name}: {layer!r}" for name, layer in self._sub_layers.items()]
-        lines += [f"{name}: {parameter._type}" for name, parameter in self._parameters.items()]
+        lines += [f"{name}: {type_of(parameter)}" for name, parameter in self._parameters.items()]
         body = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ")
         return f"{type(self).__name__}({body}\n)" if lines else f"{type(self).__name__}()"
 
@@ -261,7 +262,9 @@ def _value_for(variable: Variable, key: str, given: Any) -> Array:
             )
     value = np.array(given, None if hasattr(given, "__array__") else variable.dtype)
     if (value.shape, value.dtype.name) != (variable.shape, variable.dtype.name):
-        raise ValueError(f"'{key}' is {variable._type}, but got {value.dtype}{list(value.shape)}")
+        raise ValueError(
+            f"'{key}' is {type_of(variable)}, but got {value.dtype}{list(value.shape)}"
+        )
     return value
 
 

@@ -20,6 +20,8 @@ from staticflow._engine.program import (
     default_startup_program,
     names,
 )
+from staticflow._engine.program.block import add_variable, declare_variable, is_written
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import (
     Constant,
     Initializer,
@@ -92,8 +94,8 @@ def declare_state(variable: State, initializer: Initializer) -> State:
     startup = default_startup_program().global_block()
     twin = copy.copy(variable)
     twin.block = startup
-    variable, twin = variable.block._declare(variable), startup._declare(twin)
-    if twin.name not in startup._written:
+    variable, twin = declare_variable(variable.block, variable), declare_variable(startup, twin)
+    if not is_written(startup, twin.name):
         initializer(twin)
     return variable
 
@@ -120,7 +122,7 @@ def make_parameter(
     )
     initializer = attr.initializer or global_initializer(is_bias) or default_initializer
     if initializer is None:
-        initializer = Constant() if is_bias or not parameter._type.is_float else XavierUniform()
+        initializer = Constant() if is_bias or not type_of(parameter).is_float else XavierUniform()
     elif not isinstance(initializer, Initializer):
         raise TypeError(f"expected one of nn.initializer's classes, not {initializer!r}")
     return declare_state(parameter, initializer)
@@ -209,5 +211,5 @@ def create_global_var(
     )
     if persistable:
         return declare_state(variable, Constant(value))
-    Constant(value)(variable.block._add_variable(variable))
+    Constant(value)(add_variable(variable.block, variable))
     return variable

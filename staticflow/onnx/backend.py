@@ -13,6 +13,7 @@ from onnx.backend import base
 from staticflow._engine.compiler.tracing.selection import needed_by
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Scope, Variable
+from staticflow._engine.program.block import enclosing_blocks
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow.frontends.onnx.catalogue import Catalogue
 from staticflow.frontends.onnx.constants import NotConstant
@@ -100,7 +101,7 @@ class BackendRep(base.BackendRep):
 
 def _sources(x: Variable) -> set[str]:
     """Return the feeds that `x` is computed from."""
-    blocks = reversed(x.block._enclosing())
+    blocks = reversed(enclosing_blocks(x.block))
     ops = needed_by([op for block in blocks for op in block.ops], [x.name])
     read = {x.name}.union(*(op.input_arg_names for op in ops))
     return {name for name, y in x.block.program.global_block().vars.items() if y.is_data} & read

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from staticflow._engine.program import Program, Role, Variable, builder
+from staticflow._engine.program.operator import desc_of, role_of
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.base import (
     Dtypes,
@@ -54,8 +55,8 @@ class _AdamFamily(Optimizer):
         """Find the weights that only embeddings with sparse gradients read."""
         read: dict[bool, set[str]] = {True: set(), False: set()}
         for op in program.global_block().ops:
-            if op._role is Role.FORWARD:
-                read[bool(op._attrs.get("is_sparse"))].update(op.input_arg_names)
+            if role_of(op) is Role.FORWARD:
+                read[bool(desc_of(op).attrs.get("is_sparse"))].update(op.input_arg_names)
         self._sparse = read[True] - read[False]
 
 

@@ -24,6 +24,7 @@ from staticflow._engine.program import (
     role_guard,
 )
 from staticflow._engine.program.backward import Named, block_of
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.optimizer.controls import OptimizerControls, Rate
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
@@ -151,7 +152,7 @@ class Optimizer(OptimizerControls):
             return []
         program = block_of(pairs[0][0]).program
         for parameter, grad in pairs:
-            types = parameter._type, parameter._type._replace(dtype=wide(parameter.dtype))
+            types = type_of(parameter), type_of(parameter)._replace(dtype=wide(parameter.dtype))
             if not parameter.persistable or getattr(grad, "_type", None) not in types:
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
         self._survey(program)
@@ -259,7 +260,7 @@ class Optimizer(OptimizerControls):
 
     def _accumulator(self, parameter: Variable, suffix: str, start: float = 0) -> Variable:
         """Return a tensor like `parameter` for one of `_ACCUMULATORS`, or else one number."""
-        shape = parameter._type.shape if suffix in self._ACCUMULATORS else (1,)
+        shape = type_of(parameter).shape if suffix in self._ACCUMULATORS else (1,)
         type = TensorType(shape, self._dtypes.get(suffix, wide(parameter.dtype)))
         master = self._master(parameter)
         owner = parameter if master is None else master

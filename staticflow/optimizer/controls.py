@@ -14,6 +14,7 @@ from staticflow._engine.program import (
     global_scope,
     on_failure,
 )
+from staticflow._engine.program.program import host_values_of
 from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
 from staticflow.optimizer.lr import LRScheduler
 from staticflow.optimizer.state import OptimizerState
@@ -121,8 +122,8 @@ class OptimizerControls:
         on_failure(functools.partial(setattr, self._hyper, "is_folded", self._hyper.is_folded))
         self._hyper.is_folded = True
         self._hyper.publish()
-        if self._hyper.host not in program._host_values:
-            program._host_values.append(self._hyper.host)
-            on_failure(program._host_values.pop)
+        if self._hyper.host not in host_values_of(program):
+            host_values_of(program).append(self._hyper.host)
+            on_failure(host_values_of(program).pop)
         if self._scheduler is not None:
             program.lr_scheduler = self._scheduler

@@ -12,6 +12,7 @@ from typing import Any
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Variable, on_failure
 from staticflow._engine.program.host_values import HostValues
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.lr import LRScheduler
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer
@@ -202,7 +203,7 @@ def _setting(name: str, given: Any) -> Setting:
     if name == RATE and isinstance(given, LRScheduler):
         return given
     if isinstance(given, Variable):
-        if not given._type.is_float or given.shape not in ((), (1,)):
+        if not type_of(given).is_float or given.shape not in ((), (1,)):
             raise ValueError(f"{name} must be one float, not ({given})")
         return given
     number = as_float(name, given, *_RANGES.get(_SYNONYMS.get(name, name), (0, math.inf)))

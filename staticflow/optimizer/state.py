@@ -17,7 +17,9 @@ from staticflow._engine.program import (
     names,
     on_failure,
 )
+from staticflow._engine.program.block import append_checked, is_written
 from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import Constant
 from staticflow.nn.parameters import declare_state
 
@@ -45,11 +47,11 @@ class OptimizerState:
     def declare_master(self, parameter: Variable) -> Variable:
         """Return the float32 copy of a 16-bit parameter. It starts where that does."""
         startup, stem = default_startup_program().global_block(), parameter.name + MASTER_SUFFIX
-        is_new = self._names.get((stem, None)) not in startup._written
-        master = self.declare(stem, TensorType(parameter._type.shape, FLOAT32), 0)
-        if is_new and parameter.name in startup._written:
+        is_new = not is_written(startup, self._names.get((stem, None), ""))
+        master = self.declare(stem, TensorType(type_of(parameter).shape, FLOAT32), 0)
+        if is_new and is_written(startup, parameter.name):
             source, copy = {"X": startup.var(parameter.name)}, {"Out": startup.var(master.name)}
-            startup._append("cast", source, {"out_dtype": dtype_code(FLOAT32)}, into=copy)
+            append_checked(startup, "cast", source, {"out_dtype": dtype_code(FLOAT32)}, into=copy)
         return master
 
     def read(self, scope: Scope) -> dict[str, Array]:

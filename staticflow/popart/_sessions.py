@@ -14,6 +14,7 @@ from staticflow._engine.formats.files import PathLike
 from staticflow._engine.graph import FLOAT32, Array, DType, TensorType
 from staticflow._engine.program import Program, Scope, Variable, names, scaling_state
 from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime import Executor, IPUPlace
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.feeds import suggestion
@@ -111,7 +112,7 @@ class Session:
         self._feeds, self._block = importer.feeds, self._program.global_block()
         self._variables = {id: id for id in self._block.vars if not id.startswith("@")}
         """The name of each tensor's variable, by its id."""
-        self._types = {id: self._block.var(id)._type for id in self._variables}
+        self._types = {id: type_of(self._block.var(id)) for id in self._variables}
         self._host = {id: x for id, x in self._saved.items() if not _is_state(id)}
         self._resident = {id: id for id in importer.weights}
         """Of the host's tensors, those that the scope holds too. The rest are compiled in."""
@@ -134,7 +135,7 @@ class Session:
 
     def _offer(self, id: str, name: str) -> None:
         """Let `id` be anchored."""
-        self._variables[id], self._types[id] = name, self._block.var(name)._type
+        self._variables[id], self._types[id] = name, type_of(self._block.var(name))
 
     def _check_anchors(self) -> None:
         for id in self.dataFlow.anchors():

@@ -18,6 +18,7 @@ from staticflow._engine.program import (
     program_guard,
     role_guard,
 )
+from staticflow._engine.program.block import declare_variable
 from staticflow._engine.program.transaction import atomic
 from staticflow._engine.runtime import Executor
 from staticflow.frontends.onnx.files import dtype_of
@@ -82,8 +83,9 @@ class Training:
             return None
         self._scope._store({LOSS_SCALING: np.array(self.optimizer.getLossScalingVal(), FLOAT32)})
         type = TensorType((), FLOAT32)
-        return loss.block._declare(
-            Variable(loss.block, LOSS_SCALING, type, persistable=True, stop_gradient=True)
+        return declare_variable(
+            loss.block,
+            Variable(loss.block, LOSS_SCALING, type, persistable=True, stop_gradient=True),
         )
 
     @property

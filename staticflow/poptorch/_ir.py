@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from staticflow._engine.program import Operator, Program
+from staticflow._engine.program.operator import desc_of
 from staticflow.poptorch._errors import Error
 
 _UPDATES = {
@@ -34,7 +35,7 @@ def popart_ir(program: Program) -> str:
                 ]
                 if op.has_attr(ours)
             },
-            "source": op._source,
+            "source": desc_of(op).source,
         }
         for op in ops
         for popart_type in _popart_types(op)

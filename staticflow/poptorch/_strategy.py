@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from staticflow._engine.program import Program
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.settings import Recomputation
 from staticflow.poptorch._errors import Error
@@ -33,7 +34,7 @@ class Placer:
         """Label the ops with their final places, and return those in order."""
         ops = [op for block in program.blocks for op in block.ops]
         tag_of = {number: tag for tag, number in self._numbers.items()}
-        tags = [tag_of.get(op._attrs.get("ipu_stage", -1)) for op in ops]
+        tags = [tag_of.get(desc_of(op).attrs.get("ipu_stage", -1)) for op in ops]
         strategy = copy.deepcopy(options.execution_strategy)
         shards = strategy._shards([None, *met] if None in tags else met)
         places = [shards[tag] for tag in tags]

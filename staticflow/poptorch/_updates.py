@@ -16,6 +16,7 @@ from staticflow._engine.graph import FLOAT32, FLOAT64, Array, TensorType, wide
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.ops.updates import tensor_slot
 from staticflow._engine.program import Operator, Role, Variable, gradients, role_guard
+from staticflow._engine.program.block import declare_variable
 from staticflow.nn.clip import ClipGradByGlobalNorm
 from staticflow.poptorch._errors import Error
 from staticflow.poptorch._recipes import Recipe, Setting, Settings
@@ -252,7 +253,9 @@ class _Update:
 
 def _persistable(neighbour: Variable, name: str, type: TensorType) -> Variable:
     block = neighbour.block
-    return block._declare(Variable(block, name, type, persistable=True, stop_gradient=True))
+    return declare_variable(
+        block, Variable(block, name, type, persistable=True, stop_gradient=True)
+    )
 
 
 def _factor(neighbour: Variable, name: str, setting: Setting) -> Factor:

@@ -8,6 +8,7 @@ from typing import Any
 
 from staticflow._engine.graph import types_agree
 from staticflow._engine.program import Block, Variable, builder, default_main_program
+from staticflow._engine.program.block import new_temporary, own_variable
 from staticflow._engine.program.nesting import (
     CUSTOM_OP,
     append_owner,
@@ -17,6 +18,7 @@ from staticflow._engine.program.nesting import (
 )
 from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.transaction import call_user
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_variable
 
 Function = Callable[..., Any]
@@ -76,13 +78,13 @@ def _append(
     name: str, forward: Callable[[], Any], operands: Sequence[Variable], backward: Function | None
 ) -> Any:
     outer = default_main_program().current_block()
-    operands = [outer._own(x) for x in operands]
+    operands = [own_variable(outer, x) for x in operands]
 
     def exported(leaf: object) -> Variable:
         result = as_variable(leaf)
         sources = operands if backward else [result]
         is_constant = all(x.stop_gradient for x in sources)
-        return copy_into(outer._temporary(name, result._type, is_constant), result)
+        return copy_into(new_temporary(outer, name, type_of(result), is_constant), result)
 
     with sub_block(outer.program) as block:
         out = map_leaves(exported, call_user(forward))
@@ -92,7 +94,9 @@ def _append(
     captures = {x.name: x for x in outer_reads(block) if x.name not in given}
     attrs = {"name": name, "results": results}
     if backward:
-        if lost := [x.name for x in captures.values() if x._type.is_float and not x.stop_gradient]:
+        if lost := [
+            x.name for x in captures.values() if type_of(x).is_float and not x.stop_gradient
+        ]:
             raise ValueError(
                 f"the op's own gradient would leave out {lost}, which it reads; "
                 "pass them as arguments, or detach them"
@@ -108,16 +112,18 @@ def _backward_block(
     backward: Function, out: Any, operands: Sequence[Variable]
 ) -> tuple[Block, dict[str, Any]]:
     with sub_block(default_main_program()) as block:
-        seeds = map_leaves(lambda x: block._temporary("grad", x._type, is_constant=False), out)
+        seeds = map_leaves(
+            lambda x: new_temporary(block, "grad", type_of(x), is_constant=False), out
+        )
         returned = call_user(backward, seeds, out)
         grads = list(returned) if isinstance(returned, list | tuple) else [returned]
         if len(grads) != len(operands):
             raise ValueError(f"{len(operands)} tensors cannot have {len(grads)} gradients")
         names = []
         for x, grad in zip(operands, grads, strict=True):
-            if grad is not None and not types_agree(as_variable(grad)._type, x._type):
-                raise ValueError(f"'{x.name}' is {x._type}, but its gradient is {grad._type}")
-            kept = block._temporary("grad", x._type, is_constant=False)
+            if grad is not None and not types_agree(type_of(as_variable(grad)), type_of(x)):
+                raise ValueError(f"'{x.name}' is {type_of(x)}, but its gradient is {type_of(grad)}")
+            kept = new_temporary(block, "grad", type_of(x), is_constant=False)
             names.append("" if grad is None else copy_into(kept, grad).name)
     return block, {
         "backward_block": block.idx,

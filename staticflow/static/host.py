@@ -7,6 +7,7 @@ from typing import Any
 
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable, builder, default_main_program
+from staticflow._engine.program.block import own_variable, record_op
 from staticflow.tensor.arguments import as_choice, as_int, as_variable
 from staticflow.tensor.building import emit, emit_all
 
@@ -78,7 +79,7 @@ def py_func(
             f"func and backward_func must be functions, not {func!r} and {backward_func!r}"
         )
     block = default_main_program().current_block()
-    inputs, outputs = ([block._own(y) for y in _listed(given)] for given in (x, out))
+    inputs, outputs = ([own_variable(block, y) for y in _listed(given)] for given in (x, out))
     attrs: dict[str, Any] = {
         "function": func,
         "out_dtypes": [dtype_code(y.dtype) for y in outputs],
@@ -91,7 +92,7 @@ def py_func(
             raise ValueError(f"cannot skip {sorted(strays)}: only `x` and `out` can be skipped")
         attrs["backward_function"] = backward_func
         attrs["backward_skips"] = [i for i, name in enumerate(names) if name in skipped]
-    block._record("py_func", {"X": inputs}, {"Out": outputs}, attrs)
+    record_op(block, "py_func", {"X": inputs}, {"Out": outputs}, attrs)
     return out
 
 

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from staticflow._engine.graph import UNKNOWN, TensorType
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Variable, builder, default_main_program
+from staticflow._engine.program.block import declare_variable
 from staticflow.tensor.arguments import as_int, reject_unsupported
 
 
@@ -23,4 +24,4 @@ def data(
     sizes = [-1 if size is None else as_int("a size", size) for size in shape]
     type = TensorType(tuple(UNKNOWN if size == -1 else size for size in sizes), as_dtype(dtype))
     block = default_main_program().global_block()
-    return block._declare(Variable(block, name, type, stop_gradient=True, is_data=True))
+    return declare_variable(block, Variable(block, name, type, stop_gradient=True, is_data=True))

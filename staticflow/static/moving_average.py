@@ -20,6 +20,7 @@ from staticflow._engine.program import (
     role_guard,
 )
 from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime import Executor
 from staticflow.optimizer.state import OptimizerState
 from staticflow.tensor.arguments import as_float, as_variable
@@ -39,9 +40,9 @@ class ExponentialMovingAverage:
         self._thres_steps = None if thres_steps is None else as_variable(thres_steps)
         self._program, state = default_main_program(), OptimizerState()
         self._averages = [
-            (x, state.declare(f"{name or ''}{x.name}_ema", x._type, 0))
+            (x, state.declare(f"{name or ''}{x.name}_ema", type_of(x), 0))
             for x in self._program.all_parameters()
-            if x._type.is_float and x.do_model_average is not False
+            if type_of(x).is_float and x.do_model_average is not False
         ]
         self._steps = state.declare("ema_step", TensorType((1,), INT64), 0)
         self._rate = state.declare("scheduled_ema_decay_rate", TensorType((1,), FLOAT32), decay)

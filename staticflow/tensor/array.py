@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 from staticflow._engine.graph import INT32, INT64, UNKNOWN, TensorType, normalize_axis
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Variable, builder, default_main_program, on_failure
+from staticflow._engine.program.block import new_temporary, own_variable, record_op
+from staticflow._engine.program.variable import is_tensor_array, set_tensor_array, set_type, type_of
 from staticflow.tensor.arguments import as_int
 from staticflow.tensor.creation import full
 
@@ -21,8 +23,8 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Variable] | None =
     if not isinstance(initialized_list, list | tuple | None):
         raise TypeError(f"initialized_list must be a list or a tuple, not {initialized_list!r}")
     block = default_main_program().current_block()
-    array = block._temporary("array", TensorType((), as_dtype(dtype)), is_constant=False)
-    array._is_array = True
+    array = new_temporary(block, "array", TensorType((), as_dtype(dtype)), is_constant=False)
+    set_tensor_array(array, True)
     for position, x in enumerate(initialized_list or ()):
         array_write(x, full([1], position, INT64), array)
     return array
@@ -32,12 +34,13 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Variable] | None =
 def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
     """Put `x` at position `i` of `array`, or of a new array, and return that."""
     block = default_main_program().current_block()
-    x = block._own(x)
+    x = own_variable(block, x)
     own = _array(create_array(x.dtype) if array is None else array)
-    old, own._type = own._type, x._type
+    old = type_of(own)
+    set_type(own, type_of(x))
     on_failure(lambda: setattr(own, "_type", old))
-    block._record(
-        "write_to_array", {"X": [x], "I": [_position(i)], "Array": [own]}, {"Out": [own]}, {}
+    record_op(
+        block, "write_to_array", {"X": [x], "I": [_position(i)], "Array": [own]}, {"Out": [own]}, {}
     )
     return own
 
@@ -46,8 +49,8 @@ def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Vari
 def array_read(array: Variable, i: Variable) -> Variable:
     """Return the tensor at position `i`."""
     block, array = default_main_program().current_block(), _array(array)
-    item = block._temporary("array_read", array._type, array.stop_gradient)
-    block._record("read_from_array", {"X": [array], "I": [_position(i)]}, {"Out": [item]}, {})
+    item = new_temporary(block, "array_read", type_of(array), array.stop_gradient)
+    record_op(block, "read_from_array", {"X": [array], "I": [_position(i)]}, {"Out": [item]}, {})
     return item
 
 
@@ -55,8 +58,8 @@ def array_read(array: Variable, i: Variable) -> Variable:
 def array_length(array: Variable) -> Variable:
     """Return the number of tensors, as int64 of shape [1]."""
     block = default_main_program().current_block()
-    length = block._temporary("array_length", TensorType((1,), INT64), is_constant=True)
-    block._record("lod_array_length", {"X": [_array(array)]}, {"Out": [length]}, {})
+    length = new_temporary(block, "array_length", TensorType((1,), INT64), is_constant=True)
+    record_op(block, "lod_array_length", {"X": [_array(array)]}, {"Out": [length]}, {})
     return length
 
 
@@ -66,28 +69,30 @@ def tensor_array_to_tensor(
 ) -> tuple[Variable, Variable]:
     """Return the tensors concatenated or stacked along `axis`, and the size that each takes."""
     block, array = default_main_program().current_block(), _array(input)
-    shape = list(array._type.shape)
+    shape = list(type_of(array).shape)
     axis = normalize_axis(as_int("axis", axis), len(shape) + bool(use_stack))
     shape[axis : axis + (not use_stack)] = [UNKNOWN]
-    joined = block._temporary(name or "joined", array._type.with_shape(shape), array.stop_gradient)
-    sizes = block._temporary(name or "joined", TensorType((UNKNOWN,), INT32), is_constant=True)
+    joined = new_temporary(
+        block, name or "joined", type_of(array).with_shape(shape), array.stop_gradient
+    )
+    sizes = new_temporary(block, name or "joined", TensorType((UNKNOWN,), INT32), is_constant=True)
     outputs, attrs = (
         {"Out": [joined], "OutIndex": [sizes]},
         {"axis": axis, "use_stack": bool(use_stack)},
     )
-    block._record("tensor_array_to_tensor", {"X": [array]}, outputs, attrs)
+    record_op(block, "tensor_array_to_tensor", {"X": [array]}, outputs, attrs)
     return joined, sizes
 
 
 def _array(given: object) -> Variable:
-    array = default_main_program().current_block()._own(given, may_be_array=True)
-    if not array._is_array:
+    array = own_variable(default_main_program().current_block(), given, may_be_array=True)
+    if not is_tensor_array(array):
         raise TypeError(f"'{array.name}' is a tensor, not an array; make one with create_array")
     return array
 
 
 def _position(given: object) -> Variable:
-    i = default_main_program().current_block()._own(given)
-    if i.dtype.kind != "i" or i._type.size != 1:
-        raise TypeError(f"a position must be a single integer, not {i._type}")
+    i = own_variable(default_main_program().current_block(), given)
+    if i.dtype.kind != "i" or type_of(i).size != 1:
+        raise TypeError(f"a position must be a single integer, not {type_of(i)}")
     return i

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import Size, as_variable
 from staticflow.tensor.building import emit, emit_integer, method
 
@@ -68,7 +69,7 @@ def is_tensor(x: object) -> bool:
 @method
 def is_floating_point(x: Variable) -> bool:
     """Return whether `x` holds floats."""
-    return as_variable(x)._type.is_float
+    return type_of(as_variable(x)).is_float
 
 
 @method

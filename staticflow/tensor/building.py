@@ -8,7 +8,7 @@ from typing import Any
 from staticflow._engine.ops import dtype_code, lookup
 from staticflow._engine.ops.stand_ins import TAKEN_FROM_TENSOR
 from staticflow._engine.program import Variable, builder, default_main_program
-from staticflow._engine.program.block import Operands
+from staticflow._engine.program.block import Operands, append_checked
 from staticflow._engine.program.transaction import Arguments, Result
 
 
@@ -23,7 +23,9 @@ def emit_all(
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {name!r}")
     inputs, attrs = _with_stand_ins(op_type, inputs, attrs or {})
-    return default_main_program().current_block()._append(op_type, inputs, attrs, name, into)
+    return append_checked(
+        default_main_program().current_block(), op_type, inputs, attrs, name, into
+    )
 
 
 def _with_stand_ins(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from staticflow._engine.graph import FLOAT64, INT64, kind_of, wide
 from staticflow._engine.ops import as_dtype, dtype_code
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import (
     Number,
     Size,
@@ -216,7 +217,7 @@ def arange(
     bounds = [x if isinstance(x, Variable) else as_number("a bound", x) for x in given]
     if dtype is None:
         is_float = any(
-            x._type.is_float if isinstance(x, Variable) else isinstance(x, float) for x in bounds
+            type_of(x).is_float if isinstance(x, Variable) else isinstance(x, float) for x in bounds
         )
         dtype = as_dtype(None) if is_float else INT64
     attrs = {}

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from staticflow._engine.graph import BOOL, INT64
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import Size, as_size, as_variable
 from staticflow.tensor.attributes import numel, sizes
 from staticflow.tensor.building import emit
@@ -56,7 +57,7 @@ def _as_entry(given: Any) -> Any:
         if isinstance(given, range) or (isinstance(given, list | tuple) and not given):
             given = np.array(given, INT64)
         given = to_tensor(given)
-    if isinstance(given, Variable) and given._type.is_float:
+    if isinstance(given, Variable) and type_of(given).is_float:
         raise IndexError(f"a tensor that indexes must hold integers or bools, not {given.dtype}")
     if given is None or given is ... or isinstance(given, Variable | slice | numbers.Integral):
         return given

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from staticflow._engine.graph import UNKNOWN, broadcast_shapes, normalize_axis
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import is_tensor_array
 from staticflow.tensor.arguments import (
     Ints,
     Size,
@@ -118,7 +119,7 @@ def moveaxis(x: Variable, source: Ints, destination: Ints, name: str | None = No
 @builder
 def concat(x: Sequence[Variable] | Variable, axis: Size = 0, name: str | None = None) -> Variable:
     """Join the variables along an axis that they have."""
-    if isinstance(x, Variable) and x._is_array:
+    if isinstance(x, Variable) and is_tensor_array(x):
         return tensor_array_to_tensor(x, as_int("axis", axis), False, name)[0]
     return emit("concat", {"X": x}, {"axis": as_size("axis", axis)}, name)
 
@@ -126,7 +127,7 @@ def concat(x: Sequence[Variable] | Variable, axis: Size = 0, name: str | None = 
 @builder
 def stack(x: Sequence[Variable] | Variable, axis: int = 0, name: str | None = None) -> Variable:
     """Join tensors of one shape along a new axis."""
-    if isinstance(x, Variable) and x._is_array:
+    if isinstance(x, Variable) and is_tensor_array(x):
         return tensor_array_to_tensor(x, axis, True, name)[0]
     return emit("stack", {"X": x}, {"axis": as_int("axis", axis)}, name)
 

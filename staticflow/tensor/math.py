@@ -8,6 +8,7 @@ from typing import Protocol
 
 from staticflow._engine.graph import FLOAT32, FLOAT64
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_float, as_int, as_variable
 from staticflow.tensor.attributes import finfo
 from staticflow.tensor.building import emit, method, named
@@ -106,7 +107,7 @@ def atan2(x: Variable, y: Variable, name: str | None = None) -> Variable:
 
 
 def floating(x: Variable) -> Variable:
-    return x if as_variable(x)._type.is_float else converted(x, FLOAT32)
+    return x if type_of(as_variable(x)).is_float else converted(x, FLOAT32)
 
 
 @method

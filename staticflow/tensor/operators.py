@@ -10,6 +10,8 @@ from typing import Any
 
 from staticflow._engine.graph import FLOAT32, DType, wide
 from staticflow._engine.program import Variable, builder, default_main_program, program_guard
+from staticflow._engine.program.program import are_related
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_number
 from staticflow.tensor.creation import converted, full
 from staticflow.tensor.elementwise import binary, neg, pow, scale
@@ -56,8 +58,8 @@ _SHORTCUTS: dict[str, Callable[[Variable, float], Variable]] = {
 
 def _common_dtype(x: Variable, other: Variable | float, op_type: str) -> DType:
     """Two float tensors meet at the wider dtype. Any other pair takes the dtype of `x`."""
-    if x._type.is_float:
-        if isinstance(other, Variable) and other._type.is_float and other.dtype != x.dtype:
+    if type_of(x).is_float:
+        if isinstance(other, Variable) and type_of(other).is_float and other.dtype != x.dtype:
             return max(wide(x.dtype), wide(other.dtype))
         return x.dtype
     return FLOAT32 if isinstance(other, float) or op_type == "elementwise_div" else x.dtype
@@ -69,7 +71,7 @@ def _combine(name: str, op_type: str, reflected: bool, x: Variable, other: Any) 
     if isinstance(operand, Variable):
         warn_of_narrowing(operand, x.dtype)
         y = converted(operand, x.dtype)
-    elif x._type.is_float and name in _SHORTCUTS:
+    elif type_of(x).is_float and name in _SHORTCUTS:
         return _SHORTCUTS[name](x, operand)
     else:
         y = full([], operand, x.dtype)
@@ -81,7 +83,7 @@ def _operator(name: str, function: Callable[..., Variable]) -> Callable[..., Any
         if name in ("__eq__", "__ne__") and not isinstance(others[0], Variable | numbers.Real):
             return NotImplemented
         # An operator works outside its variable's program_guard too.
-        if default_main_program()._lineage is x.block.program._lineage:
+        if are_related(default_main_program(), x.block.program):
             return function(x, *others)
         with program_guard(x.block.program):
             return function(x, *others)

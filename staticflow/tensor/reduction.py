@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import (
     Ints,
     Size,
@@ -65,7 +66,7 @@ def sum(
     name: str | None = None,
 ) -> Variable:
     """Add up, in `dtype`. By default bool and the narrower integers add up as int64."""
-    if dtype is None and not as_variable(x)._type.is_float:
+    if dtype is None and not type_of(as_variable(x)).is_float:
         dtype = "int64"
     code = -1 if dtype is None else dtype_code(dtype)
     return reduce("reduce_sum", x, axis, keepdim, name, out_dtype=code)

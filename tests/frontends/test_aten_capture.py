@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 
+from staticflow._engine.program.operator import desc_of
 from tests.support.aten import Captured, assert_matches_eager, marks, torch
 
 nn, F = torch.nn, torch.nn.functional
@@ -227,7 +228,7 @@ class MarkTest(CaptureTest):
         self.assertEqual(captured.capture.blocks, [0, 1, 2])
         stages = [ops[name].attr("ipu_stage") for name in ("matmul_v2", "tanh", "assign", "exp")]
         self.assertEqual(stages, [0, 1, 1, 2])
-        self.assertEqual(ops["matmul_v2"]._source, here(-11))
+        self.assertEqual(desc_of(ops["matmul_v2"]).source, here(-11))
         self.assertIsNone(marks.current_block())
 
     def test_checkpoints_and_serialized_products_reach_the_program(self):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from staticflow._engine.program import Operator, Role
+from staticflow._engine.program.operator import desc_of, role_of, with_nested
 from staticflow._engine.strategy.settings import Settings
 
 
@@ -30,11 +31,11 @@ class _Spot(NamedTuple):
 
 
 def _named(op: Operator) -> str:
-    return f"{op.type} ({op._source})"
+    return f"{op.type} ({desc_of(op).source})"
 
 
 def place(all_ops: Sequence[Operator], settings: Settings) -> Placement:
-    ops = [op for op in all_ops if op._role is Role.FORWARD]
+    ops = [op for op in all_ops if role_of(op) is Role.FORWARD]
     if not settings.sharded or not ops:
         return Placement({}, (0,))
     given = (
@@ -66,7 +67,9 @@ def _spread_evenly(ops: Sequence[Operator], settings: Settings) -> dict[Operator
 
 def _label(op: Operator, name: str) -> int:
     """Return the shard label of `op` or of the ops inside it, or -1 if there is none."""
-    labelled = {x._attrs[name]: x for x in op._with_nested() if x._attrs.get(name, -1) >= 0}
+    labelled = {
+        desc_of(x).attrs[name]: x for x in with_nested(op) if desc_of(x).attrs.get(name, -1) >= 0
+    }
     if len(labelled) > 1:
         found = " and ".join(f"{_named(x)} has {name} {label}" for label, x in labelled.items())
         raise PlacementError(

@@ -26,6 +26,7 @@ from staticflow._engine.graph import Array, Graph, Origin, Phase, Value, known
 from staticflow._engine.graph.primitives.neural import Normalize
 from staticflow._engine.plan.plan import Plan, Task
 from staticflow._engine.program import BACKWARD_OP, Role
+from staticflow._engine.program.operator import desc_of, role_of
 from staticflow._engine.runtime.ipu_program import IpuProgram
 
 _REDUCTION = "accumulation_and_replication_reduction_type"
@@ -81,7 +82,7 @@ class Batching:
     def _training(self) -> tuple[list[str], list[str]]:
         """Name the losses, and the gradients that an optimizer reads."""
         ops = self._trials.program.global_block().ops
-        read = {name for op in ops if op._role is Role.OPTIMIZE for name in op.input_arg_names}
+        read = {name for op in ops if role_of(op) is Role.OPTIMIZE for name in op.input_arg_names}
         passes = [op for op in ops if op.type == BACKWARD_OP and read & {*op.output("Grads")}]
         losses = [name for op in passes for name in op.input("Targets")]
         return losses, [name for op in passes for name in op.output("Grads") if name in read]
@@ -156,7 +157,7 @@ class Batching:
             f"the loss is a {loss_is} over rows, but the strategy {strategy_does} gradients, so "
             f"they are off by a factor of {self.count}. Set {_REDUCTION} to {remedy}"
         )
-        return Cause("reduction", op.type, op._source, explanation)
+        return Cause("reduction", op.type, desc_of(op).source, explanation)
 
     def _suspects(self, plan: Plan) -> Iterator[Cause]:
         """Find the ops that are known to work per micro-batch. It needs no big batch."""
@@ -228,7 +229,9 @@ class Batching:
 
     def _first_to_mix_rows(self, plan: Plan) -> Iterator[Cause]:
         ops = self._trials.program.global_block().ops
-        forward = {name for op in ops if op._role is Role.FORWARD for name in op.output_arg_names}
+        forward = {
+            name for op in ops if role_of(op) is Role.FORWARD for name in op.output_arg_names
+        }
         names = [name for name in self._trials.variables(self._compiled) if name in forward]
         if not (runs := self._both_ways(names, plan)):
             return

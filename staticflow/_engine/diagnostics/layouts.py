@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from staticflow._engine.diagnostics.trials import changed
 from staticflow._engine.program import Program
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Recomputation, Settings
@@ -111,5 +112,7 @@ def _divisors(number: int) -> list[int]:
 
 
 def annotated_ipus(program: Program) -> int:
-    labels = (op._attrs.get("ipu_index", -1) for block in program.blocks for op in block.ops)
+    labels = (
+        desc_of(op).attrs.get("ipu_index", -1) for block in program.blocks for op in block.ops
+    )
     return 1 + int(max(labels, default=-1))

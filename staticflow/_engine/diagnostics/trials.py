@@ -15,7 +15,9 @@ from staticflow._engine.compiler.tracing.selection import needed_by, with_effect
 from staticflow._engine.graph import Array, Provenance, Shape
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.program import Program, Scope
+from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.variable import is_tensor_array
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.runtime.ipu_program import IpuProgram, ProbingProgram
@@ -84,7 +86,7 @@ class Trials:
         """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
         self.program, self._shapes = program, shapes
         self.scope = self._copy_of(scope)
-        for values in program._host_values:
+        for values in host_values_of(program):
             values.write(self.scope)
 
     def _copy_of(self, scope: Scope) -> Scope:
@@ -148,4 +150,4 @@ class Trials:
         state = [name for name, x in block.vars.items() if x.persistable]
         ops = needed_by(ops, [*compiled.fetch_names, *state], with_effects(ops))
         names = dict.fromkeys(name for op in ops for name in op.output_arg_names)
-        return [name for name in names if not block.vars[name]._is_array]
+        return [name for name in names if not is_tensor_array(block.vars[name])]

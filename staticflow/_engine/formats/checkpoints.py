@@ -11,15 +11,19 @@ from staticflow._engine.formats.files import Replacement, first_file, reading
 from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow._engine.graph import Array, TensorType, as_bits
 from staticflow._engine.program import Parameter, Program, Scope, Variable
+from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scaling_state import part_of, types_among
 from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.variable import is_tensor_array, type_of
 
 PARAMETERS, OPTIMIZER, PROGRAM = ".pdparams", ".pdopt", ".pdmodel"
 
 
 def state_of(program: Program) -> list[Variable]:
     """Return what a file must hold. The state of loss scaling is optional."""
-    kept = [x for x in program.list_vars() if x.persistable and not x.is_data and not x._is_array]
+    kept = [
+        x for x in program.list_vars() if x.persistable and not x.is_data and not is_tensor_array(x)
+    ]
     return [x for x in kept if not part_of(x.name)]
 
 
@@ -33,7 +37,7 @@ def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
     # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
     order = list(names) if os.path.exists(prefix + PARAMETERS) else list(reversed(names))
     with Replacement() as replacement, StateLock.lock:
-        for values in program._host_values:
+        for values in host_values_of(program):
             values.write(scope)
         state = {suffix: scope_arrays(names[suffix], scope) for suffix in names}
         stamp = _digest(state[PARAMETERS] | state[OPTIMIZER])
@@ -129,4 +133,4 @@ def _fitted(
 
 
 def types_of(variables: Collection[Variable]) -> dict[str, TensorType]:
-    return {x.name: x._type for x in variables}
+    return {x.name: type_of(x) for x in variables}

@@ -19,8 +19,10 @@ from staticflow._engine.formats.pruning import drop_unused
 from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, Variable
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.program.scope import StateLock, fitted_arrays
 from staticflow._engine.program.transaction import unrecorded
+from staticflow._engine.program.variable import is_tensor_array
 
 WEIGHTS, JSON = ".pdiparams", ".json"
 
@@ -77,9 +79,11 @@ def read_program(reader: Reader) -> Model:
         raise ValueError(f"a Program is expected, but it holds {content.value}")
     for block in program.blocks:
         for position, op in enumerate(block.ops):
-            op._source = op._source or f"op {position}" + f" of block {block.idx}" * (block.idx > 0)
+            desc_of(op).source = desc_of(
+                op
+            ).source or f"op {position}" + f" of block {block.idx}" * (block.idx > 0)
     for variable in map(program.global_block().var, feeds):
-        if variable.persistable or variable._is_array:
+        if variable.persistable or is_tensor_array(variable):
             raise ValueError(f"the input '{variable.name}' is no plain tensor")
         variable.is_data = True
     if is_translated:

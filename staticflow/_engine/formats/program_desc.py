@@ -17,7 +17,9 @@ from staticflow._engine.formats.program_pb2 import Attr, OpDesc, ProgramDesc, Va
 from staticflow._engine.graph import UNKNOWN, TensorType, wide
 from staticflow._engine.ops import dtype_code, dtype_from_code
 from staticflow._engine.program import Block, Operator, Parameter, Program, Role, Variable
-from staticflow._engine.program.operator import BLOCK_ATTRS
+from staticflow._engine.program.block import add_op, add_variable, enclosing_blocks, find_variable
+from staticflow._engine.program.operator import BLOCK_ATTRS, desc_of
+from staticflow._engine.program.variable import is_tensor_array, set_tensor_array
 
 PADDLE_VERSION = 2_006_002
 NEWEST_VERSION = 3_003_001
@@ -96,7 +98,7 @@ def decode(data: bytes) -> ProgramDesc:
 def _describe_variable(variable: Variable) -> VarDesc:
     tensor = {"dtype": dtype_code(variable.dtype), "dims": variable.shape}
     kind, field = (
-        (VarType.TENSOR_ARRAY, "item") if variable._is_array else (VarType.TENSOR, "dense")
+        (VarType.TENSOR_ARRAY, "item") if is_tensor_array(variable) else (VarType.TENSOR, "dense")
     )
     return VarDesc(
         name=variable.name,
@@ -119,13 +121,13 @@ def _describe_op(op: Operator, types: Mapping[str, Attr.Type]) -> OpDesc:
         flat = np.asarray(value, wide(dtype)).ravel()
         return attributes.encode(name, flat.astype(int) if type == Attr.INTS else flat, type)
 
-    attrs = {} if op.type == "py_func" else op._attrs  # A file holds no code.
+    attrs = {} if op.type == "py_func" else desc_of(op).attrs  # A file holds no code.
     return OpDesc(
         type=op.type,
-        inputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._inputs.items()],
-        outputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in op._outputs.items()],
+        inputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in desc_of(op).inputs.items()],
+        outputs=[OpDesc.Slot(name=slot, vars=names) for slot, names in desc_of(op).outputs.items()],
         attrs=[describe(*entry) for entry in attrs.items()],
-        source=op._source or None,
+        source=desc_of(op).source or None,
     )
 
 
@@ -136,17 +138,17 @@ def build(desc: ProgramDesc) -> Program:
         if described.index != index or not 0 <= described.parent_index < index:
             raise ValueError(f"block {index} is misnumbered, or comes before its parent")
         program.blocks.append(Block(program, index, described.parent_index))
-        if len(program.blocks[-1]._enclosing()) > MAX_NESTING:
+        if len(enclosing_blocks(program.blocks[-1])) > MAX_NESTING:
             raise ValueError(f"blocks are nested more than {MAX_NESTING} deep")
     for block, described in zip(program.blocks, desc.blocks, strict=True):
         for var in described.vars:
             # Paddle may declare a parameter again in a block that reads it.
-            is_repeat = var.persistable and block.idx and block._find(var.name) is not None
+            is_repeat = var.persistable and block.idx and find_variable(block, var.name) is not None
             if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY) and not is_repeat:
-                block._add_variable(_build_variable(block, var))
+                add_variable(block, _build_variable(block, var))
         for op in described.ops:
             if op.type not in ("feed", "fetch"):
-                block._add_op(_build_op(block, op))
+                add_op(block, _build_op(block, op))
     return program
 
 
@@ -182,7 +184,7 @@ def _build_variable(block: Block, var: VarDesc) -> Variable:
         stop_gradient=var.stop_gradient,
         is_data=var.is_data,
     )
-    variable._is_array = is_array
+    set_tensor_array(variable, is_array)
     return variable
 
 

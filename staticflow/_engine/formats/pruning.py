@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from staticflow._engine.formats.dialect.rewriting import Rewriter, new_variable
 from staticflow._engine.program import Block, Operator, Program, Variable
-from staticflow._engine.program.operator import BLOCK_ATTRS
+from staticflow._engine.program.block import add_op, is_written, own_variable, replace_ops
+from staticflow._engine.program.operator import BLOCK_ATTRS, desc_of, sub_blocks_of, with_nested
+from staticflow._engine.program.program import note_change
 from staticflow._engine.program.transaction import unrecorded
+from staticflow._engine.program.variable import is_tensor_array, type_of
 
 _RESULT = "save_infer_model/scale_{}.tmp_0"
 
@@ -17,7 +21,9 @@ def for_inference(
     source: Program, feeds: Sequence[Variable], fetches: Sequence[Variable], prunes: bool = True
 ) -> tuple[Program, list[str]]:
     """Return a test copy that computes `fetches` from `feeds`, and the names of its outputs."""
-    fed, fetched = ([source.global_block()._own(x).name for x in xs] for xs in (feeds, fetches))
+    fed, fetched = (
+        [own_variable(source.global_block(), x).name for x in xs] for xs in (feeds, fetches)
+    )
     if len(set(fed)) < len(fed):
         raise ValueError(f"feed_vars names a variable twice: {fed}")
     program = source.clone(for_test=True)
@@ -46,18 +52,21 @@ def _prune(block: Block, feeds: Sequence[str], fetches: Sequence[str]) -> None:
         if not live.isdisjoint(set(op.output_arg_names) - cut):
             kept.append(op)
             live.update(op.input_arg_names)
-            spare = {x: new_variable(block, f"{x}.unused", block.vars[x]._type).name for x in cut}
-            op._outputs = {slot: [spare.get(x, x) for x in xs] for slot, xs in op._outputs.items()}
-    block.ops = kept[::-1]
-    block._written = {name for op in kept for name in op.output_arg_names}
-    absent = [block.vars[name] for name in sorted(live - block._written - set(feeds))]
-    if missing := [x.name for x in absent if not (x.persistable or x._is_array)]:
+            spare = {
+                x: new_variable(block, f"{x}.unused", type_of(block.vars[x])).name for x in cut
+            }
+            desc_of(op).outputs = {
+                slot: [spare.get(x, x) for x in xs] for slot, xs in desc_of(op).outputs.items()
+            }
+    replace_ops(block, kept[::-1])
+    absent = [block.vars[name] for name in sorted(live - set(feeds)) if not is_written(block, name)]
+    if missing := [x.name for x in absent if not (x.persistable or is_tensor_array(x))]:
         raise ValueError(f"the outputs need {missing}, so feed_vars must hold them")
 
 
 def _as_output(block: Block, name: str, position: int) -> str:
     """As in Paddle, a last op gives each output a variable of its own."""
-    type = block.vars[name]._type
+    type = type_of(block.vars[name])
     if name.startswith(_RESULT.partition("{")[0]) or type.dtype.name in (
         "bool",
         "float16",
@@ -65,14 +74,14 @@ def _as_output(block: Block, name: str, position: int) -> str:
     ):
         return name
     result = new_variable(block, _RESULT.format(position), type).name
-    writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), block._add_op)
+    writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), partial(add_op, block))
     return writer.emit("scale", {"X": name}, result, scale=1.0, bias=0.0)
 
 
 def drop_unused(program: Program, kept: Sequence[str]) -> None:
     """Drop the blocks that no op owns, and the variables that no op names, but for `kept`."""
-    every_op = [x for op in program.global_block().ops for x in op._with_nested()]
-    indices = sorted({0, *(block.idx for op in every_op for block in op._sub_blocks)})
+    every_op = [x for op in program.global_block().ops for x in with_nested(op)]
+    indices = sorted({0, *(block.idx for op in every_op for block in sub_blocks_of(op))})
     renumbered = {-1: -1} | {old: new for new, old in enumerate(indices)}
     used = {*kept, *(name for op in every_op for name in op.input_arg_names + op.output_arg_names)}
     program.blocks = [program.blocks[index] for index in indices]
@@ -80,7 +89,7 @@ def drop_unused(program: Program, kept: Sequence[str]) -> None:
         block.idx, block.parent_idx = renumbered[block.idx], renumbered[block.parent_idx]
         block.vars = {name: x for name, x in block.vars.items() if name in used}
     for op in every_op:
-        op._attrs |= {
-            name: renumbered[op._attrs[name]] for name in BLOCK_ATTRS if op.has_attr(name)
+        desc_of(op).attrs |= {
+            name: renumbered[desc_of(op).attrs[name]] for name in BLOCK_ATTRS if op.has_attr(name)
         }
-    program._version += 1
+    note_change(program)

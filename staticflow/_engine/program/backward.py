@@ -6,10 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from staticflow._engine.graph import shapes_agree
-from staticflow._engine.program.block import Block
+from staticflow._engine.program.block import (
+    Block,
+    add_variable,
+    enclosing_blocks,
+    is_name_taken,
+    own_variable,
+    record_op,
+)
 from staticflow._engine.program.labels import Role, role_guard
 from staticflow._engine.program.nesting import LOOP_OP
-from staticflow._engine.program.operator import Operator
+from staticflow._engine.program.operator import Operator, desc_of, role_of, sub_blocks_of
 from staticflow._engine.program.transaction import builder, warn_user
 from staticflow._engine.program.variable import Variable
 
@@ -38,7 +45,7 @@ def append_backward(
     if not isinstance(callbacks, list | tuple | None) or not all(map(callable, callbacks or ())):
         raise TypeError(f"callbacks must be a list of functions, not {callbacks!r}")
     block = block_of(loss)
-    loss, visible = block._own(loss), _visible(block)
+    loss, visible = own_variable(block, loss), _visible(block)
     kept = [x.name for x in _resolve(block, checkpoints or ())]
     parameters: Sequence[Variable] = (
         _resolve(block, parameter_list)
@@ -81,7 +88,10 @@ def gradients(
     if not targets:
         raise ValueError("there must be at least one target")
     block = block_of(targets[0])
-    targets, inputs = [block._own(x) for x in targets], [block._own(x) for x in inputs]
+    targets, inputs = (
+        [own_variable(block, x) for x in targets],
+        [own_variable(block, x) for x in inputs],
+    )
     seeds = [None] * len(targets) if target_gradients is None else _as_list(target_gradients)
     if len(seeds) != len(targets):
         raise ValueError(f"{len(targets)} targets cannot have {len(seeds)} target_gradients")
@@ -105,7 +115,9 @@ def block_of(variable: object) -> Block:
 
 
 def _visible(block: Block) -> dict[str, Variable]:
-    return {name: x for outer in reversed(block._enclosing()) for name, x in outer.vars.items()}
+    return {
+        name: x for outer in reversed(enclosing_blocks(block)) for name, x in outer.vars.items()
+    }
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -116,7 +128,9 @@ def _resolve(block: Block, named: Named) -> list[Variable]:
     """Return the distinct variables that these variables and names stand for."""
     if isinstance(named, str | Variable):
         raise TypeError(f"expected a list of variables or names, not the single {named!r}")
-    variables = [block._var_recursive(x) if isinstance(x, str) else block._own(x) for x in named]
+    variables = [
+        block._var_recursive(x) if isinstance(x, str) else own_variable(block, x) for x in named
+    ]
     return list({variable.name: variable for variable in variables}.values())
 
 
@@ -126,7 +140,12 @@ def _blocked(block: Block, no_grad_set: Named | None) -> set[str]:
 
 
 def _differentiable_ops(block: Block) -> list[Operator]:
-    return [op for x in reversed(block._enclosing()) for op in x.ops if op._role != Role.OPTIMIZE]
+    return [
+        op
+        for x in reversed(enclosing_blocks(block))
+        for op in x.ops
+        if role_of(op) != Role.OPTIMIZE
+    ]
 
 
 def _influences(block: Block, targets: Sequence[Variable], blocked: set[str]) -> set[str]:
@@ -149,13 +168,13 @@ def _influences(block: Block, targets: Sequence[Variable], blocked: set[str]) ->
 
 
 def _warn_of_stopped_carries(loop: Operator, read: set[str], blocked: set[str]) -> None:
-    for op in loop._sub_blocks[0].ops:
+    for op in sub_blocks_of(loop)[0].ops:
         if op.type == "assign":
             (source,), (target,) = op.input_arg_names, op.output_arg_names
             if target in read and target in blocked and source not in blocked:
                 warn_user(
                     f"as in Paddle, no gradient passes the loop variable '{target}' "
-                    f"({loop._source}); set its stop_gradient = False before the loop"
+                    f"({desc_of(loop).source}); set its stop_gradient = False before the loop"
                 )
 
 
@@ -170,14 +189,15 @@ def _append_backward_op(
     for target, seed in zip(targets, seeds, strict=True):
         if not target._type.is_float:
             raise TypeError(f"only floats have gradients, but '{target.name}' is {target._type}")
-        given = target._type if seed is None else block._own(seed)._type
+        given = target._type if seed is None else own_variable(block, seed)._type
         if given.dtype != target.dtype or not shapes_agree(given.shape, target._type.shape):
             raise ValueError(f"'{target.name}' is {target._type}, but its gradient is {given}")
     grads = {source.name: _gradient_variable(block, source) for source in sources}
     if grads:
         given_seeds = [seed for seed in seeds if seed is not None]
         with role_guard(Role.BACKWARD):
-            block._record(
+            record_op(
+                block,
                 BACKWARD_OP,
                 {"Targets": targets, "TargetGrads": given_seeds, "Sources": sources},
                 {"Grads": list(grads.values())},
@@ -188,7 +208,7 @@ def _append_backward_op(
 
 def _gradient_variable(block: Block, source: Variable) -> Variable:
     name, repeats = f"{source.name}@GRAD", 0
-    while block._is_taken(name):
+    while is_name_taken(block, name):
         repeats += 1
         name = f"{source.name}@GRAD_{repeats}"
-    return block._add_variable(Variable(block, name, source._type))
+    return add_variable(block, Variable(block, name, source._type))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -12,7 +13,7 @@ from staticflow._engine import ops
 from staticflow._engine.graph import KEY, UNKNOWN, TensorType, placeholder, shapes_agree
 from staticflow._engine.program import names
 from staticflow._engine.program.labels import current_labels
-from staticflow._engine.program.operator import Operator
+from staticflow._engine.program.operator import Operator, role_of
 from staticflow._engine.program.transaction import builder, on_failure, user_line
 from staticflow._engine.program.variable import Parameter, Variable
 
@@ -63,156 +64,193 @@ class Block:
             UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape
         )
         home = self.program.global_block() if persistable else self
-        name = self._new_name("_generated_var") if name is None else name
+        name = unused_name(self, "_generated_var") if name is None else name
         type = TensorType(sizes, ops.as_dtype(dtype))
-        return home._declare(
-            Variable(home, name, type, persistable=persistable, stop_gradient=stop_gradient)
+        return declare_variable(
+            home, Variable(home, name, type, persistable=persistable, stop_gradient=stop_gradient)
         )
-
-    def _enclosing(self) -> list[Block]:
-        """Return this block and those around it, from the inside out."""
-        return [self, *self.program.blocks[self.parent_idx]._enclosing()] if self.idx else [self]
-
-    def _find(self, name: str) -> Variable | None:
-        if name in self.vars or not self.idx:
-            return self.vars.get(name)
-        return self.program.blocks[self.parent_idx]._find(name)
 
     def _var_recursive(self, name: str) -> Variable:
         """Return the variable of this block, or of one around it."""
-        found = self._find(name)
+        found = find_variable(self, name)
         return self.var(name) if found is None else found
-
-    def _is_taken(self, name: str) -> bool:
-        """A name means one variable in the whole Program."""
-        return any(name in block.vars for block in self.program.blocks)
-
-    def _new_name(self, stem: str) -> str:
-        # unique_name.guard restarts the counters, so a generated name may be in use.
-        while self._is_taken(name := names.generate(stem)):
-            pass
-        return name
-
-    def _add_variable(self, variable: SomeVariable) -> SomeVariable:
-        if self._is_taken(variable.name):
-            taker = next(x for x in self.program.list_vars() if x.name == variable.name)
-            raise ValueError(f"the name is taken by {taker}; choose another")
-        self.vars[variable.name] = variable
-        self.program._version += 1
-        on_failure(lambda: self.vars.pop(variable.name))
-        return variable
-
-    def _declare(self, variable: SomeVariable) -> SomeVariable:
-        """Add `variable`, or return the one that an equal declaration added before."""
-        earlier = self.vars.get(variable.name)
-        if earlier is None:
-            return self._add_variable(variable)
-        if not isinstance(earlier, type(variable)) or any(
-            getattr(earlier, field) != getattr(variable, field)
-            for field in ("_type", "is_data", "persistable")
-        ):
-            raise ValueError(
-                f"'{variable.name}' is declared as ({earlier}) and again as ({variable}); "
-                "make them equal, or choose another name"
-            )
-        return earlier
-
-    def _add_op(self, op: Operator) -> Operator:
-        """Append an op whose variables are in place, without checking it."""
-        first_written = set(op.output_arg_names) - self._written
-        self.ops.append(op)
-        self._written |= first_written
-        self.program._version += 1
-
-        def undo() -> None:
-            self.ops.pop()
-            self._written -= first_written
-            self.program._version += 1
-
-        on_failure(undo)
-        return op
-
-    def _own(self, variable: object, may_be_array: bool = False) -> Variable:
-        """Return this block's counterpart of a variable of this Program or of a clone."""
-        if not isinstance(variable, Variable):
-            raise TypeError(f"expected a Variable, not {type(variable).__name__}")
-        own = self._find(variable.name)
-        related = variable.block.program._lineage is self.program._lineage
-        if own is None and related and variable.block.idx:
-            raise ValueError(
-                f"'{variable.name}' was made inside a branch or a loop, and exists only there; "
-                "return it from that function"
-            )
-        if variable._is_array and not may_be_array:
-            raise TypeError(f"'{variable.name}' is an array; take a tensor from it with array_read")
-        if own is None or not related or own._type != variable._type:
-            raise ValueError(
-                f"'{variable.name}' belongs to another Program; "
-                "create it and use it under the same program_guard"
-            )
-        return own
-
-    def _append(
-        self,
-        op_type: str,
-        inputs: Operands,
-        attrs: Mapping[str, Any],
-        stem: str | None = None,
-        into: Mapping[str, Variable] | None = None,
-    ) -> list[Variable]:
-        """Check and append an op, and return its results in the order of its definition.
-
-        Slots in `into` write those variables. The others get new ones, named after `stem`.
-        """
-        operands = {
-            slot: [self._own(x) for x in (given if isinstance(given, list | tuple) else [given])]
-            for slot, given in inputs.items()
-            if given is not None
-        }
-        is_constant = all(x.stop_gradient for given in operands.values() for x in given)
-        results = {}
-        for slot, types in infer(op_type, operands, attrs).items():
-            if into and slot in into:
-                results[slot] = [_check_target(self._own(into[slot]), *types)]
-            else:
-                stem = names.generate(op_type) if stem is None else stem
-                results[slot] = [self._temporary(stem, type, is_constant) for type in types]
-        self._record(op_type, operands, results, attrs)
-        return [variable for variables in results.values() for variable in variables]
-
-    def _record(
-        self,
-        op_type: str,
-        inputs: Mapping[str, Sequence[Variable]],
-        outputs: Mapping[str, Sequence[Variable]],
-        attrs: Mapping[str, Any],
-    ) -> None:
-        """Append an op with the labels of the open guards and the user's line."""
-        read, written = (
-            {slot: [variable.name for variable in variables] for slot, variables in side.items()}
-            for side in (inputs, outputs)
-        )
-        self._add_op(
-            Operator(self, op_type, read, written, {**attrs, **current_labels()}, user_line())
-        )
-
-    def _temporary(self, stem: str, type: TensorType, is_constant: bool) -> Variable:
-        name = self._new_name(f"{stem}.tmp")
-        stop_gradient = is_constant or not type.is_float
-        return self._add_variable(Variable(self, name, type, stop_gradient=stop_gradient))
 
     def __str__(self) -> str:
         lines = [f"block {self.idx}" + f", in block {self.parent_idx}" * (self.idx > 0) + ":"]
         lines += [f"  {x}" for x in self.vars.values() if x.is_data or x.persistable]
         role = None
         for op in self.ops:
-            if op._role != role:
-                role = op._role
+            if role_of(op) != role:
+                role = role_of(op)
                 lines.append(f"  {role.name.lower()}:")
-            results = [x for x in map(self._find, op.output_arg_names) if x is not None]
+            results = [
+                x for x in map(partial(find_variable, self), op.output_arg_names) if x is not None
+            ]
             typed = f": {results[0]._type} = " if len(results) == 1 else " = "
             lines.append("    " + str(op).replace(" = ", typed, 1))
         return "\n".join(lines)
+
+
+def enclosing_blocks(block: Block) -> list[Block]:
+    """Return the block and those around it, from the inside out."""
+    return (
+        [block, *enclosing_blocks(block.program.blocks[block.parent_idx])] if block.idx else [block]
+    )
+
+
+def find_variable(block: Block, name: str) -> Variable | None:
+    if name in block.vars or not block.idx:
+        return block.vars.get(name)
+    return find_variable(block.program.blocks[block.parent_idx], name)
+
+
+def is_name_taken(block: Block, name: str) -> bool:
+    """A name means one variable in the whole Program."""
+    return any(name in each.vars for each in block.program.blocks)
+
+
+def unused_name(block: Block, stem: str) -> str:
+    # unique_name.guard restarts the counters, so a generated name may be in use.
+    while is_name_taken(block, name := names.generate(stem)):
+        pass
+    return name
+
+
+def add_variable(block: Block, variable: SomeVariable) -> SomeVariable:
+    if is_name_taken(block, variable.name):
+        taker = next(x for x in block.program.list_vars() if x.name == variable.name)
+        raise ValueError(f"the name is taken by {taker}; choose another")
+    block.vars[variable.name] = variable
+    block.program._version += 1
+    on_failure(lambda: block.vars.pop(variable.name))
+    return variable
+
+
+def declare_variable(block: Block, variable: SomeVariable) -> SomeVariable:
+    """Add `variable`, or return the one that an equal declaration added before."""
+    earlier = block.vars.get(variable.name)
+    if earlier is None:
+        return add_variable(block, variable)
+    if not isinstance(earlier, type(variable)) or any(
+        getattr(earlier, field) != getattr(variable, field)
+        for field in ("_type", "is_data", "persistable")
+    ):
+        raise ValueError(
+            f"'{variable.name}' is declared as ({earlier}) and again as ({variable}); "
+            "make them equal, or choose another name"
+        )
+    return earlier
+
+
+def add_op(block: Block, op: Operator) -> Operator:
+    """Append an op whose variables are in place, without checking it."""
+    first_written = set(op.output_arg_names) - block._written
+    block.ops.append(op)
+    block._written |= first_written
+    block.program._version += 1
+
+    def undo() -> None:
+        block.ops.pop()
+        block._written -= first_written
+        block.program._version += 1
+
+    on_failure(undo)
+    return op
+
+
+def own_variable(block: Block, variable: object, may_be_array: bool = False) -> Variable:
+    """Return the block's counterpart of a variable of its Program or of a clone."""
+    if not isinstance(variable, Variable):
+        raise TypeError(f"expected a Variable, not {type(variable).__name__}")
+    own = find_variable(block, variable.name)
+    related = variable.block.program._lineage is block.program._lineage
+    if own is None and related and variable.block.idx:
+        raise ValueError(
+            f"'{variable.name}' was made inside a branch or a loop, and exists only there; "
+            "return it from that function"
+        )
+    if variable._is_array and not may_be_array:
+        raise TypeError(f"'{variable.name}' is an array; take a tensor from it with array_read")
+    if own is None or not related or own._type != variable._type:
+        raise ValueError(
+            f"'{variable.name}' belongs to another Program; "
+            "create it and use it under the same program_guard"
+        )
+    return own
+
+
+def append_checked(
+    block: Block,
+    op_type: str,
+    inputs: Operands,
+    attrs: Mapping[str, Any],
+    stem: str | None = None,
+    into: Mapping[str, Variable] | None = None,
+) -> list[Variable]:
+    """Check and append an op, and return its results in the order of its definition.
+
+    Slots in `into` write those variables. The others get new ones, named after `stem`.
+    """
+    operands = {
+        slot: [
+            own_variable(block, x) for x in (given if isinstance(given, list | tuple) else [given])
+        ]
+        for slot, given in inputs.items()
+        if given is not None
+    }
+    is_constant = all(x.stop_gradient for given in operands.values() for x in given)
+    results = {}
+    for slot, types in infer(op_type, operands, attrs).items():
+        if into and slot in into:
+            results[slot] = [_check_target(own_variable(block, into[slot]), *types)]
+        else:
+            stem = names.generate(op_type) if stem is None else stem
+            results[slot] = [new_temporary(block, stem, type, is_constant) for type in types]
+    record_op(block, op_type, operands, results, attrs)
+    return [variable for variables in results.values() for variable in variables]
+
+
+def record_op(
+    block: Block,
+    op_type: str,
+    inputs: Mapping[str, Sequence[Variable]],
+    outputs: Mapping[str, Sequence[Variable]],
+    attrs: Mapping[str, Any],
+) -> None:
+    """Append an op with the labels of the open guards and the user's line."""
+    read, written = (
+        {slot: [variable.name for variable in variables] for slot, variables in side.items()}
+        for side in (inputs, outputs)
+    )
+    add_op(
+        block, Operator(block, op_type, read, written, {**attrs, **current_labels()}, user_line())
+    )
+
+
+def new_temporary(block: Block, stem: str, type: TensorType, is_constant: bool) -> Variable:
+    name = unused_name(block, f"{stem}.tmp")
+    stop_gradient = is_constant or not type.is_float
+    return add_variable(block, Variable(block, name, type, stop_gradient=stop_gradient))
+
+
+def replace_ops(block: Block, ops: Sequence[Operator]) -> None:
+    block.ops = list(ops)
+    block._written = {name for op in ops for name in op.output_arg_names}
+    block.program._version += 1
+
+
+def rename_result(variable: Variable, name: str) -> None:
+    """Rename a variable that an op writes. The caller renames it in the ops."""
+    block = variable.block
+    block._written.remove(variable.name)
+    block._written.add(name)
+    block.vars[name] = block.vars.pop(variable.name)
+    variable._name = name
+
+
+def is_written(block: Block, name: str) -> bool:
+    """Whether an op of this very block writes the variable."""
+    return name in block._written
 
 
 def infer(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from staticflow._engine.program.block import Block
+from staticflow._engine.program.block import Block, enclosing_blocks, own_variable, record_op
 from staticflow._engine.program.defaults import default_main_program
 from staticflow._engine.program.program import Program
 from staticflow._engine.program.transaction import on_failure
@@ -37,7 +37,7 @@ def outer_reads(block: Block) -> list[Variable]:
     for op in block.ops:
         needed.update((name, None) for name in op.input_arg_names if name not in written)
         written.update(op.output_arg_names)
-    outer = block._enclosing()[1:]
+    outer = enclosing_blocks(block)[1:]
     for variable in outer_writes(block):
         is_set = any(variable.name in enclosing._written for enclosing in outer)
         if is_set or variable.is_data or variable.persistable:
@@ -58,12 +58,12 @@ def append_owner(
 ) -> None:
     """Append the op that runs the finished `block`."""
     attrs = {"sub_block": block.idx, **attrs}
-    block.program.current_block()._record(op_type, inputs, {"Out": outer_writes(block)}, attrs)
+    record_op(block.program.current_block(), op_type, inputs, {"Out": outer_writes(block)}, attrs)
 
 
 def copy_into(target: Variable, source: Variable) -> Variable:
     """Have the current block write `target`, whatever the types that the two were built with."""
     block = default_main_program().current_block()
-    source, own = (block._own(x, may_be_array=True) for x in (source, target))
-    block._record("assign", {"X": [source]}, {"Out": [own]}, {})
+    source, own = (own_variable(block, x, may_be_array=True) for x in (source, target))
+    record_op(block, "assign", {"X": [source]}, {"Out": [own]}, {})
     return target

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,17 @@ BLOCK_ATTRS = ("sub_block", "backward_block")
 """The attributes that hold the index of a block."""
 
 _LONGEST_LIST_SHOWN = 8
+
+
+@dataclass
+class OpDesc:
+    """The contents of an op, which the engine may edit. Users get copies, from Operator."""
+
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attrs: dict[str, Any]
+    source: str
+    """The user's file and line."""
 
 
 class Operator:
@@ -33,67 +45,53 @@ class Operator:
     ) -> None:
         self.block = block
         self.type = type
-        self._inputs = {slot: list(names) for slot, names in inputs.items()}
-        self._outputs = {slot: list(names) for slot, names in outputs.items()}
-        self._attrs = dict(attrs)
-        self._source = source
+        read, written = (
+            {slot: list(names) for slot, names in x.items()} for x in (inputs, outputs)
+        )
+        self._desc = OpDesc(read, written, dict(attrs), source)
 
     def input(self, name: str) -> list[str]:
         """Return the names of the variables in this input slot."""
-        return list(self._entry(self._inputs, "input", name))
+        return list(self._entry(self._desc.inputs, "input", name))
 
     def output(self, name: str) -> list[str]:
         """Return the names of the variables in this output slot."""
-        return list(self._entry(self._outputs, "output", name))
+        return list(self._entry(self._desc.outputs, "output", name))
 
     def attr(self, name: str) -> Any:
-        return copy.copy(self._entry(self._attrs, "attribute", name))
+        return copy.copy(self._entry(self._desc.attrs, "attribute", name))
 
     def has_attr(self, name: str) -> bool:
-        return name in self._attrs
+        return name in self._desc.attrs
 
     def all_attrs(self) -> dict[str, Any]:
-        return {name: self.attr(name) for name in self._attrs}
+        return {name: self.attr(name) for name in self._desc.attrs}
 
     @property
     def input_names(self) -> list[str]:
-        return sorted(self._inputs)
+        return sorted(self._desc.inputs)
 
     @property
     def output_names(self) -> list[str]:
-        return sorted(self._outputs)
+        return sorted(self._desc.outputs)
 
     @property
     def attr_names(self) -> list[str]:
-        return list(self._attrs)
+        return list(self._desc.attrs)
 
     @property
     def input_arg_names(self) -> list[str]:
-        return [name for slot in self.input_names for name in self._inputs[slot]]
+        return [name for slot in self.input_names for name in self._desc.inputs[slot]]
 
     @property
     def output_arg_names(self) -> list[str]:
-        return [name for slot in self.output_names for name in self._outputs[slot]]
-
-    @property
-    def _role(self) -> Role:
-        return Role(self._attrs.get("op_role", Role.FORWARD))
-
-    @property
-    def _sub_blocks(self) -> list[Block]:
-        return [self.block.program.blocks[self._attrs[x]] for x in BLOCK_ATTRS if x in self._attrs]
-
-    def _with_nested(self) -> Iterator[Operator]:
-        yield self
-        for block in self._sub_blocks:
-            for op in block.ops:
-                yield from op._with_nested()
+        return [name for slot in self.output_names for name in self._desc.outputs[slot]]
 
     def _set_attr(self, name: str, val: Any) -> None:
         plain = np.asarray(val)
         if plain.ndim > 1 or plain.dtype.kind not in "biufU":
             raise TypeError(f"an attribute is a number, a string or a list of them, not {val!r}")
-        self._attrs[name] = plain.tolist()
+        self._desc.attrs[name] = plain.tolist()
         self.block.program._version += 1
 
     def _entry(self, entries: Mapping[str, Any], kind: str, name: str) -> Any:
@@ -102,17 +100,37 @@ class Operator:
         return entries[name]
 
     def __repr__(self) -> str:
-        results = _listed([name for names in self._outputs.values() for name in names])
+        results = _listed([name for names in self._desc.outputs.values() for name in names])
         operands = [
             f"{slot}={names[0] if len(names) == 1 else f'[{_listed(names)}]'}"
-            for slot, names in self._inputs.items()
+            for slot, names in self._desc.inputs.items()
         ]
-        attrs = dict(self._attrs)
+        attrs = dict(self._desc.attrs)
         attrs.pop("op_role", None)
-        notes = [self._source, str(attrs.pop("op_namescope", "")).strip("/")]
+        notes = [self._desc.source, str(attrs.pop("op_namescope", "")).strip("/")]
         settings = [f"{name}={_shown(value)}" for name, value in attrs.items()]
         call = f"{results} = {self.type}({', '.join(operands + settings)})"
         return f"{call}  # {' '.join(notes).strip()}" if any(notes) else call
+
+
+def desc_of(op: Operator) -> OpDesc:
+    return op._desc
+
+
+def role_of(op: Operator) -> Role:
+    return Role(op._desc.attrs.get("op_role", Role.FORWARD))
+
+
+def sub_blocks_of(op: Operator) -> list[Block]:
+    attrs = op._desc.attrs
+    return [op.block.program.blocks[attrs[x]] for x in BLOCK_ATTRS if x in attrs]
+
+
+def with_nested(op: Operator) -> Iterator[Operator]:
+    yield op
+    for block in sub_blocks_of(op):
+        for inner in block.ops:
+            yield from with_nested(inner)
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from staticflow._engine.program.block import Block
+from staticflow._engine.program.block import Block, add_op
 from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.labels import Role
-from staticflow._engine.program.operator import Operator
+from staticflow._engine.program.operator import Operator, desc_of, role_of, sub_blocks_of
 from staticflow._engine.program.scaling_state import types_among
 from staticflow._engine.program.scope import Scope, Tensor, fitted_arrays, global_scope
 from staticflow._engine.program.transaction import warn_user
@@ -87,8 +87,18 @@ class Program:
         for block, ops in zip(clone.blocks, kept, strict=True):
             for op in ops:
                 is_test = {"is_test": True} if for_test and op.has_attr("is_test") else {}
-                attrs = op._attrs | is_test
-                block._add_op(Operator(block, op.type, op._inputs, op._outputs, attrs, op._source))
+                attrs = desc_of(op).attrs | is_test
+                add_op(
+                    block,
+                    Operator(
+                        block,
+                        op.type,
+                        desc_of(op).inputs,
+                        desc_of(op).outputs,
+                        attrs,
+                        desc_of(op).source,
+                    ),
+                )
         return clone
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
@@ -97,9 +107,9 @@ class Program:
             raise ValueError(f"mode must be 'all', 'param' or 'opt', not {mode!r}")
         scope = global_scope() if scope is None else scope
         parameters = {parameter.name for parameter in self.all_parameters()}
-        ops = [op for block in self.blocks for op in block.ops if not op._sub_blocks]
-        updates = [op for op in ops if op._role == Role.OPTIMIZE]
-        forward = _names_in(op for op in ops if op._role == Role.FORWARD)
+        ops = [op for block in self.blocks for op in block.ops if not sub_blocks_of(op)]
+        updates = [op for op in ops if role_of(op) == Role.OPTIMIZE]
+        forward = _names_in(op for op in ops if role_of(op) == Role.FORWARD)
         of_optimizer = _names_in(updates) - forward - parameters
         wanted = {"param": parameters, "opt": of_optimizer, "all": parameters | of_optimizer}[mode]
         state = {}
@@ -134,6 +144,24 @@ class Program:
         return "\n".join(map(str, self.blocks))
 
 
+def version_of(program: Program) -> int:
+    return program._version
+
+
+def note_change(program: Program) -> None:
+    """Have the next run compile the Program again."""
+    program._version += 1
+
+
+def are_related(first: Program, second: Program) -> bool:
+    """Whether they are one Program or clones of it."""
+    return first._lineage is second._lineage
+
+
+def host_values_of(program: Program) -> list[HostValues]:
+    return program._host_values
+
+
 def _names_in(ops: Iterable[Operator]) -> set[str]:
     return {name for op in ops for name in op.input_arg_names + op.output_arg_names}
 
@@ -143,8 +171,8 @@ def _forward_ops(ops: list[Operator]) -> list[Operator]:
     read: set[str] = set()
     kept = []
     for op in reversed(ops):
-        is_read = op._role == Role.BACKWARD and not read.isdisjoint(op.output_arg_names)
-        if op._role == Role.FORWARD or is_read:
+        is_read = role_of(op) == Role.BACKWARD and not read.isdisjoint(op.output_arg_names)
+        if role_of(op) == Role.FORWARD or is_read:
             read.update(op.input_arg_names)
             kept.append(op)
     return kept[::-1]

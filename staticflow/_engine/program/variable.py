@@ -212,3 +212,20 @@ class Parameter(Variable):
         self.regularizer = regularizer
         self.need_clip = need_clip
         self.do_model_average = do_model_average
+
+
+def type_of(variable: Variable) -> TensorType:
+    """Unlike `shape`, it keeps unknown sizes unknown under arithmetic."""
+    return variable._type
+
+
+def set_type(variable: Variable, type: TensorType) -> None:
+    variable._type = type
+
+
+def is_tensor_array(variable: Variable) -> bool:
+    return variable._is_array
+
+
+def set_tensor_array(variable: Variable, is_array: bool) -> None:
+    variable._is_array = is_array

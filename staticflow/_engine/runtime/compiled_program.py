@@ -20,8 +20,10 @@ from staticflow._engine.graph import FLOAT16, Array, Shape, TensorType, known, s
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.ranks import in_this_job
 from staticflow._engine.program import Program, Variable, default_main_program
+from staticflow._engine.program.block import is_name_taken
 from staticflow._engine.program.scope import Scope, global_scope
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.executable import Executable, executable_for
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_backend import IpuBackend
@@ -65,7 +67,7 @@ class IpuCompiledProgram:
 
         settings, program = Settings.of(in_this_job(self._strategy)), self._program.clone()
         block = program.global_block()
-        if settings.training and not block._is_taken(LOSS_SCALE):
+        if settings.training and not is_name_taken(block, LOSS_SCALE):
             block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
         if self._strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):
             warn_user("enable_fp16 casts nothing; call static.amp.cast_model_to_fp16 first")
@@ -81,7 +83,7 @@ class IpuCompiledProgram:
         ops = essential if unfed else ops
 
         rows = self._strategy.get_option("micro_batch_size")
-        declared = _bound({name: block.vars[name]._type for name in needed}, shapes)
+        declared = _bound({name: type_of(block.vars[name]) for name in needed}, shapes)
         types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
         if mode := self._strategy.get_option("synthetic_data_mode"):
             ops, types, needed = [*synthetic_inputs(block, types, mode), *ops], {}, []

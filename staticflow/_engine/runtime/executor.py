@@ -7,6 +7,7 @@ from typing import Any
 
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Variable, default_main_program
+from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scope import Scope, Tensor, global_scope
 from staticflow._engine.runtime.build_strategy import CompiledProgram
 from staticflow._engine.runtime.feeds import names_of
@@ -51,7 +52,7 @@ class Executor:
         if not (scope is None or isinstance(scope, Scope)):
             raise TypeError(f"the scope must be a Scope, not {type(scope).__name__}")
         names = names_of(fetch_list, program, "fetch")
-        for values in program._host_values:
+        for values in host_values_of(program):
             if values.sources:
                 values.write(scope or getattr(program, "_scope", None) or global_scope())
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from staticflow._engine.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
 from staticflow._engine.program import Program, Variable
+from staticflow._engine.program.program import are_related
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.program.variable import type_of
 
 
 def suggestion(name: str, candidates: Iterable[object]) -> str:
@@ -25,7 +27,7 @@ def names_of(given: Any, program: Program, what: str) -> tuple[str, ...]:
     variables, names = program.global_block().vars, []
     for item in given:
         if isinstance(item, Variable):
-            if item.block.program._lineage is not program._lineage:
+            if not are_related(item.block.program, program):
                 raise ValueError(
                     f"cannot {what} '{item.name}': it belongs to another Program; "
                     "pass the variable of the Program that is run"
@@ -47,7 +49,7 @@ class Inputs:
 
     def __init__(self, program: Program, needed: Iterable[str]) -> None:
         variables = program.global_block().vars
-        self.types = {name: variables[name]._type for name in needed}
+        self.types = {name: type_of(variables[name]) for name in needed}
         self._tolerated = {name for name, x in variables.items() if x.is_data} | set(self.types)
 
     def arrays(self, feed: Mapping[str, Any]) -> list[Array]:

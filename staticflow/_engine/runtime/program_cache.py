@@ -13,6 +13,8 @@ from staticflow._engine.compiler.driver import make_plan
 from staticflow._engine.compiler.tracing.selection import inputs_of, pruned
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Program, Role
+from staticflow._engine.program.operator import role_of, with_nested
+from staticflow._engine.program.program import version_of
 from staticflow._engine.program.random_stream import GLOBAL_STREAM
 from staticflow._engine.program.scope import Scope, StateLock
 from staticflow._engine.program.transaction import warn_user
@@ -98,7 +100,7 @@ def _compile(
 ) -> Executable:
     ops, types = _ops(program, fetches, prunes), inputs.fitted(arrays)
     empty = [name for name, type in types.items() if not type.size]
-    if empty and any(x._role is Role.OPTIMIZE for op in ops for x in op._with_nested()):
+    if empty and any(role_of(x) is Role.OPTIMIZE for op in ops for x in with_nested(op)):
         raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
     distinct = list(dict.fromkeys(fetches))
     plan = make_plan(program.global_block(), ops, types, distinct, Settings(), answers)
@@ -110,6 +112,6 @@ _caches: weakref.WeakKeyDictionary[Program, ProgramCache] = weakref.WeakKeyDicti
 
 def cache_of(program: Program) -> ProgramCache:
     cache = _caches.get(program)
-    if cache is None or cache.version != program._version:
-        cache = _caches[program] = ProgramCache(program._version)
+    if cache is None or cache.version != version_of(program):
+        cache = _caches[program] = ProgramCache(version_of(program))
     return cache

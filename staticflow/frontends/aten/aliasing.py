@@ -10,6 +10,7 @@ import torch
 
 from staticflow import tensor as sf
 from staticflow._engine.program import Variable, default_main_program
+from staticflow._engine.program.block import enclosing_blocks
 from staticflow.frontends.aten.tensors import as_constant
 from staticflow.tensor.elementwise import detach
 
@@ -60,7 +61,7 @@ class Alias:
         memory = self.memory
         if self._last_read is not None:
             version, value = self._last_read
-            is_visible = value.block in default_main_program().current_block()._enclosing()
+            is_visible = value.block in enclosing_blocks(default_main_program().current_block())
             if version == memory.version and is_visible:
                 return value
         if memory.variable is None and tensor is not None:

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from staticflow import tensor as sf
 from staticflow._engine.program import Parameter, Variable, default_main_program
+from staticflow._engine.program.block import declare_variable, unused_name
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.aliasing import Alias, Memory, detached
 from staticflow.frontends.aten.attributes import Attributes
@@ -57,7 +58,7 @@ def capture(
 
         def declare_input(example: torch.Tensor) -> torch.Tensor:
             type, block = type_of(example), default_main_program().global_block()
-            inputs.append(data(block._new_name("input"), type.shape, type.dtype))
+            inputs.append(data(unused_name(block, "input"), type.shape, type.dtype))
             dense = torch.empty(example.shape, dtype=example.dtype, device="meta")
             stand_ins.append(tracer.stand_in(dense, inputs[-1]))
             return stand_ins[-1]
@@ -109,10 +110,11 @@ def _declare_state(model: torch.nn.Module, tracer: Tracer) -> State:
             continue
         if torch.nn.parameter.is_lazy(tensor):
             raise ValueError(f"'{name}' has no shape yet; call the model once in PyTorch")
-        variable = block._declare(
+        variable = declare_variable(
+            block,
             Parameter(block, name, type_of(tensor), trainable=tensor.requires_grad)
             if name in parameters
-            else Variable(block, name, type_of(tensor), persistable=True, stop_gradient=True)
+            else Variable(block, name, type_of(tensor), persistable=True, stop_gradient=True),
         )
         state[name] = variable, Memory(variable)
         tracer.bind(tensor, Alias(state[name][1]))

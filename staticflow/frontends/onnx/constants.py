@@ -17,6 +17,8 @@ import staticflow._engine.graph as g
 from staticflow._engine import ops
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Program, Variable
+from staticflow._engine.program.operator import desc_of
+from staticflow._engine.program.variable import is_tensor_array, type_of
 
 OPEN = -(2**31) + 7
 """In a vector of sizes, an entry that only a feed decides."""
@@ -86,18 +88,18 @@ class Constants:
             sizes = [OPEN if n == -1 else n for n in find(op.input("Input")[0]).shape]
             return {op.output("Out")[0]: np.array(sizes, g.INT32)}
         if op.type == "assign_value":
-            return {op.output("Out")[0]: op._attrs["values"]}
+            return {op.output("Out")[0]: desc_of(op).attrs["values"]}
         moves = op.type in _MOVES and find(op.output_arg_names[0]).dtype in _INDEX_DTYPES
         inputs: dict[str, list[g.Value]] = {}
-        for slot, names in op._inputs.items():
+        for slot, names in desc_of(op).inputs.items():
             for array in (self._partial(find(name)) for name in names):
                 if array is None or (has_open(array) and not (moves and slot in ("X", "Input"))):
                     return {}
                 inputs.setdefault(slot, []).append(g.constant(array))
-        results = definition.apply(inputs, op._attrs)
+        results = definition.apply(inputs, desc_of(op).attrs)
         outputs = {
             name: value
-            for slot, names in op._outputs.items()
+            for slot, names in desc_of(op).outputs.items()
             for name, value in zip(names, results[slot], strict=True)
         }
         try:
@@ -108,7 +110,7 @@ class Constants:
 
 
 def _is_small(x: Variable) -> bool:
-    return not x._is_array and -1 not in x.shape and x._type.size <= _LARGEST_FOLDED
+    return not is_tensor_array(x) and -1 not in x.shape and type_of(x).size <= _LARGEST_FOLDED
 
 
 def has_open(array: Array) -> bool:

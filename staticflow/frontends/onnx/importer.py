@@ -23,7 +23,10 @@ from staticflow._engine.program import (
     names,
     program_guard,
 )
+from staticflow._engine.program.block import add_variable, is_name_taken, rename_result, replace_ops
+from staticflow._engine.program.operator import desc_of, sub_blocks_of, with_nested
 from staticflow._engine.program.transaction import unblamed, unrecorded
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx import files
 from staticflow.frontends.onnx.catalogue import (
     Catalogue,
@@ -152,7 +155,7 @@ class Importer:
             yield
 
     def _declare(self, variable: Variable) -> None:
-        self._frame.items[variable.name] = self._block._add_variable(variable)
+        self._frame.items[variable.name] = add_variable(self._block, variable)
 
     def _add_constant(self, name: str, array: Array) -> None:
         first = len(self._block.ops)
@@ -175,8 +178,8 @@ class Importer:
         except NotImplementedError as error:
             error.args = (f"{place}: {error}",)
             raise
-        for op in (x for outer in self._block.ops[first:] for x in outer._with_nested()):
-            op._source = line or place
+        for op in (x for outer in self._block.ops[first:] for x in with_nested(outer)):
+            desc_of(op).source = line or place
 
     def _shard(self, node: onnx.NodeProto) -> Any:
         own = {x.name: x.i for x in node.attribute if x.name in (IPU, STAGE)}
@@ -188,19 +191,16 @@ class Importer:
     def _named(self, x: Variable, name: str, first_op: int) -> Variable:
         """Give `name` to a result of the ops from `first_op` on, or to a copy of another."""
         block, ops = self._block, self._block.ops[first_op:]
-        if block._is_taken(_text(name)):
+        if is_name_taken(block, _text(name)):
             raise ValueError(f"the name '{name}' is taken")
         is_own = any(x.name in op.output_arg_names for op in ops)
         if not is_own or x.persistable or x.name in self._frame.items or _has_blocks(ops):
             x = emit("assign", {"X": x})
             ops = block.ops[-1:]
         self._constants.rename(x.name, name)
-        for slots in (side for op in ops for side in (op._inputs, op._outputs)):
+        for slots in (side for op in ops for side in (desc_of(op).inputs, desc_of(op).outputs)):
             slots.update({k: [name if y == x.name else y for y in v] for k, v in slots.items()})
-        block._written.remove(x.name)
-        block._written.add(name)
-        block.vars[name] = block.vars.pop(x.name)
-        x._name = name
+        rename_result(x, name)
         return x
 
     def _initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
@@ -316,7 +316,7 @@ def _text(name: object) -> str:
 
 
 def _has_blocks(ops: Sequence[Any]) -> bool:
-    return any(op._sub_blocks for op in ops)
+    return any(sub_blocks_of(op) for op in ops)
 
 
 def _with_unknowns(sizes: Sequence[int | None]) -> tuple[int, ...]:
@@ -353,7 +353,7 @@ def _type_proto(item: Item | None) -> onnx.TypeProto:
         raise NotImplementedError("a function of a sequence is not supported")
     if item is None:
         return onnx.TypeProto()
-    shape = [n if known(n) else None for n in item._type.shape]
+    shape = [n if known(n) else None for n in type_of(item).shape]
     return onnx.helper.make_tensor_type_proto(files.code_of(item.dtype), shape)
 
 
@@ -369,6 +369,5 @@ def drop_dead_ops(program: Program, kept: Sequence[str]) -> None:
     """Keep the inputs, the state, and what these variables or the state need."""
     block = program.global_block()
     kept = [*kept, *(x.name for x in block.vars.values() if x.is_data or x.persistable)]
-    block.ops = needed_by(block.ops, kept)
-    block._written = {name for op in block.ops for name in op.output_arg_names}
+    replace_ops(block, needed_by(block.ops, kept))
     drop_unused(program, kept)

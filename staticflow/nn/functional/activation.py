@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.ops.activation import SELU_ALPHA, SELU_SCALE
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.windows import is_channels_last
 from staticflow.tensor import cast, multiply, split, tanh
 from staticflow.tensor.arguments import as_float, as_int, as_variable
@@ -215,8 +216,8 @@ def prelu(
 ) -> Variable:
     """Multiply negative elements by `weight`, which holds one slope, or one for each channel."""
     if as_variable(weight).ndim > 1:
-        raise ValueError(f"the weight must be a vector, but is {weight._type}")
-    mode = "all" if weight._type.size == 1 else "channel"
+        raise ValueError(f"the weight must be a vector, but is {type_of(weight)}")
+    mode = "all" if type_of(weight).size == 1 else "channel"
     attrs = {"mode": mode, "data_format": "NHWC" if is_channels_last(data_format) else "NCHW"}
     return emit("prelu", {"X": x, "Alpha": weight}, attrs, name)
 

@@ -7,6 +7,7 @@ from typing import Any
 from staticflow import tensor
 from staticflow._engine.graph import normalize_axis, shapes_agree
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.activation import softmax
 from staticflow.nn.functional.common import label_smooth, one_hot, size_of
 from staticflow.nn.functional.loss import REDUCTIONS, reduced
@@ -74,9 +75,9 @@ def cross_entropy(
     if soft_label and ignore_index != -100:
         raise ValueError("ignore_index names a class number, so it excludes soft_label")
     axis = normalize_axis(as_int("axis", axis), as_variable(input).ndim)
-    classes = input._type.shape[axis : axis + 1]
-    if weight is not None and not shapes_agree(as_variable(weight)._type.shape, classes):
-        raise ValueError(f"{classes[0]} classes need as many weights, not {weight._type}")
+    classes = type_of(input).shape[axis : axis + 1]
+    if weight is not None and not shapes_agree(type_of(as_variable(weight)).shape, classes):
+        raise ValueError(f"{classes[0]} classes need as many weights, not {type_of(weight)}")
     lacks_class_axis = as_variable(label).ndim == input.ndim - 1
     if lacks_class_axis:
         label = tensor.unsqueeze(label, axis)
@@ -100,7 +101,7 @@ def cross_entropy(
             else _shares(label, weight, ignore_index)
         )
         losses = losses * shares
-    elif reduction == "mean" and ignore_index >= 0 and not given._type.is_float:
+    elif reduction == "mean" and ignore_index >= 0 and not type_of(given).is_float:
         shares = tensor.cast(_is_kept(given, ignore_index), input.dtype)
     if reduction == "mean" and shares is not None:
         total = tensor.sum(widened(shares))
@@ -135,7 +136,7 @@ def _smoothed(
     swap = list(range(logits.ndim))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     label = tensor.transpose(label, swap)
-    if label._type.is_float:
+    if type_of(label).is_float:
         return tensor.transpose(label_smooth(label, epsilon=epsilon), swap)
     kept = _is_kept(label, ignore_index)
     certain = one_hot(tensor.squeeze(tensor.where(kept, label, 0), -1), size_of(logits, axis))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from staticflow._engine.program import Variable, builder, names
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.windows import Padding, Space, per_axis
 from staticflow.tensor import add, reshape, unsqueeze
 from staticflow.tensor.arguments import Ints, Sizes, as_int, as_ints, as_variable
@@ -43,7 +44,7 @@ def convolve(
         **(transposed or {}),
     }
     if as_variable(weight).ndim != space.checked(x).ndim:
-        raise ValueError(f"the weight must have {x.ndim} axes, as x has, but is {weight._type}")
+        raise ValueError(f"the weight must have {x.ndim} axes, as x has, but is {type_of(weight)}")
     op_type = f"conv{space.op_rank}d" + ("" if transposed is None else "_transpose")
     # The op type is the stem of the name that the call takes, and so shifts those of later layers.
     may_be_depthwise = space.rank == 2 or (space.rank == 1 and transposed is not None)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.activation import log_sigmoid, relu
 from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.nn.functional.loss import binary_cross_entropy_with_logits, reduced
@@ -137,7 +138,7 @@ def multi_margin_loss(
 ) -> Variable:
     """Ask the label's score to exceed each other score by the margin."""
     if as_variable(input).ndim != 2:
-        raise ValueError(f"the scores must be [batch, classes], but are {input._type}")
+        raise ValueError(f"the scores must be [batch, classes], but are {type_of(input)}")
     truth = converted(one_hot(tensor.flatten(label), size_of(input, 1)), input.dtype)
     shortfall = relu(
         input - tensor.sum(input * truth, 1, keepdim=True) + as_float("margin", margin)

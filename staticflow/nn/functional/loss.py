@@ -6,6 +6,7 @@ import math
 
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.activation import log_sigmoid, sigmoid
 from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.tensor.arguments import as_choice, as_float, as_variable
@@ -190,7 +191,9 @@ def dice_loss(
 ) -> Variable:
     """Return 1 less the mean overlap of probabilities [N, ..., classes] and labels [N, ..., 1]."""
     if as_variable(label).ndim != as_variable(input).ndim or label.shape[-1:] != (1,):
-        raise ValueError(f"labels for {input._type} need a last axis of 1, but are {label._type}")
+        raise ValueError(
+            f"labels for {type_of(input)} need a last axis of 1, but are {type_of(label)}"
+        )
     truth = converted(one_hot(tensor.squeeze(label, -1), size_of(input, -1)), input.dtype)
     axes = list(range(1, input.ndim))
     overlap, total = tensor.sum(input * truth, axes), tensor.sum(input + truth, axes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.padding import pad
 from staticflow.nn.functional.windows import is_channels_last
 from staticflow.tensor.arguments import Ints, as_float, as_int, as_ints, as_variable
@@ -115,7 +116,7 @@ def local_response_norm(
 ) -> Variable:
     """Divide by `(k + alpha * m) ** beta`, for the mean square m of `size` nearby channels."""
     if as_variable(x).ndim < 3:
-        raise ValueError(f"'{x.name}' needs at least three axes, but is {x._type}")
+        raise ValueError(f"'{x.name}' needs at least three axes, but is {type_of(x)}")
     axis, size = x.ndim - 1 if is_channels_last(data_format) else 1, as_int("size", size, 1)
     widths = [0] * (2 * x.ndim)
     widths[2 * axis : 2 * axis + 2] = size // 2, (size - 1) // 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.windows import Space, is_channels_last, size_entries
 from staticflow.tensor import squeeze, unsqueeze
 from staticflow.tensor.arguments import Sizes, as_choice, as_number, as_variable
@@ -32,7 +33,7 @@ def pad(
         return emit("pad", {"X": x}, {"paddings": widths, "pad_value": value}, name)
     if rank not in (1, 2, 3) or len(widths) != 2 * rank:
         raise ValueError(
-            f"{x._type} cannot be padded by {widths}: give two widths for each of one to three "
+            f"{type_of(x)} cannot be padded by {widths}: give two widths for each of one to three "
             "spatial axes, or in constant mode two for every axis"
         )
     layout = "NDHWC" if is_channels_last(data_format.upper()) else "NCDHW"

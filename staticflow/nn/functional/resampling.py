@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.pooling import adaptive_average
 from staticflow.nn.functional.windows import FORMATS, Space, is_channels_last, per_axis
 from staticflow.tensor.arguments import (
@@ -58,7 +59,7 @@ def interpolate(
     """
     mode, rank = as_choice("mode", mode.lower(), _RANKS), as_variable(x).ndim - 2
     if rank not in _RANKS[mode]:
-        raise ValueError(f"mode {mode!r} is for {_RANKS[mode]} spatial axes, not for {x._type}")
+        raise ValueError(f"mode {mode!r} is for {_RANKS[mode]} spatial axes, not for {type_of(x)}")
     if (size is None) == (scale_factor is None):
         raise ValueError("give either size or scale_factor")
     if align_mode not in (0, 1):

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from staticflow import tensor
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.activation import softmax
 from staticflow.nn.functional.common import dropout
 from staticflow.nn.functional.loss import reduced
@@ -66,7 +67,7 @@ def attention_weights(
     scores = tensor.matmul(query * query.shape[-1] ** -0.5, key, transpose_y=True)
     if mask is not None:
         bias = converted(as_variable(mask), scores.dtype)
-        scores = scores + (bias if mask._type.is_float else (bias - 1) * 1e9)
+        scores = scores + (bias if type_of(mask).is_float else (bias - 1) * 1e9)
     if is_causal:
         scores = scores + tensor.triu(tensor.full_like(scores, -math.inf), 1)
     return softmax(scores)
@@ -86,7 +87,7 @@ def scaled_dot_product_attention(
     """Take tensors [batch, steps, heads, features] and a mask [batch, heads, steps, keys]."""
     query, key, value = (tensor.transpose(x, SWAP_HEADS_AND_STEPS) for x in (query, key, value))
     if query.shape[-1] == -1:
-        raise ValueError(f"the query needs a fixed number of features, but is {query._type}")
+        raise ValueError(f"the query needs a fixed number of features, but is {type_of(query)}")
     weights = attention_weights(query, key, attn_mask, is_causal)
     weights = dropout(weights, dropout_p, training=training) if dropout_p else weights
     return tensor.transpose(tensor.matmul(weights, value), SWAP_HEADS_AND_STEPS, name)

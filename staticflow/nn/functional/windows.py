@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.tensor import squeeze, unsqueeze, unstack
 from staticflow.tensor.arguments import Ints, Size, as_choice, as_ints, as_sizes, as_variable
 
@@ -27,7 +28,7 @@ def size_entries(name: str, given: Any, at_least: int | None = None) -> list[Siz
     if not isinstance(sizes, Variable):
         return sizes
     if sizes.ndim > 1 or -1 in sizes.shape:
-        raise ValueError(f"{name} must be a vector of a fixed length, but is {sizes._type}")
+        raise ValueError(f"{name} must be a vector of a fixed length, but is {type_of(sizes)}")
     return [*unstack(sizes)] if sizes.ndim else [sizes]
 
 
@@ -58,7 +59,7 @@ class Space:
     def checked(self, x: Variable) -> Variable:
         if as_variable(x).ndim != self.rank + 2:
             wanted = f"{self.rank + 2} axes, {self.data_format}"
-            raise ValueError(f"'{x.name}' must have {wanted}, but is {x._type}")
+            raise ValueError(f"'{x.name}' must have {wanted}, but is {type_of(x)}")
         return x
 
     def to_op(self, x: Variable) -> Variable:

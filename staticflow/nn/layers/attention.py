@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.functional.sequences import SWAP_HEADS_AND_STEPS, attention_weights
@@ -61,7 +62,7 @@ class MultiHeadAttention(Layer):
 
     def _heads(self, projection: Layer, x: Variable) -> Variable:
         if as_variable(x).ndim != 3:
-            raise ValueError(f"'{x.name}' must be [batch, steps, features], but is {x._type}")
+            raise ValueError(f"'{x.name}' must be [batch, steps, features], but is {type_of(x)}")
         heads = tensor.reshape(projection(x), [0, 0, self.num_heads, self.head_dim])
         return tensor.transpose(heads, SWAP_HEADS_AND_STEPS)
 

@@ -10,6 +10,7 @@ from staticflow import tensor
 from staticflow._engine.ops.dtypes import get_default_dtype
 from staticflow._engine.ops.recurrent import GATES
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Uniform
@@ -50,7 +51,7 @@ class RNNCellBase(Layer):
             return (list if isinstance(shape, list) else tuple)(map(filled, shape, dtypes))
 
         default = getattr(
-            self, "state_dtype", batch_ref.dtype if batch_ref._type.is_float else None
+            self, "state_dtype", batch_ref.dtype if type_of(batch_ref).is_float else None
         )
         return filled(
             self.state_shape if shape is None else shape, default if dtype is None else dtype

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.ops.dtypes import get_default_dtype
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.normalization import group_norm
 from staticflow.nn.functional.windows import FORMATS, Space
@@ -89,7 +90,7 @@ class _BatchNorm(Layer):
     def forward(self, input: Variable) -> Variable:
         if as_variable(input).ndim not in map(len, self._formats):
             formats = " or ".join(self._formats)
-            raise ValueError(f"{type(self).__name__} takes {formats}, not {input._type}")
+            raise ValueError(f"{type(self).__name__} takes {formats}, not {type_of(input)}")
         state = self._mean, self._variance, self.weight, self.bias
         return F.batch_norm(input, *state, self.training, *self._settings)
 

@@ -9,6 +9,7 @@ from typing import Any
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow._engine.program.structures import map_leaves
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Constant
 from staticflow.nn.layer import Layer
@@ -152,7 +153,7 @@ class _Stack(LayerList):
             self.hidden_size = cells[0].hidden_size
             input_size = self.hidden_size * self.num_directions
         # Nothing reads it. Paddle's checkpoints hold such a parameter, as large as all the others.
-        size = sum(parameter._type.size for parameter in self.parameters())
+        size = sum(type_of(parameter).size for parameter in self.parameters())
         make_parameter(self._full_name, [size], cells[0]._dtype, None, Constant())
 
     @builder

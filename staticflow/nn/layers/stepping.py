@@ -8,9 +8,11 @@ from typing import Any
 from staticflow import tensor
 from staticflow._engine.graph import TensorType, types_agree
 from staticflow._engine.program import Block, Variable, default_main_program
+from staticflow._engine.program.block import new_temporary, record_op
 from staticflow._engine.program.nesting import SCAN_OP, outer_reads, outer_writes, sub_block
 from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.transaction import call_user
+from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.tensor.arguments import as_variable
@@ -21,16 +23,16 @@ def swap_batch_and_time(x: Variable) -> Variable:
 
 
 def _variable(block: Block, type: TensorType) -> Variable:
-    return block._temporary("rnn", type, is_constant=False)
+    return new_temporary(block, "rnn", type, is_constant=False)
 
 
 def _row(block: Block, sequence: Variable) -> Variable:
-    return _variable(block, sequence._type.with_shape(sequence._type.shape[1:]))
+    return _variable(block, type_of(sequence).with_shape(type_of(sequence).shape[1:]))
 
 
 def _next_state(live: Variable | None, old: Variable, new: Variable) -> Variable:
-    if not types_agree(old._type, as_variable(new)._type):
-        raise ValueError(f"the cell turns a state of {old._type} into one of {new._type}")
+    if not types_agree(type_of(old), type_of(as_variable(new))):
+        raise ValueError(f"the cell turns a state of {type_of(old)} into one of {type_of(new)}")
     if live is None:
         return tensor.assign(new)
     return tensor.where(tensor.reshape(live, [-1] + [1] * (new.ndim - 1)), new, old)
@@ -54,18 +56,19 @@ def step_through(
     outer = default_main_program().current_block()
     with sub_block(outer.program) as block:
         rows, live = map_leaves(lambda x: _row(block, x), (inputs, masks))
-        old = map_leaves(lambda x: _variable(block, x._type), states)
+        old = map_leaves(lambda x: _variable(block, type_of(x)), states)
         outputs, new = call_user(step, rows, old)
         outputs = map_leaves(tensor.assign, outputs)
         new = map_leaves(lambda *pair: _next_state(live[0] if live else None, *pair), old, new)
 
-    steps = first._type.shape[0]
+    steps = type_of(first).shape[0]
     stacks = map_leaves(
-        lambda x: _variable(outer, x._type.with_shape((steps, *x._type.shape))), outputs
+        lambda x: _variable(outer, type_of(x).with_shape((steps, *type_of(x).shape))), outputs
     )
-    last = map_leaves(lambda x: _variable(outer, x._type), new)
+    last = map_leaves(lambda x: _variable(outer, type_of(x)), new)
     inner = {"rows": (rows, live), "states": old, "new_states": new, "outputs": outputs}
-    outer._record(
+    record_op(
+        outer,
         SCAN_OP,
         {"Sequences": leaves((inputs, masks)), "States": leaves(states), "X": outer_reads(block)},
         {"Stacks": leaves(stacks), "LastStates": leaves(last), "Out": outer_writes(block)},

@@ -18,6 +18,7 @@ from staticflow._engine.program import (
     role_guard,
 )
 from staticflow._engine.program.backward import Named, block_of
+from staticflow._engine.program.operator import desc_of
 from staticflow.nn.clip import ParamsGrads
 from staticflow.optimizer import Optimizer
 from staticflow.static.amp.casting import as_program, cast_model, cast_parameters_to_fp16
@@ -118,12 +119,12 @@ class OptimizerWithMixedPrecision:
 
     def _adapt(self, update: Operator, grad: Variable, overflows: Variable | None) -> None:
         if overflows is not None:
-            update._inputs["SkipUpdate"] = [overflows.name]
+            desc_of(update).inputs["SkipUpdate"] = [overflows.name]
         if self._master_grad and grad.dtype == self._policy.dtype:
             update._set_attr("sum_dtype", dtype_code(FLOAT32))
         if update.has_attr("sum_dtype"):
             update._set_attr("summed_gradient", grad.name)
-        for master in update._inputs.get("MasterParam", ()):
+        for master in desc_of(update).inputs.get("MasterParam", ()):
             self._masters[update.input("Param")[0]] = update.block._var_recursive(master)
 
     @builder

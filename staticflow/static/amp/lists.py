@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from staticflow._engine.graph import FLOAT16, DType, is_half
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Operator, Role, builder
+from staticflow._engine.program.operator import desc_of, role_of
 from staticflow.tensor.arguments import as_choice
 
 Names = Iterable[str] | None
@@ -91,9 +92,15 @@ class Policy:
 
     def admits(self, op: Operator) -> bool:
         lists, names = self.lists, op.input_arg_names + op.output_arg_names
-        if self.level == "O0" or op._role is not Role.FORWARD or op.type in lists.unsupported_list:
+        if (
+            self.level == "O0"
+            or role_of(op) is not Role.FORWARD
+            or op.type in lists.unsupported_list
+        ):
             return False
-        if self.guards and not any(x in op._attrs.get("op_namescope", "") for x in self.guards):
+        if self.guards and not any(
+            x in desc_of(op).attrs.get("op_namescope", "") for x in self.guards
+        ):
             return False
         if any("learning_rate" in x or x in (lists.black_varnames or ()) for x in names):
             return False

@@ -11,6 +11,7 @@ import numpy as np
 from staticflow import tensor
 from staticflow._engine.graph import UNKNOWN, TensorType, kind_of, types_agree
 from staticflow._engine.program import Block, Variable, builder, default_main_program
+from staticflow._engine.program.block import new_temporary, own_variable, record_op
 from staticflow._engine.program.nesting import (
     BRANCH_OP,
     LOOP_OP,
@@ -22,6 +23,7 @@ from staticflow._engine.program.nesting import (
 )
 from staticflow._engine.program.structures import map_leaves
 from staticflow._engine.program.transaction import call_user, on_failure, warn_user
+from staticflow._engine.program.variable import is_tensor_array, set_tensor_array, set_type, type_of
 from staticflow.static.host import Assert as Assert
 
 __all__ = ["case", "cond", "switch_case", "while_loop"]
@@ -39,7 +41,7 @@ def _single(name: str, given: object, kinds: str) -> Variable:
         raise TypeError(f"{name} must be {wanted} Variable, not {given!r}")
     if any(size not in (1, -1) for size in given.shape):
         raise TypeError(f"{name} must have one element, not shape {list(given.shape)}")
-    return _current()._own(given)
+    return own_variable(_current(), given)
 
 
 def _require_callable(name: str, given: object) -> None:
@@ -73,7 +75,7 @@ def _branch(pred: Variable, name: str, function: Branch) -> Any:
     def exported(leaf: object) -> object:
         if not isinstance(leaf, Variable):
             return leaf
-        return copy_into(_variable_like(outer, leaf._type, [leaf]), leaf)
+        return copy_into(_variable_like(outer, type_of(leaf), [leaf]), leaf)
 
     with sub_block(outer.program) as block:
         results = map_leaves(exported, call_user(function))
@@ -83,8 +85,8 @@ def _branch(pred: Variable, name: str, function: Branch) -> Any:
 
 
 def _variable_like(block: Block, type: TensorType, sources: Sequence[Variable]) -> Variable:
-    variable = block._temporary("cond", type, all(x.stop_gradient for x in sources))
-    variable._is_array = any(x._is_array for x in sources)
+    variable = new_temporary(block, "cond", type, all(x.stop_gradient for x in sources))
+    set_tensor_array(variable, any(is_tensor_array(x) for x in sources))
     return variable
 
 
@@ -93,8 +95,8 @@ def _select(mask: Callable[[], Variable], if_false: Any, if_true: Any) -> Any:
     if not any(isinstance(x, Variable) for x in pair) and if_false == if_true:
         return if_true
     choices = [_as_variable(x, other) for x, other in (pair, pair[::-1])]
-    result = _variable_like(_current(), _widened(*[x._type for x in choices]), choices)
-    _current()._record(SELECT_OP, {"X": choices, "Mask": [mask()]}, {"Out": [result]}, {})
+    result = _variable_like(_current(), _widened(*[type_of(x) for x in choices]), choices)
+    record_op(_current(), SELECT_OP, {"X": choices, "Mask": [mask()]}, {"Out": [result]}, {})
     return result
 
 
@@ -105,7 +107,7 @@ def _as_variable(leaf: Any, other: Any) -> Variable:
     if not isinstance(leaf, int | float):
         raise TypeError(f"a branch can return variables and numbers, not {leaf!r}")
     if isinstance(other, Variable) and kind_of(other.dtype) == np.asarray(leaf).dtype.kind:
-        return tensor.full(other.shape if other._type.size == 1 else [], leaf, other.dtype)
+        return tensor.full(other.shape if type_of(other).size == 1 else [], leaf, other.dtype)
     return tensor.full(
         [], leaf, np.result_type(leaf, leaf if isinstance(other, Variable) else other)
     )
@@ -226,13 +228,13 @@ def _assign_in_order(updates: Sequence[tuple[Any, Any]]) -> None:
                 f"as in Paddle, while_loop writes its variables one by one, so '{variable.name}' "
                 f"gets the new value of '{result.name}'; return assign(...) of it for the old one"
             )
-        if not variable._is_array:
-            _make_room(_current()._own(variable), result._type)
+        if not is_tensor_array(variable):
+            _make_room(own_variable(_current(), variable), type_of(result))
         written.add(copy_into(variable, result).name)
 
 
 def _make_room(variable: Variable, type: TensorType) -> None:
-    old = variable._type
+    old = type_of(variable)
     if types_agree(old, type):
         return
     if variable.is_data or variable.persistable:
@@ -240,5 +242,5 @@ def _make_room(variable: Variable, type: TensorType) -> None:
             f"the body turns '{variable.name}' from {old} into {type}, but an input or state "
             "cannot change its type; loop over assign(...) of it"
         )
-    variable._type = _widened(old, type)
+    set_type(variable, _widened(old, type))
     on_failure(lambda: setattr(variable, "_type", old))

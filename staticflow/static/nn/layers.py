@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.graph import normalize_axis
 from staticflow._engine.program import Variable, builder, names
+from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional import normalization
 from staticflow.nn.functional.windows import is_channels_last
@@ -51,7 +52,7 @@ def features(x: Variable, start: int, stop: int | None = None) -> int:
     sizes = x.shape[start:stop]
     if -1 in sizes or not sizes:
         raise ValueError(
-            f"'{x.name}' is {x._type}, but a weight needs a fixed size at axis {start}"
+            f"'{x.name}' is {type_of(x)}, but a weight needs a fixed size at axis {start}"
         )
     return math.prod(sizes)
 

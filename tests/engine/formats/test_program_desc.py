@@ -13,6 +13,7 @@ from staticflow._engine.formats import attributes, program_pb2
 from staticflow._engine.formats.program_desc import parse, serialize
 from staticflow._engine.formats.program_pb2 import Attr, ProgramDesc, TensorDesc
 from staticflow._engine.ops import dtype_code
+from staticflow._engine.program.block import append_checked
 
 ROOT = Path(__file__).parents[3]
 
@@ -32,7 +33,7 @@ def training_programs():
 def constant_program(values):
     program = paddle.static.Program()
     attrs = {"shape": list(values.shape), "dtype": dtype_code(values.dtype), "values": values}
-    program.global_block()._append("assign_value", {}, attrs)
+    append_checked(program.global_block(), "assign_value", {}, attrs)
     return program
 
 

@@ -14,6 +14,7 @@ import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow._engine.program import Operator
+from staticflow._engine.program.block import add_op
 from tests.support.models import (
     CLASSES,
     ROWS,
@@ -156,7 +157,7 @@ class FaultTest(unittest.TestCase):
         model = Model(optimizer=None)
         block = model.main.global_block()
         for name in ("warp_drive", "tractor_beam"):
-            block._add_op(Operator(block, name, {}, {}, {}, "model.py:3"))
+            add_op(block, Operator(block, name, {}, {}, {}, "model.py:3"))
         message = r"tractor_beam \(model.py:3\), warp_drive"
         for attempt in (lambda: model.run(samples(ROWS)), lambda: model.compile(strategy(3))):
             with self.assertRaisesRegex(NotImplementedError, message):

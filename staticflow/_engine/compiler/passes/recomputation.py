@@ -13,6 +13,7 @@ from staticflow._engine.compiler.liveness import Liveness, is_free, liveness_of,
 from staticflow._engine.graph import Graph, Phase, Value
 from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.program import BACKWARD_OP, Operator
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Recomputation, Settings
 
@@ -47,7 +48,9 @@ def _named_checkpoints(ops: Sequence[Operator]) -> set[int]:
     found: set[int] = set()
     for position, op in enumerate(ops):
         if op.type == BACKWARD_OP:
-            found.update(writers[x] for x in op._attrs.get("checkpoints", ()) if x in writers)
+            found.update(
+                writers[x] for x in desc_of(op).attrs.get("checkpoints", ()) if x in writers
+            )
         writers.update(dict.fromkeys(op.output_arg_names, position))
     return found
 

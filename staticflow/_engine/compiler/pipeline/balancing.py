@@ -11,6 +11,7 @@ from staticflow._engine.compiler.passes.recomputation import is_checkpoint
 from staticflow._engine.compiler.placement import Placement, PlacementError
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Role
+from staticflow._engine.program.operator import role_of
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Recomputation, Settings
 
@@ -35,7 +36,7 @@ class Balancer:
     """A cut is the number of forward ops before it."""
 
     def __init__(self, ops: Sequence[Operator], costs: OpCosts, settings: Settings) -> None:
-        positions = [i for i, op in enumerate(ops) if op._role is Role.FORWARD]
+        positions = [i for i, op in enumerate(ops) if role_of(op) is Role.FORWARD]
         self._ops, self._settings = [ops[i] for i in positions], settings
         rounds = _STAGES_ON_AN_INTERLEAVED_IPU if settings.schedule is Schedule.INTERLEAVED else 1
         self.ipus = tuple(range(settings.ipus_per_replica)) * rounds

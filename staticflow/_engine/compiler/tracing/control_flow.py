@@ -18,6 +18,7 @@ from staticflow._engine.compiler.tracing.tracer import NeedsUnrolling, Tracer, r
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.program import Operator
 from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SCAN_OP, SELECT_OP
+from staticflow._engine.program.operator import desc_of, sub_blocks_of
 
 
 def _flag(x: Value) -> Value:
@@ -27,12 +28,12 @@ def _flag(x: Value) -> Value:
 
 
 def _block_results(tracer: Tracer, op: Operator) -> list[Value]:
-    tracer.run_block(op._sub_blocks[0])
-    return [tracer.read(name) for name in op._outputs["Out"]]
+    tracer.run_block(sub_blocks_of(op)[0])
+    return [tracer.read(name) for name in desc_of(op).outputs["Out"]]
 
 
 def _write_results(tracer: Tracer, op: Operator, results: Sequence[Value]) -> None:
-    for name, value in zip(op._outputs["Out"], results, strict=True):
+    for name, value in zip(desc_of(op).outputs["Out"], results, strict=True):
         tracer.write(name, value)
 
 
@@ -41,14 +42,16 @@ def _exporting(tracer: Tracer, op: Operator) -> Iterator[None]:
     """Of the writes made inside, keep only the last to each output of `op`."""
     with tracer.scope():
         yield
-        written = {x: tracer.read(x) for x in op._outputs["Out"] if x in tracer.versions.maps[0]}
+        written = {
+            x: tracer.read(x) for x in desc_of(op).outputs["Out"] if x in tracer.versions.maps[0]
+        }
     for name, value in written.items():
         tracer.write(name, value)
 
 
 def _inline(tracer: Tracer, op: Operator) -> None:
     with _exporting(tracer, op):
-        tracer.run_block(op._sub_blocks[0])
+        tracer.run_block(sub_blocks_of(op)[0])
 
 
 @contextmanager
@@ -95,7 +98,7 @@ def _conditional_block(tracer: Tracer, op: Operator) -> None:
 
 def _as_cond(tracer: Tracer, op: Operator) -> None:
     flag = _flag(*tracer.inputs(op, "Cond"))
-    before = [tracer.read(x) if x in tracer.versions else None for x in op._outputs["Out"]]
+    before = [tracer.read(x) if x in tracer.versions else None for x in desc_of(op).outputs["Out"]]
     after: list[Value] = []
     effects: list[Value] = []
 
@@ -117,7 +120,7 @@ def _as_cond(tracer: Tracer, op: Operator) -> None:
 
 @rule(SELECT_OP)
 def _select_input(tracer: Tracer, op: Operator) -> None:
-    (mask,), names = tracer.inputs(op, "Mask"), op._inputs["X"]
+    (mask,), names = tracer.inputs(op, "Mask"), desc_of(op).inputs["X"]
     choices = [tracer.read(name) for name in names if name in tracer.versions]
     is_uniform = len(choices) == 2 and choices[0].type == choices[1].type != g.BUNDLE
     if is_uniform and tracer.folder.constant(mask) is None:
@@ -132,7 +135,7 @@ def _while(tracer: Tracer, op: Operator) -> None:
     """A loop whose types settle after some turns has only those written out."""
     tracer.inputs(op, "X")
     # As in Paddle, stop_gradient on a loop variable does not act between turns.
-    with _exporting(tracer, op), tracer.letting_through(op._outputs["Out"]):
+    with _exporting(tracer, op), tracer.letting_through(desc_of(op).outputs["Out"]):
         while not _tried(_as_while_loop, tracer, op):
             if not tracer.value_of(*tracer.inputs(op, "Condition")):
                 break
@@ -140,7 +143,7 @@ def _while(tracer: Tracer, op: Operator) -> None:
 
 
 def _as_while_loop(tracer: Tracer, op: Operator) -> None:
-    names, flag = op._outputs["Out"], _flag(*tracer.inputs(op, "Condition"))
+    names, flag = desc_of(op).outputs["Out"], _flag(*tracer.inputs(op, "Condition"))
     if not all(name in tracer.versions for name in names):
         raise NeedsUnrolling
     initial = [tracer.read(name) for name in names]
@@ -166,7 +169,7 @@ def _as_while_loop(tracer: Tracer, op: Operator) -> None:
 def _scan(tracer: Tracer, op: Operator) -> None:
     """Outer variables that the block writes, such as running statistics, are carried too."""
     tracer.inputs(op, "X")
-    attrs, written = op._attrs, op._outputs["Out"]
+    attrs, written = desc_of(op).attrs, desc_of(op).outputs["Out"]
     effects: list[Value] = []
 
     def step(carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -175,7 +178,7 @@ def _scan(tracer: Tracer, op: Operator) -> None:
             names = attrs["rows"] + attrs["states"] + written
             for name, value in zip(names, rows + before, strict=True):
                 tracer.write(name, value)
-            tracer.run_block(op._sub_blocks[0])
+            tracer.run_block(sub_blocks_of(op)[0])
             after = [tracer.read(name) for name in attrs["new_states"] + written]
             outputs, key = [tracer.read(name) for name in attrs["outputs"]], tracer.next_key()
         _require_fixed_types(before, after)
@@ -191,7 +194,7 @@ def _scan(tracer: Tracer, op: Operator) -> None:
             "the sizes in an RNN's cell must be the same at every step"
         ) from None
     tracer.effects += last[1:2] if effects else []
-    names = op._outputs["Stacks"] + op._outputs["LastStates"] + written
+    names = desc_of(op).outputs["Stacks"] + desc_of(op).outputs["LastStates"] + written
     for name, value in zip(names, stacks + last[2:], strict=True):
         tracer.write(name, value)
 
@@ -201,7 +204,7 @@ def _custom_op(tracer: Tracer, op: Operator) -> None:
     operands = tracer.inputs(op, "X")
     with tracer.scope():
         results = _block_results(tracer, op)
-        count = len(op._attrs["results"])
+        count = len(desc_of(op).attrs["results"])
         if op.has_attr("backward_block"):
             results[-count:] = _with_own_gradient(tracer, op, operands, results[-count:])
     _write_results(tracer, op, results)
@@ -211,14 +214,14 @@ def _with_own_gradient(
     tracer: Tracer, op: Operator, operands: Sequence[Value], results: Sequence[Value]
 ) -> list[Value]:
     """Trace the backward block now, since by the time it is needed the variables have changed."""
-    attrs, provenance, earlier = op._attrs, tracer.provenance, g.Earlier()
+    attrs, provenance, earlier = desc_of(op).attrs, tracer.provenance, g.Earlier()
     parameters = [g.placeholder(x.type) for x in (*results, *results)]
     with _subgraph(tracer, tracer.key, is_branch=False):
         for name, value in zip(attrs["result_grads"] + attrs["results"], parameters, strict=True):
             tracer.versions[name] = (value,)
         tracer.provenance = provenance.at(Phase.BACKWARD)
         try:
-            tracer.run_block(op._sub_blocks[1])
+            tracer.run_block(sub_blocks_of(op)[1])
         except NeedsUnrolling:
             raise NotImplementedError(
                 f"{provenance.origin}: a size in its gradient function depends on a result or "
@@ -239,7 +242,7 @@ def _with_own_gradient(
 @rule("write_to_array")
 def _write_to_array(tracer: Tracer, op: Operator) -> None:
     """As in Paddle, writing past the end fills the gap with empty tensors."""
-    (x,), (name,), index = tracer.inputs(op, "X"), op._outputs["Out"], _index(tracer, op)
+    (x,), (name,), index = tracer.inputs(op, "X"), desc_of(op).outputs["Out"], _index(tracer, op)
     if index < 0:
         raise IndexError(f"{tracer.origin}: an array has no position {index}")
     items = list(tracer.read(name).operands)
@@ -263,15 +266,15 @@ def _array_length(tracer: Tracer, op: Operator) -> None:
 
 @rule("tensor_array_to_tensor")
 def _join_array(tracer: Tracer, op: Operator) -> None:
-    items, axis = list(tracer.inputs(op, "X")[0].operands), op._attrs["axis"]
+    items, axis = list(tracer.inputs(op, "X")[0].operands), desc_of(op).attrs["axis"]
     if not items:
         raise ValueError("the array is empty, so there is nothing to join")
-    if op._attrs["use_stack"]:
+    if desc_of(op).attrs["use_stack"]:
         axis = g.normalize_axis(axis, items[0].ndim + 1)
         items = [g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in items]
-    tracer.write(op._outputs["Out"][0], g.concat(items, axis))
+    tracer.write(desc_of(op).outputs["Out"][0], g.concat(items, axis))
     sizes = np.array([x.shape[axis] for x in items], g.INT32)
-    tracer.write(op._outputs["OutIndex"][0], g.constant(sizes))
+    tracer.write(desc_of(op).outputs["OutIndex"][0], g.constant(sizes))
 
 
 def _index(tracer: Tracer, op: Operator) -> int:

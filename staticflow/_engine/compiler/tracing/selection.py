@@ -8,6 +8,8 @@ from staticflow._engine import ops as op_definitions
 from staticflow._engine.compiler.dataflow import LOSS_SCALE
 from staticflow._engine.compiler.tracing.tracer import RULES
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program.operator import desc_of, role_of, with_nested
+from staticflow._engine.program.variable import is_tensor_array
 
 
 def needed_by(
@@ -28,13 +30,13 @@ def with_effects(ops: Sequence[Operator]) -> set[Operator]:
         definition = op_definitions.lookup(op.type)
         return definition is not None and op_definitions.EFFECT in definition.outputs
 
-    return {op for op in ops if any(map(has_effect, op._with_nested()))}
+    return {op for op in ops if any(map(has_effect, with_nested(op)))}
 
 
 def without_training(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
     """Keep the forward ops, and the gradients that they or the fetches read."""
-    ops = [op for op in ops if op._role is not Role.OPTIMIZE]
-    return needed_by(ops, fetches, {op for op in ops if op._role is Role.FORWARD})
+    ops = [op for op in ops if role_of(op) is not Role.OPTIMIZE]
+    return needed_by(ops, fetches, {op for op in ops if role_of(op) is Role.FORWARD})
 
 
 def pruned(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
@@ -42,8 +44,10 @@ def pruned(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
     live = set(fetches)
     trained: set[str] = set()
     for op in ops:
-        from_fetch = op.type == BACKWARD_OP and not live.isdisjoint(op._inputs["Targets"])
-        if from_fetch or (op._role is Role.OPTIMIZE and not trained.isdisjoint(op.input_arg_names)):
+        from_fetch = op.type == BACKWARD_OP and not live.isdisjoint(desc_of(op).inputs["Targets"])
+        if from_fetch or (
+            role_of(op) is Role.OPTIMIZE and not trained.isdisjoint(op.input_arg_names)
+        ):
             trained.update(op.output_arg_names)
     return needed_by(ops, live | trained)
 
@@ -57,15 +61,17 @@ def inputs_of(block: Block, ops: Sequence[Operator], fetches: Sequence[str]) -> 
         written.update(op.output_arg_names)
     read.update((name, None) for name in fetches if name not in written and name != LOSS_SCALE)
     return [
-        name for name in read if not (block.vars[name].persistable or block.vars[name]._is_array)
+        name
+        for name in read
+        if not (block.vars[name].persistable or is_tensor_array(block.vars[name]))
     ]
 
 
 def check_supported(ops: Sequence[Operator]) -> None:
     missing = {}
-    for op in reversed([x for outer in ops for x in outer._with_nested()]):
+    for op in reversed([x for outer in ops for x in with_nested(outer)]):
         if op.type not in RULES and op_definitions.lookup(op.type) is None:
-            missing[op.type] = op._source
+            missing[op.type] = desc_of(op).source
     if missing:
         listed = ", ".join(f"{name} ({source})" for name, source in sorted(missing.items()))
         raise NotImplementedError(f"staticflow does not have these ops: {listed}")

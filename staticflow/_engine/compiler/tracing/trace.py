@@ -13,6 +13,7 @@ from staticflow._engine.compiler.tracing.tracer import Tracer
 from staticflow._engine.compiler.tracing.updates import half_state
 from staticflow._engine.graph import Array, Phase, Site, TensorType, Value
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program.operator import role_of, with_nested
 from staticflow._engine.strategy.settings import Settings
 
 _PHASES = {Role.FORWARD: Phase.FORWARD, Role.BACKWARD: Phase.BACKWARD, Role.OPTIMIZE: Phase.UPDATE}
@@ -28,11 +29,11 @@ def lower(
     answers: Sequence[Array] = (),
 ) -> Dataflow:
     """If a size depends on data that `answers` does not give, lower only a probe for that."""
-    every_op = [x for op in ops for x in op._with_nested()]
+    every_op = [x for op in ops for x in with_nested(op)]
     narrow = half_state(every_op, settings.numerics)
     tracer = Tracer(block, feeds, settings, answers, _trained(every_op), narrow)
     for position, op in enumerate(ops):
-        phase = _PHASES[op._role]
+        phase = _PHASES[role_of(op)]
         stage = len(placement.ipus) - 1 if phase is Phase.BACKWARD else placement.stages.get(op, 0)
         try:
             with g.answering(tracer.value_of):
@@ -52,7 +53,7 @@ def _trained(ops: Sequence[Operator]) -> list[Operator]:
     read: set[str] = set()
     found = []
     for op in reversed(ops):
-        if op._role is Role.OPTIMIZE or not read.isdisjoint(op.output_arg_names):
+        if role_of(op) is Role.OPTIMIZE or not read.isdisjoint(op.output_arg_names):
             if op.type == BACKWARD_OP:
                 found.append(op)
             else:

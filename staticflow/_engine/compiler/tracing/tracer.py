@@ -16,7 +16,9 @@ from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, Ten
 from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program.operator import desc_of, role_of
 from staticflow._engine.program.scaling_state import FACTOR, name_of
+from staticflow._engine.program.variable import is_tensor_array, type_of
 from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
 from staticflow._engine.strategy.settings import Settings
 
@@ -49,7 +51,7 @@ class Tracer:
         self._feeds, self.settings = feeds, settings
         self._variables = {x.name: x for x in block.program.list_vars()}
         backward_ops = [op for x in block.program.blocks for op in x.ops if op.type == BACKWARD_OP]
-        self._stopped = {name for op in backward_ops for name in op._attrs["no_grad"]}
+        self._stopped = {name for op in backward_ops for name in desc_of(op).attrs["no_grad"]}
         self._names: set[Value] = set()
         self._random_ops = 0
         self.folder = Folder(answers)
@@ -81,7 +83,7 @@ class Tracer:
         numerics = self.settings.numerics
         if not (numerics.automatic and self.trained):
             return g.full((), numerics.loss_scale, g.FLOAT32)
-        name = name_of(self.trained[0]._inputs["Targets"][0], FACTOR)
+        name = name_of(desc_of(self.trained[0]).inputs["Targets"][0], FACTOR)
         return (
             self._input(Slot(SlotKind.STATE, name, TensorType((), g.FLOAT32))) * numerics.loss_scale
         )
@@ -91,10 +93,10 @@ class Tracer:
             variable = self._variables[name]
             if name == LOSS_SCALE and not (variable.persistable or variable.is_data):
                 return self.loss_scale
-            if variable._is_array:
+            if is_tensor_array(variable):
                 return g.pack()
             kind = SlotKind.FEED if name in self._feeds else SlotKind.STATE
-            slot = Slot(kind, name, self._feeds.get(name) or variable._type)
+            slot = Slot(kind, name, self._feeds.get(name) or type_of(variable))
             if name in self._half_state:
                 slot = Slot(kind, name, slot.type._replace(dtype=g.FLOAT16), variable.dtype)
             value = g.cast(self._input(slot), slot.declared or slot.type.dtype)
@@ -103,8 +105,8 @@ class Tracer:
         return self.versions[name][-1]
 
     def inputs(self, op: Operator, slot: str) -> list[Value]:
-        names = op._inputs.get(slot, ())
-        if op._role is Role.OPTIMIZE:
+        names = desc_of(op).inputs.get(slot, ())
+        if role_of(op) is Role.OPTIMIZE:
             return [self._for_update(x, x.dtype) for x in map(self.read, names)]
         return [self.read(name) for name in names]
 
@@ -153,7 +155,7 @@ class Tracer:
     def run(self, op: Operator, site: Site) -> None:
         """If it fails, `self.origin` is left at the op at fault."""
         outer = self.provenance
-        self.provenance = Provenance(Origin(op.type, op._source), site, traits_of(op.type))
+        self.provenance = Provenance(Origin(op.type, desc_of(op).source), site, traits_of(op.type))
         with g.originating(self.provenance):
             RULES.get(op.type, Tracer._apply)(self, op)
         self.provenance = outer
@@ -180,9 +182,9 @@ class Tracer:
         """Its ops take the place in the schedule of the op that owns it."""
         settings, (owner, site, _) = self.settings, self.provenance
         for op in block.ops:
-            if op._role is Role.OPTIMIZE and not settings.training:
+            if role_of(op) is Role.OPTIMIZE and not settings.training:
                 continue
-            if op._role is Role.OPTIMIZE and settings.accumulation * settings.replicas > 1:
+            if role_of(op) is Role.OPTIMIZE and settings.accumulation * settings.replicas > 1:
                 raise NotImplementedError(
                     f"{owner} holds an optimizer, whose gradients cannot be accumulated or "
                     "replicated there; compute the loss inside it, and minimize outside"
@@ -191,10 +193,10 @@ class Tracer:
 
     def _apply(self, op: Operator) -> None:
         if op.type == "assign" and (x := self.inputs(op, "X")[0]).type is g.BUNDLE:
-            self.write(op._outputs["Out"][0], x)
+            self.write(desc_of(op).outputs["Out"][0], x)
             return
-        inputs = {slot: self.inputs(op, slot) for slot in op._inputs}
-        attrs = {**op._attrs, **self.settings.numerics.attr_overrides.get(op.type, {})}
+        inputs = {slot: self.inputs(op, slot) for slot in desc_of(op).inputs}
+        attrs = {**desc_of(op).attrs, **self.settings.numerics.attr_overrides.get(op.type, {})}
         self.write_results(op, self.results(op, inputs, attrs))
 
     def results(self, op: Operator, inputs: Slots, attrs: Mapping[str, Any]) -> Slots:
@@ -205,7 +207,7 @@ class Tracer:
 
     def write_results(self, op: Operator, results: Slots) -> None:
         self.effects += results.get(op_definitions.EFFECT, ())
-        for slot, names in op._outputs.items():
+        for slot, names in desc_of(op).outputs.items():
             for name, value in zip(names, results.get(slot, ()), strict=True):
                 self.write(name, value)
 
@@ -219,9 +221,9 @@ def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:
 @rule("cast")
 def _cast(tracer: Tracer, op: Operator) -> None:
     """A gradient that is widened is still that gradient."""
-    source = tracer.read(op._inputs["X"][0])
+    source = tracer.read(desc_of(op).inputs["X"][0])
     tracer._apply(op)
-    result = tracer.read(op._outputs["Out"][0])
+    result = tracer.read(desc_of(op).outputs["Out"][0])
     if source in tracer.raw_gradients and result.dtype == g.wide(source.dtype):
         tracer.raw_gradients[result] = tracer.raw_gradients[source]
 
@@ -231,18 +233,20 @@ def _differentiate(tracer: Tracer, op: Operator) -> None:
     targets, given = tracer.inputs(op, "Targets"), iter(tracer.inputs(op, "TargetGrads"))
     seeds = [
         g.broadcast_to(next(given), target.shape) if seeded else g.full_like(target, 1)
-        for target, seeded in zip(targets, op._attrs["seeded"], strict=True)
+        for target, seeded in zip(targets, desc_of(op).attrs["seeded"], strict=True)
     ]
     scale = _scale_for(tracer, op, targets)
     if scale is not None:
         seeds = [g.cast(g.widened(x) * g.cast(scale, g.wide(x.dtype)), x.dtype) for x in seeds]
     used = set(g.ancestors(targets))
-    latest = zip(op._inputs["Sources"], tracer.inputs(op, "Sources"), strict=True)
+    latest = zip(desc_of(op).inputs["Sources"], tracer.inputs(op, "Sources"), strict=True)
     sources = [_source([x for x in tracer.versions[name] if x in used]) or x for name, x in latest]
-    constants = {value for name in op._attrs["no_grad"] for value in tracer.versions.get(name, ())}
+    constants = {
+        value for name in desc_of(op).attrs["no_grad"] for value in tracer.versions.get(name, ())
+    }
     grads = g.gradients(targets, seeds, sources, constants)
     automatic = tracer.settings.numerics.automatic
-    names = zip(op._inputs["Sources"], op._outputs["Grads"], strict=True)
+    names = zip(desc_of(op).inputs["Sources"], desc_of(op).outputs["Grads"], strict=True)
     for (source_name, name), source, grad in zip(names, sources, grads, strict=True):
         raw = grad or g.full_like(source, 0)
         if scale is None:

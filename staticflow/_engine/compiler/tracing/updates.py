@@ -10,6 +10,7 @@ from staticflow._engine.graph import Value
 from staticflow._engine.ops.update_rules import may_be_nonzero
 from staticflow._engine.ops.updates import UPDATE_OPS, precise_weight, tensor_slot
 from staticflow._engine.program import Operator
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.strategy.numerics import Numerics
 
 _MOMENTS = ("Moment1", "Moment2")
@@ -29,17 +30,17 @@ def half_state(ops: Iterable[Operator], numerics: Numerics) -> set[str]:
         name
         for op in ops
         for slot, is_half in zip(_ACCUMULATORS.get(op.type, ()), numerics.half_state, strict=False)
-        for name in (op._inputs.get(slot, ()) if is_half else ())
+        for name in (desc_of(op).inputs.get(slot, ()) if is_half else ())
     }
 
 
 class _Update:
     def __init__(self, tracer: Tracer, op: Operator) -> None:
         self._tracer, self._op, self._numerics = tracer, op, tracer.settings.numerics
-        self._inputs = {slot: tracer.inputs(op, slot) for slot in op._inputs}
-        self._attrs = dict(op._attrs)
+        self._inputs = {slot: tracer.inputs(op, slot) for slot in desc_of(op).inputs}
+        self._attrs = dict(desc_of(op).attrs)
         self._dtype = g.wide(self._inputs["Param"][0].dtype)
-        self._grad = self._bare_grad = tracer.gradient(op._inputs["Grad"][0])
+        self._grad = self._bare_grad = tracer.gradient(desc_of(op).inputs["Grad"][0])
         if op.has_attr("unpenalized_grad"):
             self._bare_grad = tracer.gradient(op.attr("unpenalized_grad"))
 

@@ -10,6 +10,7 @@ from staticflow._engine.formats.attributes import FromTensors
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
 from staticflow._engine.graph import INT32, INT64, known
 from staticflow._engine.program import Operator
+from staticflow._engine.program.operator import desc_of
 
 LAYER_RULES = Rules()
 rule = LAYER_RULES.of
@@ -24,23 +25,29 @@ def _fixed(sizes: Sequence[int]) -> list[int]:
 @rule("pool2d", "pool3d", "max_pool2d_with_index", "max_pool3d_with_index")
 def _pool(out: Rewriter, op: Operator) -> None:
     """Paddle has no -1 for "keep the size", and only its op with an index adapts a maximum."""
-    is_last = op._attrs.get("data_format", "").endswith("C")
-    if op.attr("adaptive") and set(op._inputs) == {"X"} and -1 in op.attr("ksize"):
+    is_last = desc_of(op).attrs.get("data_format", "").endswith("C")
+    if op.attr("adaptive") and set(desc_of(op).inputs) == {"X"} and -1 in op.attr("ksize"):
         shape = out.type_of(*op.output("Out")).shape
-        op._attrs["ksize"] = _fixed(shape[1:-1] if is_last else shape[2:])
-    if not op.attr("adaptive") or op._attrs.get("pooling_type") != "max":
+        desc_of(op).attrs["ksize"] = _fixed(shape[1:-1] if is_last else shape[2:])
+    if not op.attr("adaptive") or desc_of(op).attrs.get("pooling_type") != "max":
         out.keep(op)
     elif is_last:
         raise NotImplementedError("for an adaptive maximum with channels last")
     else:
         attrs = {name: op.attr(name) for name in ("ksize", "strides", "paddings", "global_pooling")}
-        out.emit(f"max_{op.type}_with_index", op._inputs, op.output("Out"), adaptive=True, **attrs)
+        out.emit(
+            f"max_{op.type}_with_index",
+            desc_of(op).inputs,
+            op.output("Out"),
+            adaptive=True,
+            **attrs,
+        )
 
 
 @rule("unpool", "unpool3d")
 def _unpool(out: Rewriter, op: Operator) -> None:
-    op._attrs["output_size"] = _fixed(out.type_of(*op.output("Out")).shape[2:])
-    op._attrs["unpooling_type"] = "max"
+    desc_of(op).attrs["output_size"] = _fixed(out.type_of(*op.output("Out")).shape[2:])
+    desc_of(op).attrs["unpooling_type"] = "max"
     out.keep(op)
 
 
@@ -51,12 +58,12 @@ def _nll_loss(out: Rewriter, op: Operator) -> None:
     rank = len(out.type_of(x).shape)
     if len(out.type_of(label).shape) == rank:
         label = out.emit("squeeze2", {"X": label}, axes=[1])
-    op._inputs["Label"] = [label]
+    desc_of(op).inputs["Label"] = [label]
     if rank in (2, 4):
         out.keep(op)
         return
-    op._inputs["X"] = [out.emit("reshape2", {"X": x}, shape=[0, 0, 1, -1])]
-    op._inputs["Label"] = [out.emit("reshape2", {"X": label}, shape=[0, 1, -1])]
+    desc_of(op).inputs["X"] = [out.emit("reshape2", {"X": x}, shape=[0, 0, 1, -1])]
+    desc_of(op).inputs["Label"] = [out.emit("reshape2", {"X": label}, shape=[0, 1, -1])]
     if op.attr("reduction") != "none":
         out.keep(op)
         return
@@ -68,25 +75,25 @@ def _nll_loss(out: Rewriter, op: Operator) -> None:
 def _dropout(out: Rewriter, op: Operator) -> None:
     if op.attr("is_test"):  # The mask, and so its axes, play no part.
         if op.type == "alpha_dropout":
-            op._attrs["dropout_implementation"] = "upscale_in_train"
-        op.type, op._attrs["axis"] = "dropout", ()
-    if share := op._inputs.pop("DropoutProb", None):
-        op._attrs["dropout_prob"] = FromTensors(share[0])
+            desc_of(op).attrs["dropout_implementation"] = "upscale_in_train"
+        op.type, desc_of(op).attrs["axis"] = "dropout", ()
+    if share := desc_of(op).inputs.pop("DropoutProb", None):
+        desc_of(op).attrs["dropout_prob"] = FromTensors(share[0])
     out.keep(op)
 
 
 @rule("data_norm")
 def _data_norm(out: Rewriter, op: Operator) -> None:
-    op._attrs["enable_scale_and_shift"] = "scale_w" in op._inputs
+    desc_of(op).attrs["enable_scale_and_shift"] = "scale_w" in desc_of(op).inputs
     out.keep(op)
 
 
 @rule("rnn")
 def _rnn(out: Rewriter, op: Operator) -> None:
     from_input, from_state = map(out.type_of, op.input("WeightList")[:2])
-    op._attrs |= {"input_size": from_input.shape[1], "hidden_size": from_state.shape[1]}
-    if lengths := op._inputs.get("SequenceLength"):
-        op._inputs["SequenceLength"] = [out.cast(lengths[0], INT32)]
+    desc_of(op).attrs |= {"input_size": from_input.shape[1], "hidden_size": from_state.shape[1]}
+    if lengths := desc_of(op).inputs.get("SequenceLength"):
+        desc_of(op).inputs["SequenceLength"] = [out.cast(lengths[0], INT32)]
     out.keep(op)
 
 
@@ -96,7 +103,7 @@ def _cell_scan(out: Rewriter, op: Operator) -> None:
     (x,), weights, lengths = (
         op.input("Input"),
         op.input("WeightList"),
-        op._inputs.get("SequenceLength"),
+        desc_of(op).inputs.get("SequenceLength"),
     )
     copies, width = 1 + op.attr("is_reverse"), out.type_of(weights[1]).shape[1]
 

@@ -11,6 +11,7 @@ from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
 from staticflow._engine.graph import FLOAT32, INT32, INT64, kind_of, placeholder, value_range
 from staticflow._engine.ops.einsum import parse_equation
 from staticflow._engine.program import Operator
+from staticflow._engine.program.operator import desc_of
 
 EXPORT_RULES = Rules()
 rule = EXPORT_RULES.of
@@ -21,7 +22,7 @@ def _stating(op_type: str, **attrs: object) -> None:
 
     @rule(op_type)
     def stated(out: Rewriter, op: Operator) -> None:
-        op._attrs |= attrs
+        desc_of(op).attrs |= attrs
         out.keep(op)
 
 
@@ -34,7 +35,7 @@ _stating("assert", tensor_names=())
 
 @rule("cast")
 def _cast(out: Rewriter, op: Operator) -> None:
-    op._attrs["in_dtype"] = ops.dtype_code(out.type_of(*op.input("X")).dtype)
+    desc_of(op).attrs["in_dtype"] = ops.dtype_code(out.type_of(*op.input("X")).dtype)
     out.keep(op)
 
 
@@ -43,45 +44,49 @@ def _fill(out: Rewriter, op: Operator) -> None:
     """Only the text holds all digits."""
     value, dtype = op.attr("value"), ops.dtype_from_code(op.attr("dtype"))
     if not op.attr("str_value") and np.isfinite(float(value)) and np.float32(value).item() != value:
-        op._attrs["str_value"] = repr(float(value) if kind_of(dtype) == "f" else int(value))
-    if "ValueTensor" in op._inputs:
-        op._inputs["ValueTensor"] = [out.cast(op.input("ValueTensor")[0], dtype)]
+        desc_of(op).attrs["str_value"] = repr(float(value) if kind_of(dtype) == "f" else int(value))
+    if "ValueTensor" in desc_of(op).inputs:
+        desc_of(op).inputs["ValueTensor"] = [out.cast(op.input("ValueTensor")[0], dtype)]
     out.keep(op)
 
 
 @rule("expand_as_v2")
 def _expand_as(out: Rewriter, op: Operator) -> None:
     shape = out.type_of(*op.input("Y")).shape
-    op._attrs["target_shape"] = list(map(int, shape))
+    desc_of(op).attrs["target_shape"] = list(map(int, shape))
     out.keep(op)
 
 
 @rule("range")
 def _range(out: Rewriter, op: Operator) -> None:
-    del op._attrs["length"]
+    del desc_of(op).attrs["length"]
     dtype = out.type_of(*op.input("Start")).dtype
-    op._inputs = {slot: [out.cast(name, dtype)] for slot, (name,) in op._inputs.items()}
+    desc_of(op).inputs = {
+        slot: [out.cast(name, dtype)] for slot, (name,) in desc_of(op).inputs.items()
+    }
     out.keep(op)
 
 
 @rule("linspace")
 def _linspace(out: Rewriter, op: Operator) -> None:
-    count = op._attrs.pop("num", None)
-    given = op._inputs.get("Num")
-    op._inputs["Num"] = [out.cast(given[0], INT32) if given else out.full([1], count, INT32)]
+    count = desc_of(op).attrs.pop("num", None)
+    given = desc_of(op).inputs.get("Num")
+    desc_of(op).inputs["Num"] = [
+        out.cast(given[0], INT32) if given else out.full([1], count, INT32)
+    ]
     out.keep(op)
 
 
 @rule("slice", "strided_slice")
 def _slice(out: Rewriter, op: Operator) -> None:
-    is_fixed = set(op._inputs) == {"Input"}
-    op._attrs["infer_flags"] = [1 if is_fixed else -1] * len(op.attr("axes"))
+    is_fixed = set(desc_of(op).inputs) == {"Input"}
+    desc_of(op).attrs["infer_flags"] = [1 if is_fixed else -1] * len(op.attr("axes"))
     out.keep(op)
 
 
 @rule("set_value")
 def _set_value(out: Rewriter, op: Operator) -> None:
-    op._attrs["dtype"] = ops.dtype_code(out.type_of(*op.input("Input")).dtype)
+    desc_of(op).attrs["dtype"] = ops.dtype_code(out.type_of(*op.input("Input")).dtype)
     out.keep(op)
 
 
@@ -99,13 +104,13 @@ def _from_the_start(out: Rewriter, op: Operator, x: str, axes: int | range) -> N
     dtype = out.type_of(index).dtype
     is_negative = out.cast(out.binary("less_than", index, out.full([], 0, dtype)), dtype)
     shift = out.binary("elementwise_mul", is_negative, out.cast(sizes, dtype))
-    op._inputs["Index"] = [out.binary("elementwise_add", index, shift)]
+    desc_of(op).inputs["Index"] = [out.binary("elementwise_add", index, shift)]
 
 
 @rule("gather", "gather_nd")
 def _gather(out: Rewriter, op: Operator) -> None:
     (x,), index = op.input("X"), out.type_of(*op.input("Index"))
-    if op._attrs.pop("from_the_end"):
+    if desc_of(op).attrs.pop("from_the_end"):
         rank = len(out.type_of(x).shape)
         axes = op.attr("axis") % rank if op.type == "gather" else range(index.shape[-1])
         _from_the_start(out, op, x, axes)
@@ -114,17 +119,19 @@ def _gather(out: Rewriter, op: Operator) -> None:
 
 @rule("take_along_axis", "put_along_axis")
 def _along_axis(out: Rewriter, op: Operator) -> None:
-    op._attrs["Axis"] %= len(out.type_of(*op.input("Input")).shape)
+    desc_of(op).attrs["Axis"] %= len(out.type_of(*op.input("Input")).shape)
     _from_the_start(out, op, op.input("Input")[0], op.attr("Axis"))
     if op.type == "put_along_axis":
-        op._inputs["Value"] = out.broadcast(*op.input("Value"), *op.input("Index"))[:1]
+        desc_of(op).inputs["Value"] = out.broadcast(*op.input("Value"), *op.input("Index"))[:1]
     out.keep(op)
 
 
 @rule("where")
 def _where(out: Rewriter, op: Operator) -> None:
-    operands = out.broadcast(*[name for (name,) in op._inputs.values()])
-    op._inputs = {slot: [name] for slot, name in zip(op._inputs, operands, strict=True)}
+    operands = out.broadcast(*[name for (name,) in desc_of(op).inputs.values()])
+    desc_of(op).inputs = {
+        slot: [name] for slot, name in zip(desc_of(op).inputs, operands, strict=True)
+    }
     out.keep(op)
 
 
@@ -137,7 +144,7 @@ def _broadcast(out: Rewriter, op: Operator) -> None:
 @rule("multiplex")
 def _multiplex(out: Rewriter, op: Operator) -> None:
     ids = out.cast(op.input("Ids")[0], INT32)
-    op._inputs["Ids"] = [out.emit("reshape2", {"X": ids}, shape=[-1, 1])]
+    desc_of(op).inputs["Ids"] = [out.emit("reshape2", {"X": ids}, shape=[-1, 1])]
     out.keep(op)
 
 
@@ -145,7 +152,11 @@ def _multiplex(out: Rewriter, op: Operator) -> None:
 def _accuracy(out: Rewriter, op: Operator) -> None:
     guesses, label = (out.cast(op.input(slot)[0], INT64) for slot in ("Indices", "Label"))
     label = out.emit("reshape2", {"X": label}, shape=[-1, 1])
-    op._inputs = {"Out": [out.cast(guesses, FLOAT32)], "Indices": [guesses], "Label": [label]}
+    desc_of(op).inputs = {
+        "Out": [out.cast(guesses, FLOAT32)],
+        "Indices": [guesses],
+        "Label": [label],
+    }
     out.keep(op)
 
 
@@ -155,12 +166,14 @@ def _clip(out: Rewriter, op: Operator) -> None:
     dtype = out.type_of(*op.input("X")).dtype
     lowest, highest = value_range(dtype)
     x, unbounded = op.input("X")[0], {"min": lowest, "max": highest}
-    if kind_of(dtype) == "f" and set(op._inputs) == {"X"}:
-        op._attrs |= {name: float(np.clip(op.attr(name), lowest, highest)) for name in unbounded}
+    if kind_of(dtype) == "f" and set(desc_of(op).inputs) == {"X"}:
+        desc_of(op).attrs |= {
+            name: float(np.clip(op.attr(name), lowest, highest)) for name in unbounded
+        }
         out.keep(op)
         return
     for name, op_type in ("min", "elementwise_max"), ("max", "elementwise_min"):
-        if given := op._inputs.get(name.title()):
+        if given := desc_of(op).inputs.get(name.title()):
             bound = out.emit("reshape2", {"X": out.cast(given[0], dtype)}, shape=[])
             x = out.binary(op_type, x, bound)
         elif lowest < op.attr(name) < highest:
@@ -171,19 +184,19 @@ def _clip(out: Rewriter, op: Operator) -> None:
 @rule("reduce_sum")
 def _sum(out: Rewriter, op: Operator) -> None:
     """Left to itself, Paddle's adds up int32 as int64."""
-    op._attrs["out_dtype"] = ops.dtype_code(out.type_of(*op.output("Out")).dtype)
+    desc_of(op).attrs["out_dtype"] = ops.dtype_code(out.type_of(*op.output("Out")).dtype)
     out.keep(op)
 
 
 @rule("split")
 def _split(out: Rewriter, op: Operator) -> None:
-    op._attrs["axis"] %= len(out.type_of(*op.input("X")).shape)
+    desc_of(op).attrs["axis"] %= len(out.type_of(*op.input("X")).shape)
     out.keep(op)
 
 
 @rule("unstack")
 def _unstack(out: Rewriter, op: Operator) -> None:
-    op._attrs["num"] = len(op.output("Y"))
+    desc_of(op).attrs["num"] = len(op.output("Y"))
     out.keep(op)
 
 
@@ -213,9 +226,12 @@ def _einsum(out: Rewriter, op: Operator) -> None:
             "einsum", {"Operands": [first, *operands[2:]]}, op.output("Out"), equation=equation
         )
         return
-    op._inputs["Operands"], op._attrs["equation"] = operands, f"{','.join(labels)}->{result}"
+    desc_of(op).inputs["Operands"], desc_of(op).attrs["equation"] = (
+        operands,
+        f"{','.join(labels)}->{result}",
+    )
     for slot in "InnerCache", "XShape":
-        op._outputs[slot] = [out.variable(slot, x.type) for x in values]
+        desc_of(op).outputs[slot] = [out.variable(slot, x.type) for x in values]
     out.keep(op)
 
 
@@ -236,11 +252,13 @@ def _scaled_sum(out: Rewriter, op: Operator) -> None:
 
 @rule("reduce_all", "reduce_any", "reduce_amax", "reduce_amin")
 def _reduction(out: Rewriter, op: Operator) -> None:
-    op._inputs = {slot.replace("Axes", "Axis"): names for slot, names in op._inputs.items()}
+    desc_of(op).inputs = {
+        slot.replace("Axes", "Axis"): names for slot, names in desc_of(op).inputs.items()
+    }
     out.keep(op)
 
 
 @rule("write_to_array")
 def _write_to_array(out: Rewriter, op: Operator) -> None:
-    del op._inputs["Array"]
+    del desc_of(op).inputs["Array"]
     out.keep(op)

@@ -25,9 +25,12 @@ from staticflow._engine.formats.program_pb2 import Attr, BlockDesc, OpDesc, Prog
 from staticflow._engine.formats.pruning import drop_unused
 from staticflow._engine.graph import INT32, UNKNOWN, DType
 from staticflow._engine.program import Operator, Program
+from staticflow._engine.program.block import add_op
 from staticflow._engine.program.labels import LABELS
 from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
+from staticflow._engine.program.operator import desc_of, sub_blocks_of
 from staticflow._engine.program.transaction import unrecorded
+from staticflow._engine.program.variable import type_of
 
 _RULES = EXPORT_RULES | LAYER_RULES
 _MAIN_SLOTS = {
@@ -49,7 +52,7 @@ def to_paddle(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> 
     weights = [x.name for x in program.list_vars() if x.persistable]
     drop_unused(program, [*feeds, *fetches, *weights])
     for op in (op for block in program.blocks for op in block.ops):
-        op._source = ""  # Equal models give equal bytes, wherever their code stands.
+        desc_of(op).source = ""  # Equal models give equal bytes, wherever their code stands.
     desc = program_desc.describe(program, _attr_types)
     for described in desc.blocks:
         _add_scopes(described)
@@ -61,7 +64,7 @@ def _inlined(op: Operator) -> list[Operator]:
     """Without its gradient, a custom op is no more than the ops in its block."""
     if op.type != CUSTOM_OP:
         return [op]
-    inner, outer = op._sub_blocks[0], op.block
+    inner, outer = sub_blocks_of(op)[0], op.block
     for part in (*inner.vars.values(), *inner.ops):
         part.block = outer  # type: ignore[attr-defined]
     outer.vars, inner.vars = outer.vars | inner.vars, {}
@@ -77,7 +80,7 @@ def _attr_types(op: Operator) -> Mapping[str, Attr.Type]:
 
 def _translate(op: Operator) -> None:
     """A rule emits simpler ops, which are translated in turn, or keeps the op that it was given."""
-    op._attrs = _own_defaults(op.type) | op._attrs
+    desc_of(op).attrs = _own_defaults(op.type) | desc_of(op).attrs
     writer = Rewriter(op, lambda x: _accept(x) if x is op else _translate(x))
     _RULES.get(op.type, unchanged)(writer, op)
 
@@ -100,28 +103,32 @@ def _accept(op: Operator) -> None:
         _widen(op, dtype, signature)
         return
     for name, slots in definition.stand_ins.items() if definition else ():
-        for slot in set(slots).intersection(op._inputs).difference(signature.inputs):
-            names = op._inputs.pop(slot)
+        for slot in set(slots).intersection(desc_of(op).inputs).difference(signature.inputs):
+            names = desc_of(op).inputs.pop(slot)
             if name in signature.from_tensors:
-                op._attrs[name] = FromTensors(names[0] if slot == slots.whole else names)
+                desc_of(op).attrs[name] = FromTensors(names[0] if slot == slots.whole else names)
             elif slots.whole in signature.inputs:
-                op._inputs[slots.whole] = [_joined(Rewriter(op, _translate), names)]
+                desc_of(op).inputs[slots.whole] = [_joined(Rewriter(op, _translate), names)]
             else:
                 raise NotImplementedError(f"with a tensor for {name}")
-    if extra := [slot for slot, xs in op._inputs.items() if xs and slot not in signature.inputs]:
+    if extra := [
+        slot for slot, xs in desc_of(op).inputs.items() if xs and slot not in signature.inputs
+    ]:
         raise NotImplementedError(f"with the input {extra[0]}")
     _fit_attributes(op, signature)
     for slot in signature.outputs:
-        if slot not in op._outputs and slot != _SCOPE_SLOTS.get(op.type):
+        if slot not in desc_of(op).outputs and slot != _SCOPE_SLOTS.get(op.type):
             _add_spare_output(op, slot)
-    op.block._add_op(op)
+    add_op(op.block, op)
 
 
 def _kernel_dtype(op: Operator) -> DType:
     """Return the dtype by which Paddle chooses the op's kernel."""
     definition = ops.lookup(op.type)
     slots = _MAIN_SLOTS.get(op.type) or list(definition.inputs if definition else ())[:1]
-    names = [name for slot in slots for name in op._inputs.get(slot, ())] or op.output_arg_names
+    names = [
+        name for slot in slots for name in desc_of(op).inputs.get(slot, ())
+    ] or op.output_arg_names
     return op.block._var_recursive(names[0]).dtype if names else INT32
 
 
@@ -131,19 +138,21 @@ def _widen(op: Operator, narrow: DType, signature: Signature) -> None:
     if not exact or (np.dtype(exact[0]).kind == "f" and narrow.kind != "f"):
         raise NotImplementedError(f"of {narrow}")
     out, wide, casts = Rewriter(op, _translate), np.dtype(exact[0]), []
-    for slot, names in op._inputs.items():
+    for slot, names in desc_of(op).inputs.items():
         if slot not in ("Mask", "Condition"):
-            op._inputs[slot] = [
+            desc_of(op).inputs[slot] = [
                 out.cast(x, wide) if out.type_of(x).dtype == narrow else x for x in names
             ]
-    for name in {"dtype", "out_dtype"}.intersection(op._attrs):
-        if op._attrs[name] == ops.dtype_code(narrow):
-            op._attrs[name] = ops.dtype_code(wide)
+    for name in {"dtype", "out_dtype"}.intersection(desc_of(op).attrs):
+        if desc_of(op).attrs[name] == ops.dtype_code(narrow):
+            desc_of(op).attrs[name] = ops.dtype_code(wide)
     for slot, types in result_types(op).items():
-        for i, (name, type) in enumerate(zip(op._outputs.get(slot, ()), types, strict=False)):
+        for i, (name, type) in enumerate(
+            zip(desc_of(op).outputs.get(slot, ()), types, strict=False)
+        ):
             if type.dtype != out.type_of(name).dtype:
-                op._outputs[slot][i] = out.variable("wide", type)
-                casts.append((op._outputs[slot][i], out.type_of(name).dtype, name))
+                desc_of(op).outputs[slot][i] = out.variable("wide", type)
+                casts.append((desc_of(op).outputs[slot][i], out.type_of(name).dtype, name))
     _accept(op)
     for cast in casts:
         out.cast(*cast)
@@ -156,19 +165,19 @@ def _joined(out: Rewriter, entries: Sequence[str]) -> str:
 
 def _fit_attributes(op: Operator, signature: Signature) -> None:
     definition, defaults = ops.lookup(op.type), _own_defaults(op.type)
-    for name, value in list(op._attrs.items()):
+    for name, value in list(desc_of(op).attrs.items()):
         if name in signature.attrs:
-            op._attrs[name] = _converted(name, value, signature.attrs[name])
+            desc_of(op).attrs[name] = _converted(name, value, signature.attrs[name])
         elif name not in LABELS and (op.type, name) != ("assign_value", "values"):
-            del op._attrs[name]
+            del desc_of(op).attrs[name]
             is_used = definition is not None and name in definition.attributes
             if is_used and (name not in defaults or not np.array_equal(value, defaults[name])):
                 raise NotImplementedError(f"with {name}={value!r}")
-    for name in signature.attrs.keys() - op._attrs.keys() - signature.defaults.keys():
+    for name in signature.attrs.keys() - desc_of(op).attrs.keys() - signature.defaults.keys():
         if signature.attrs[name] not in ("INTS", "LONGS"):
             raise NotImplementedError(f"without {name}")
-        op._attrs[name] = []  # A tensor stands in for it.
-    op._attrs = dict(sorted(op._attrs.items()))
+        desc_of(op).attrs[name] = []  # A tensor stands in for it.
+    desc_of(op).attrs = dict(sorted(desc_of(op).attrs.items()))
 
 
 def _converted(name: str, value: Any, type: str) -> Any:
@@ -185,10 +194,12 @@ def _converted(name: str, value: Any, type: str) -> Any:
 def _add_spare_output(op: Operator, slot: str) -> None:
     """Paddle's op also writes what its gradient needs, into variables that nothing reads."""
     first = op.block._var_recursive(op.output_arg_names[0])
-    type = first._type.with_shape([UNKNOWN])
+    type = type_of(first).with_shape([UNKNOWN])
     if slot == "XShape":
-        type = type.with_shape((0, *op.block._var_recursive(op.input_arg_names[0])._type.shape[:8]))
-    op._outputs[slot] = [new_variable(op.block, f"{first.name}.{slot}", type).name]
+        type = type.with_shape(
+            (0, *type_of(op.block._var_recursive(op.input_arg_names[0])).shape[:8])
+        )
+    desc_of(op).outputs[slot] = [new_variable(op.block, f"{first.name}.{slot}", type).name]
 
 
 def _add_scopes(block: BlockDesc) -> None:

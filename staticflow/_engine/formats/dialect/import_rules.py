@@ -12,6 +12,7 @@ from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
 from staticflow._engine.graph import BOOL, INT32, INT64
 from staticflow._engine.program import Operator
 from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP, outer_reads, outer_writes
+from staticflow._engine.program.operator import desc_of, sub_blocks_of
 
 IMPORT_RULES = Rules()
 rule = IMPORT_RULES.of
@@ -23,8 +24,12 @@ def _as(new_type: str, *old_types: str, **renamed: str) -> None:
     @rule(*old_types)
     def successor(out: Rewriter, op: Operator) -> None:
         op.type = new_type
-        op._attrs = {renamed.get(name, name): value for name, value in op._attrs.items()}
-        op._inputs = {renamed.get(slot, slot): names for slot, names in op._inputs.items()}
+        desc_of(op).attrs = {
+            renamed.get(name, name): value for name, value in desc_of(op).attrs.items()
+        }
+        desc_of(op).inputs = {
+            renamed.get(slot, slot): names for slot, names in desc_of(op).inputs.items()
+        }
         out.keep(op)
 
 
@@ -44,10 +49,12 @@ _as("tile", "expand", expand_times="repeat_times", ExpandTimes="RepeatTimes",
 
 @rule("matmul")
 def _scaled_matmul(out: Rewriter, op: Operator) -> None:
-    alpha = op._attrs.pop("alpha")
+    alpha = desc_of(op).attrs.pop("alpha")
     op.type = "matmul_v2"
-    op._attrs |= {f"trans_{x.lower()}": op._attrs.pop(f"transpose_{x}") for x in "XY"}
-    if op._attrs.pop("head_number") != 1:
+    desc_of(op).attrs |= {
+        f"trans_{x.lower()}": desc_of(op).attrs.pop(f"transpose_{x}") for x in "XY"
+    }
+    if desc_of(op).attrs.pop("head_number") != 1:
         raise NotImplementedError("with several heads")
     if alpha == 1:
         out.keep(op)
@@ -58,8 +65,8 @@ def _scaled_matmul(out: Rewriter, op: Operator) -> None:
 
 @rule("flatten2", "flatten")
 def _flatten_to_matrix(out: Rewriter, op: Operator) -> None:
-    axis = op._attrs.pop("axis")
-    x = out.emit("unsqueeze2", op._inputs, axes=[axis, axis])  # Neither part is empty now.
+    axis = desc_of(op).attrs.pop("axis")
+    x = out.emit("unsqueeze2", desc_of(op).inputs, axes=[axis, axis])  # Neither part is empty now.
     x = out.emit("flatten_contiguous_range", {"X": x}, start_axis=axis + 1, stop_axis=-1)
     out.finish(op, "flatten_contiguous_range", {"X": x}, start_axis=0, stop_axis=axis)
 
@@ -67,7 +74,7 @@ def _flatten_to_matrix(out: Rewriter, op: Operator) -> None:
 @rule("lookup_table")
 def _embedding_of_columns(out: Rewriter, op: Operator) -> None:
     ids = out.emit("squeeze2", {"X": op.input("Ids")}, axes=[-1])
-    op._attrs.pop("entry", None)  # For parameter servers.
+    desc_of(op).attrs.pop("entry", None)  # For parameter servers.
     out.finish(op, "lookup_table_v2", {"Ids": ids, "W": op.input("W")})
 
 
@@ -76,22 +83,22 @@ def _interpolate_by_one_factor(out: Rewriter, op: Operator) -> None:
     factor, rank = op.attr("scale"), len(out.type_of(*op.input("X")).shape) - 2
     if factor % 1:  # It rounds the sizes first, and derives the step from those.
         raise NotImplementedError("with a fractional scale")
-    out.finish(op, f"{op.type}_v2", op._inputs, scale=[factor] * rank if factor > 0 else [])
+    out.finish(op, f"{op.type}_v2", desc_of(op).inputs, scale=[factor] * rank if factor > 0 else [])
 
 
 @rule("pad2d")
 def _pad_image(out: Rewriter, op: Operator) -> None:
-    if "Paddings" in op._inputs:
+    if "Paddings" in desc_of(op).inputs:
         raise NotImplementedError("with a tensor for paddings")
-    top, bottom, left, right = op._attrs.pop("paddings")
-    is_last, mode = op._attrs.pop("data_format") == "NHWC", op._attrs.pop("mode")
+    top, bottom, left, right = desc_of(op).attrs.pop("paddings")
+    is_last, mode = desc_of(op).attrs.pop("data_format") == "NHWC", desc_of(op).attrs.pop("mode")
     depth = [1 if is_last else 2]
     padded = out.emit(
         "pad3d",
-        {"X": out.emit("unsqueeze2", op._inputs, axes=depth)},
+        {"X": out.emit("unsqueeze2", desc_of(op).inputs, axes=depth)},
         paddings=[left, right, top, bottom, 0, 0],
         mode="replicate" if mode == "edge" else mode,
-        value=op._attrs.pop("pad_value"),
+        value=desc_of(op).attrs.pop("pad_value"),
         data_format="NDHWC" if is_last else "NCDHW",
     )
     out.finish(op, "squeeze2", {"X": padded}, axes=depth)
@@ -99,48 +106,52 @@ def _pad_image(out: Rewriter, op: Operator) -> None:
 
 @rule("fill_constant_batch_size_like")
 def _fill_like_batch(out: Rewriter, op: Operator) -> None:
-    source, target = op._attrs.pop("input_dim_idx"), op._attrs.pop("output_dim_idx")
-    shape = out.emit("shape", op._inputs)
+    source, target = desc_of(op).attrs.pop("input_dim_idx"), desc_of(op).attrs.pop("output_dim_idx")
+    shape = out.emit("shape", desc_of(op).inputs)
     sizes = [out.full([1], size, INT32) for size in op.attr("shape")]
     sizes[target] = out.emit(
         "slice", {"Input": shape}, axes=[0], starts=[source], ends=[source + 1]
     )
-    op._attrs["shape"][target] = -1
+    desc_of(op).attrs["shape"][target] = -1
     out.finish(op, "fill_constant", {"ShapeTensorList": sizes})
 
 
 @rule("affine_channel")
 def _affine_channel(out: Rewriter, op: Operator) -> None:
-    axis = -1 if op._attrs.pop("data_layout") == "NHWC" else 1
+    axis = -1 if desc_of(op).attrs.pop("data_layout") == "NHWC" else 1
     scaled = out.emit("elementwise_mul", {"X": op.input("X"), "Y": op.input("Scale")}, axis=axis)
     out.finish(op, "elementwise_add", {"X": scaled, "Y": op.input("Bias")}, axis=axis)
 
 
 @rule("norm")
 def _to_unit_length(out: Rewriter, op: Operator) -> None:
-    squares = out.emit("square", op._inputs)
-    total = out.emit("reduce_sum", {"X": squares}, dim=[op._attrs.pop("axis")], keep_dim=True)
-    length = out.emit("sqrt", {"X": out.emit("scale", {"X": total}, bias=op._attrs.pop("epsilon"))})
+    squares = out.emit("square", desc_of(op).inputs)
+    total = out.emit(
+        "reduce_sum", {"X": squares}, dim=[desc_of(op).attrs.pop("axis")], keep_dim=True
+    )
+    length = out.emit(
+        "sqrt", {"X": out.emit("scale", {"X": total}, bias=desc_of(op).attrs.pop("epsilon"))}
+    )
     out.finish(op, "elementwise_div", {"X": op.input("X"), "Y": length})
 
 
 @rule("pow")
 def _power(out: Rewriter, op: Operator) -> None:
-    if "FactorTensor" not in op._inputs:
+    if "FactorTensor" not in desc_of(op).inputs:
         out.keep(op)
         return
-    del op._attrs["factor"]
+    del desc_of(op).attrs["factor"]
     factor = out.cast(op.input("FactorTensor")[0], out.type_of(*op.input("X")).dtype)
     out.finish(op, "elementwise_pow", {"X": op.input("X"), "Y": factor})
 
 
 @rule("expand_as_v2")
 def _expand_as(out: Rewriter, op: Operator) -> None:
-    shape = op._attrs.pop("target_shape")
-    if "Y" in op._inputs:
+    shape = desc_of(op).attrs.pop("target_shape")
+    if "Y" in desc_of(op).inputs:
         out.keep(op)
         return
-    out.finish(op, "expand_v2", op._inputs, shape=shape)
+    out.finish(op, "expand_v2", desc_of(op).inputs, shape=shape)
 
 
 @rule("fill_any_like")
@@ -148,9 +159,9 @@ def _fill_like(out: Rewriter, op: Operator) -> None:
     if not isinstance(value := op.attr("value"), FromTensors):
         out.keep(op)
         return
-    del op._attrs["value"]
+    del desc_of(op).attrs["value"]
     if op.attr("dtype") == -1:
-        op._attrs["dtype"] = ops.dtype_code(out.type_of(*op.input("X")).dtype)
+        desc_of(op).attrs["dtype"] = ops.dtype_code(out.type_of(*op.input("X")).dtype)
     inputs = {
         "ValueTensor": value.names,
         "ShapeTensor": out.emit("shape", {"Input": op.input("X")}),
@@ -161,50 +172,55 @@ def _fill_like(out: Rewriter, op: Operator) -> None:
 @rule("dropout", "dropout_nd")
 def _dropout(out: Rewriter, op: Operator) -> None:
     if isinstance(share := op.attr("dropout_prob"), FromTensors):
-        op._inputs["DropoutProb"], op._attrs["dropout_prob"] = [str(share.names)], 0.5
+        desc_of(op).inputs["DropoutProb"], desc_of(op).attrs["dropout_prob"] = (
+            [str(share.names)],
+            0.5,
+        )
     if op.attr("is_test"):
-        op._inputs.pop("Seed", None)
-    if not op._attrs.get("fix_seed"):
-        op._attrs.pop("seed", None)
+        desc_of(op).inputs.pop("Seed", None)
+    if not desc_of(op).attrs.get("fix_seed"):
+        desc_of(op).attrs.pop("seed", None)
     out.keep(op)
 
 
 @rule("arg_max", "arg_min")
 def _position_of_extremum(out: Rewriter, op: Operator) -> None:
     if op.attr("dtype") == -1:
-        op._attrs["dtype"] = ops.dtype_code(INT64)
+        desc_of(op).attrs["dtype"] = ops.dtype_code(INT64)
     out.keep(op)
 
 
 @rule("eye")
 def _eye(out: Rewriter, op: Operator) -> None:
     if op.attr("num_columns") == -1:
-        op._attrs["num_columns"] = op.attr("num_rows")
+        desc_of(op).attrs["num_columns"] = op.attr("num_rows")
     out.keep(op)
 
 
 @rule("reduce_all", "reduce_any", "reduce_amax", "reduce_amin")
 def _reduction(out: Rewriter, op: Operator) -> None:
-    op._inputs = {slot.replace("Axis", "Axes"): names for slot, names in op._inputs.items()}
+    desc_of(op).inputs = {
+        slot.replace("Axis", "Axes"): names for slot, names in desc_of(op).inputs.items()
+    }
     out.keep(op)
 
 
 @rule("reduce_sum")
 def _sum(out: Rewriter, op: Operator) -> None:
     if op.attr("out_dtype") == -1 and out.type_of(*op.input("X")).dtype in (BOOL, INT32):
-        op._attrs["out_dtype"] = ops.dtype_code(INT64)
+        desc_of(op).attrs["out_dtype"] = ops.dtype_code(INT64)
     out.keep(op)
 
 
 @rule("set_value")
 def _set_value(out: Rewriter, op: Operator) -> None:
-    numbers, shape, new_axes = (op._attrs.pop(x) for x in ("values", "shape", "none_axes"))
+    numbers, shape, new_axes = (desc_of(op).attrs.pop(x) for x in ("values", "shape", "none_axes"))
     dtype = out.type_of(*op.input("Input")).dtype
-    if "ValueTensor" not in op._inputs:
-        for name in [x for x in op._attrs if x.endswith("_values")]:  # Before Paddle 2.5.
-            numbers = op._attrs.pop(name) or numbers
+    if "ValueTensor" not in desc_of(op).inputs:
+        for name in [x for x in desc_of(op).attrs if x.endswith("_values")]:  # Before Paddle 2.5.
+            numbers = desc_of(op).attrs.pop(name) or numbers
         values = np.array(numbers, dtype).reshape(shape or -1)
-        op._inputs["ValueTensor"] = [out.constant(values)]
+        desc_of(op).inputs["ValueTensor"] = [out.constant(values)]
     # The value may have the axes that `None` adds to the region. Both end at the same axis.
     is_new = []
     for axis in range(len(out.type_of(*op.input("Input")).shape)):
@@ -212,7 +228,7 @@ def _set_value(out: Rewriter, op: Operator) -> None:
     is_new += [True] * (len(new_axes) - sum(is_new))
     rank = min(len(out.type_of(*op.input("ValueTensor")).shape), len(is_new))
     if axes := [axis for axis in range(-rank, 0) if is_new[axis]]:
-        op._inputs["ValueTensor"] = [
+        desc_of(op).inputs["ValueTensor"] = [
             out.emit("squeeze2", {"X": op.input("ValueTensor")}, axes=axes)
         ]
     out.keep(op)
@@ -228,14 +244,14 @@ def _index_put(out: Rewriter, op: Operator) -> None:
             indices += out.emit_all("unbind", {"X": positions}, axis=1)
         else:
             indices.append(name)
-    op._inputs["indices"] = indices
+    desc_of(op).inputs["indices"] = indices
     out.keep(op)
 
 
 @rule("expand_v2")
 def _expand(out: Rewriter, op: Operator) -> None:
-    if "expand_shapes_tensor" in op._inputs:  # Paddle marks their places with -2.
-        op._attrs["shape"] = [max(size, -1) for size in op.attr("shape")]
+    if "expand_shapes_tensor" in desc_of(op).inputs:  # Paddle marks their places with -2.
+        desc_of(op).attrs["shape"] = [max(size, -1) for size in op.attr("shape")]
     out.keep(op)
 
 
@@ -249,7 +265,7 @@ def _multi_dot(out: Rewriter, op: Operator) -> None:
 @rule("bilinear_tensor_product")
 def _bilinear(out: Rewriter, op: Operator) -> None:
     operands = {"Operands": [*op.input("X"), *op.input("Weight"), *op.input("Y")]}
-    if "Bias" not in op._inputs:
+    if "Bias" not in desc_of(op).inputs:
         out.finish(op, "einsum", operands, equation="ni,kij,nj->nk")
         return
     product = out.emit("einsum", operands, equation="ni,kij,nj->nk")
@@ -264,7 +280,7 @@ def _is_empty(out: Rewriter, op: Operator) -> None:
 
 @rule("softmax_with_cross_entropy")
 def _cross_entropy(out: Rewriter, op: Operator) -> None:
-    if result := op._outputs.pop("Softmax", None):
+    if result := desc_of(op).outputs.pop("Softmax", None):
         op_type = "softmax" if op.attr("use_softmax") else "assign"
         attrs = {"axis": op.attr("axis")} if op.attr("use_softmax") else {}
         out.emit(op_type, {"X": op.input("Logits")}, result, **attrs)
@@ -273,7 +289,7 @@ def _cross_entropy(out: Rewriter, op: Operator) -> None:
 
 @rule("kldiv_loss")
 def _divergence(out: Rewriter, op: Operator) -> None:
-    how, op._attrs["reduction"] = op.attr("reduction"), "none"
+    how, desc_of(op).attrs["reduction"] = op.attr("reduction"), "none"
     if how == "none":
         out.keep(op)
         return
@@ -285,21 +301,25 @@ def _divergence(out: Rewriter, op: Operator) -> None:
 
 @rule("data_norm")
 def _data_norm(out: Rewriter, op: Operator) -> None:
-    if not op._attrs.pop("enable_scale_and_shift"):
-        op._inputs = {x: names for x, names in op._inputs.items() if x not in ("scale_w", "bias")}
+    if not desc_of(op).attrs.pop("enable_scale_and_shift"):
+        desc_of(op).inputs = {
+            x: names for x, names in desc_of(op).inputs.items() if x not in ("scale_w", "bias")
+        }
     out.keep(op)
 
 
 @rule("write_to_array")
 def _write_to_array(out: Rewriter, op: Operator) -> None:
-    op._inputs["Array"] = op.output("Out")
+    desc_of(op).inputs["Array"] = op.output("Out")
     out.keep(op)
 
 
 @rule(BRANCH_OP, LOOP_OP)
 def _owner(out: Rewriter, op: Operator) -> None:
     """Paddle's lists of what a block reads and writes are loose, so they are made anew."""
-    (block,) = op._sub_blocks
-    op._inputs["X" if op.type == LOOP_OP else "Input"] = [x.name for x in outer_reads(block)]
-    op._outputs["Out"] = [x.name for x in outer_writes(block)]
+    (block,) = sub_blocks_of(op)
+    desc_of(op).inputs["X" if op.type == LOOP_OP else "Input"] = [
+        x.name for x in outer_reads(block)
+    ]
+    desc_of(op).outputs["Out"] = [x.name for x in outer_writes(block)]
     out.keep(op)

@@ -12,7 +12,9 @@ from staticflow._engine.formats.dialect.import_rules import IMPORT_RULES
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rule, rewrite, unchanged
 from staticflow._engine.formats.dialect.signatures import Signature, signature_of
 from staticflow._engine.program import Operator, Program
+from staticflow._engine.program.block import add_op
 from staticflow._engine.program.labels import LABELS
+from staticflow._engine.program.operator import desc_of
 
 # These choose among kernels or devices, describe the op, or matter only to Paddle's gradients.
 _HARMLESS = frozenset(
@@ -71,13 +73,17 @@ def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unch
         signature = signature_of(op.type)
         if op.type not in IMPORT_RULES and op.type not in RULES and not ops.lookup(op.type):
             raise NotImplementedError
-        op._inputs = {slot: names for slot, names in op._inputs.items() if names}
-        op._attrs = {**signature.defaults, **op._attrs} if signature else op._attrs
+        desc_of(op).inputs = {slot: names for slot, names in desc_of(op).inputs.items() if names}
+        desc_of(op).attrs = (
+            {**signature.defaults, **desc_of(op).attrs} if signature else desc_of(op).attrs
+        )
         _check_kinds(op, signature)
         if op.type not in RULES:
             own = getattr(ops.lookup(op.type), "outputs", ["Out"])
-            outputs = op._outputs.items()
-            op._outputs = {slot: xs for slot, xs in outputs if slot in own or read.intersection(xs)}
+            outputs = desc_of(op).outputs.items()
+            desc_of(op).outputs = {
+                slot: xs for slot, xs in outputs if slot in own or read.intersection(xs)
+            }
         IMPORT_RULES.get(op.type, unchanged)(Rewriter(op, _accept), op)
 
     rewrite(
@@ -88,7 +94,7 @@ def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unch
 
 
 def _check_kinds(op: Operator, signature: Signature | None) -> None:
-    for name, value in op._attrs.items():
+    for name, value in desc_of(op).attrs.items():
         if isinstance(value, FromTensors):
             continue
         if signature and name in signature.attrs and not signature.admits(name, value):
@@ -103,18 +109,23 @@ def _accept(op: Operator) -> None:
     definition = ops.lookup(op.type)
     used = {*LABELS, *(definition.attributes if definition else ["sub_block", "axis", "use_stack"])}
     used |= {"seed"} if definition and definition.draws else set()
-    used |= {"is_scalar_condition"} if op._attrs.get("is_scalar_condition") is True else set()
-    for name, value in list(op._attrs.items()):
+    used |= (
+        {"is_scalar_condition"} if desc_of(op).attrs.get("is_scalar_condition") is True else set()
+    )
+    for name, value in list(desc_of(op).attrs.items()):
         if isinstance(value, FromTensors):
             _as_stand_in(op, name, value)
-        elif name not in used and not _is_neutral(op.type, name, op._attrs.pop(name)):
+        elif name not in used and not _is_neutral(op.type, name, desc_of(op).attrs.pop(name)):
             raise NotImplementedError(f"with {name}={value!r}")
     if definition:
-        op._outputs = {slot: names for slot, names in op._outputs.items() if names}
+        desc_of(op).outputs = {slot: names for slot, names in desc_of(op).outputs.items() if names}
         slots = {*definition.inputs, *(x for pair in definition.stand_ins.values() for x in pair)}
-        if extra := [*op._inputs.keys() - slots, *op._outputs.keys() - set(definition.outputs)]:
+        if extra := [
+            *desc_of(op).inputs.keys() - slots,
+            *desc_of(op).outputs.keys() - set(definition.outputs),
+        ]:
             raise NotImplementedError(f"with the slot {min(extra)}")
-    op.block._add_op(op)
+    add_op(op.block, op)
 
 
 def _is_neutral(op_type: str, name: str, value: Any) -> bool:
@@ -134,5 +145,5 @@ def _as_stand_in(op: Operator, name: str, value: FromTensors) -> None:
     is_whole = isinstance(value.names, str)
     if not slots or not (slot := slots.whole if is_whole else slots.entries):
         raise NotImplementedError(f"with a tensor for {name}")
-    op._inputs[slot] = [value.names] if isinstance(value.names, str) else value.names
-    del op._attrs[name]
+    desc_of(op).inputs[slot] = [value.names] if isinstance(value.names, str) else value.names
+    del desc_of(op).attrs[name]

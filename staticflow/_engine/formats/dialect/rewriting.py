@@ -11,7 +11,10 @@ import staticflow._engine.graph as g
 from staticflow._engine import ops
 from staticflow._engine.graph import TensorType
 from staticflow._engine.program import Block, Operator, Program, Variable
+from staticflow._engine.program.block import add_variable, is_name_taken, replace_ops
 from staticflow._engine.program.labels import LABELS
+from staticflow._engine.program.operator import desc_of, sub_blocks_of
+from staticflow._engine.program.variable import type_of
 
 Names = str | Sequence[str]
 Rule = Callable[["Rewriter", Operator], None]
@@ -33,20 +36,20 @@ def unchanged(out: Rewriter, op: Operator) -> None:
 def new_variable(block: Block, stem: str, type: TensorType) -> Variable:
     """The name depends on the Program alone, and not on the counters of the process."""
     name, repeats = stem, 0
-    while block._is_taken(name):
+    while is_name_taken(block, name):
         repeats += 1
         name = f"{stem}_{repeats}"
-    return block._add_variable(Variable(block, name, type, stop_gradient=not type.is_float))
+    return add_variable(block, Variable(block, name, type, stop_gradient=not type.is_float))
 
 
 def result_types(op: Operator) -> dict[str, list[TensorType]]:
     definition = ops.lookup(op.type)
     assert definition
     operands = {
-        slot: [g.placeholder(op.block._var_recursive(name)._type) for name in names]
-        for slot, names in op._inputs.items()
+        slot: [g.placeholder(type_of(op.block._var_recursive(name))) for name in names]
+        for slot, names in desc_of(op).inputs.items()
     }
-    results = definition.apply(operands, op._attrs, g.placeholder(g.KEY))
+    results = definition.apply(operands, desc_of(op).attrs, g.placeholder(g.KEY))
     return {slot: [x.type for x in values] for slot, values in results.items()}
 
 
@@ -57,7 +60,7 @@ class Rewriter:
         self.block, self._op, self.keep = op.block, op, accept
 
     def type_of(self, name: str) -> TensorType:
-        return self.block._var_recursive(name)._type
+        return type_of(self.block._var_recursive(name))
 
     def variable(self, role: str, type: TensorType) -> str:
         stem = next(iter(self._op.output_arg_names), self._op.type)
@@ -72,28 +75,32 @@ class Rewriter:
     def emit_all(
         self, op_type: str, inputs: Mapping[str, Names], into: Names = (), **attrs: Any
     ) -> list[str]:
-        labels = {name: self._op._attrs[name] for name in LABELS if name in self._op._attrs}
+        labels = {
+            name: desc_of(self._op).attrs[name]
+            for name in LABELS
+            if name in desc_of(self._op).attrs
+        }
         slots = {slot: _listed(names) for slot, names in inputs.items() if names}
-        op = Operator(self.block, op_type, slots, {}, attrs | labels, self._op._source)
+        op = Operator(self.block, op_type, slots, {}, attrs | labels, desc_of(self._op).source)
         for slot, types in result_types(op).items():
-            given = [] if op._outputs else _listed(into)
-            op._outputs[slot] = given or [self.variable(op_type, type) for type in types]
-        results = [name for names in op._outputs.values() for name in names]
+            given = [] if desc_of(op).outputs else _listed(into)
+            desc_of(op).outputs[slot] = given or [self.variable(op_type, type) for type in types]
+        results = [name for names in desc_of(op).outputs.values() for name in names]
         self.keep(op)
         return results
 
     def finish(self, op: Operator, op_type: str, inputs: Mapping[str, Names], **attrs: Any) -> None:
         """Keep `op`, with its outputs and what is left of its attributes, as another op."""
-        op.type, op._attrs = op_type, op._attrs | attrs
-        op._inputs = {slot: _listed(names) for slot, names in inputs.items()}
+        op.type, desc_of(op).attrs = op_type, desc_of(op).attrs | attrs
+        desc_of(op).inputs = {slot: _listed(names) for slot, names in inputs.items()}
         self.keep(op)
 
     def intercept(self, op: Operator, slot: str) -> tuple[str, str]:
         """Keep `op`, writing a new variable. Return that and the one that it used to write."""
         (result,), (type,) = op.output(slot), result_types(op)[slot]
-        op._outputs[slot] = [self.variable("inner", type)]
+        desc_of(op).outputs[slot] = [self.variable("inner", type)]
         self.keep(op)
-        return op._outputs[slot][0], result
+        return desc_of(op).outputs[slot][0], result
 
     def full(self, shape: Sequence[int], value: float, dtype: g.DType) -> str:
         code = ops.dtype_code(dtype)
@@ -155,16 +162,17 @@ def rewrite(program: Program, rule: Callable[[Operator], None], complaint: str) 
         if block in visited:
             raise ValueError("two ops own the same block")
         visited.add(block)
-        old, block.ops, block._written = block.ops, [], set()
+        old = block.ops
+        replace_ops(block, [])
         for op in old:
             op_type = op.type
-            for inner in op._sub_blocks:
+            for inner in sub_blocks_of(op):
                 visit(inner)
             try:
                 with distrusting(op):
                     rule(op)
             except NotImplementedError as error:
-                unsupported.setdefault(f"{op_type} {error}".strip(), op._source)
+                unsupported.setdefault(f"{op_type} {error}".strip(), desc_of(op).source)
 
     visit(program.global_block())
     if unsupported:
@@ -181,4 +189,4 @@ def distrusting(op: Operator) -> Iterator[None]:
         raise
     except Exception as error:
         reason = error if isinstance(error, ValueError | TypeError) else repr(error)
-        raise ValueError(f"{op.type} ({op._source}) is not valid: {reason}") from error
+        raise ValueError(f"{op.type} ({desc_of(op).source}) is not valid: {reason}") from error

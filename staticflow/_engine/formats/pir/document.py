@@ -11,9 +11,16 @@ from staticflow._engine.formats.dialect.rewriting import new_variable
 from staticflow._engine.formats.program_desc import MAX_NESTING
 from staticflow._engine.graph import UNKNOWN, TensorType
 from staticflow._engine.program import Block, Operator, Parameter, Program, Variable
+from staticflow._engine.program.block import (
+    add_op,
+    add_variable,
+    declare_variable,
+    enclosing_blocks,
+)
 from staticflow._engine.program.labels import LABELS
 from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP
 from staticflow._engine.program.operator import BLOCK_ATTRS
+from staticflow._engine.program.variable import is_tensor_array, set_tensor_array, type_of
 
 NEWEST_VERSION = 4
 PREFIX = "pd_op."
@@ -127,7 +134,7 @@ class _Builder:
                 self._declare(block, op_type, results[0])
             case "pd_op.data" | "pd_op.feed":
                 data = Variable(block, _name(attrs["name"]), _tensor_type(results[0]["TT"]))
-                self._bind([results[0]["%"]], [block._add_variable(data)])
+                self._bind([results[0]["%"]], [add_variable(block, data)])
                 self.feeds.append(data.name)
             case "pd_op.fetch":
                 if type(attrs["col"]) is not int or attrs["col"] in self.fetches:
@@ -160,7 +167,7 @@ class _Builder:
     def _parameter(self, name: object, result: Json, is_saved: object) -> None:
         block, type = self.program.global_block(), _tensor_type(result["TT"])
         kind = Parameter if is_saved else Variable  # The state of an RNN's dropout is not saved.
-        self._bind([result["%"]], [block._declare(kind(block, _name(name), type))])
+        self._bind([result["%"]], [declare_variable(block, kind(block, _name(name), type))])
 
     def _declare(self, block: Block, op_type: str, result: Json) -> list[Variable]:
         given, stem = result["TT"], f"{op_type.partition('.')[2]}_{result['%']:d}.tmp"
@@ -170,27 +177,27 @@ class _Builder:
             if part["#"] not in ("0.t_dtensor", "1.t_dense_tensor_array"):
                 raise NotImplementedError(f"{op_type} gives a {part['#']}, which is no tensor")
             variables.append(new_variable(block, f"{stem}_{i}", _tensor_type(part)))
-            variables[-1]._is_array = part["#"] != "0.t_dtensor"
+            set_tensor_array(variables[-1], part["#"] != "0.t_dtensor")
         return variables
 
     def _copies(self, block: Block, sources: Sequence[Variable], name: str = "") -> list[Variable]:
         copies = []
         for x in sources:
-            copies.append(new_variable(block, name or f"{x.name}.copy", x._type))
-            copies[-1]._is_array = x._is_array
+            copies.append(new_variable(block, name or f"{x.name}.copy", type_of(x)))
+            set_tensor_array(copies[-1], is_tensor_array(x))
         _assign(block, copies, sources)
         return copies
 
     def _inner(self, block: Block) -> Block:
         inner = Block(self.program, len(self.program.blocks), block.idx)
         self.program.blocks.append(inner)
-        if len(inner._enclosing()) > MAX_NESTING:
+        if len(enclosing_blocks(inner)) > MAX_NESTING:
             raise ValueError(f"blocks are nested more than {MAX_NESTING} deep")
         return inner
 
     def _branch(self, block: Block, node: Json, condition: Variable) -> None:
         results = [x for result in node["O"] for x in self._declare(block, "pd_op.if", result)]
-        opposite = new_variable(block, f"{condition.name}.not", condition._type)
+        opposite = new_variable(block, f"{condition.name}.not", type_of(condition))
         _append(block, "logical_not", {"X": [condition]}, {"Out": [opposite]}, {})
         bodies = _bodies(node)
         if len(bodies) != 2 and (results or len(bodies) != 1):
@@ -225,4 +232,4 @@ def _append(block: Block, op_type: str, inputs: Json, outputs: Json, attrs: Json
         {slot: [x.name for x in variables] for slot, variables in side.items()}
         for side in (inputs, outputs)
     )
-    block._add_op(Operator(block, op_type, read, written, attrs))
+    add_op(block, Operator(block, op_type, read, written, attrs))

@@ -18,6 +18,7 @@ from staticflow._engine.formats.pir.document import PREFIX
 from staticflow._engine.formats.pir.spellings import SPELLINGS, Spelling
 from staticflow._engine.graph import INT64, Array
 from staticflow._engine.program import Operator, Program
+from staticflow._engine.program.operator import desc_of
 
 _LONGEST_ATTRIBUTE = 64
 _CONSTANT_OPS = ("fill_constant", "assign_value")
@@ -49,7 +50,7 @@ def translate(program: Program, fetches: Collection[str]) -> None:
 
 def _constant_of(op: Operator) -> Array | None:
     """Paddle 3 gives most sizes and axes as operands, which such ops make."""
-    if op.type not in _CONSTANT_OPS or op._inputs:
+    if op.type not in _CONSTANT_OPS or desc_of(op).inputs:
         return None
     shape, dtype = op.attr("shape"), ops.dtype_from_code(op.attr("dtype"))
     if math.prod(shape) > _LONGEST_ATTRIBUTE:
@@ -61,27 +62,32 @@ def _constant_of(op: Operator) -> Array | None:
 def _respell(op: Operator, spelling: Spelling, constants: dict[str, Array]) -> None:
     signature = signature_of(spelling.op_type)
     assert signature, f"{spelling.op_type} is not recorded"
-    operands, results = list(op._inputs.values()), list(op._outputs.values())
+    operands, results = list(desc_of(op).inputs.values()), list(desc_of(op).outputs.values())
     roles = spelling.operands or signature.inputs
     if any(operands[len(roles) :]) or any(results[len(signature.outputs) :]):
         raise NotImplementedError(f"with {len(operands)} operands and {len(results)} results")
-    op.type, op._inputs = spelling.op_type, {}
-    op._outputs = dict(zip(signature.outputs, results, strict=False))
-    op._attrs = {spelling.renamed.get(name, name): value for name, value in op._attrs.items()}
-    op._attrs.pop("-", None)
+    op.type, desc_of(op).inputs = spelling.op_type, {}
+    desc_of(op).outputs = dict(zip(signature.outputs, results, strict=False))
+    desc_of(op).attrs = {
+        spelling.renamed.get(name, name): value for name, value in desc_of(op).attrs.items()
+    }
+    desc_of(op).attrs.pop("-", None)
     for role, names in zip(roles, operands, strict=False):
         attribute, _, slot = role.partition("/")
         if role == "-" or not names:
             continue
         if attribute not in signature.attrs:
-            op._inputs[role] = names
+            desc_of(op).inputs[role] = names
         elif all(name in constants for name in names):
             numbers = [x for name in names for x in constants[name].ravel().tolist()]
-            op._attrs[attribute] = _as_attribute(numbers, signature.attrs[attribute])
+            desc_of(op).attrs[attribute] = _as_attribute(numbers, signature.attrs[attribute])
         elif slot:
-            op._inputs[slot], op._attrs[attribute] = names, signature.defaults.get(attribute, 0)
+            desc_of(op).inputs[slot], desc_of(op).attrs[attribute] = (
+                names,
+                signature.defaults.get(attribute, 0),
+            )
         else:
-            op._attrs[attribute] = FromTensors(names if names[1:] else names[0])
+            desc_of(op).attrs[attribute] = FromTensors(names if names[1:] else names[0])
 
 
 def _as_attribute(numbers: list[Any], kind: str) -> Any:
@@ -93,26 +99,26 @@ def _as_attribute(numbers: list[Any], kind: str) -> Any:
 
 @rule("assign_value", "full_int_array")
 def _constant(out: Rewriter, op: Operator) -> None:
-    shape = op._attrs.setdefault("shape", [len(op.attr("values"))])
+    shape = desc_of(op).attrs.setdefault("shape", [len(op.attr("values"))])
     values = np.array(op.attr("values"), ops.dtype_from_code(op.attr("dtype")))
-    op._attrs["values"] = values.reshape(shape)
+    desc_of(op).attrs["values"] = values.reshape(shape)
     out.keep(op)
 
 
 @rule("tril")
 def _lower_triangle(out: Rewriter, op: Operator) -> None:
-    out.finish(op, op.type, op._inputs, lower=True)
+    out.finish(op, op.type, desc_of(op).inputs, lower=True)
 
 
 @rule("triu")
 def _upper_triangle(out: Rewriter, op: Operator) -> None:
-    out.finish(op, op.type, op._inputs, lower=False)
+    out.finish(op, op.type, desc_of(op).inputs, lower=False)
 
 
 @rule("arange")
 def _range(out: Rewriter, op: Operator) -> None:
-    dtype = ops.dtype_from_code(op._attrs.pop("dtype"))
-    out.finish(op, "range", {slot: out.cast(x, dtype) for slot, (x,) in op._inputs.items()})
+    dtype = ops.dtype_from_code(desc_of(op).attrs.pop("dtype"))
+    out.finish(op, "range", {slot: out.cast(x, dtype) for slot, (x,) in desc_of(op).inputs.items()})
 
 
 @rule("shape64")
@@ -122,27 +128,27 @@ def _shape(out: Rewriter, op: Operator) -> None:
 
 @rule("masked_fill")
 def _masked_fill(out: Rewriter, op: Operator) -> None:
-    (x,), mask, (value,) = op._inputs.values()
+    (x,), mask, (value,) = desc_of(op).inputs.values()
     value = out.cast(value, out.type_of(x).dtype)
     out.emit("where", {"Condition": mask, "X": value, "Y": x}, op.output("0"))
 
 
 @rule("gather", "gather_nd")
 def _gather(out: Rewriter, op: Operator) -> None:
-    out.finish(op, op.type, op._inputs, from_the_end=True)
+    out.finish(op, op.type, desc_of(op).inputs, from_the_end=True)
 
 
 @rule("histogram")
 def _histogram(out: Rewriter, op: Operator) -> None:
     if op.attr("min") % 1 or op.attr("max") % 1:
         raise NotImplementedError("with a fractional bound")
-    out.finish(op, op.type, op._inputs, min=int(op.attr("min")), max=int(op.attr("max")))
+    out.finish(op, op.type, desc_of(op).inputs, min=int(op.attr("min")), max=int(op.attr("max")))
 
 
 @rule("round")
 def _round_half_to_even(out: Rewriter, op: Operator) -> None:
     """Paddle 2.6 rounds halves away from zero."""
-    if op._attrs.pop("decimals", 0):
+    if desc_of(op).attrs.pop("decimals", 0):
         raise NotImplementedError("with decimals")
     (x,) = op.input("X")
     nearest = out.emit("round", {"X": x})
@@ -176,5 +182,5 @@ def _slice_as_python_does(out: Rewriter, op: Operator) -> None:
         is_before = out.binary("less_than", out.binary("elementwise_add", ends, sizes), zero)
         backwards = where(is_before, last, where(out.binary("equal", ends, last), sizes, ends))
         is_backwards = out.binary("less_than", vector(steps), zero)
-        op._attrs["ends"] = FromTensors(where(is_backwards, backwards, ends))
+        desc_of(op).attrs["ends"] = FromTensors(where(is_backwards, backwards, ends))
     out.keep(op)

@@ -11,6 +11,8 @@ from staticflow._engine.formats.plans import container, manifest
 from staticflow._engine.formats.plans.manifest import Contents
 from staticflow._engine.plan.ranks import regrouped
 from staticflow._engine.program import Program, Variable
+from staticflow._engine.program.block import add_variable
+from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope, StateLock, Tensor
 from staticflow._engine.program.variable import Parameter
@@ -33,7 +35,7 @@ def contents_of(compiled: IpuProgram, scope: Scope | None = None) -> Contents:
             "plan stands for it; use `where` and fixed sizes, or save it as a model"
         )
     plan, scope = compiled._executable.plan, scope or compiled._scope
-    for values in compiled._host_values:
+    for values in host_values_of(compiled):
         values.write(scope)
     state = {slot.name: array for slot, array in state_in(scope, plan).items()}
     parameters = [x.name for x in compiled.all_parameters() if x.name in state]
@@ -89,16 +91,16 @@ class LoadedProgram(IpuProgram):
 def _declarations(contents: Contents) -> Program:
     block = Program().global_block()
     for name, type in contents.feeds.items():
-        block._add_variable(Variable(block, name, type, is_data=True))
+        add_variable(block, Variable(block, name, type, is_data=True))
     for slot in contents.plan.slots(SlotKind.STATE):
         type = slot.type._replace(dtype=slot.declared or slot.type.dtype)
         if slot.name in contents.parameters:
-            block._add_variable(Parameter(block, slot.name, type))
+            add_variable(block, Parameter(block, slot.name, type))
         else:
-            block._add_variable(Variable(block, slot.name, type, persistable=True))
+            add_variable(block, Variable(block, slot.name, type, persistable=True))
     for slot in contents.plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH):
         if not block.has_var(slot.name):
-            block._add_variable(Variable(block, slot.name, slot.type))
+            add_variable(block, Variable(block, slot.name, slot.type))
     return block.program
 
 

@@ -8,14 +8,17 @@ import staticflow.nn.functional as F
 from staticflow import tensor as sf
 from staticflow._engine.graph import TensorType
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.tensor.creation import converted
 
 for _name in "silu", "mish", "hardswish", "log_sigmoid", "softplus", "softshrink", "hardshrink":
     rule(_name)(getattr(F, _name))
 
-rule("relu")(lambda x: F.relu(x) if x._type.is_float else sf.clip(x, 0))
-rule("hardtanh")(lambda x, low, high: (F.hardtanh if x._type.is_float else sf.clip)(x, low, high))
+rule("relu")(lambda x: F.relu(x) if type_of(x).is_float else sf.clip(x, 0))
+rule("hardtanh")(
+    lambda x, low, high: (F.hardtanh if type_of(x).is_float else sf.clip)(x, low, high)
+)
 rule("hardsigmoid")(lambda x: F.hardsigmoid(x, slope=1 / 6))
 rule("leaky_relu")(lambda x, slope: sf.where(x > 0, x, x * slope))
 rule("gelu")(lambda x, approximate="none": F.gelu(x, approximate == "tanh"))

@@ -11,6 +11,7 @@ import torch
 from staticflow import tensor as sf
 from staticflow._engine.graph import BOOL, TensorType, value_range
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.tensor.arguments import Number
 from staticflow.tensor.creation import as_tensor, converted
@@ -123,12 +124,12 @@ rule("clamp_max", "result")(lambda x, high: clamp(x, None, high))
 
 
 def _of_floats(function: Callable[[Variable], Variable]) -> Callable[..., Variable]:
-    return lambda x: function(x) if x._type.is_float else x
+    return lambda x: function(x) if type_of(x).is_float else x
 
 
 @rule("round")
 def round_half_even(x: Variable, *, decimals: int = 0) -> Variable:
-    if not x._type.is_float:
+    if not type_of(x).is_float:
         return x
     if decimals:
         return divide(round_half_even(x * 10.0**decimals), 10.0**decimals)
@@ -145,7 +146,7 @@ rule("hypot", "result")(lambda x, y: sf.hypot(x, y))
 
 @rule("signbit")
 def sign_bit(x: Variable) -> Variable:
-    return (x < 0) | (sf.reciprocal(x) < 0) if x._type.is_float else x < 0
+    return (x < 0) | (sf.reciprocal(x) < 0) if type_of(x).is_float else x < 0
 
 
 @rule("where.self")

@@ -11,6 +11,7 @@ import staticflow.nn.functional as F
 from staticflow import tensor as sf
 from staticflow._engine.graph import TensorType, broadcast_shapes
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.aliasing import detached
 from staticflow.frontends.aten.rules.shapes import expanded, permute, permute_back, reshaped, sliced
 from staticflow.frontends.aten.table import rewrite, rule
@@ -81,7 +82,7 @@ def scatter(
     *,
     include_self: bool = True,
 ) -> Variable:
-    if reduce == "mean" and not x._type.is_float:
+    if reduce == "mean" and not type_of(x).is_float:
         raise NotImplementedError("it takes a mean of integers")
     index, values = _vector(index), as_tensor("the value", source, x.dtype)
     for each, size in enumerate(index.shape[: values.ndim]):

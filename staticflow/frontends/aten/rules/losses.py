@@ -10,6 +10,7 @@ import torch
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.marks import define_op
 from staticflow.frontends.aten.rules.shapes import reshaped
 from staticflow.frontends.aten.table import rewrite, rule
@@ -32,7 +33,7 @@ def cross_entropy(
     ignore_index: int,
     label_smoothing: float,
 ) -> Any:
-    if target._type.is_float or weight is not None or label_smoothing or logits.ndim < 2:
+    if type_of(target).is_float or weight is not None or label_smoothing or logits.ndim < 2:
         return NotImplemented
     inputs = {"Logits": logits, "Label": sf.unsqueeze(target, 1)}
     losses = emit("softmax_with_cross_entropy", inputs, {"axis": 1, "ignore_index": ignore_index})

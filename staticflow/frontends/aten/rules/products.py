@@ -10,6 +10,7 @@ import torch
 from staticflow import linalg
 from staticflow import tensor as sf
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.rules.shapes import swap
 from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.static.marks import serialized_matmul
@@ -18,7 +19,7 @@ from staticflow.static.marks import serialized_matmul
 @rule("matmul mm bmm mv dot vdot")
 def matmul(x: Variable, y: Variable) -> Variable:
     if x.dtype != y.dtype:
-        raise TypeError(f"cannot multiply {x._type} by {y._type}; give them one dtype")
+        raise TypeError(f"cannot multiply {type_of(x)} by {type_of(y)}; give them one dtype")
     return sf.matmul(x, y)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from staticflow import static, tensor
 from staticflow._engine.graph import INT64, UNKNOWN
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import set_type, type_of
 from staticflow.frontends.onnx.constants import NotConstant, current, known
 from staticflow.frontends.onnx.registry import Node, Subgraph, rule
 from staticflow.frontends.onnx.sizes import moved
@@ -45,8 +46,8 @@ def _carried(x: Variable) -> Variable:
     """Return a copy for a loop to write. Any of its sizes may change from turn to turn."""
     copy = tensor.assign(x)
     current().forget(copy)
-    copy._type = copy._type.with_shape([UNKNOWN] * x.ndim)
-    copy.stop_gradient = not x._type.is_float
+    set_type(copy, type_of(copy).with_shape([UNKNOWN] * x.ndim))
+    copy.stop_gradient = not type_of(x).is_float
     return copy
 
 

@@ -12,6 +12,7 @@ from staticflow import tensor
 from staticflow._engine.graph import FLOAT64, INT32, INT64, normalize_axis
 from staticflow._engine.ops.activation import SELU_ALPHA, SELU_SCALE
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.constants import known
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Item, Node, rule
@@ -114,9 +115,9 @@ def cast_like(
 @rule("Pow")
 def power(x: Variable, y: Variable, *, axis: int | None = None, broadcast: int = 0) -> Variable:
     exponent = known(y)
-    if x._type.is_float and exponent is not None and exponent.size == 1 and y.ndim <= x.ndim:
+    if type_of(x).is_float and exponent is not None and exponent.size == 1 and y.ndim <= x.ndim:
         return tensor.pow(x, float(exponent.item()))
-    common = FLOAT64 if y._type.is_float and not x._type.is_float else x.dtype
+    common = FLOAT64 if type_of(y).is_float and not type_of(x).is_float else x.dtype
     return converted(
         tensor.pow(converted(x, common), converted(_aligned(x, y, axis), common)), x.dtype
     )
@@ -126,7 +127,7 @@ def power(x: Variable, y: Variable, *, axis: int | None = None, broadcast: int =
 def modulo(x: Variable, y: Variable, *, fmod: int = 0) -> Variable:
     if not fmod:
         return tensor.remainder(x, y)
-    if not x._type.is_float:
+    if not type_of(x).is_float:
         return x - tensor.divide(x, y) * y
     left = tensor.remainder(tensor.abs(x), tensor.abs(y))
     return tensor.where(x < 0, -left, left)

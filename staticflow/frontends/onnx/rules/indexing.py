@@ -7,6 +7,7 @@ from staticflow._engine.graph import INT64, normalize_axis
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable
 from staticflow._engine.program.block import Operands
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.constants import known
 from staticflow.frontends.onnx.registry import rule
 from staticflow.frontends.onnx.sizes import (
@@ -60,7 +61,7 @@ def gather_nd(x: Variable, indices: Variable, *, batch_dims: int = 0) -> Variabl
 
 
 def _roomy(x: Variable) -> Variable:
-    return widened(x) if x._type.is_float else converted(x, INT64)
+    return widened(x) if type_of(x).is_float else converted(x, INT64)
 
 
 @rule("Scatter", "ScatterElements")
@@ -75,7 +76,7 @@ def scatter_elements(
                 (tensor.ones_like(_roomy(x)), tensor.ones_like(_roomy(updates))),
             ]
         )
-        return converted(sums / counts if x._type.is_float else sums // counts, x.dtype)
+        return converted(sums / counts if type_of(x).is_float else sums // counts, x.dtype)
     attrs = {"Axis": axis, "Reduce": _REDUCTIONS[as_choice("reduction", reduction, _REDUCTIONS)]}
     return emit("put_along_axis", {"Input": x, "Index": indices, "Value": updates}, attrs)
 

@@ -9,6 +9,7 @@ import numpy as np
 from staticflow import tensor
 from staticflow._engine.graph import FLOAT32, FLOAT64, INT32, DType, normalize_axis
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import rule
 from staticflow.frontends.onnx.rules.elementwise import round_to_even
@@ -26,7 +27,7 @@ def _spread(factor: Variable, x: Variable, axis: int, block_size: int = 0) -> Va
         return sliced(
             tensor.repeat_interleave(factor, block_size, axis), {axis: (0, size(x, axis))}
         )
-    if factor._type.size == 1:
+    if type_of(factor).size == 1:
         return tensor.reshape(factor, [])
     return along(factor, axis, x.ndim) if factor.ndim == 1 else factor
 
@@ -61,7 +62,7 @@ def quantize(
     saturate: int = 1,
 ) -> Variable:
     dtype = dtype_of(output_dtype) if output_dtype else _UINT8 if zero is None else zero.dtype
-    real = dtype_of(precision) if precision else scale.dtype if scale._type.is_float else FLOAT32
+    real = dtype_of(precision) if precision else scale.dtype if type_of(scale).is_float else FLOAT32
     steps = converted(x, real) / _spread(converted(scale, real), x, axis, block_size)
     return _stored(steps, zero, dtype, axis, block_size)
 

@@ -8,6 +8,7 @@ from staticflow import tensor
 from staticflow._engine.graph import FLOAT16, FLOAT64, INT64, normalize_axis
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.elementwise import unary
@@ -37,7 +38,7 @@ total, largest = _reducing("reduce_sum"), _reducing("reduce_amax")
 
 
 def mean(x: Variable, axes: list[int], keep: bool) -> Variable:
-    if x._type.is_float:
+    if type_of(x).is_float:
         return _reducing("reduce_mean")(x, axes, keep)
     count = product(size(x, axis) for axis in axes)
     return tensor.divide(total(x, axes, keep), tensor.full([], count, x.dtype))
@@ -45,7 +46,7 @@ def mean(x: Variable, axes: list[int], keep: bool) -> Variable:
 
 def _in_floats(reduce: Reduce) -> Reduce:
     def apply(x: Variable, axes: list[int], keep: bool) -> Variable:
-        floats = widened(x) if x._type.is_float else converted(x, FLOAT64)
+        floats = widened(x) if type_of(x).is_float else converted(x, FLOAT64)
         return converted(reduce(floats, axes, keep), x.dtype)
 
     return apply
@@ -53,7 +54,7 @@ def _in_floats(reduce: Reduce) -> Reduce:
 
 def _extremum(name: str) -> Reduce:
     """Ties share the gradient."""
-    return lambda x, *rest: _reducing(f"reduce_{'a' * x._type.is_float}{name}")(x, *rest)
+    return lambda x, *rest: _reducing(f"reduce_{'a' * type_of(x).is_float}{name}")(x, *rest)
 
 
 def _below_peak(x: Variable, axes: list[int]) -> tuple[Variable, Variable]:

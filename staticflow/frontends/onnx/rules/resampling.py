@@ -13,6 +13,7 @@ import numpy as np
 from staticflow import static, tensor
 from staticflow._engine.graph import FLOAT32, INT64, value_range, wide
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.elementwise import round_to_even
 from staticflow.frontends.onnx.sizes import (
@@ -183,7 +184,7 @@ def _resize(
         raise ValueError(f"{len(axes)} axes need as many scales or sizes")
     counts = counts or [_scaled(size(x, axis), s) for axis, s in zip(axes, scales, strict=True)]
     roi = roi or [0.0] * len(axes) + [1.0] * len(axes)
-    y = x if resampler.mode == "nearest" or x._type.is_float else converted(x, FLOAT32)
+    y = x if resampler.mode == "nearest" or type_of(x).is_float else converted(x, FLOAT32)
     for i, axis in reversed(list(enumerate(axes))):
         y = resampler.resized(
             y, axis, counts[i], scales[i] if scales else None, roi[i :: len(axes)]
@@ -261,7 +262,7 @@ def grid_sample(
     mode = as_choice("mode", mode.removeprefix("bi"), _REACHES)
     as_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     batch, channels, *space = sizes(x)
-    dtype = wide(x.dtype) if x._type.is_float else FLOAT32
+    dtype = wide(x.dtype) if type_of(x).is_float else FLOAT32
 
     def brought_in(pixel: Variable, n: Variable) -> Variable:
         if padding_mode == "reflection":

@@ -9,6 +9,7 @@ import numpy as np
 from staticflow import tensor
 from staticflow._engine.graph import FLOAT32, INT64, Array, normalize_axes, normalize_axis
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.constants import known, required
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Node, rule
@@ -97,7 +98,7 @@ def element_count(x: Variable) -> Variable:
 def reshape(x: Variable, shape: Variable, *, allowzero: int = 0) -> Variable:
     wanted = entries(shape)
     if allowzero and any(are([n], 0) for n in wanted):
-        if -1 not in x.shape and x._type.size:
+        if -1 not in x.shape and type_of(x).size:
             raise ValueError(f"cannot reshape {list(x.shape)} to a shape without elements")
         return tensor.full(wanted, 0, x.dtype)
     return tensor.reshape(x, wanted)
@@ -211,7 +212,7 @@ def pad(
 def _framed(
     x: Variable, widths: list[tuple[Size, Size]], value: Variable | float | None
 ) -> Variable:
-    if not isinstance(value, Variable) or not value._type.size:
+    if not isinstance(value, Variable) or not type_of(value).size:
         return padded(x, widths, value if isinstance(value, float) else 0)
     if (fill := known(value)) is not None:
         return padded(x, widths, fill.item())

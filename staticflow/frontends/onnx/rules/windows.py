@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from staticflow import tensor
 from staticflow._engine.graph import value_range
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.indexing import scatter_elements
 from staticflow.frontends.onnx.rules.reductions import largest, mean, total
@@ -101,7 +102,7 @@ class Windows:
     def pooled(self, x: Variable, kind: str) -> Variable:
         """Return the "max" or "avg" of each window of a tensor that is padded already."""
         rank = len(self.space(x))
-        if rank > 3 or not are(self.dilations, 1) or not x._type.is_float:
+        if rank > 3 or not are(self.dilations, 1) or not type_of(x).is_float:
             result = functools.reduce(tensor.maximum if kind == "max" else tensor.add, self.taps(x))
             return result if kind == "max" else result / math.prod(self.kernel)
         attrs = {"ksize": _two(self.kernel), "strides": _two(self.strides), "pooling_type": kind}

@@ -16,6 +16,8 @@ from staticflow._engine.graph import Phase, Value
 from staticflow._engine.graph.seams import Seam, seam_along, seams_of
 from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.program import Operator
+from staticflow._engine.program.operator import desc_of, with_nested
+from staticflow._engine.program.variable import type_of
 from staticflow._engine.strategy.settings import Settings
 
 _LETTERS = {"input_channels": "m", "reducing_dim": "k", "output_channels": "n"}
@@ -35,9 +37,9 @@ def serialize(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Da
 
 
 def _is_marked(owner: Operator) -> bool:
-    for op in owner._with_nested():
-        mode, factor = _mode(op), op._attrs.get("serialize_factor", 1)
-        where = f"{op.type} ({op._source})"
+    for op in with_nested(owner):
+        mode, factor = _mode(op), desc_of(op).attrs.get("serialize_factor", 1)
+        where = f"{op.type} ({desc_of(op).source})"
         if mode not in MODES:
             raise ValueError(f"{where}: serialize_mode must be one of {MODES}, not {mode!r}")
         if mode == "none" or factor == 1:
@@ -53,7 +55,7 @@ def _is_marked(owner: Operator) -> bool:
 
 
 def _mode(op: Operator) -> str:
-    return str(op._attrs.get("serialize_mode", "output_channels"))
+    return str(desc_of(op).attrs.get("serialize_mode", "output_channels"))
 
 
 def _simple(node: Value) -> Value:
@@ -76,8 +78,8 @@ def _slice_matmuls(flow: Dataflow, ops: Mapping[int, Operator], factor: int) -> 
             seam = seams[node] = seam_along(node.primitive, letter)
             cut = zip((node, *node.operands), (seam.result, *seam.operands), strict=True)
             large[node] = max(x.type.size for x, axis in cut if axis is not None)
-            if not op._attrs.get("serialize_keep_precision", True):
-                rounding[node] = op.block.var(op.output_arg_names[0])._type.dtype
+            if not desc_of(op).attrs.get("serialize_keep_precision", True):
+                rounding[node] = type_of(op.block.var(op.output_arg_names[0])).dtype
     return in_slices(flow, _spread(flow, seams, large, factor), factor, rounding)
 
 
