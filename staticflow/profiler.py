@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.diagnostics.kernels import KernelProfile, kernel_profile
 from staticflow._engine.diagnostics.page import html_page
 from staticflow._engine.diagnostics.perfetto import perfetto_trace
@@ -122,7 +123,7 @@ def _write(path: PathLike, text: str) -> None:
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Record every run inside the block. The kernels are the same ones that run without it."""
-    if not Engine.current().is_native:
+    if current_backend() is REFERENCE:
         raise RuntimeError("the profiler times native kernels; unset STATICFLOW_BACKEND")
     from staticflow._engine.backends.cpu.runner import OBSERVERS
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 import staticflow as paddle
 from staticflow._engine.graph import Array
+from staticflow._engine.strategy.ipu_strategy import check_strategy
 from staticflow.static import Executor, IpuCompiledProgram, IpuStrategy, Program, Scope, Variable
 
 __all__ = ["IpuTestCase"]
@@ -46,7 +47,7 @@ class IpuTestCase(unittest.TestCase):
         CPUPlace makes each update from one batch, of all the rows that the IPUs accumulate.
         """
         strategy = IpuStrategy() if strategy is None else strategy
-        strategy._check()
+        check_strategy(strategy)
         if isinstance(feeds, Mapping) or not feeds:
             raise ValueError("feeds must be a list that holds one dict for each run, at least one")
         batching = _Batching.of(strategy)

@@ -12,6 +12,7 @@ from staticflow._engine.formats.plans.files import contents_of, is_plan, read_pl
 from staticflow._engine.graph import Shape, known
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.feeds import names_of
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow._engine.strategy.data import strategy_from
 from staticflow.cli.sources import Model, saved_model
 from staticflow.cli.summary import Summary, counted, described, summarize
@@ -46,7 +47,7 @@ def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
     if not shapes and not all(known(*type.shape[1:]) for type in inputs.values()):
         return summary
     compiled = model.compiled(strategy_from({"is_training": False}), shapes)
-    if compiled._executable.plan.is_probe:
+    if compilation_of(compiled).executable.plan.is_probe:
         return summary
     costs = summarize(contents_of(compiled))
     return (costs | summary) | {key: costs[key] for key in ("inputs", "outputs") if shapes}

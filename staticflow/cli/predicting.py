@@ -15,7 +15,7 @@ from staticflow._engine.formats.plans.files import is_plan
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.runtime import CPUPlace, Executor, IPUPlace
 from staticflow._engine.runtime.feeds import names_of
-from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow.cli.sources import saved_model
 from staticflow.cli.summary import described
 
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _run_plan(program: IpuProgram, feed: Mapping[str, Array]) -> dict[str, Array]:
     """Return results whose rows follow the feed's, with no axes for runs or micro-batches."""
-    if program._executable.plan.writes_state:
+    if compilation_of(program).executable.plan.writes_state:
         warnings.warn(
             "this plan updates its state as it runs, as training does, and the file keeps the old "
             "state; for predictions, compile with --inference",
@@ -56,7 +56,10 @@ def _run_plan(program: IpuProgram, feed: Mapping[str, Array]) -> dict[str, Array
     ]
     results = {}
     for name, arrays in zip(names, zip(*fetched, strict=True), strict=True):
-        shape, count = arrays[0].shape[len(program._leading_axes) :], runs * program._count
+        shape, count = (
+            arrays[0].shape[len(compilation_of(program).leading_axes) :],
+            runs * compilation_of(program).count,
+        )
         micro_batches = np.reshape(arrays, (count, *shape))
         joined = np.concatenate(micro_batches) if shape else micro_batches
         results[name] = micro_batches[0] if count == 1 else joined
@@ -66,7 +69,7 @@ def _run_plan(program: IpuProgram, feed: Mapping[str, Array]) -> dict[str, Array
 def _whole_runs(program: IpuProgram, feed: Mapping[str, Array]) -> int:
     """Count the runs that the feed fills. If it fills none, the one run says what is wrong."""
     counts = set()
-    for name, type in program._types.items():
+    for name, type in compilation_of(program).types.items():
         if name in feed and type.size:
             row = type.shape[1:]
             if row and feed[name].shape[-len(row) :] != row:
@@ -74,6 +77,6 @@ def _whole_runs(program: IpuProgram, feed: Mapping[str, Array]) -> int:
                     f"input '{name}' takes rows of shape {list(row)}, "
                     f"but was fed shape {list(feed[name].shape)}"
                 )
-            counts.add(divmod(feed[name].size, program._count * type.size))
+            counts.add(divmod(feed[name].size, compilation_of(program).count * type.size))
     (runs, rest), *others = counts or [(1, 0)]
     return 1 if rest or others else max(runs, 1)

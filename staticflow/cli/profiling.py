@@ -10,7 +10,7 @@ from pathlib import Path
 
 import staticflow
 from staticflow import profiler
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.diagnostics.page import caveats, lane_rows
 from staticflow._engine.diagnostics.units import duration
 from staticflow._engine.runtime import Executor, IPUPlace
@@ -32,7 +32,7 @@ def main(arguments: argparse.Namespace) -> None:
     staticflow.seed(arguments.seed)
     model = source_model(arguments.source)
     strategy = chosen_strategy(arguments, model.trains)
-    compiled = model.compiled(strategy, dict(arguments.shape), Engine.current())
+    compiled = model.compiled(strategy, dict(arguments.shape), current_backend())
     feed, executor = sample_feed(arguments, compiled), Executor(IPUPlace())
     with model_prints_aside():
         executor.run(compiled, feed)  # The first run pays for threads and for pages of memory.

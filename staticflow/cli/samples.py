@@ -9,12 +9,12 @@ import numpy as np
 
 from staticflow._engine.formats.npz import read_npz
 from staticflow._engine.graph import Array
-from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 
 
 def sample_feed(arguments: argparse.Namespace, compiled: IpuProgram) -> dict[str, Array]:
     """Take the first rows of the `--feed` file, or else make some up."""
-    types, count = compiled._types, compiled._count
+    types, count = compilation_of(compiled).types, compilation_of(compiled).count
     if arguments.feed:
         feed = read_npz(arguments.feed)
         for name in types.keys() & feed.keys():

@@ -11,14 +11,15 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from staticflow import static
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.diagnostics.trials import REFERENCE
+from staticflow._engine.backends.reference import REFERENCE
+from staticflow._engine.backends.runner import Backend
 from staticflow._engine.formats import models
 from staticflow._engine.formats.files import reading
 from staticflow._engine.formats.state_files import Content, content_of
 from staticflow._engine.graph import Shape
 from staticflow._engine.program import BACKWARD_OP, Program, Scope, Variable
-from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
+from staticflow._engine.program.scope import store_of
+from staticflow._engine.runtime.compiled_program import compile_for_ipus
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
@@ -36,11 +37,12 @@ class Model(NamedTuple):
         return any(op.type == BACKWARD_OP for op in self.program.global_block().ops)
 
     def compiled(
-        self, strategy: IpuStrategy, shapes: Mapping[str, Shape], engine: Engine = REFERENCE
+        self, strategy: IpuStrategy, shapes: Mapping[str, Shape], backend: Backend = REFERENCE
     ) -> IpuProgram:
         """By default, return the program as a Plan for which no kernel is compiled."""
-        compiler = IpuCompiledProgram(self.program, self.scope, strategy)
-        return compiler._compile(self.feeds, self.fetches, shapes, engine)
+        return compile_for_ipus(
+            self.program, self.scope, strategy, self.feeds, self.fetches, shapes, backend
+        )
 
 
 def saved_model(path: str) -> Model:
@@ -104,8 +106,11 @@ def _built_by(script: str, function: str) -> Model:
     for startup in startups or [static.default_startup_program()]:
         static.Executor().run(startup, scope=initial)
     for name in initial.local_var_names():
-        if scope._array(name) is None and (array := initial._array(name)) is not None:
-            scope.var(name).get_tensor()._adopt(array)
+        if (
+            store_of(scope).array(name) is None
+            and (array := store_of(initial).array(name)) is not None
+        ):
+            store_of(scope).cell(name).adopt(array)
     return Model(main, feeds, fetches, scope)
 
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from staticflow._engine.backends.cpu.backend import CPU
 from staticflow._engine.backends.cpu.kernels.cost import graph_flops
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.formats.plans.manifest import Contents
 from staticflow._engine.graph import Graph, Origin, TensorType
-from staticflow._engine.llvm.target import host
-from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import Task
 from staticflow._engine.plan.simulator import diagram, idle_share
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.strategy.data import options_of
 
 Summary = dict[str, Any]
@@ -35,7 +35,7 @@ def summarize(contents: Contents) -> Summary:
     results = {slot.name: slot.type for slot in plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)}
     origins = {x for task in plan.tasks for x in _origins(task.graph)}
     flops = {task: graph_flops(task.graph) for task in plan.tasks}
-    routines = Routines(plan, host(), threads=1)
+    estimate = CPU.estimate(plan)
     stages = sorted({(task.stage, task.ipu) for task in plan.tasks})
     return {
         "inputs": described(contents.feeds),
@@ -48,7 +48,7 @@ def summarize(contents: Contents) -> Summary:
             {"op": x.origin.op, "source": x.origin.source, "stage": x.site.stage}
             for x in plan.host_calls
         ],
-        "stages": [_stage(contents, *place, flops, routines) for place in stages],
+        "stages": [_stage(contents, *place, flops, estimate) for place in stages],
         "schedule": diagram(plan),
         "bubble": idle_share(plan, flops),
     }
@@ -62,7 +62,7 @@ def _origins(graph: Graph) -> Iterator[tuple[int, Origin]]:
 
 
 def _stage(
-    contents: Contents, stage: int, ipu: int, flops: Mapping[Task, int], routines: Routines
+    contents: Contents, stage: int, ipu: int, flops: Mapping[Task, int], estimate: Estimate
 ) -> Summary:
     plan = contents.plan
     tasks = [task for task in plan.tasks if (task.stage, task.ipu) == (stage, ipu)]
@@ -73,7 +73,7 @@ def _stage(
         "ipu": plan.ipu_numbers[ipu],
         "parameters": sum(x.type.size for x in _state_of(passes) if x.name in contents.parameters),
         "flops": sum(flops[task] for task in passes),
-        "peak_bytes": routines.working_bytes(tasks) + sum(slot.type.nbytes for slot in state),
+        "peak_bytes": estimate.working_bytes(tasks) + sum(slot.type.nbytes for slot in state),
     }
 
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import staticflow
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.diagnostics.layouts import Layout, annotated_ipus, layouts
 from staticflow._engine.diagnostics.trials import Trials
 from staticflow._engine.diagnostics.tuning import Estimate, Tuner, contenders, search
@@ -32,7 +33,7 @@ _FIELDS = {"stages": ("ipus", "cut"), "micro-batch": ("rows",)}
 
 
 def main(arguments: argparse.Namespace) -> None:
-    if not Engine.current().is_native:
+    if current_backend() is REFERENCE:
         raise RuntimeError("tune times native kernels; unset STATICFLOW_BACKEND")
     staticflow.seed(arguments.seed)
     model, shapes = source_model(arguments.source), dict(arguments.shape)
@@ -60,7 +61,7 @@ def main(arguments: argparse.Namespace) -> None:
         return
     lines = [
         f"{counted(best.batch, 'row')} {'an update' if strategy.is_training else 'a run'}, on "
-        f"{counted(Engine.current().threads, 'thread')}: simulated {len(ranking)} of "
+        f"{counted(current_backend().threads, 'thread')}: simulated {len(ranking)} of "
         f"{counted(len(space), 'layout')}, and measured {len(seconds)}",
         *table(_rows(ranking[: max(_ROWS_SHOWN, len(seconds))], seconds, given), align=">"),
         *_remarks(best, given, tuner.refusals),
@@ -86,7 +87,7 @@ def _space(
     has_fixed_rows: bool,
 ) -> list[Layout]:
     batch = arguments.batch_size or given.batch
-    most = arguments.max_ipus or max(Engine.current().threads, given.ipus * given.replicas)
+    most = arguments.max_ipus or max(current_backend().threads, given.ipus * given.replicas)
     kept = {*arguments.keep, *["micro-batch"] * has_fixed_rows}
     if "micro-batch" in kept and batch % given.rows:
         raise ValueError(f"a batch of {batch} is no multiple of the micro-batch of {given.rows}")

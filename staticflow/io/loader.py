@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from staticflow._engine.program import Variable, builder
-from staticflow._engine.program.scope import Tensor
+from staticflow._engine.program.scope import Tensor, loose_tensor
 from staticflow.io.batches import BatchReader, default_collate_fn
 from staticflow.io.datasets import IterableDataset
 from staticflow.io.samplers import BatchSampler, RandomSampler, SequenceSampler
@@ -127,9 +127,7 @@ def _arrays_in(batch: Any) -> Iterator[Any]:
 
 def _as_tensors(batch: Any) -> Any:
     if isinstance(batch, np.ndarray):
-        tensor = Tensor("batch")
-        tensor._array = batch
-        return tensor
+        return loose_tensor("batch", batch)
     if isinstance(batch, Mapping):
         return {key: _as_tensors(field) for key, field in batch.items()}
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch

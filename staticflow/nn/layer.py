@@ -20,6 +20,7 @@ from staticflow._engine.program import (
     ipu_shard_guard,
     names,
 )
+from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import Initializer
@@ -255,7 +256,7 @@ def require_layer(name: str, given: object) -> Layer:
 
 def _value_for(variable: Variable, key: str, given: Any) -> Array:
     if isinstance(given, Variable):
-        given = global_scope()._array(given.name)
+        given = store_of(global_scope()).array(given.name)
         if given is None:
             raise ValueError(
                 f"the variable given for '{key}' has no value; run its startup program"

@@ -10,6 +10,7 @@ import onnx
 
 from staticflow._engine.formats.files import PathLike, as_path, reading
 from staticflow._engine.program import Program, Scope, builder, global_scope
+from staticflow._engine.program.scope import store_of
 from staticflow.frontends.onnx.files import parse
 from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
 
@@ -28,7 +29,7 @@ def program_of(model: onnx.ModelProto, scope: Scope, options: Options) -> OnnxPr
         raise ValueError("its graph has no outputs")
     program.feed_names = importer.feeds
     drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model)])
-    scope._store(importer.weights)
+    store_of(scope).set_all(importer.weights)
     return program
 
 

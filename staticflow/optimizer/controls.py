@@ -15,6 +15,7 @@ from staticflow._engine.program import (
     on_failure,
 )
 from staticflow._engine.program.program import host_values_of
+from staticflow._engine.program.scope import store_of
 from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
 from staticflow.optimizer.lr import LRScheduler
 from staticflow.optimizer.state import OptimizerState
@@ -93,7 +94,7 @@ class OptimizerControls:
         self._hyper.restore(arrays)
         if scheduler is not None:
             scheduler.set_state_dict(state_dict[_SCHEDULER_KEY])
-        (scope or global_scope())._store(arrays)
+        store_of(scope or global_scope()).set_all(arrays)
 
     def get_opti_var_name_list(self) -> list[str]:
         """Return the names of the accumulators."""

@@ -18,7 +18,10 @@ from staticflow._engine.program import (
     on_failure,
 )
 from staticflow._engine.program.block import append_checked, is_written
-from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.scope import (
+    fitted_arrays,
+    lock_of,
+)
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import Constant
 from staticflow.nn.parameters import declare_state
@@ -55,7 +58,7 @@ class OptimizerState:
         return master
 
     def read(self, scope: Scope) -> dict[str, Array]:
-        with StateLock.lock:
+        with lock_of(scope):
             return {name: np.array(scope.var(name).get_tensor()) for name in self.types}
 
     def fitted(self, given: Mapping[str, Any], optional: Collection[str]) -> dict[str, Array]:

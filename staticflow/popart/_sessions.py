@@ -9,16 +9,17 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx
 
-from staticflow._engine.compiler.dataflow import LOSS_SCALE
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.graph import FLOAT32, Array, DType, TensorType
+from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import Program, Scope, Variable, names, scaling_state
 from staticflow._engine.program.random_stream import RandomStream
+from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime import Executor, IPUPlace
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.feeds import suggestion
-from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow.frontends.onnx.files import array_of
 from staticflow.frontends.onnx.importer import drop_dead_ops, translate
 from staticflow.popart._dataflow import Counts, DataFlow
@@ -152,7 +153,7 @@ class Session:
         with as_popart_errors():
             compiler = IpuCompiledProgram(self._program, self._scope, self._strategy)
             self._compiled = compiler.compile(self._feeds, fetches)
-        self._compiled._stream = self._stream
+        compilation_of(self._compiled).stream = self._stream
         self._upload()
 
     def _prepared(self, action: str) -> IpuProgram:
@@ -171,7 +172,7 @@ class Session:
         if -1 in type.shape:
             self.prepareDevice()
             assert self._compiled is not None
-            slots = {x.name: x.type for x in self._compiled._executable.fetches}
+            slots = {x.name: x.type for x in compilation_of(self._compiled).executable.fetches}
             if self._variables[id] not in slots:
                 raise popart_exception(f"the shape of the anchor '{id}' depends on data")
             type = self._types[id] = slots[self._variables[id]]
@@ -249,13 +250,15 @@ class Session:
         for id, name in self._resident.items():
             type = self._types[id]
             arrays[name] = self._host[id].astype(type.dtype, copy=False).reshape(type.shape)
-        self._scope._store(arrays)
+        store_of(self._scope).set_all(arrays)
 
     def weightsToHost(self) -> None:
         self._prepared("weightsToHost")
         for id, name in self._resident.items():
             old = self._host[id]
-            self._host[id] = np.array(self._scope._array(name), old.dtype).reshape(old.shape)
+            self._host[id] = np.array(store_of(self._scope).array(name), old.dtype).reshape(
+                old.shape
+            )
 
     def _on_host(self, id: str) -> Array:
         if id not in self._host:
@@ -385,7 +388,7 @@ class TrainingSession(Session):
     def _keep(self, state: Mapping[str, str]) -> None:
         """Give the optimizer's state a copy on the host, which starts as the model has it."""
         for id, name in state.items():
-            array = np.array(self._scope._array(name))
+            array = np.array(store_of(self._scope).array(name))
             self._resident[id], self._host[id] = (
                 name,
                 array.reshape(()) if id.startswith(STEP) else array,
@@ -407,7 +410,7 @@ class TrainingSession(Session):
         if optimizer._form.get("scaled_optimizer_state"):
             raise popart_exception("scaled_optimizer_state excludes automatic loss scaling")
         name = scaling_state.name_of(loss, scaling_state.FACTOR)
-        self._scope._store({name: scaling_state.start_of(name)})
+        store_of(self._scope).set_all({name: scaling_state.start_of(name)})
         self._types[SCALE_FACTOR] = scalar
         self._keep({SCALE_FACTOR: name})
 

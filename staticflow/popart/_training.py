@@ -19,6 +19,7 @@ from staticflow._engine.program import (
     role_guard,
 )
 from staticflow._engine.program.block import declare_variable
+from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.transaction import atomic
 from staticflow._engine.runtime import Executor
 from staticflow.frontends.onnx.files import dtype_of
@@ -81,7 +82,9 @@ class Training:
     def _scale(self, loss: Variable) -> Variable | None:
         if self.optimizer.lossScaling() == OptimizerValue(1):
             return None
-        self._scope._store({LOSS_SCALING: np.array(self.optimizer.getLossScalingVal(), FLOAT32)})
+        store_of(self._scope).set_all(
+            {LOSS_SCALING: np.array(self.optimizer.getLossScalingVal(), FLOAT32)}
+        )
         type = TensorType((), FLOAT32)
         return declare_variable(
             loss.block,
@@ -143,8 +146,8 @@ class Training:
             arrays = {LOSS_SCALING: np.array(new.getLossScalingVal(), FLOAT32)}
             for id, name in self.state.items():
                 if self._scales_state and id.startswith((ACCL1, ACCL2)):
-                    arrays[name] = np.array(self._scope._array(name)) * ratio
-            self._scope._store(arrays)
+                    arrays[name] = np.array(store_of(self._scope).array(name)) * ratio
+            store_of(self._scope).set_all(arrays)
         self.optimizer = copy.deepcopy(new)
 
 

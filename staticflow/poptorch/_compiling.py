@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from staticflow._engine.program import Program, Scope, Variable, names, program_guard
+from staticflow._engine.program.scope import store_of
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.frontends.aten import Capture, capture
@@ -55,7 +56,7 @@ def compile_model(
         if trainer and traced.loss is not None:
             layout, state = trainer.append_updates(traced.loss)
             optimizer = layout, trainer.recipe
-            scope._store(state)
+            store_of(scope).set_all(state)
         signature = _signature(call, arguments, traced, options, program, bool(trainer))
         compiler = IpuCompiledProgram(program, scope, strategy)
         compiled = compiler.compile(traced.inputs, signature.fetch_names)

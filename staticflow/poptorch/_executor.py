@@ -13,8 +13,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.scope import lock_of
 from staticflow._engine.runtime.executable import state_in
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow.poptorch import _files, optim
 from staticflow.poptorch._compiling import Compiled, compile_model, tensor_names
 from staticflow.poptorch._enums import ConnectionType
@@ -101,14 +102,17 @@ class PoplarExecutor:
         if not self._is_attached:
             self.attachToDevice()
         feed = signature.feed(tensors)
-        with StateLock.lock:
+        with lock_of(compilation_of(program).scope):
             self._upload_optimizer_state()
             weights.before_step()
             if self._trainer:
                 self._trainer.note_step()
             needed = {name: feed[name] for name in program.feed_names}
-            fetched = program._run(needed, program.fetch_names, None)
-        axes, replicas = len(program._leading_axes), program._settings.replicas
+            fetched = compilation_of(program).run(needed, program.fetch_names, None)
+        axes, replicas = (
+            len(compilation_of(program).leading_axes),
+            compilation_of(program).settings.replicas,
+        )
         signature.write_back(tensors, fetched, axes)
 
         def collected(x: Any) -> Any:
@@ -261,12 +265,14 @@ class PoplarExecutor:
     @property
     def rng_state(self) -> list[int]:
         """The position of the model's random stream. Assign it to go back there."""
-        return [self._parts("its rng_state is used")[0].program._stream._position()]
+        return [compilation_of(self._parts("its rng_state is used")[0].program).stream.position()]
 
     @rng_state.setter
     def rng_state(self, state: list[int]) -> None:
         (position,) = state
-        self._parts("its rng_state is used")[0].program._stream = RandomStream.at(position % 2**64)
+        compilation_of(self._parts("its rng_state is used")[0].program).stream = RandomStream.at(
+            position % 2**64
+        )
 
     def _debugGetPopartIR(self) -> str:
         return popart_ir(self._parts("its IR is shown")[0].program)
@@ -276,12 +282,14 @@ class PoplarExecutor:
         self._adopt(compile_model(self._model, call, self._forward, self._options, self._trainer))
 
     def _adopt(self, compiled: Compiled) -> None:
-        scope = compiled.program._scope
+        scope = compilation_of(compiled.program).scope
         weights = Weights(self._model, scope, compiled.weights, compiled.trained)
         weights.to_device()
         if self._trainer and compiled.optimizer:
             self._trainer.bind(scope, set(compiled.weights), *compiled.optimizer)
-        state_in(scope, compiled.program._executable.plan)  # Starts that of automatic loss scaling.
+        state_in(
+            scope, compilation_of(compiled.program).executable.plan
+        )  # Starts that of automatic loss scaling.
         self._compiled, self._weights = compiled, weights
         self._is_attached = not self._options._is_offline
         if self._is_attached:

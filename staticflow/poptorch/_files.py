@@ -15,7 +15,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.scope import Scope, StateLock
+from staticflow._engine.program.scope import Scope, lock_of
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow.poptorch._compiling import Compiled
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error
@@ -35,7 +36,11 @@ def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: 
     from staticflow._engine.formats.plans.files import contents_of
 
     description = _described(compiled, keeps_random_state)
-    with StateLock.lock, replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with (
+        lock_of(compilation_of(compiled.program).scope),
+        replacing(path) as stream,
+        zipfile.ZipFile(stream, "w") as archive,
+    ):
         archive.writestr(_DESCRIPTION, description)
         with archive.open(_PLAN, "w", force_zip64=True) as member:
             container.write(cast(BinaryIO, member), *manifest.encode(contents_of(compiled.program)))
@@ -55,7 +60,7 @@ def read_executable(path: _Path) -> Compiled:
         contents = manifest.decode(*container.read(io.BytesIO(archive.read(_PLAN))))
         program = LoadedProgram(contents, Scope())
         if not described["keeps_random_state"]:
-            program._stream = RandomStream(torch.initial_seed())
+            compilation_of(program).stream = RandomStream(torch.initial_seed())
         optimizer = described["optimizer"] and _optimizer(*described["optimizer"])
         signature = _signature(**described["signature"])
         return Compiled(program, signature, described["weights"], described["trained"], optimizer)

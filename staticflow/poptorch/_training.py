@@ -12,7 +12,7 @@ import torch
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.host_values import HostValues
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.scope import lock_of, store_of
 from staticflow.frontends.aten.tensors import as_array, as_tensor
 from staticflow.poptorch import _log as log
 from staticflow.poptorch import optim
@@ -86,7 +86,9 @@ class Trainer:
     def bind(self, scope: Scope, weights: Collection[str], layout: Layout, recipe: Recipe) -> None:
         """Take charge of all in `scope` but the weights."""
         self._scope, self._weights, self.layout, self.recipe = scope, weights, layout, recipe
-        scope._store(dict.fromkeys(layout.variable_scalars(recipe), np.zeros((), np.float32)))
+        store_of(scope).set_all(
+            dict.fromkeys(layout.variable_scalars(recipe), np.zeros((), np.float32))
+        )
         self._upload_scalars()
 
     def note_step(self) -> None:
@@ -106,8 +108,10 @@ class Trainer:
             return self._snapshot
         log.device.info("Writing optimiser state tensors from IPU to host.")
         names = [name for name in self._scope.local_var_names() if name not in self._weights]
-        with StateLock.lock:
-            tensors = {name: as_tensor(np.array(self._scope._array(name))) for name in names}
+        with lock_of(self._scope):
+            tensors = {
+                name: as_tensor(np.array(store_of(self._scope).array(name))) for name in names
+            }
         scalars = {name: tensors.pop(name) for name in self.layout.variable_scalars(self.recipe)}
         self._snapshot = SavedState(tensors, scalars, self._scaling(), self._asked)
         return self._snapshot
@@ -131,8 +135,10 @@ class Trainer:
         scalars = saved.scalars if self._accepts_scalars(saved, wanted) else {}
         arrays = self._fitted(saved.tensors | scalars)
         log.device.info("Writing optimiser state tensors from host to IPU memory")
-        self._scope._store(arrays)
-        self._is_overridden = any(self._scope._array(x) != np.float32(wanted[x]) for x in wanted)
+        store_of(self._scope).set_all(arrays)
+        self._is_overridden = any(
+            store_of(self._scope).array(x) != np.float32(wanted[x]) for x in wanted
+        )
         self.optimizer._saved = self._snapshot = None
 
     def _accepts_scalars(self, saved: SavedState, variables: Collection[str]) -> bool:
@@ -145,7 +151,7 @@ class Trainer:
 
     def _scaling(self) -> tuple[int, float]:
         assert self._scope and self.layout
-        held = self._scope._array(LOSS_SCALING)
+        held = store_of(self._scope).array(LOSS_SCALING)
         scale = self.recipe.overall["lossScaling"].value if held is None else held
         return self.layout.terms, float(np.float32(scale))
 
@@ -153,7 +159,7 @@ class Trainer:
         assert self._scope
         arrays, strays = {}, []
         for name, tensor in given.items():
-            held = None if name in self._weights else self._scope._array(name)
+            held = None if name in self._weights else store_of(self._scope).array(name)
             if held is None:
                 strays.append(name)
             elif held.shape != tuple(tensor.shape):

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from staticflow._engine.graph import TensorType
-from staticflow._engine.program.scope import Scope, StateLock
+from staticflow._engine.program.scope import Scope, lock_of, store_of
 from staticflow.frontends.aten.tensors import as_array, as_tensor, type_of
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
@@ -142,7 +142,7 @@ class Weights:
         tensor._trainer, tensor.__class__ = self, _stale_class(original)
 
     def _on_device(self, name: str) -> torch.Tensor:
-        return as_tensor(np.asarray(self._scope._array(name)))
+        return as_tensor(np.asarray(store_of(self._scope).array(name)))
 
     def _find(self) -> dict[str, torch.Tensor]:
         tensors = tensors_of(self._model)
@@ -154,10 +154,10 @@ class Weights:
         arrays = {name: as_array(self._tensors[name]) for name in names}
         for name, array in arrays.items():
             self._require_fit(name, TensorType(array.shape, array.dtype))
-        self._scope._store(arrays)
+        store_of(self._scope).set_all(arrays)
 
     def _require_fit(self, name: str, now: TensorType) -> None:
-        held = self._scope._array(name)
+        held = store_of(self._scope).array(name)
         if held is not None and (held.shape, held.dtype) != now:
             raise Error(
                 f"'{name}' was compiled as {TensorType(held.shape, held.dtype)}, but is now {now}; "
@@ -165,6 +165,6 @@ class Weights:
             )
 
     def _download(self, names: Iterable[str]) -> None:
-        with StateLock.lock:
+        with lock_of(self._scope):
             for name in names:
                 self._tensors[name].data.copy_(self._on_device(name))

@@ -10,15 +10,15 @@ from staticflow._engine.formats.files import PathLike, as_path, reading, replaci
 from staticflow._engine.graph import Array
 from staticflow._engine.program import (
     Program,
-    Scope,
     Variable,
     builder,
     default_main_program,
     global_scope,
 )
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.scope import lock_of, store_of
 from staticflow._engine.runtime import Executor
-from staticflow._engine.runtime.build_strategy import CompiledProgram
+from staticflow._engine.runtime.build_strategy import CompiledProgram, program_of
+from staticflow._engine.runtime.ipu_program import own_scope
 
 __all__ = [
     "deserialize_persistables",
@@ -40,15 +40,10 @@ Variables = Variable | Sequence[Variable]
 
 
 def _unwrapped(given: object) -> Program:
-    program = given._program if isinstance(given, CompiledProgram) else given
+    program = program_of(given) if isinstance(given, CompiledProgram) else given
     if not isinstance(program, Program):
         raise TypeError(f"expected a Program, not {type(given).__name__}")
     return program
-
-
-def _scope_of(program: Program) -> Scope:
-    """A program that was compiled for IPUs knows the scope that it runs on."""
-    return getattr(program, "_scope", None) or global_scope()
 
 
 def _listed(name: str, given: object) -> list[Variable]:
@@ -82,7 +77,7 @@ def save(
     from staticflow._engine.formats import checkpoints
 
     program, protocol = _unwrapped(program), checked_protocol(pickle_protocol or protocol)
-    checkpoints.save(program, as_path(model_path), _scope_of(program), protocol)
+    checkpoints.save(program, as_path(model_path), own_scope(program), protocol)
 
 
 @builder
@@ -98,7 +93,7 @@ def load(
     program = _unwrapped(program)
     listed = None if var_list is None else _listed("var_list", var_list)
     arrays = checkpoints.read(os.fspath(model_path), checkpoints.state_of(program), listed)
-    _scope_of(program)._store(arrays)
+    store_of(own_scope(program)).set_all(arrays)
 
 
 @builder
@@ -160,7 +155,7 @@ def save_inference_model(
     from staticflow._engine.formats import models
 
     parts = _for_inference(program, feed_vars, fetch_vars, not skip_prune_program)
-    models.save(as_path(path_prefix), *parts, _scope_of(_unwrapped(program or parts[0])))
+    models.save(as_path(path_prefix), *parts, own_scope(_unwrapped(program or parts[0])))
 
 
 @builder
@@ -217,8 +212,9 @@ def serialize_persistables(
     from staticflow._engine.formats import models, records
 
     pruned = _for_inference(program, feed_vars, fetch_vars)[0]
-    with StateLock.lock:
-        weights = models.weights_of(pruned, _scope_of(_unwrapped(program or pruned)))
+    scope = own_scope(_unwrapped(program or pruned))
+    with lock_of(scope):
+        weights = models.weights_of(pruned, scope)
         return b"".join(records.chunks(weights)) or None
 
 
@@ -239,7 +235,7 @@ def deserialize_persistables(
     from staticflow._engine.formats import checkpoints, models
 
     program, data = _unwrapped(program), _require_bytes("data", b"" if data is None else data)
-    _scope_of(program)._store(models.read_weights(data, checkpoints.state_of(program)))
+    store_of(own_scope(program)).set_all(models.read_weights(data, checkpoints.state_of(program)))
 
 
 @builder

@@ -19,7 +19,7 @@ from staticflow._engine.program import (
     program_guard,
     role_guard,
 )
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.scope import lock_of, store_of
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime import Executor
 from staticflow.optimizer.state import OptimizerState
@@ -68,20 +68,20 @@ class ExponentialMovingAverage:
         def read(variable: Variable) -> Array:
             return np.array(scope.var(variable.name).get_tensor())
 
-        with StateLock.lock:
+        with lock_of(scope):
             steps, rate = read(self._steps).item(), read(self._rate).item()
             weight = 1 - rate**steps if steps else 1
             averaged = {
                 x.name: read(average) / x.dtype.type(weight) for x, average in self._averages
             }
             self._replaced[scope] = {x.name: read(x) for x, _ in self._averages}
-            scope._store(averaged)
+            store_of(scope).set_all(averaged)
         try:
             yield
         finally:
             if need_restore:
-                scope._store(self._replaced.pop(scope, {}))
+                store_of(scope).set_all(self._replaced.pop(scope, {}))
 
     def restore(self, executor: Executor) -> None:
         """Bring back the parameters that `apply` replaced."""
-        global_scope()._store(self._replaced.pop(global_scope(), {}))
+        store_of(global_scope()).set_all(self._replaced.pop(global_scope(), {}))

@@ -12,7 +12,12 @@ import numpy as np
 from staticflow._engine.formats.files import PathLike, Reader, as_path, reading, replacing
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Variable, builder, global_scope
-from staticflow._engine.program.scope import StateLock, Tensor
+from staticflow._engine.program.scope import (
+    Scope,
+    Tensor,
+    lock_of,
+    loose_tensor,
+)
 from staticflow.static.files import checked_protocol
 
 
@@ -35,7 +40,7 @@ def save(
     protocol = checked_protocol(pickle_protocol or protocol)
     name = "" if isinstance(path, io.BytesIO) else as_path(path)
     target = contextlib.nullcontext(path) if isinstance(path, io.BytesIO) else replacing(name)
-    with StateLock.lock:
+    with contextlib.nullcontext() if isinstance(obj, Program) else _held_still(obj):
         state = obj if isinstance(obj, Program) else state_files.as_arrays(obj, global_scope())
         if use_binary_format and not isinstance(state, np.ndarray):
             raise NotImplementedError("use_binary_format is for a single tensor")
@@ -50,6 +55,19 @@ def save(
                 if isinstance(obj, dict) and (table := _name_table(obj)):
                     state[state_files.NAME_TABLE] = table
                 pickles.dump(state, stream, protocol)
+
+
+def _held_still(obj: object) -> contextlib.ExitStack:
+    """Lock each scope that `obj` has tensors of, always in one order."""
+    from staticflow._engine.formats.state_files import map_tensors
+
+    found: list[object] = []
+    map_tensors(obj, found.append)
+    owners = [global_scope() if isinstance(x, Variable) else x for x in found]
+    with contextlib.ExitStack() as stack:
+        for lock in sorted({lock_of(x) for x in owners if isinstance(x, Scope | Tensor)}, key=id):
+            stack.enter_context(lock)
+        return stack.pop_all()
 
 
 def _name_table(state: dict[Any, Any]) -> dict[Any, str]:
@@ -106,6 +124,4 @@ def _writable(array: Array) -> Array:
 
 
 def _as_tensor(array: Array) -> Tensor:
-    tensor = Tensor("loaded")
-    tensor._array = array
-    return tensor
+    return loose_tensor("loaded", array)

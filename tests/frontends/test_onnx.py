@@ -12,6 +12,7 @@ import numpy as np
 
 import staticflow
 from staticflow import cli, static
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.onnx_models import Case, expected, model_of, onnx
 
 ATTENTION = """
@@ -158,7 +159,7 @@ class RunTest(OnnxCase):
         strategy.set_graph_config(num_ipus=2, micro_batch_size=2, enable_manual_shard=True)
         strategy.set_pipelining_config(True, 1, True, 4)
         compiled = static.IpuCompiledProgram(program, self.scope, strategy).compile(["x"], [loss])
-        self.assertEqual(len(compiled._executable.plan.actions), 2)
+        self.assertEqual(len(compilation_of(compiled).executable.plan.actions), 2)
         static.Executor(staticflow.IPUPlace()).run(compiled, {"x": x}, [loss])
         w1, b1, w2 = self.weights.values()
         h = np.tanh(x @ w1 + b1)

@@ -4,6 +4,7 @@ import json
 import warnings
 from pathlib import Path
 
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.torch_models import (
     Case,
     Function,
@@ -64,7 +65,7 @@ class StageTest(Case):
         wrapped = poptorch.inferenceModel(model, options(3).autoRoundNumIPUs(True))
         wrapped.compile(torch.randn(3, 2))
         self.assertEqual(places(wrapped), [(0, 0), (1, 1), (2, 2)])
-        self.assertEqual(wrapped._compiled.program._strategy.num_ipus, 4)
+        self.assertEqual(compilation_of(wrapped._compiled.program).strategy.num_ipus, 4)
 
     def test_a_pipeline_needs_enough_micro_batches_and_sharding_does_not(self):
         model, data = Regression(), batch(2)

@@ -11,6 +11,7 @@ import staticflow as paddle
 from examples import mini_dalle, train_mini_dalle
 from staticflow import static
 from staticflow._engine.plan.plan import Work
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support import dalle_cases
 from tests.support.building import ProgramTestCase
 from tests.support.models import environment
@@ -83,7 +84,7 @@ class DefinitionTest(ProgramTestCase):
         strategy = train_mini_dalle.pipeline(mini_dalle.L16, accumulation=8)
         with environment(BACKEND="reference"):
             compiler = static.IpuCompiledProgram(self.main, ipu_strategy=strategy)
-            plan = compiler.compile(["text", "image"], [loss])._executable.plan
+            plan = compilation_of(compiler.compile(["text", "image"], [loss])).executable.plan
         kept = {
             task.stage: [str(x.type) for x in task.kept if x.type.size > 2 * 336]
             for task in plan.tasks

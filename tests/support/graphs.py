@@ -6,8 +6,8 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.runner import NativeRunner
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.plan.plan import Plan, Run, Task, Work
+from staticflow._engine.plan.slots import Slot, SlotKind
 
 
 def trace(function, arrays):

@@ -14,6 +14,8 @@ import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow._engine.plan.shares import Bucket
+from staticflow._engine.program.scope import store_of
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow.distributed import barrier, get_rank, get_world_size
 from tests.support.models import (
     ROWS,
@@ -157,9 +159,9 @@ def wide(folder):
 
     model = Model(forward, adam).compile(strategy(R=2, **SPREAD))
     model.run(batch(0, R=2))
-    meanings = model.program._executable.runner.native.tapes[0].meanings
+    meanings = compilation_of(model.program).executable.runner.native.tapes[0].meanings
     order = "".join("B" if isinstance(x, Bucket) else "k" * bool(call) for x, call in meanings)
-    arrays = [model.scope.var(x).get_tensor()._array for x in model.scope.local_var_names()]
+    arrays = [store_of(model.scope).cell(x).array for x in model.scope.local_var_names()]
     return order, sum(array.nbytes for array in arrays if array is not None)
 
 

@@ -10,14 +10,14 @@ import os
 from examples import mini_dalle
 from examples.train_mini_dalle import pipeline
 from staticflow import static
-from staticflow._engine.backends.cpu.kernels import cost
-from staticflow._engine.compiler.passes.accumulation import is_gradient_sum
+from staticflow._engine.backends.cpu.backend import CPU
 from staticflow._engine.graph import FLOAT32, wide
 from staticflow._engine.llvm.target import host
-from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.plan.plan import Plan, Task
 from staticflow._engine.plan.schedule import schedule
 from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.slots import is_gradient_sum
+from staticflow._engine.runtime.ipu_program import compilation_of
 
 MICRO_BATCHES = 8192
 """Of one update, over all replicas."""
@@ -53,16 +53,18 @@ def main() -> None:
     strategy = pipeline(mini_dalle.L16, accumulation=8)
     strategy.set_options({"virtual_graph_mode": 2})
     program = static.IpuCompiledProgram(ipu_strategy=strategy).compile(["text", "image"], [loss])
-    plan, stages = program._executable.plan, range(strategy.num_ipus)
-    routines = Routines(plan, host(), threads=1).by_source
-    cycles = {task: round(cost.cycles(routines[task], host())) for task in plan.tasks}
+    plan, stages = compilation_of(program).executable.plan, range(strategy.num_ipus)
+    estimate = CPU.estimate(plan)
+    cycles = {task: estimate.cycles(task) for task in plan.tasks}
     transit = {x: round(rate * (latency + sent_bytes(plan, x) / bandwidth)) for x in plan.tasks}
     alone = sum(n * (1 if x.work.is_per_update else MICRO_BATCHES) for x, n in cycles.items())
 
     print(f"{'workers':>8}{'replicas':>10}{'update, s':>11}{'samples/s':>11}{'efficiency':>12}")
     for workers in (16, 64, 256, 1024):
         replicas = workers // len(stages)
-        settings = dataclasses.replace(program._settings, accumulation=MICRO_BATCHES // replicas)
+        settings = dataclasses.replace(
+            compilation_of(program).settings, accumulation=MICRO_BATCHES // replicas
+        )
         actions = [schedule(plan.tasks, ipu, stages, settings) for ipu in stages]
         events = simulate(actions, cycles.__getitem__, transit.__getitem__)
         seconds = max(event.finish for event in events) / rate

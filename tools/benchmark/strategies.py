@@ -18,7 +18,8 @@ import numpy as np
 import staticflow as paddle
 from examples import mini_dalle
 from staticflow import static
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow._engine.runtime.prediction import predict
 from tools.benchmark.models import Tensor, gpt
 from tools.benchmark.on_static import MICRO_BATCHES, build
@@ -79,7 +80,11 @@ def time_and_memory(options: Options) -> str:
     seconds = statistics.median(seconds_of(step) for _ in range(60))
     touched = resident_bytes() - before
     state = sum(np.array(x).nbytes for x in program.state_dict().values())
-    expected = predict(program._executable.plan, Engine.current().threads, program._settings)
+    expected = predict(
+        compilation_of(program).executable.plan,
+        current_backend().threads,
+        compilation_of(program).settings,
+    )
     return (
         f"{1e3 * expected.seconds:14.1f}{1e3 * seconds:14.1f}"
         f"{sum(expected.ipu_bytes) / 1e6:14.1f}{(state + touched) / 1e6:14.1f}"

@@ -80,7 +80,7 @@ class GuardedRunner(runner.NativeRunner):
         }
         for region, copy in inner.items():
             self._regions[region] = address_of(copy)
-        nbytes = max([CACHE_LINE, *[x.scratch_bytes for x in self._libraries.values()]])
+        nbytes = max([CACHE_LINE, *[x.scratch_bytes for x in self._libraries]])
         scratch = guarded(round_up(nbytes, CACHE_LINE), at_end, self.threads + 1)
         self._job[[Job.SCRATCH, Job.SCRATCH_PITCH]] = address_of(scratch), scratch.strides[0]
         copies = [moved(array) for array in arrays]

@@ -4,15 +4,38 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.runner import located
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
+from staticflow._engine.backends.cpu.backend import CPU
+from staticflow._engine.backends.runner import Link, Progress, Runner, located
 from staticflow._engine.graph import Array, Value
+from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task
 from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.program.store import Ledger
+
+
+class ReferenceBackend:
+    threads = 1
+
+    def estimate(self, plan: Plan) -> Estimate:
+        """Placement goes by the estimate, and an oracle must get the same plan as the kernels."""
+        return CPU.estimate(plan)
+
+    def load(self, plan: Plan, streams: Sequence[Slot], progress: Progress | None) -> Runner:
+        return ReferenceRunner(plan, streams)
+
+    def load_share(
+        self, plan: Plan, streams: Sequence[Slot], progress: Progress | None, link: Link, cores: int
+    ) -> NoReturn:
+        raise RuntimeError("several ranks need the native backend; unset STATICFLOW_BACKEND")
+
+
+REFERENCE = ReferenceBackend()
 
 
 class ReferenceRunner:
@@ -26,7 +49,7 @@ class ReferenceRunner:
         )
         """Computes a task for an update, a micro-batch and a replica. `verify` steps in here."""
 
-    def bind(self, state: Mapping[Slot, Array]) -> None:
+    def bind(self, state: Mapping[Slot, Array], ledger: Ledger) -> None:
         self._state = state
 
     def run(self, arrays: Sequence[Array]) -> None:

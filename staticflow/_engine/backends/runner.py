@@ -1,13 +1,15 @@
-"""What the two backends have in common."""
+"""What a backend offers, and the errors that all of them word alike."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from staticflow._engine.compiler.dataflow import Slot
 from staticflow._engine.graph import Array, Origin, TensorType, reworded
-from staticflow._engine.plan.plan import Plan, Run
+from staticflow._engine.plan.estimate import Estimate
+from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
+from staticflow._engine.plan.slots import Slot
+from staticflow._engine.program.store import Ledger
 
 Progress = Callable[[int, int], object]
 
@@ -18,11 +20,49 @@ class Runner(Protocol):
     committed: int
     """How many updates the last run completed, also if it failed."""
 
-    def bind(self, state: Mapping[Slot, Array]) -> None:
-        """Take the arrays that later runs read and update in place."""
+    def bind(self, state: Mapping[Slot, Array], ledger: Ledger) -> None:
+        """Take the arrays that later runs read and update in place, and their scope's ledger."""
 
     def run(self, arrays: Sequence[Array]) -> None:
         """Run with an array for each of the streams that the runner was made for."""
+
+
+class Link(Protocol):
+    """Connects a rank's share of a plan to the other ranks."""
+
+    in_flight: Mapping[tuple[Task, Task], int]
+
+    def serve(self, exchange: Exchange, replica: int) -> None: ...
+
+    def check(self) -> None:
+        """Raise if the run should stop."""
+
+
+class LinkedRunner(Runner, Protocol):
+    """Executes a rank's share of a plan."""
+
+    locate: Callable[[Exception, Run, int, int], Exception]
+    """Words an error, as `located` does."""
+
+    def memory_of(self, exchange: Exchange, replica: int) -> Array: ...
+
+    def is_aborted(self) -> bool: ...
+
+
+class Backend(Protocol):
+    """A way to run Plans. The `streams` are the slots whose arrays each run is given."""
+
+    @property
+    def threads(self) -> int: ...
+
+    def estimate(self, plan: Plan) -> Estimate: ...
+
+    def load(self, plan: Plan, streams: Sequence[Slot], progress: Progress | None) -> Runner: ...
+
+    def load_share(
+        self, plan: Plan, streams: Sequence[Slot], progress: Progress | None, link: Link, cores: int
+    ) -> LinkedRunner:
+        """Load a rank's share of a plan, which has so many of the host's cores to itself."""
 
 
 def located(plan: Plan, error: Exception, run: Run, replica: int, update: int) -> Exception:

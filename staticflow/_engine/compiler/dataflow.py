@@ -2,49 +2,21 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from staticflow._engine.graph import DType, Graph, TensorType, Value, originating, pruned_values
+from staticflow._engine.graph import (
+    Graph,
+    Value,
+    originating,
+    pruned_values,
+    verify,
+)
+from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
 
-PROBE = "@PROBE"
-"""The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
 TRACKED = "@TRACKED"
 """A write that marks a gradient which the user wants automatic loss scaling to watch."""
-LOSS_SCALE = "finalLossScale"
-"""A fetch that a training strategy adds to the Program's variables."""
-SHARED_KEY = "shared key"
-"""A random key that is the same for all replicas."""
-
-
-class SlotKind(enum.Enum):
-    FEED = enum.auto()
-    """One for each micro-batch."""
-    KEY = enum.auto()
-    """A random key for each micro-batch."""
-    COUNTER = enum.auto()
-    """The number of the micro-batch within its update."""
-    SWITCH = enum.auto()
-    """For each update, whether it trains, or else only evaluates."""
-    FETCH = enum.auto()
-    """One for each micro-batch."""
-    LATE_FETCH = enum.auto()
-    """One for each update."""
-    STATE = enum.auto()
-    """A variable of the scope, which only a committed update writes."""
-    CARRY = enum.auto()
-    """One for each replica, passed from micro-batch to micro-batch."""
-
-
-@dataclass(frozen=True, eq=False)
-class Slot:
-    kind: SlotKind
-    name: str
-    type: TensorType
-    declared: DType | None = None
-    """For state that a strategy keeps in fewer bits, its dtype in the Program."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +33,17 @@ class Dataflow:
     @property
     def is_probe(self) -> bool:
         return any(slot.name == PROBE for slot in self.writes)
+
+    def verified(self) -> Dataflow:
+        verify(self.graph)
+        for value, slot in (*self.reads.items(), *((x, slot) for slot, x in self.writes.items())):
+            if value.type != slot.type:
+                raise ValueError(f"{value} does not fit {slot}, a {slot.type}")
+        return self
+
+    def __str__(self) -> str:
+        reads, writes = (", ".join(map(str, x)) for x in (self.reads.values(), self.writes))
+        return f"reads {reads}\nwrites {writes}\n{self.graph}"
 
     def with_effects(self, effects: Iterable[Value]) -> Dataflow:
         """Have these values computed, although nobody reads them."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.accumulation import accumulate
@@ -11,52 +11,65 @@ from staticflow._engine.compiler.passes.float_checks import check_floats
 from staticflow._engine.compiler.passes.loss_scaling import skip_overflows, watch_gradients
 from staticflow._engine.compiler.passes.recomputation import recompute
 from staticflow._engine.compiler.passes.rounding import choose_rounding
-from staticflow._engine.compiler.passes.slicing.choose import serialize
-from staticflow._engine.compiler.passes.staging import settle, shared_weights
+from staticflow._engine.compiler.passes.slicing.choose import slice_nodes
+from staticflow._engine.compiler.passes.staging import assign_stages, shared_weights
 from staticflow._engine.compiler.pipeline.partition import partition
-from staticflow._engine.compiler.placement import Placement, place
+from staticflow._engine.compiler.placement import Placement
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import check_supported
-from staticflow._engine.compiler.tracing.trace import lower
-from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.compiler.tracing.trace import trace
+from staticflow._engine.dumps import dump
+from staticflow._engine.plan.checks import verify_plan
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.schedule import schedule
 from staticflow._engine.plan.simulator import simulate
-from staticflow._engine.program import Block, Operator
+from staticflow._engine.plan.text import plan_text
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.strategy.settings import Settings
 
+PASSES: tuple[Callable[[Dataflow, Request], Dataflow], ...] = (
+    assign_stages,
+    fold_batch_norms,
+    check_floats,
+    watch_gradients,
+    choose_rounding,
+    slice_nodes,
+    recompute,
+    accumulate,
+    skip_overflows,
+)
 
-def make_plan(
-    block: Block,
-    ops: Sequence[Operator],
-    feeds: Mapping[str, TensorType],
-    fetches: Sequence[str],
-    settings: Settings,
-    answers: Sequence[Array] = (),
-    placement: Placement | None = None,
-) -> Plan:
-    """Compile `ops` for feeds of these types, which are those of one micro-batch.
 
-    If the plan `is_probe`, run it, and compile again with its result added to `answers`.
-    """
-    check_supported(ops)
-    placement = placement or place(ops, settings)
+def make_plan(request: Request) -> Plan:
+    check_supported(request.ops)
+    settings, placement = request.settings, request.placement
+    flow = _dumped("trace", trace(request))
+    for apply in PASSES:
+        flow = _dumped(apply.__name__, apply(flow, request))
+
     ipu_numbers = tuple(sorted(set(placement.ipus)))
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
-
-    flow = settle(lower(block, ops, feeds, fetches, placement, settings, answers), len(ipus))
-    may_overflow = settings.numerics.automatic is not None
-    flow = check_floats(flow, may_overflow) if settings.checks_floats else fold_batch_norms(flow)
-    flow = choose_rounding(watch_gradients(flow, settings), settings.numerics)
-    flow = recompute(serialize(flow, ops, settings), ops, len(ipus), settings)
-    tasks = partition(skip_overflows(accumulate(flow, ops, settings)), ipus, settings.schedule)
+    tasks = partition(flow, ipus, settings.schedule)
     actions = tuple(schedule(tasks, ipu, ipus, settings) for ipu in range(len(ipu_numbers)))
     simulate(actions)
+    counts = settings.updates, settings.micro_batches, settings.replicas
+    plan = Plan(tuple(tasks), actions, ipu_numbers, *counts)
+    dump("plan.txt", lambda: plan_text(verify_plan(plan)))
 
     if liberties := "; ".join(_liberties(flow, placement, settings)):
         warn_user(f"this runs here, but a chip would refuse it: {liberties}")
-    counts = settings.updates, settings.micro_batches, settings.replicas
-    return Plan(tuple(tasks), actions, ipu_numbers, *counts)
+    return plan
+
+
+def _dumped(name: str, flow: Dataflow) -> Dataflow:
+    def verified() -> Dataflow:
+        try:
+            return flow.verified()
+        except ValueError as error:
+            raise RuntimeError(f"the pass {name} left a faulty graph: {error}") from None
+
+    dump(f"{name}.txt", verified)
+    return flow
 
 
 def _liberties(flow: Dataflow, placement: Placement, settings: Settings) -> Iterator[str]:

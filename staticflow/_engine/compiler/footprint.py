@@ -6,17 +6,16 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
-from staticflow._engine.loops.plan_memory import Routines
-from staticflow._engine.loops.views import Buffer
+from staticflow._engine.plan.estimate import Estimate, carries_of
 from staticflow._engine.plan.plan import Plan, Task
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Recomputation, Settings
 
 _TENSORS_NAMED = 3
 
 
-class Tensor(NamedTuple):
+class _Listed(NamedTuple):
     nbytes: int
     description: str
 
@@ -36,20 +35,16 @@ class Footprint(NamedTuple):
         return sum(self)
 
 
-def footprints(plan: Plan, routines: Routines, settings: Settings) -> list[Footprint]:
+def footprints(plan: Plan, estimate: Estimate, settings: Settings) -> list[Footprint]:
     found = []
-    for ipu, working in enumerate(routines.ipu_bytes):
+    for ipu, working in enumerate(estimate.ipu_bytes):
         tasks = [task for task in plan.tasks if task.ipu == ipu]
-        prepared = [x.storage for t in tasks if (x := routines.by_source[t].preparation)]
-        state = sum(_state(tasks, settings).values()) + sum(x.nbytes for x in prepared)
-        carries = sum(slot.type.nbytes for slot in _carries(tasks))
-        rings = sum(x.type.nbytes * n for task in tasks for x, n in routines.rings[task].items())
+        memories = [estimate.memory[task] for task in tasks]
+        state = sum(_state(tasks, settings).values()) + sum(x.prepared_bytes for x in memories)
+        carries = sum(slot.type.nbytes for slot in carries_of(tasks))
+        rings = sum(x.kept_bytes for x in memories)
         found.append(Footprint(state, carries, rings, working - carries - rings))
     return found
-
-
-def _carries(tasks: list[Task]) -> list[Slot]:
-    return [x for task in tasks for x in task.destinations if x and x.kind is SlotKind.CARRY]
 
 
 def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
@@ -64,12 +59,12 @@ def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
     return shares
 
 
-def over_the_limit(plan: Plan, routines: Routines, settings: Settings) -> MemoryError:
+def over_the_limit(plan: Plan, estimate: Estimate, settings: Settings) -> MemoryError:
     """Describe the fullest IPU."""
-    ipu, held = max(enumerate(footprints(plan, routines, settings)), key=lambda x: x[1].total)
+    ipu, held = max(enumerate(footprints(plan, estimate, settings)), key=lambda x: x[1].total)
     tasks = [task for task in plan.tasks if task.ipu == ipu]
     stages = " and ".join(sorted({f"stage {task.stage}" for task in tasks}))
-    largest = sorted(_tensors(tasks, routines, settings), reverse=True)[:_TENSORS_NAMED]
+    largest = sorted(_tensors(tasks, estimate, settings), reverse=True)[:_TENSORS_NAMED]
     return MemoryError(
         f"IPU {plan.ipu_numbers[ipu]} ({stages}) needs {held.total:,} bytes, but "
         f"device_memory_limit is {settings.memory_limit:,}: {held.state:,} for weights and "
@@ -80,18 +75,13 @@ def over_the_limit(plan: Plan, routines: Routines, settings: Settings) -> Memory
     )
 
 
-def _tensors(tasks: list[Task], routines: Routines, settings: Settings) -> Iterator[Tensor]:
-    lasting = _state(tasks, settings) | {slot: slot.type.nbytes for slot in _carries(tasks)}
-    yield from (Tensor(nbytes, f"'{slot.name}', {slot.type}") for slot, nbytes in lasting.items())
-    for task in tasks:
-        routine = routines.by_source[task]
-        temporaries = [x for part in routine.parts for x in part.writes]
-        copies: dict[Buffer, int] = {x: 1 for x in temporaries if x.storage is routine.arena}
-        for buffer, count in (copies | routines.rings[task]).items():
-            times = f", for {count} micro-batches" if count > 1 else ""
-            yield Tensor(
-                buffer.type.nbytes * count, f"{buffer.type} of {buffer.provenance.origin}{times}"
-            )
+def _tensors(tasks: list[Task], estimate: Estimate, settings: Settings) -> Iterator[_Listed]:
+    lasting = _state(tasks, settings) | {slot: slot.type.nbytes for slot in carries_of(tasks)}
+    yield from (_Listed(nbytes, f"'{slot.name}', {slot.type}") for slot, nbytes in lasting.items())
+    for memory in map(estimate.memory.__getitem__, tasks):
+        for type, origin, copies in (*memory.temporaries, *memory.kept):
+            times = f", for {copies} micro-batches" if copies > 1 else ""
+            yield _Listed(type.nbytes * copies, f"{type} of {origin}{times}")
 
 
 def _remedies(held: Footprint, settings: Settings) -> Iterator[str]:

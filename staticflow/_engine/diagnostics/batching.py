@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.reference import REFERENCE
+from staticflow._engine.backends.runner import Backend
 from staticflow._engine.diagnostics.comparison import mismatch
 from staticflow._engine.diagnostics.trials import (
-    REFERENCE,
     Outcome,
     Trials,
     changed,
@@ -25,9 +25,11 @@ from staticflow._engine.diagnostics.trials import (
 from staticflow._engine.graph import Array, Graph, Origin, Phase, Value, known
 from staticflow._engine.graph.primitives.neural import Normalize
 from staticflow._engine.plan.plan import Plan, Task
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Role
 from staticflow._engine.program.operator import desc_of, role_of
-from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.program.scope import store_of
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 
 _REDUCTION = "accumulation_and_replication_reduction_type"
 
@@ -59,16 +61,16 @@ class Batching:
         self, trials: Trials, compiled: IpuProgram, feed: Mapping[str, Any], tolerance: float
     ) -> None:
         self._trials, self._compiled, self._tolerance = trials, compiled, tolerance
-        settings, types = compiled._settings, compiled._types
+        settings, types = compilation_of(compiled).settings, compilation_of(compiled).types
         self.count = settings.micro_batches * settings.replicas
         self._feed = {
-            name: array.reshape(compiled._count, *types[name].shape)[: self.count]
-            for name, array in zip(types, compiled._inputs.arrays(feed), strict=True)
+            name: array.reshape(compilation_of(compiled).count, *types[name].shape)[: self.count]
+            for name, array in zip(types, compilation_of(compiled).inputs.arrays(feed), strict=True)
         }
         self._losses, self._gradients = self._training() if settings.training else ([], [])
         self._results = self._gradients or compiled.fetch_names
         self._strategy = changed(
-            serial(compiled._strategy),
+            serial(compilation_of(compiled).strategy),
             is_training=False,
             num_ipus=1,
             batches_per_step=1,
@@ -89,12 +91,14 @@ class Batching:
 
     def study(self) -> tuple[float | None, list[Cause]]:
         """Return the relative gap to one big batch, if one can be run, and its causes."""
-        plan = self._compile([*self._losses, *self._results], REFERENCE)._executable.plan
+        plan = compilation_of(
+            self._compile([*self._losses, *self._results], REFERENCE)
+        ).executable.plan
         runs = self._both_ways(self._results, plan)
         if runs is None:
             return None, list(self._suspects(plan))
         whole, pieces = runs
-        averages = self._compiled._settings.averages
+        averages = compilation_of(self._compiled).settings.averages
         gap = self._gap(whole, pieces, averages)
         if gap <= self._tolerance:
             return gap, []
@@ -103,11 +107,13 @@ class Batching:
         return gap, list(self._suspects(plan)) or list(self._first_to_mix_rows(plan))
 
     def _compile(
-        self, names: Sequence[str], engine: Engine, feed: Mapping[str, Array] | None = None
+        self, names: Sequence[str], backend: Backend, feed: Mapping[str, Array] | None = None
     ) -> IpuProgram:
-        shapes = {name: x.shape for name, x in (feed or self._compiled._types).items()}
+        shapes = {
+            name: x.shape for name, x in (feed or compilation_of(self._compiled).types).items()
+        }
         # Only an input that something needs may be given a shape.
-        return self._trials.compile(self._strategy, [*names, *shapes], engine, shapes)
+        return self._trials.compile(self._strategy, [*names, *shapes], backend, shapes)
 
     def _micro_batches(self) -> Iterator[dict[str, Array]]:
         for i in range(self.count):
@@ -115,18 +121,18 @@ class Batching:
 
     def _both_ways(self, names: Sequence[str], plan: Plan) -> tuple[Outcome, _Pieces] | None:
         """Run one big batch, and then its pieces. Gradients are summed, and the rest stacked."""
-        trials, declared = self._trials, self._compiled._inputs.types
+        trials, declared = self._trials, compilation_of(self._compiled).inputs.types
         nbytes = sum(x.type.nbytes for x in _nodes(plan) if x.type is not g.BUNDLE)
         is_fixed = not declared or any(known(*type.shape[:1]) for type in declared.values())
         if is_fixed or self.count * nbytes > usable_memory():
             return None
         feed = {name: np.concatenate(array) for name, array in self._feed.items()}
         try:
-            big = self._compile(names, Engine.current(), feed)
+            big = self._compile(names, current_backend(), feed)
         except ValueError:  # The model spells out the size of its micro-batch somewhere.
             return None
         whole = trials.run(big, feed)
-        small = self._compile(names, Engine.current())
+        small = self._compile(names, current_backend())
         parts: _Pieces = {name: [] for name in names}
         for micro_batch in self._micro_batches():
             fetched = trials.run(small, micro_batch).fetched
@@ -223,7 +229,9 @@ class Batching:
             return set()
         graph, values = Graph(tuple(slots), (count,)), set()
         for feed in self._micro_batches():
-            arrays = [feed.get(x.name, self._trials.scope._array(x.name)) for x in slots.values()]
+            arrays = [
+                feed.get(x.name, store_of(self._trials.scope).array(x.name)) for x in slots.values()
+            ]
             values.add(float(g.evaluate(graph, [np.asarray(x) for x in arrays])[0].item()))
         return values
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.trials import Outcome, provenances_of
 from staticflow._engine.graph import Array, Phase, Provenance
 from staticflow._engine.plan.plan import Plan
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program import Scope
+from staticflow._engine.program.scope import store_of
 
 _TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}
 """By the bytes of a float."""
@@ -128,7 +129,7 @@ def differences(
         name = slot.name
         if slot.kind is SlotKind.STATE:
             ours, theirs = actual.state[name], expected.state[name]
-            if found := mismatch(ours, theirs, tolerance, start._array(name)):
+            if found := mismatch(ours, theirs, tolerance, store_of(start).array(name)):
                 yield Difference.at(provenances[slot], name, (plan.updates - 1,), found)
         elif slot.kind in (SlotKind.FETCH, SlotKind.LATE_FETCH):
             for copy in np.ndindex(plan.copies(slot)):

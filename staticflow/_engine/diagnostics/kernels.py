@@ -40,11 +40,11 @@ def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) ->
         )
     dearest_first = [op.provenance for op in sorted(call.ops, key=cost.op_flops, reverse=True)]
     origin, site, _ = dearest_first[0]
-    if product := call.kernel.product:
+    if product := call.nest.product:
         sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
         description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
     else:
-        description = f"loops {'x'.join(map(str, call.kernel.sizes))}"
+        description = f"loops {'x'.join(map(str, call.nest.sizes))}"
     return KernelProfile(
         description=description,
         ops=tuple(dict.fromkeys(x.origin.op for x in dearest_first if x.origin.op)),

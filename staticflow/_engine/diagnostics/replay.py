@@ -12,11 +12,11 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.reference import ReferenceRunner
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.comparison import Difference, Mismatch, mismatch
 from staticflow._engine.diagnostics.trials import Outcome, provenances_of
 from staticflow._engine.graph import Array, Graph, Value
 from staticflow._engine.plan.plan import Task
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.runtime.executable import Executable
 
 _FETCHES = SlotKind.FETCH, SlotKind.LATE_FETCH

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from staticflow._engine.backends.cpu.threads.abi import Instruction
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.diagnostics.kernels import KernelProfile, kernel_profile
 from staticflow._engine.diagnostics.units import counted
 from staticflow._engine.graph import Array
@@ -21,6 +20,7 @@ from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Buffer
 from staticflow._engine.plan.plan import AllReduce, Run, Task, Work
+from staticflow._engine.plan.slots import Slot, SlotKind
 
 if TYPE_CHECKING:
     from staticflow._engine.backends.cpu.runner import NativeRunner

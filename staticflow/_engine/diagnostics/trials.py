@@ -9,24 +9,21 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
+from staticflow._engine.backends.runner import Backend
 from staticflow._engine.compiler.tracing.selection import needed_by, with_effects, without_training
 from staticflow._engine.graph import Array, Provenance, Shape
 from staticflow._engine.plan.plan import Plan
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program import Program, Scope
 from staticflow._engine.program.program import host_values_of
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.scope import lock_of, store_of
 from staticflow._engine.program.variable import is_tensor_array
-from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
+from staticflow._engine.runtime.compiled_program import compile_for_ipus
 from staticflow._engine.runtime.executable import Executable
-from staticflow._engine.runtime.ipu_program import IpuProgram, ProbingProgram
-from staticflow._engine.strategy.ipu_strategy import IpuStrategy
-from staticflow._engine.strategy.options import OPTIONS
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy, with_defaults
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
-
-REFERENCE = Engine("reference", None)
 
 _DISTRIBUTION = (
     "enable_pipelining",
@@ -55,8 +52,7 @@ def changed(strategy: IpuStrategy, **options: object) -> IpuStrategy:
 def serial(strategy: IpuStrategy) -> IpuStrategy:
     """Keep the micro-batches and the arithmetic, and give each replica a single IPU."""
     result = changed(strategy, num_ipus=strategy.get_option("replicated_graph_count"))
-    result._values = {**result._values, **{name: OPTIONS[name].default for name in _DISTRIBUTION}}
-    return result
+    return with_defaults(result, _DISTRIBUTION)
 
 
 def usable_memory() -> int:
@@ -91,26 +87,27 @@ class Trials:
 
     def _copy_of(self, scope: Scope) -> Scope:
         result = Scope()
-        with StateLock.lock:
-            arrays = {name: scope._array(name) for name in scope.local_var_names()}
-            result._store({name: x for name, x in arrays.items() if x is not None})
+        with lock_of(scope):
+            arrays = {name: store_of(scope).array(name) for name in scope.local_var_names()}
+            store_of(result).set_all({name: x for name, x in arrays.items() if x is not None})
         return result
 
     def compile(
         self,
         strategy: IpuStrategy,
         fetches: Sequence[str],
-        engine: Engine,
+        backend: Backend,
         shapes: Mapping[str, Shape] | None = None,
     ) -> IpuProgram:
         if get_world_size() > 1 and Settings.of(strategy).distribution is not Distribution.OFF:
             raise NotImplementedError("verify needs one process; start it without a launcher")
         variables = self.program.global_block().vars.values()
         inputs = [x.name for x in variables if not x.persistable]
-        compiler = IpuCompiledProgram(self.program, self.scope, strategy)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "this runs here")
-            return compiler._compile(inputs, fetches, shapes or self._shapes, engine)
+            return compile_for_ipus(
+                self.program, self.scope, strategy, inputs, fetches, shapes or self._shapes, backend
+            )
 
     def run(
         self,
@@ -118,11 +115,9 @@ class Trials:
         feed: Mapping[str, Any],
         prepare: Callable[[Executable], object] = lambda _: None,
     ) -> Outcome:
-        arrays = compiled._inputs.arrays(feed)
-        compiled._refuse_sizes(arrays)
-        executable, stream = compiled._executable, compiled._stream.copy()
-        if isinstance(compiled, ProbingProgram):
-            executable = compiled._variants.find(compiled._build, arrays, self.scope, stream)
+        compilation = compilation_of(compiled)
+        arrays, stream = compilation.inputs.arrays(feed), compilation.stream.copy()
+        executable = compilation.executable_for(arrays, self.scope, stream)
         plan = executable.plan
         nbytes = sum(math.prod(plan.copies(x)) * x.type.nbytes for x in executable.fetches)
         if nbytes > usable_memory():
@@ -133,7 +128,9 @@ class Trials:
         prepare(executable)
         results = executable.run(arrays, scope, stream)
         written = {
-            x.name: scope._array(x.name) for x in plan.written_slots if x.kind is SlotKind.STATE
+            x.name: store_of(scope).array(x.name)
+            for x in plan.written_slots
+            if x.kind is SlotKind.STATE
         }
         return Outcome(
             plan,
@@ -145,7 +142,7 @@ class Trials:
         """Name, in the order of their ops, all the variables that `compiled` computes."""
         block = self.program.global_block()
         ops = block.ops
-        if not compiled._settings.training:
+        if not compilation_of(compiled).settings.training:
             ops = without_training(ops, compiled.fetch_names)
         state = [name for name, x in block.vars.items() if x.persistable]
         ops = needed_by(ops, [*compiled.fetch_names, *state], with_effects(ops))

@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.reference import REFERENCE
+from staticflow._engine.backends.runner import Backend
 from staticflow._engine.diagnostics.layouts import Cut, Layout
-from staticflow._engine.diagnostics.trials import REFERENCE, Trials, changed, usable_memory
+from staticflow._engine.diagnostics.trials import Trials, changed, usable_memory
 from staticflow._engine.graph import Array
-from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow._engine.runtime.prediction import Prediction, predict
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 
@@ -77,9 +79,9 @@ class Tuner:
         self._trials, self._strategy, self._fetches = trials, strategy, fetches
         self.refusals: dict[Layout, Exception] = {}
 
-    def _compile(self, layout: Layout, engine: Engine, **options: object) -> IpuProgram:
+    def _compile(self, layout: Layout, backend: Backend, **options: object) -> IpuProgram:
         strategy = changed(layout.applied_to(self._strategy), **options)
-        return self._trials.compile(strategy, self._fetches, engine)
+        return self._trials.compile(strategy, self._fetches, backend)
 
     def estimate(self, layout: Layout) -> Estimate | None:
         """Return None for a layout that does not compile, and keep the reason in `refusals`."""
@@ -95,10 +97,10 @@ class Tuner:
 
     def _estimate(self, layout: Layout, **options: object) -> Estimate:
         compiled = self._compile(layout, REFERENCE, **options)
-        plan = compiled._executable.plan
+        plan = compilation_of(compiled).executable.plan
         if plan.is_probe:
             raise NotImplementedError("a size depends on data, so no time can be predicted")
-        prediction = predict(plan, Engine.current().threads, compiled._settings)
+        prediction = predict(plan, current_backend().threads, compilation_of(compiled).settings)
         limit = self._strategy.get_option("device_memory_limit") or math.inf
         shares = max(prediction.ipu_bytes) / limit, _bytes(layout, prediction) / usable_memory()
         return Estimate(layout, prediction, max(1, *shares))
@@ -122,7 +124,7 @@ class Tuner:
         turns: int,
     ) -> dict[Layout, float]:
         """They alternate, so that whatever else the machine does slows them all."""
-        programs = {layout: self._compile(layout, Engine.current()) for layout in layouts}
+        programs = {layout: self._compile(layout, current_backend()) for layout in layouts}
         feeds = {layout: feed_for(program) for layout, program in programs.items()}
         times: dict[Layout, list[float]] = {layout: [] for layout in layouts}
         for _ in range(1 + turns):  # The first pays for threads and for pages of memory.
@@ -150,6 +152,6 @@ def _heats(estimates: Sequence[Estimate]) -> Iterator[list[Layout]]:
 def _seconds_for_an_update(program: IpuProgram, feed: Mapping[str, Array]) -> float:
     start, updates = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS_FOR_A_TURN or not updates:
-        program._run(feed, (), None)
-        updates += program._settings.updates
+        compilation_of(program).run(feed, (), None)
+        updates += compilation_of(program).settings.updates
     return elapsed / updates

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from staticflow._engine.backends.environment import Engine
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.diagnostics.batching import Batching, Cause
 from staticflow._engine.diagnostics.comparison import Difference, differences, tolerance_for
 from staticflow._engine.diagnostics.replay import Diverged, Replay
-from staticflow._engine.diagnostics.trials import REFERENCE, Trials, serial
+from staticflow._engine.diagnostics.trials import Trials, serial
 from staticflow._engine.graph import Shape
 from staticflow._engine.program import Program, Scope, Variable
 from staticflow._engine.program.scope import global_scope
@@ -112,7 +113,7 @@ def verify_with_shapes(
     if tolerance is not None and not 0 < tolerance < 1:
         raise ValueError(f"the tolerance must lie between 0 and 1, but is {tolerance}")
     trials, fetches = Trials(program, scope, shapes), names_of(fetch_list, program, "fetch")
-    compiled = trials.compile(strategy, fetches, Engine.current())
+    compiled = trials.compile(strategy, fetches, current_backend())
     actual = trials.run(compiled, feed)
     results = actual.fetched | actual.state
     if not results:
@@ -123,7 +124,7 @@ def verify_with_shapes(
     difference = next(differences(actual, expected, trials.scope, tolerance), None)
     if difference:  # Either an op is wrong, or rounding has grown. Telling which costs memory.
         names = [*fetches, *trials.variables(compiled)]
-        watched = trials.run(trials.compile(strategy, names, Engine.current()), feed)
+        watched = trials.run(trials.compile(strategy, names, current_backend()), feed)
         reference = trials.compile(serial(strategy), names, REFERENCE)
         try:
             expected = trials.run(reference, feed, Replay(watched, tolerance).attach)

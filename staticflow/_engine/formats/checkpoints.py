@@ -13,7 +13,10 @@ from staticflow._engine.graph import Array, TensorType, as_bits
 from staticflow._engine.program import Parameter, Program, Scope, Variable
 from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scaling_state import part_of, types_among
-from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.scope import (
+    fitted_arrays,
+    lock_of,
+)
 from staticflow._engine.program.variable import is_tensor_array, type_of
 
 PARAMETERS, OPTIMIZER, PROGRAM = ".pdparams", ".pdopt", ".pdmodel"
@@ -36,7 +39,7 @@ def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
     # Only stamped parameters are checked against their partner, and so they are renamed first.
     # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
     order = list(names) if os.path.exists(prefix + PARAMETERS) else list(reversed(names))
-    with Replacement() as replacement, StateLock.lock:
+    with Replacement() as replacement, lock_of(scope):
         for values in host_values_of(program):
             values.write(scope)
         state = {suffix: scope_arrays(names[suffix], scope) for suffix in names}

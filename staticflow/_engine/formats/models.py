@@ -20,7 +20,7 @@ from staticflow._engine.formats.state_files import Content, content_of, read_arr
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, Variable
 from staticflow._engine.program.operator import desc_of
-from staticflow._engine.program.scope import StateLock, fitted_arrays
+from staticflow._engine.program.scope import fitted_arrays, lock_of, store_of
 from staticflow._engine.program.transaction import unrecorded
 from staticflow._engine.program.variable import is_tensor_array
 
@@ -45,7 +45,7 @@ def save(
     prefix: str, program: Program, feeds: Sequence[str], fetches: Sequence[str], scope: Scope
 ) -> None:
     desc = to_paddle(program, feeds, fetches)
-    with Replacement() as replacement, StateLock.lock:
+    with Replacement() as replacement, lock_of(scope):
         weights = weights_of(program, scope)
         desc.version.weights_digest = _digest(weights)
         # The program knows its weights, so it is renamed first, and is never old beside new ones.
@@ -128,7 +128,7 @@ def load(path: PathLike, scope: Scope) -> tuple[Program, list[str], list[Variabl
 def install(
     model: Model, weights: Mapping[str, Array], scope: Scope
 ) -> tuple[Program, list[str], list[Variable]]:
-    scope._store(weights)
+    store_of(scope).set_all(weights)
     return model.program, model.feeds, list(map(model.program.global_block().var, model.fetches))
 
 

@@ -14,7 +14,7 @@ from staticflow._engine.formats import pickles, records
 from staticflow._engine.formats.files import Reader
 from staticflow._engine.graph import Array, TensorType, kind_of
 from staticflow._engine.program import Scope, Variable
-from staticflow._engine.program.scope import Tensor
+from staticflow._engine.program.scope import Tensor, store_of
 
 NAME_TABLE = "StructuredToParameterName@@"
 """The entry of a Layer's state that gives each parameter's name in a Program."""
@@ -95,7 +95,7 @@ def as_arrays(value: object, scope: Scope) -> Any:
 
 def scope_arrays(names: list[str], scope: Scope) -> dict[str, Array]:
     """Return the live arrays, which only the holder of the state lock may read."""
-    arrays = {name: array for name in names if (array := scope._array(name)) is not None}
+    arrays = {name: array for name in names if (array := store_of(scope).array(name)) is not None}
     if missing := [name for name in names if name not in arrays]:
         raise RuntimeError(
             f"'{missing[0]}' has no value in the scope; run the startup program first"

@@ -31,12 +31,10 @@ def directory() -> Path:
 
 @functools.cache
 def _generator_digest() -> bytes:
-    """Identify the code that writes the machine code, so that any edit to it misses."""
-    package = Path(__file__).parents[1]
+    """Identify the whole engine, so that no edit and no move can meet stale machine code."""
     digest = hashlib.sha256()
-    for folder in ("graph", "loops", "llvm", "backends"):
-        for path in sorted((package / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
     return digest.digest()
 
 

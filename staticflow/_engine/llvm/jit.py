@@ -14,13 +14,7 @@ import llvmlite.binding as llvm
 
 from staticflow._engine.llvm import cache
 from staticflow._engine.llvm.target import Target, host
-from staticflow._engine.loops.nests import Kernel
-
-KERNEL_SYMBOL = "kernel"
-MEMO_WORD = 0
-"""In scratch memory: -1 for a thread's first chunk of a call, then whatever the kernel leaves."""
-CULPRIT_WORD = 1
-"""In scratch memory: the value that made a kernel fail."""
+from staticflow._engine.locks import ForkSafeLock
 
 
 class IRModule(NamedTuple):
@@ -38,6 +32,8 @@ class Library:
 
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _library_numbers = itertools.count()
+_lock = ForkSafeLock()
+"""A target machine and the linker serve one thread at a time."""
 
 
 @functools.cache
@@ -80,6 +76,11 @@ def load(description: str, generate: Callable[[], IRModule], symbols: Sequence[s
     """Return the code that `generate` writes, which `description` must determine."""
     if library := _loaded.get(description):
         return library
+    with _lock:
+        return _loaded.setdefault(description, _linked(description, generate, symbols))
+
+
+def _linked(description: str, generate: Callable[[], IRModule], symbols: Sequence[str]) -> Library:
     name = cache.name_for(description, host(), llvmlite.__version__, llvm.llvm_version_info)
     payload = cache.read(name)
     if payload is None:
@@ -91,14 +92,4 @@ def load(description: str, generate: Callable[[], IRModule], symbols: Sequence[s
     for symbol in symbols:
         builder.export_symbol(symbol)
     tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
-    library = _loaded[description] = Library(tracker, int.from_bytes(payload[:8], "little"))
-    return library
-
-
-def load_kernel(kernel: Kernel) -> Library:
-    def generate() -> IRModule:
-        from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
-
-        return emit_kernel(kernel, host())
-
-    return load(kernel.key, generate, [KERNEL_SYMBOL])
+    return Library(tracker, int.from_bytes(payload[:8], "little"))

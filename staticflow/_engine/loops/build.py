@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.kernels.products import lower_contraction
 from staticflow._engine.graph import DType, Graph, Region, Shape, Span, Value
-from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.instructions import Nested
 from staticflow._engine.loops.loop_ops import AddInto, Lookup
 from staticflow._engine.loops.loops import Loops, literal, loop_order
 from staticflow._engine.loops.nesting import Compiler, lower_bundle
 from staticflow._engine.loops.views import Counting, Literal, View, external
 
+Lowering = Callable[[Loops, Value, Sequence[View]], View]
+"""Appends the loop ops of a node, given the views of its operands, and returns its own."""
+Lowerings = Callable[[Value], Lowering | None]
+"""Finds a backend's own way to lower a node. Contractions have no other."""
 
-def lower(
-    loops: Loops, graph: Graph, inputs: Sequence[View], target: Target, compiler: Compiler
+
+def build_loops(
+    loops: Loops, graph: Graph, inputs: Sequence[View], lowerings: Lowerings, compiler: Compiler
 ) -> list[View]:
     """Append the ops of `graph` to `loops`, and return the views of its outputs."""
     views = dict(zip(graph.inputs, inputs, strict=True))
@@ -32,12 +35,12 @@ def lower(
         elif isinstance(node.primitive, g.Result):
             views[node] = bundles[node.operands[0]][node.primitive.index]
         else:
-            view = _lower_node(loops, node, [views[x] for x in node.operands], target)
+            view = (lowerings(node) or _lower_node)(loops, node, [views[x] for x in node.operands])
             views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
     return [views[output] for output in graph.outputs]
 
 
-def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target) -> View:
+def _lower_node(loops: Loops, node: Value, operands: Sequence[View]) -> View:
     match node.primitive, operands:
         case g.Contiguous(), [x]:
             return x if x.is_row_major else loops.row_major_copy(x)
@@ -66,8 +69,6 @@ def _lower_node(loops: Loops, node: Value, operands: list[View], target: Target)
             return external(node.type, primitive.array)
         case g.Reduce() as primitive, [x]:
             return loops.reduce(primitive, x)
-        case g.Contract() as primitive, [a, b]:
-            return lower_contraction(loops, primitive, a, b, target)
         case g.Assemble() as primitive, _:
             return _assemble(loops, primitive, operands, node.dtype)
         case g.Fold() as primitive, [x]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Graph, TensorType, Value
-from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.build import Lowerings
 from staticflow._engine.loops.memory import footprint, pack
 from staticflow._engine.loops.preparation import Preparation
 from staticflow._engine.loops.routine import Routine, compile_graph
 from staticflow._engine.loops.views import Buffer, Storage, View, external
 from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Task
 from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.plan.slots import Slot, SlotKind
 
 
 class Home(NamedTuple):
@@ -36,11 +36,10 @@ class Routines:
     def __init__(
         self,
         plan: Plan,
-        target: Target,
-        threads: int,
+        lowerings: Lowerings,
         in_flight: Mapping[tuple[Task, Task], int] | None = None,
     ) -> None:
-        self._plan, self._target, self._threads = plan, target, threads
+        self._plan, self._lowerings = plan, lowerings
         self.by_source: dict[Task | AllReduce, Routine] = {}
         self.homes: dict[Storage, Home] = {}
         self.slots: dict[Storage, Slot] = {}
@@ -78,16 +77,6 @@ class Routines:
     def preparations(self) -> list[Preparation]:
         return [x.preparation for x in self.by_source.values() if x.preparation]
 
-    def working_bytes(self, tasks: Sequence[Task]) -> int:
-        """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
-        routines = [self.by_source[task] for task in tasks]
-        rings = [self.rings[task].items() for task in tasks]
-        carries = [x for task in tasks for x in task.destinations if x and x.kind is SlotKind.CARRY]
-        lasting = sum(x.type.nbytes * copies for ring in rings for x, copies in ring)
-        lasting += sum(x.type.nbytes for x in carries)
-        lasting += sum(x.preparation.storage.nbytes for x in routines if x.preparation)
-        return lasting + max(routine.arena.nbytes for routine in routines)
-
     def _exchanges(self) -> Iterator[tuple[int, AllReduce]]:
         for ipu, actions in enumerate(self._plan.actions):
             yield from ((ipu, action) for action in actions if isinstance(action, AllReduce))
@@ -107,9 +96,7 @@ class Routines:
         inputs = [self._views[source if isinstance(source, Slot) else x] for x, source in pairs]
         destinations = [self._views[slot] if slot else None for slot in task.destinations]
         weights = [self._views[slot].base for slot in self.weights]
-        routine = compile_graph(
-            task.graph, inputs, destinations, self._target, self._threads, weights
-        )
+        routine = compile_graph(task.graph, inputs, destinations, self._lowerings, weights)
         for value, slot, view in zip(
             task.graph.outputs, task.destinations, routine.outputs, strict=True
         ):
@@ -153,9 +140,7 @@ class Routines:
         with g.originating(provenance.at(g.Phase.UPDATE)._replace(origin=origin)):
             terms = tuple(g.placeholder(flat) for _ in views)
             graph = Graph(terms, (functools.reduce(g.Add(), terms),))
-        self.by_source[exchange] = compile_graph(
-            graph, views, views[:1], self._target, self._threads
-        )
+        self.by_source[exchange] = compile_graph(graph, views, views[:1], self._lowerings)
 
     def _share_arenas(self) -> None:
         """An IPU runs one routine at a time, so all its temporaries can overlap."""

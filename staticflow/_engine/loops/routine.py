@@ -1,4 +1,4 @@
-"""The driver of code generation: from a graph to kernel calls over planned memory."""
+"""From a graph to calls of fused loop nests over planned memory."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from staticflow._engine.graph import Graph
-from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.build import lower
+from staticflow._engine.loops.build import Lowerings, build_loops
 from staticflow._engine.loops.fusion import fuse
 from staticflow._engine.loops.instructions import Instruction, Nested
 from staticflow._engine.loops.loop_ops import LoopOp
@@ -44,8 +43,7 @@ def compile_graph(
     graph: Graph,
     inputs: Sequence[View],
     destinations: Sequence[View | None],
-    target: Target,
-    threads: int,
+    lowerings: Lowerings,
     weights: Collection[Base] = (),
 ) -> Routine:
     """Compile `graph` for operands at `inputs`.
@@ -55,8 +53,14 @@ def compile_graph(
     the inputs in `weights` alone is left to a preparation.
     """
     loops = Loops(weights)
-    compile_nested = partial(compile_graph, target=target, threads=threads)
-    outputs = lower(loops, simplify(graph), inputs, target, compile_nested)
+    compile_nested = partial(compile_graph, lowerings=lowerings)
+    outputs = build_loops(
+        loops,
+        simplify(graph, lambda x: lowerings(x) is not None),
+        inputs,
+        lowerings,
+        compile_nested,
+    )
     bound: dict[Buffer, Buffer] = {}
     for i, destination in enumerate(destinations):
         if destination is not None:
@@ -72,18 +76,18 @@ def compile_graph(
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
     fixed_ops = take_fixed_ops(loops, set(exported)) if weights else []
-    calls = _parts(loops, set(exported), target, threads)
+    calls = _parts(loops, set(exported))
     read = {buffer for call in calls for buffer, _ in call.arguments}
     prepared = list(dict.fromkeys(op.buffer for op in fixed_ops if op.buffer in read))
     preparation = None
     if prepared:
-        skip, preparation = guarded(_calls(fixed_ops, set(prepared), target, threads), prepared)
+        skip, preparation = guarded(_calls(fixed_ops, set(prepared)), prepared)
         calls[:0] = skip, *preparation.calls
     late = Loops()
     for buffer in _write_in_place(calls, bound):
         late.provenance = buffer.provenance
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
-    calls += _calls(late.ops, set(bound.values()), target, threads)
+    calls += _calls(late.ops, set(bound.values()))
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
@@ -100,29 +104,29 @@ def _is_whole_temporary(view: View) -> bool:
     return view.is_row_major and view.type.size == base.type.size
 
 
-def _parts(loops: Loops, outputs: set[Buffer], target: Target, threads: int) -> list[Call | Nested]:
+def _parts(loops: Loops, outputs: set[Buffer]) -> list[Call | Nested]:
     """Fuse each run of ops that no loop, branch or host call interrupts."""
     backwards: list[Call | Nested] = []
     needed, end = set(outputs), len(loops.ops)
     for start, nested in reversed(loops.nested):
         parts: list[Call | Nested] = [
             nested,
-            *_calls(loops.ops[start:end], needed, target, threads),
+            *_calls(loops.ops[start:end], needed),
         ]
         needed.update(buffer for part in parts for buffer, _ in part.arguments)
         backwards += reversed(parts)
         end = start
-    return [*_calls(loops.ops[:end], needed, target, threads), *reversed(backwards)]
+    return [*_calls(loops.ops[:end], needed), *reversed(backwards)]
 
 
-def _calls(ops: list[LoopOp], outputs: set[Buffer], target: Target, threads: int) -> list[Call]:
+def _calls(ops: list[LoopOp], outputs: set[Buffer]) -> list[Call]:
     groups = fuse(_live_ops(ops, outputs))
     needed = set(outputs)
     for group in groups:
         read = {x.base for op in group.ops.values() for x in op.operands}
         read -= {op.buffer for op in group.ops.values()}
         needed.update(base for base in read if isinstance(base, Buffer))
-    return [make_call(group, needed, target, threads) for group in groups]
+    return [make_call(group, needed) for group in groups]
 
 
 def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:

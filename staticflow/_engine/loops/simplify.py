@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Graph, Region, Value
 from staticflow._engine.graph.subgraphs import closed
 
+StaysWhole = Callable[[Value], bool]
+"""Whether the backend has loops of its own for a composite."""
 
-def simplify(graph: Graph) -> Graph:
+
+def simplify(graph: Graph, stays_whole: StaysWhole = lambda _: False) -> Graph:
     # The rules look at how their operands were made, which must stop at the inputs.
     graph = g.prune(closed(graph.inputs, graph.outputs))
-    return merge_equal_nodes(g.rewrite(graph, partial(_simplified, hulls={})))
+    return merge_equal_nodes(g.rewrite(graph, partial(_simplified, stays_whole, {})))
 
 
-def _simplified(node: Value, hulls: dict[Value, Region]) -> Value:
+def _simplified(stays_whole: StaysWhole, hulls: dict[Value, Region], node: Value) -> Value:
     primitive, operands = node.primitive, node.operands
-    if isinstance(primitive, g.Composite):
+    if isinstance(primitive, g.Composite) and not stays_whole(node):
         parts = Graph(operands, (primitive.expand(*operands),))
-        return g.rewrite(parts, partial(_simplified, hulls=hulls)).outputs[0]
+        return g.rewrite(parts, partial(_simplified, stays_whole, hulls)).outputs[0]
     if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous | g.Fence):
         return operands[0]
     if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):

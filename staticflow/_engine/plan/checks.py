@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
-from staticflow._engine.compiler.passes.accumulation import COUNTER
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
 from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.slots import COUNTER, Slot, SlotKind
 
 _READABLE = {
     SlotKind.FEED,

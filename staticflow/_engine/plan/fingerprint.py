@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Iterator
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Slot
 from staticflow._engine.plan.plan import Plan, Run
+from staticflow._engine.plan.slots import Slot
 
 
 def fingerprint(plan: Plan, *more: object) -> int:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from staticflow._engine.compiler.dataflow import PROBE, Slot, SlotKind
 from staticflow._engine.graph import Graph, Value, host_calls_in
+from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
 
 
 class Work(enum.Enum):

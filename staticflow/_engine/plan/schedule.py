@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from staticflow._engine.compiler.dataflow import Slot
-from staticflow._engine.compiler.passes.accumulation import is_gradient_sum
 from staticflow._engine.graph import DType
 from staticflow._engine.plan.plan import Action, AllReduce, Commit, Receive, Run, Send, Task, Work
+from staticflow._engine.plan.slots import Slot, is_gradient_sum
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings
 

@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
-from staticflow._engine.compiler.passes.accumulation import is_gradient_sum
 from staticflow._engine.graph import DType, Graph, Value
 from staticflow._engine.plan.plan import Action, AllReduce, Commit, Exchange, Plan, Run, Task, Work
 from staticflow._engine.plan.ranks import Layout
 from staticflow._engine.plan.schedule import actions_around
 from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.plan.slots import Slot, SlotKind, is_gradient_sum
 
 _BUCKET_BYTES = 1 << 20
 

@@ -10,10 +10,10 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Value
 from staticflow._engine.plan.plan import Plan, Task, Work
 from staticflow._engine.plan.ranks import Layout
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.strategy.settings import Sharding
 
 

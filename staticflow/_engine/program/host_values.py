@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from staticflow._engine.program.scope import Scope, StateLock, Tensor
+from staticflow._engine.program.scope import Scope, lock_of, store_of
 
 
 class HostValues:
@@ -16,9 +16,9 @@ class HostValues:
 
     def write(self, scope: Scope) -> None:
         """Store the current values in place, which keeps every executable bound."""
-        with StateLock.lock:
+        with lock_of(scope):
             for name, source in self.sources.items():
-                array = scope._array(name)
+                array = store_of(scope).array(name)
                 if array is not None:  # The run itself reports a missing startup.
                     array.fill(source())
-                    Tensor._changes += 1
+                    lock_of(scope).changes += 1

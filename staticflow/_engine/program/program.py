@@ -12,7 +12,7 @@ from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.labels import Role
 from staticflow._engine.program.operator import Operator, desc_of, role_of, sub_blocks_of
 from staticflow._engine.program.scaling_state import types_among
-from staticflow._engine.program.scope import Scope, Tensor, fitted_arrays, global_scope
+from staticflow._engine.program.scope import Scope, Tensor, fitted_arrays, global_scope, store_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import Parameter, Variable
 
@@ -115,7 +115,7 @@ class Program:
         state = {}
         for variable in self.list_vars():
             if variable.persistable and variable.name in wanted:
-                if not scope._has(variable.name):
+                if not store_of(scope).has(variable.name):
                     raise RuntimeError(
                         f"'{variable.name}' has no value in this scope; run the startup program"
                     )
@@ -138,7 +138,7 @@ class Program:
         arrays = fitted_arrays(types, state_dict)
         if unused := [name for name in state_dict if name not in types]:
             warn_user(f"the Program has no state named {unused}; ignoring it")
-        (scope or global_scope())._store(arrays)
+        store_of(scope or global_scope()).set_all(arrays)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.blocks))

@@ -7,6 +7,9 @@ import operator
 import numpy as np
 
 from staticflow._engine.graph import Array
+from staticflow._engine.locks import ForkSafeLock
+
+_taking = ForkSafeLock()
 
 
 class RandomStream:
@@ -21,10 +24,22 @@ class RandomStream:
 
     def peek(self, count: int) -> Array:
         # Consecutive keys will do, because every op hashes the key before it uses it.
-        return np.arange(count, dtype=np.uint64) + np.uint64(self._position())
+        return np.arange(count, dtype=np.uint64) + np.uint64(self.position())
+
+    def take(self, count: int) -> Array:
+        with _taking:
+            keys = self.peek(count)
+            self.advance(count)
+        return keys
+
+    def give_back(self, keys: Array) -> None:
+        """Return the last keys that were taken, unless another run has taken more since."""
+        with _taking:
+            if len(keys) and self.position() == (int(keys[-1]) + 1) % 2**64:
+                self._next_key = int(keys[0])
 
     def advance(self, count: int) -> None:
-        self._next_key = (self._position() + count) % 2**64
+        self._next_key = (self.position() + count) % 2**64
 
     @staticmethod
     def at(next_key: int) -> RandomStream:
@@ -33,9 +48,9 @@ class RandomStream:
         return stream
 
     def copy(self) -> RandomStream:
-        return RandomStream.at(self._position())
+        return RandomStream.at(self.position())
 
-    def _position(self) -> int:
+    def position(self) -> int:
         if self._next_key is None:
             self._next_key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
         return self._next_key

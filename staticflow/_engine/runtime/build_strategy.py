@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from staticflow._engine.program import Program
+from staticflow._engine.strategy.numerics import Rewrites
 
 
 @dataclass(slots=True, eq=False)
 class BuildStrategy:
-    """Switches for Paddle's fusion and memory passes. None of them changes a run here."""
+    """Switches for passes. Paddle's own change no run here; the last are as in IpuStrategy."""
 
     build_cinn_pass: bool = False
     cache_runtime_context: bool = False
@@ -34,6 +35,7 @@ class BuildStrategy:
     remove_unnecessary_lock: bool = True
     sequential_run: bool = False
     sync_batch_norm: bool = False
+    enable_batch_norm_folding: bool = True
 
 
 @dataclass(slots=True, eq=False)
@@ -47,7 +49,7 @@ class ExecutionStrategy:
 
 
 class CompiledProgram:
-    """Stands for a Program in `Executor.run`, with the same results and speed."""
+    """Stands for a Program in `Executor.run`, under the switches of a BuildStrategy."""
 
     def __init__(
         self, program_or_graph: Program, build_strategy: BuildStrategy | None = None
@@ -58,4 +60,12 @@ class CompiledProgram:
             )
         if not isinstance(build_strategy, BuildStrategy | None):
             raise TypeError(f"expected a BuildStrategy, not {type(build_strategy).__name__}")
-        self._program = program_or_graph
+        self._program, self._switches = program_or_graph, build_strategy or BuildStrategy()
+
+
+def program_of(compiled: CompiledProgram) -> Program:
+    return compiled._program
+
+
+def rewrites_of(compiled: CompiledProgram) -> Rewrites:
+    return Rewrites(*[bool(getattr(compiled._switches, name)) for name in Rewrites._fields])

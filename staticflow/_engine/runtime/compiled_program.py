@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.backends.runner import Progress
-from staticflow._engine.compiler.dataflow import LOSS_SCALE
-from staticflow._engine.compiler.driver import make_plan
-from staticflow._engine.compiler.placement import Placement
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.runner import Backend, Progress
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import (
     inputs_of,
     needed_by,
@@ -16,18 +15,19 @@ from staticflow._engine.compiler.tracing.selection import (
     without_training,
 )
 from staticflow._engine.compiler.tracing.synthetic import synthetic_inputs
-from staticflow._engine.graph import FLOAT16, Array, Shape, TensorType, known, shapes_agree
-from staticflow._engine.plan.plan import Plan
+from staticflow._engine.graph import FLOAT16, Shape, TensorType, known, shapes_agree
 from staticflow._engine.plan.ranks import in_this_job
+from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import Program, Variable, default_main_program
 from staticflow._engine.program.block import is_name_taken
 from staticflow._engine.program.scope import Scope, global_scope
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
-from staticflow._engine.runtime.executable import Executable, executable_for
+from staticflow._engine.runtime.compilation import Compilation
+from staticflow._engine.runtime.compiling import Executables, compile_program
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_backend import IpuBackend
-from staticflow._engine.runtime.ipu_program import IpuProgram, ProbingProgram
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.settings import Settings
 
@@ -53,58 +53,52 @@ class IpuCompiledProgram:
         self, feed_list: Sequence[Variable | str], fetch_list: Sequence[Variable | str]
     ) -> IpuProgram:
         """Return a Program for `Executor.run`. The options, and the ops, are fixed from now on."""
-        return self._compile(feed_list, fetch_list, {}, Engine.current())
+        given = self._program, self._scope, self._strategy
+        return compile_for_ipus(*given, feed_list, fetch_list, {}, current_backend())
 
-    def _compile(
-        self,
-        feed_list: Sequence[Variable | str],
-        fetch_list: Sequence[Variable | str],
-        shapes: Mapping[str, Shape],
-        engine: Engine,
-    ) -> IpuProgram:
-        """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
-        from staticflow._engine.compiler.fitting import fitted_plan  # Loads the code generator.
 
-        settings, program = Settings.of(in_this_job(self._strategy)), self._program.clone()
-        block = program.global_block()
-        if settings.training and not is_name_taken(block, LOSS_SCALE):
-            block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
-        if self._strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):
-            warn_user("enable_fp16 casts nothing; call static.amp.cast_model_to_fp16 first")
-        feeds = names_of(feed_list, program, "feed")
-        fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
-        ops = block.ops if settings.training else without_training(block.ops, fetches)
-        state = [name for name, variable in block.vars.items() if variable.persistable]
-        essential = needed_by(ops, [*fetches, *state], with_effects(ops))
-        needed = inputs_of(block, essential, fetches)
-        if missing := [name for name in needed if name not in feeds]:
-            raise ValueError(f"the Program reads {missing}, so feed_list must name them")
-        unfed = set(inputs_of(block, ops, fetches)) - set(needed)
-        ops = essential if unfed else ops
+def compile_for_ipus(
+    program: Program,
+    scope: Scope,
+    strategy: IpuStrategy,
+    feed_list: Sequence[Variable | str],
+    fetch_list: Sequence[Variable | str],
+    shapes: Mapping[str, Shape],
+    backend: Backend,
+) -> IpuProgram:
+    """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
+    settings, program = Settings.of(in_this_job(strategy)), program.clone()
+    block = program.global_block()
+    if settings.training and not is_name_taken(block, LOSS_SCALE):
+        block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
+    if strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):
+        warn_user("enable_fp16 casts nothing; call static.amp.cast_model_to_fp16 first")
+    feeds = names_of(feed_list, program, "feed")
+    fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
+    ops = block.ops if settings.training else without_training(block.ops, fetches)
+    state = [name for name, variable in block.vars.items() if variable.persistable]
+    essential = needed_by(ops, [*fetches, *state], with_effects(ops))
+    needed = inputs_of(block, essential, fetches)
+    if missing := [name for name in needed if name not in feeds]:
+        raise ValueError(f"the Program reads {missing}, so feed_list must name them")
+    unfed = set(inputs_of(block, ops, fetches)) - set(needed)
+    ops = essential if unfed else ops
 
-        rows = self._strategy.get_option("micro_batch_size")
-        declared = _bound({name: type_of(block.vars[name]) for name in needed}, shapes)
-        types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
-        if mode := self._strategy.get_option("synthetic_data_mode"):
-            ops, types, needed = [*synthetic_inputs(block, types, mode), *ops], {}, []
+    rows = strategy.get_option("micro_batch_size")
+    declared = _bound({name: type_of(block.vars[name]) for name in needed}, shapes)
+    types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
+    if mode := strategy.get_option("synthetic_data_mode"):
+        ops, types = [*synthetic_inputs(block, types, mode), *ops], {}
 
-        def plan_for(answers: Sequence[Array]) -> Plan:
-            def planner(chosen: Settings, placement: Placement | None) -> Plan:
-                return make_plan(block, ops, types, fetches, chosen, answers, placement)
-
-            return fitted_plan(planner, ops, settings)
-
-        plan = plan_for(())
-        progress = _progress_reporter(self._strategy)
-        progress(0, 1)
-        executable = executable_for(plan, needed, engine, progress, settings)
-        progress(1, 1)
-        compiled = IpuProgram(program, self._scope, self._strategy, executable, types, fetches)
-
-        def build(answers: Sequence[Array]) -> Executable:
-            return Executable(plan_for(answers), needed, engine) if answers else executable
-
-        return ProbingProgram(compiled, build) if plan.is_probe else compiled
+    request = Request(block, ops, types, fetches, settings)
+    progress = _progress_reporter(strategy)
+    progress(0, 1)
+    executable = compile_program(request, backend, progress)
+    progress(1, 1)
+    find = partial(Executables(backend).find, lambda: request) if executable.plan.is_probe else None
+    return IpuProgram(
+        program, Compilation(program, scope, strategy, executable, types, fetches, find)
+    )
 
 
 def _bound(types: Mapping[str, TensorType], shapes: Mapping[str, Shape]) -> dict[str, TensorType]:

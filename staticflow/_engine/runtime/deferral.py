@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array
 from staticflow._engine.plan.plan import Plan
-from staticflow._engine.program.scope import Absent, RankStatus, Scope, aligned_empty
+from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.program.scope import Scope, store_of
+from staticflow._engine.program.store import Absent, RankStatus, aligned_empty
 
 LARGE_BYTES = 1 << 16
 
@@ -29,7 +30,7 @@ def initialize_lazily(plan: Plan, scope: Scope, key: Array) -> None:
             if slot and slot.kind is SlotKind.STATE:
                 make = partial(_compute, g.Graph(keys, (value,)), [key.reshape(())] * len(keys))
                 initial = make() if slot.type.nbytes < LARGE_BYTES else Absent(slot.type, make)
-                scope.var(slot.name).get_tensor()._adopt(initial, None, RankStatus.INITIAL)
+                store_of(scope).cell(slot.name).adopt(initial, None, RankStatus.INITIAL)
 
 
 def _compute(graph: g.Graph, inputs: Sequence[Array]) -> Array:

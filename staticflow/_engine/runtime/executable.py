@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.backends.reference import ReferenceRunner
-from staticflow._engine.backends.runner import Progress, Runner, memory_refused
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Slot, SlotKind
+from staticflow._engine.backends.reference import REFERENCE
+from staticflow._engine.backends.runner import Backend, Progress, Runner, memory_refused
 from staticflow._engine.graph import Array, TensorType, is_half, wide
 from staticflow._engine.plan.plan import Plan
+from staticflow._engine.plan.slots import SHARED_KEY, Slot, SlotKind
 from staticflow._engine.program import scaling_state
 from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.scope import Scope, StateLock, Tensor, aligned_empty
+from staticflow._engine.program.scope import Scope, lock_of, store_of
+from staticflow._engine.program.store import Ledger, aligned_empty
 from staticflow._engine.runtime.deferral import can_defer, initialize_lazily
-from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
 
 
@@ -26,7 +27,7 @@ class Executable:
         self,
         plan: Plan,
         feed_names: Sequence[str],
-        engine: Engine,
+        backend: Backend,
         progress: Progress | None = None,
     ) -> None:
         self.plan = plan
@@ -34,26 +35,28 @@ class Executable:
         self.fetches = plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)
         self._feed_order = [feed_names.index(slot.name) for slot in feeds]
         self._key_count = math.prod(plan.copies(keys[0])) if keys else 0
-        self._bound: tuple[Scope, int] | None = None
+        self._bound: tuple[Ledger, int] | None = None
         self._new_state: dict[str, Array] = {}
         self._keys, switches = keys, plan.slots(SlotKind.SWITCH)
         self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
         streams = [*feeds, *self.fetches, *switches, *keys]
 
-        with StateLock.lock:
-            self.runner = self._make_runner(streams, engine, progress)
+        self.runner = self._make_runner(streams, backend, progress)
         self._defers = get_world_size() > 1 and _only_initializes(plan) and can_defer(plan)
         self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
+        self._in_use = threading.Lock()
+        self._arguments = feed_names, backend
 
     def _make_runner(
-        self, streams: Sequence[Slot], engine: Engine, progress: Progress | None
+        self, streams: Sequence[Slot], backend: Backend, progress: Progress | None
     ) -> Runner:
-        is_native, threads = engine.is_native, engine.threads
-        if not is_native or _only_initializes(self.plan):
-            return ReferenceRunner(self.plan, streams)
-        from staticflow._engine.backends.cpu.runner import NativeRunner  # Loads LLVM.
+        chosen = REFERENCE if _only_initializes(self.plan) else backend
+        return chosen.load(self.plan, streams, progress)
 
-        return NativeRunner(self.plan, streams, threads, progress)
+    @cached_property
+    def _twin(self) -> Executable:
+        """Serves another scope while this one is running."""
+        return Executable(self.plan, *self._arguments)
 
     def run(
         self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
@@ -68,35 +71,51 @@ class Executable:
         except MemoryError:
             raise self._refusal(self.fetches, "the fetches") from None
         arrays = [feeds[i] for i in self._feed_order] + fetched + self._switches[trains]
-        with StateLock.lock:
-            if self._bound != (scope, Tensor._replacements):
-                self._bind(scope)
-            if self._key_count:
-                keys, replicas = stream.peek(self._key_count), self.plan.replicas
-                for slot in self._keys:
-                    is_shared = slot.name == SHARED_KEY
-                    arrays.append(keys[::replicas].repeat(replicas) if is_shared else keys)
-            try:
-                self.runner.run(arrays)
-            except BaseException as error:
-                if self.plan.updates > 1:
-                    done = self.runner.committed
-                    note = f"{done} of this run's {self.plan.updates} updates were committed"
-                    error.args = (f"{error}; {note}" if str(error) else note,)
-                raise
-            finally:
-                if self.plan.writes_state:
-                    Tensor._changes += 1
-                if self._key_count:
-                    stream.advance(self._key_count // self.plan.updates * self.runner.committed)
-                if self._new_state and self.runner.committed:
-                    self._publish(scope)
+        with lock_of(scope):
+            self._run_alone(arrays, scope, stream)
         return fetched
+
+    def _run_alone(self, arrays: list[Array], scope: Scope, stream: RandomStream) -> None:
+        ledger = lock_of(scope)
+        if ledger.is_running:
+            raise RuntimeError("a signal handler cannot start a run while another is under way")
+        if not self._in_use.acquire(blocking=False):
+            return self._twin._run_alone(arrays, scope, stream)
+        try:
+            ledger.is_running = True
+            if self._bound != (ledger, ledger.replacements):
+                self._bind(scope)
+            self._transact(arrays, scope, stream)
+        finally:
+            ledger.is_running = False
+            self._in_use.release()
+
+    def _transact(self, arrays: list[Array], scope: Scope, stream: RandomStream) -> None:
+        if self._key_count:
+            keys, replicas = stream.take(self._key_count), self.plan.replicas
+            for slot in self._keys:
+                is_shared = slot.name == SHARED_KEY
+                arrays.append(keys[::replicas].repeat(replicas) if is_shared else keys)
+        try:
+            self.runner.run(arrays)
+        except BaseException as error:
+            done, updates = self.runner.committed, self.plan.updates
+            if self._key_count:
+                stream.give_back(keys[self._key_count // updates * done :])
+            if updates > 1:
+                note = f"{done} of this run's {updates} updates were committed"
+                error.args = (f"{error}; {note}" if str(error) else note,)
+            raise
+        finally:
+            if self.plan.writes_state:
+                lock_of(scope).changes += 1
+            if self._new_state and self.runner.committed:
+                self._publish(scope)
 
     def _bind(self, scope: Scope) -> None:
         for slot in self.plan.written_slots:
             if slot.kind is SlotKind.STATE:
-                scope._detach(slot.name)
+                store_of(scope).detach(slot.name)
         state, new_state = state_in(scope, self.plan), {}
         for slot in self.plan.slots(SlotKind.STATE):
             if slot not in state:
@@ -104,8 +123,9 @@ class Executable:
                     state[slot] = new_state[slot.name] = aligned_empty(slot.type)
                 except MemoryError:
                     raise self._refusal([slot], f"'{slot.name}'") from None
-        self.runner.bind(state)
-        self._bound, self._new_state = (scope, Tensor._replacements), new_state
+        ledger = lock_of(scope)
+        self.runner.bind(state, ledger)
+        self._bound, self._new_state = (ledger, ledger.replacements), new_state
 
     def _refusal(self, slots: Sequence[Slot], purpose: str) -> MemoryError:
         nbytes = sum(math.prod(self.plan.copies(slot)) * slot.type.nbytes for slot in slots)
@@ -116,25 +136,11 @@ class Executable:
 
     def _publish(self, scope: Scope) -> None:
         """Add to the scope the variables that this run has written for the first time."""
-        self.runner.bind({})
+        self.runner.bind({}, lock_of(scope))
         self._bound = None
         while self._new_state:
             name = next(iter(self._new_state))
-            scope.var(name).get_tensor()._adopt(self._new_state.pop(name))
-
-
-def executable_for(
-    plan: Plan,
-    feed_names: Sequence[str],
-    engine: Engine,
-    progress: Progress | None,
-    settings: Settings,
-) -> Executable:
-    if settings.distribution is Distribution.OFF or get_world_size() == 1:
-        return Executable(plan, feed_names, engine, progress)
-    from staticflow._engine.runtime.mpi.executable import DistributedExecutable  # Loads MPI.
-
-    return DistributedExecutable(plan, feed_names, engine, progress, settings)
+            store_of(scope).cell(name).adopt(self._new_state.pop(name))
 
 
 def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
@@ -145,9 +151,9 @@ def state_in(scope: Scope, plan: Plan) -> dict[Slot, Array]:
 
 
 def live_state(scope: Scope, slot: Slot, is_read: bool) -> Array | None:
-    if scaling_state.part_of(slot.name) and not scope._has(slot.name):
-        scope._store({slot.name: scaling_state.start_of(slot.name)})
-    array = scope._live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
+    if scaling_state.part_of(slot.name) and not store_of(scope).has(slot.name):
+        store_of(scope).set_all({slot.name: scaling_state.start_of(slot.name)})
+    array = store_of(scope).live(slot.name, slot.type.dtype, slot.declared or slot.type.dtype)
     if array is not None and (array.shape, array.dtype) == slot.type:
         return array
     if not is_read:

@@ -6,19 +6,15 @@ import itertools
 from collections import Counter
 from typing import NamedTuple
 
-from staticflow._engine.backends.cpu.kernels import cost
-from staticflow._engine.backends.cpu.peak import peak_flops
+from staticflow._engine.backends.cpu.backend import CPU
+from staticflow._engine.backends.cpu.peak import cycles_a_second
 from staticflow._engine.compiler.footprint import footprints
-from staticflow._engine.graph import FLOAT32
-from staticflow._engine.llvm.target import host
-from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.plan.plan import AllReduce, Plan, Run
 from staticflow._engine.plan.simulator import idle_share, simulate
 from staticflow._engine.strategy.settings import Settings, Sharding
 
 _HELP = 0.8
 """What a thread adds by taking chunks from another's kernels, beside one with work of its own."""
-_FLOPS_IN_A_LANES_CYCLE = 4
 
 
 class Prediction(NamedTuple):
@@ -31,8 +27,8 @@ class Prediction(NamedTuple):
 
 def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Prediction:
     """Without `settings`, the optimizer's state is sharded as it is by default."""
-    routines = Routines(plan, host(), threads=1)
-    cycles = {source: round(cost.cycles(x, host())) for source, x in routines.by_source.items()}
+    estimate = CPU.estimate(plan)
+    cycles = {source: estimate.cycles(source) for source in estimate.cycles_by_site}
     costs = {task: cycles[task] for task in plan.tasks}
 
     changes: Counter[int] = Counter()
@@ -48,10 +44,9 @@ def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Predi
     exchanges = sum(amount for source, amount in cycles.items() if isinstance(source, AllReduce))
     total += exchanges * _stretch(1, threads)
 
-    rate = peak_flops(threads) / threads / (_FLOPS_IN_A_LANES_CYCLE * host().lanes(FLOAT32))
     settings = settings or Settings(optimizer_sharding=Sharding(plan.replicas))
-    held = tuple(x.total for x in footprints(plan, routines, settings))
-    return Prediction(total / rate, held, idle_share(plan, costs))
+    held = tuple(x.total for x in footprints(plan, estimate, settings))
+    return Prediction(total / cycles_a_second(threads), held, idle_share(plan, costs))
 
 
 def _stretch(busy: int, threads: int) -> float:

@@ -1,36 +1,25 @@
-"""Keeps a Program's executables, for each list of fetches and each set of feed shapes."""
+"""Runs a Program as it is written, and keeps its executables for each list of fetches."""
 
 from __future__ import annotations
 
 import weakref
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.driver import make_plan
+from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import inputs_of, pruned
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Program, Role
 from staticflow._engine.program.operator import role_of, with_nested
 from staticflow._engine.program.program import version_of
 from staticflow._engine.program.random_stream import GLOBAL_STREAM
-from staticflow._engine.program.scope import Scope, StateLock
-from staticflow._engine.program.transaction import warn_user
-from staticflow._engine.runtime.executable import Executable
+from staticflow._engine.program.scope import Scope, lock_of
+from staticflow._engine.runtime.compiling import Executables
 from staticflow._engine.runtime.feeds import Inputs
-from staticflow._engine.runtime.variants import Variants
+from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.settings import Settings
-
-MAX_SHAPES = 32
-
-
-class _Request(NamedTuple):
-    inputs: Inputs
-    by_shapes: OrderedDict[Hashable, Executable]
-    variants: Variants
-    """Used instead if sizes depend on data."""
 
 
 class ProgramCache:
@@ -38,8 +27,7 @@ class ProgramCache:
 
     def __init__(self, version: int) -> None:
         self.version = version
-        self._requests: dict[Hashable, _Request] = {}
-        self._has_evicted = False
+        self._entries: dict[tuple[object, ...], tuple[Inputs, Executables]] = {}
 
     def run(
         self,
@@ -48,40 +36,23 @@ class ProgramCache:
         fetches: tuple[str, ...],
         scope: Scope,
         prunes: bool,
+        rewrites: Rewrites,
     ) -> dict[str, Array]:
-        engine = Engine.current()
-        request = self._requests.get((fetches, prunes, engine))
-        if request is None:
+        backend = current_backend()
+        key = fetches, prunes, rewrites, backend
+        if not (entry := self._entries.get(key)):
             needed = inputs_of(program.global_block(), _ops(program, fetches, prunes), fetches)
-            request = _Request(Inputs(program, needed), OrderedDict(), Variants())
-            self._requests[fetches, prunes, engine] = request
-        arrays = request.inputs.arrays(feed)
-        shapes = tuple([array.shape for array in arrays])
-        with StateLock.lock:
-            executable = request.by_shapes.get(shapes)
-            if executable is None:
-                build = partial(_compile, program, request.inputs, arrays, fetches, prunes, engine)
-                executable = request.variants.find(build, arrays, scope, GLOBAL_STREAM)
-                if executable not in request.variants:
-                    request.by_shapes[shapes] = executable
-                    self._trim(request)
-            else:
-                request.by_shapes.move_to_end(shapes)
+            entry = self._entries[key] = Inputs(program, needed), Executables(backend)
+        inputs, executables = entry
+        arrays = inputs.arrays(feed)
+        request = partial(_request, program, inputs, arrays, fetches, prunes, rewrites)
+        with lock_of(scope):
+            executable = executables.find(request, arrays, scope, GLOBAL_STREAM)
             fetched = executable.run(arrays, scope, GLOBAL_STREAM)
         return {
             slot.name: array.reshape(slot.type.shape)
             for slot, array in zip(executable.fetches, fetched, strict=True)
         }
-
-    def _trim(self, request: _Request) -> None:
-        if len(request.by_shapes) > MAX_SHAPES:
-            request.by_shapes.popitem(last=False)
-            if not self._has_evicted:
-                self._has_evicted = True
-                warn_user(
-                    f"this Program has been fed more than {MAX_SHAPES} different shapes, so some "
-                    "will be compiled again; pad the inputs to a few sizes"
-                )
 
 
 def _ops(program: Program, fetches: tuple[str, ...], prunes: bool) -> list[Operator]:
@@ -89,22 +60,20 @@ def _ops(program: Program, fetches: tuple[str, ...], prunes: bool) -> list[Opera
     return pruned(ops, fetches) if prunes else ops
 
 
-def _compile(
+def _request(
     program: Program,
     inputs: Inputs,
     arrays: list[Array],
     fetches: tuple[str, ...],
     prunes: bool,
-    engine: Engine,
-    answers: Sequence[Array],
-) -> Executable:
+    rewrites: Rewrites,
+) -> Request:
     ops, types = _ops(program, fetches, prunes), inputs.fitted(arrays)
     empty = [name for name, type in types.items() if not type.size]
     if empty and any(role_of(x) is Role.OPTIMIZE for op in ops for x in with_nested(op)):
         raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
-    distinct = list(dict.fromkeys(fetches))
-    plan = make_plan(program.global_block(), ops, types, distinct, Settings(), answers)
-    return Executable(plan, list(types), engine)
+    settings = Settings(numerics=Numerics(rewrites=rewrites))
+    return Request(program.global_block(), ops, types, list(dict.fromkeys(fetches)), settings)
 
 
 _caches: weakref.WeakKeyDictionary[Program, ProgramCache] = weakref.WeakKeyDictionary()

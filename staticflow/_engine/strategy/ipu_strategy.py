@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from staticflow._engine.strategy import option_checks
@@ -167,13 +167,26 @@ class IpuStrategy:
         # A true deep copy would clone the progress logger, and report to the clone.
         return copy.copy(self)
 
-    def _check(self) -> None:
-        """Raise unless the engine can compile with these options, and honour each of them."""
-        for find_mistakes in (option_checks.out_of_range, option_checks.conflicts):
-            if mistakes := list(find_mistakes(self._values)):
-                raise ValueError("IpuStrategy: " + "\n".join(mistakes))
-        if settings := list(option_checks.unimplemented(self._values)):
-            raise _not_implemented(settings)
+
+def check_strategy(strategy: IpuStrategy) -> None:
+    """Raise unless the engine can compile with these options, and honour each of them."""
+    for find_mistakes in (option_checks.out_of_range, option_checks.conflicts):
+        if mistakes := list(find_mistakes(strategy._values)):
+            raise ValueError("IpuStrategy: " + "\n".join(mistakes))
+    if settings := list(option_checks.unimplemented(strategy._values)):
+        raise _not_implemented(settings)
+
+
+def with_defaults(strategy: IpuStrategy, names: Iterable[str]) -> IpuStrategy:
+    """Return a copy in which these options are as in a new strategy."""
+    result = copy.copy(strategy)
+    result._values = {**strategy._values, **{name: _DEFAULTS[name] for name in names}}
+    return result
+
+
+def only_evaluates(strategy: IpuStrategy) -> bool:
+    """Read the one option that counts at each run, without the cost of `get_option`."""
+    return bool(strategy._values["runtime_options.enable_eval"])
 
 
 def _assign(values: Mapping[str, Any], name: str, given: object) -> dict[str, Any]:

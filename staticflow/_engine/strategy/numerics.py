@@ -31,12 +31,19 @@ class AutomaticScaling(NamedTuple):
     tracked: tuple[str, ...]
 
 
+class Rewrites(NamedTuple):
+    """Those that save time but round differently, under the names of their options."""
+
+    enable_batch_norm_folding: bool = True
+
+
 @dataclass(frozen=True)
 class Numerics:
     loss_scale: float = 1.0
     automatic: AutomaticScaling | None = None
     scales_state: bool = False
     rounds_stochastically: bool = False
+    rewrites: Rewrites = Rewrites()  # noqa: RUF009
     half_matmuls: bool = False
     half_convolutions: bool = False
     half_state: tuple[bool, ...] = (False, False, False)
@@ -57,6 +64,7 @@ class Numerics:
             automatic=_automatic(values) if values[_AUTOMATIC + "enabled"] else None,
             scales_state=values["scaled_optimizer_state"],
             rounds_stochastically=values["enable_stochastic_rounding"],
+            rewrites=Rewrites(*[values[name] for name in Rewrites._fields]),
             half_matmuls=values["partials_type_matmuls"] == "half",
             half_convolutions=values["convolution_options"].get("partialsType") == "half",
             half_state=tuple(values[f"accl{n}_type"] == "FLOAT16" for n in (1, 2, 3)),

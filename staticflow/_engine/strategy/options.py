@@ -113,6 +113,7 @@ SEMANTIC: dict[str, Option] = {
     "lr": _scalar(0.0),
     "is_dynamic": _scalar(False),
     "enable_serialized_matmuls": _scalar(True),
+    "enable_batch_norm_folding": _scalar(True),
     "enable_stable_norm": _scalar(False),
     "enable_non_stable_softmax": _scalar(False),
     "group_norm_strided_channel_grouping": _scalar(False),

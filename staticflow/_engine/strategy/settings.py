@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.ipu_strategy import IpuStrategy, check_strategy
 from staticflow._engine.strategy.numerics import Numerics
 from staticflow._engine.strategy.options import GROUP_SIZES, MIN_SHARDED, OPTIONS, SHARDS, Schedule
 
@@ -81,7 +81,7 @@ class Settings:
 
     @staticmethod
     def of(strategy: IpuStrategy) -> Settings:
-        strategy._check()
+        check_strategy(strategy)
         option = strategy.get_option
         averages = option("accumulation_and_replication_reduction_type") == _MEAN
         running = option("mean_accumulation_and_replication_reduction_strategy") == _RUNNING
@@ -91,9 +91,6 @@ class Settings:
         if option("enable_distributed_replicated_graphs"):
             distribution = Distribution.COPIED
         collectives = option("replicated_collectives_settings")
-        recomputation = Recomputation(option("auto_recomputation"))
-        if option("enable_pipelining") and recomputation is not Recomputation.STAGES:
-            recomputation = Recomputation.OFF
         return Settings(
             training=option("is_training"),
             batches=option("batches_per_step"),
@@ -107,7 +104,7 @@ class Settings:
             evenly_sharded=option("need_avg_shard"),
             pipelined=option("enable_pipelining"),
             schedule=Schedule(option("pipeline_schedule")),
-            recomputation=recomputation,
+            recomputation=Recomputation(option("auto_recomputation")),
             serializes_matmuls=option("enable_serialized_matmuls"),
             batch_slices=max(option("batch_serialization_settings.factor"), 1),
             memory_limit=option("device_memory_limit"),

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from staticflow._engine.graph import FLOAT16, FLOAT32
 from staticflow._engine.program import Program, Scope, Variable, builder, global_scope, name_scope
+from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow.static.amp.lists import (
     AutoMixedPrecisionLists,
@@ -73,7 +74,7 @@ def cast_parameters_to_fp16(
     dtype, names, scope = as_half(dest_type), as_names(to_fp16_var_names), scope or global_scope()
     arrays = {}
     for name in (x.name for x in as_program(program).all_parameters() if x.name in names):
-        if (value := scope._array(name)) is None:
+        if (value := store_of(scope).array(name)) is None:
             raise ValueError(f"the scope has no value for '{name}'; run the startup program first")
         with np.errstate(over="ignore"):
             arrays[name] = value.astype(dtype)
@@ -84,7 +85,7 @@ def cast_parameters_to_fp16(
             )
         if rewrite_master_weight and master_weights and name in master_weights:
             arrays[master_weights[name].name] = value.astype(FLOAT32)
-    scope._store(arrays)
+    store_of(scope).set_all(arrays)
 
 
 def as_program(given: object) -> Program:

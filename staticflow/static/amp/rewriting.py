@@ -37,8 +37,9 @@ def rewrite(program: Program, policy: Policy, parameters: Collection[str]) -> se
     for op in _ops_of(program):
         if desc_of(op).attrs.get("multi_precision") and set(op.input("Param")) & set(parameters):
             raise ValueError(
-                f"{op.type} ({desc_of(op).source}) was given a float32 parameter, so multi_precision has "
-                "made no master weight; cast the model before minimize, or use amp.decorate"
+                f"{op.type} ({desc_of(op).source}) was given a float32 parameter, so "
+                "multi_precision has made no master weight; cast the model before minimize, or "
+                "use amp.decorate"
             )
     rewriter = _Rewriter(program, policy)
     for parameter in program.all_parameters():

@@ -3,6 +3,7 @@
 import itertools
 import re
 import unittest
+from functools import partial
 from unittest import mock
 
 import ml_dtypes
@@ -10,6 +11,8 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
+from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import Target, host
 from staticflow._engine.loops.routine import compile_graph
@@ -31,7 +34,9 @@ def in_float32(function):
 
 def routine_of(graph, target):
     inputs = [external(x.type) for x in graph.inputs]
-    return compile_graph(graph, inputs, [external(x.type) for x in graph.outputs], target, 2)
+    return compile_graph(
+        graph, inputs, [external(x.type) for x in graph.outputs], partial(lowering_for, target)
+    )
 
 
 class ConversionTest(unittest.TestCase):
@@ -57,7 +62,8 @@ class ConversionTest(unittest.TestCase):
         with (
             mock.patch.object(Target, "converts_float16", False),
             mock.patch(
-                "staticflow._engine.loops.nests.Kernel.key", property(lambda x: f"plain {x!r}")
+                "staticflow._engine.backends.cpu.kernels.schedule.Kernel.key",
+                property(lambda x: f"plain {x!r}"),
             ),
         ):
             self.check_every_value_and_tie(g.FLOAT16)
@@ -142,6 +148,6 @@ class OtherProcessorsTest(unittest.TestCase):
         for target, dtype in itertools.product(self.TARGETS, HALVES):
             arrays = np.zeros((7, 19), dtype), np.zeros((19, 19), dtype)
             for call in routine_of(trace(with_gradients(model), arrays), target).calls:
-                module = jit.parse(emit_kernel(call.kernel, target).ir, target)
+                module = jit.parse(emit_kernel(schedule(call.nest, target, 2), target).ir, target)
                 assembly = jit.machine_for(target).emit_assembly(module)
                 self.assertEqual(re.findall(r"__(?:trunc|extend|gnu)\w+", assembly), [], target)

@@ -3,6 +3,7 @@
 import re
 import tempfile
 import unittest
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from scipy import special
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
-from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
+from staticflow._engine.backends.cpu.kernels.schedule import schedule
+from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.routine import compile_graph
@@ -87,14 +90,16 @@ class CrossCompilationTest(unittest.TestCase):
         graph = trace(with_gradients(model), [np.zeros(shape, "float32") for shape in shapes])
         inputs = [external(x.type) for x in graph.inputs]
         for target, vector, scalar in self.TARGETS:
-            routine = compile_graph(graph, inputs, [None] * len(graph.outputs), target, 2)
+            routine = compile_graph(
+                graph, inputs, [None] * len(graph.outputs), partial(lowering_for, target)
+            )
             computing = [
                 c
                 for c in routine.calls
                 if any(not isinstance(s.operation, g.Identity) for s in c.ops)
             ]
             self.assertGreaterEqual(len(computing), 6)
-            for kernel in (call.kernel for call in computing):
+            for kernel in (schedule(call.nest, target, 2) for call in computing):
                 with self.subTest(cpu=target.cpu, sizes=kernel.sizes):
                     module = jit.parse(emit_kernel(kernel, target).ir, target)
                     assembly = jit.machine_for(target).emit_assembly(module)

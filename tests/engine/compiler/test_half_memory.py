@@ -2,6 +2,7 @@
 
 import unittest
 
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.engine.compiler.test_loss_scaling import automatic
 from tests.engine.compiler.test_memory import ROWS, deep, projection
 from tests.support.models import Model, environment, strategy
@@ -11,7 +12,7 @@ def peak(forward, dtype="float16", **options):
     model = Model(forward).in_16_bits(dtype) if dtype else Model(forward)
     with environment(BACKEND="native"):
         model.compile(strategy(rows=ROWS, **options))
-    return max(model.program._executable.runner.routines.ipu_bytes)
+    return max(compilation_of(model.program).executable.runner.routines.ipu_bytes)
 
 
 class HalfMemoryTest(unittest.TestCase):

@@ -8,6 +8,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
+from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow._engine.runtime.prediction import predict
 from tests.support.models import (
     WIDTH,
@@ -39,7 +40,10 @@ def deep(mark=lambda x: x, depth=9):
 def trained(forward, optimizer=lambda: paddle.optimizer.SGD(0.1), **options):
     model = Model(forward, optimizer).compile(strategy(rows=ROWS, **options))
     losses = model.run(samples(ROWS * options.get("A", 1) * options.get("R", 1)))
-    return model.program._executable.runner.routines.ipu_bytes, (losses, model.state())
+    return compilation_of(model.program).executable.runner.routines.ipu_bytes, (
+        losses,
+        model.state(),
+    )
 
 
 class RecomputationTest(unittest.TestCase):
@@ -177,7 +181,9 @@ def planned(forward=None, **options):
 
 
 def held(program):
-    return predict(program._executable.plan, 1, program._settings).ipu_bytes
+    return predict(
+        compilation_of(program).executable.plan, 1, compilation_of(program).settings
+    ).ipu_bytes
 
 
 class LimitTest(unittest.TestCase):
@@ -217,7 +223,11 @@ def uneven(cut=None):
 
 
 def weights_by_stage(program):
-    tasks = [task for task in program._executable.plan.tasks if not task.work.is_per_update]
+    tasks = [
+        task
+        for task in compilation_of(program).executable.plan.tasks
+        if not task.work.is_per_update
+    ]
     names = {x.name for x in program.all_parameters()}
     slots = {(t.stage, x) for t in tasks for x in t.sources if getattr(x, "name", 0) in names}
     return np.bincount([stage for stage, _ in slots], [x.type.size for _, x in slots])
@@ -232,7 +242,9 @@ class AutomaticPlacementTest(unittest.TestCase):
 
     def test_interleaving_gives_each_ipu_two_stages(self):
         program = planned(virtual_graph_mode=2, pipeline_schedule="interleaved")
-        passes = [x for x in program._executable.plan.tasks if not x.work.is_per_update]
+        passes = [
+            x for x in compilation_of(program).executable.plan.tasks if not x.work.is_per_update
+        ]
         self.assertEqual({(x.stage, x.ipu) for x in passes}, {(0, 0), (1, 1), (2, 0), (3, 1)})
 
     def test_the_cut_moves_to_meet_a_limit(self):

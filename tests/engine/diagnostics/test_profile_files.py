@@ -16,6 +16,7 @@ from unittest import mock
 import staticflow as paddle
 from staticflow import nn, profiler, static
 from staticflow._engine.diagnostics import timeline
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.cli.test_cli import ROOT
 from tests.cli.test_commands import PlanCommandTestCase
 from tests.support.models import WIDTH, Model, on, samples, strategy
@@ -47,7 +48,7 @@ def wide_stages(x, y):
 class ProfileTestCase(PlanCommandTestCase):
     def profile(self, model, chosen):
         model.compile(chosen)
-        rows = model.program._count * chosen.get_option("micro_batch_size")
+        rows = compilation_of(model.program).count * chosen.get_option("micro_batch_size")
         with profiler.profile() as self.report:
             model.run(samples(rows))
 

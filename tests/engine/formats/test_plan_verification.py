@@ -13,6 +13,7 @@ import staticflow as paddle
 from staticflow import nn
 from staticflow._engine.formats.plans import container
 from staticflow._engine.formats.plans.vocabulary import primitives
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.engine.formats.test_plans import PlanTestCase, python, run
 from tests.support.models import Model, on, strategy
 from tests.support.mutation import fields_of, mutate_field
@@ -53,8 +54,11 @@ def try_mutants(path, seed, count):
         except (ValueError, MemoryError):
             continue
         with contextlib.suppress(ValueError, MemoryError, IndexError, ZeroDivisionError):
-            types = program._types.items()
-            run(program, {k: np.ones((program._count, *x.shape), x.dtype) for k, x in types})
+            types = compilation_of(program).types.items()
+            run(
+                program,
+                {k: np.ones((compilation_of(program).count, *x.shape), x.dtype) for k, x in types},
+            )
             ran += 1
     print(ran)
 

@@ -20,6 +20,7 @@ import numpy as np
 import staticflow as paddle
 from staticflow import nn, static
 from staticflow._engine.formats.plans import container
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.models import ROWS, WIDTH, Model, noisy, on, samples, strategy
 
 ROOT = Path(__file__).parents[3]
@@ -119,7 +120,7 @@ class RoundTripTest(PlanTestCase):
         model = noisy_pipeline(**options)
         self.saved(model.program)
         loaded = paddle.load_plan(self.path)
-        self.assertEqual(repr(loaded._strategy), repr(model.program._strategy))
+        self.assertEqual(repr(loaded._strategy), repr(compilation_of(model.program).strategy))
         self.assertEqual((loaded.feed_names, loaded.fetch_names), (["x", "y"], [model.loss.name]))
         self.assertEqual(loaded.describe_schedule(), model.program.describe_schedule())
         for mode in ("param", "opt"):

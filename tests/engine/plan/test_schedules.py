@@ -10,6 +10,7 @@ import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow._engine.plan.plan import AllReduce, Receive, Run, Send
 from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.models import (
     ROWS,
     WIDTH,
@@ -172,7 +173,7 @@ class MicroBatchTest(unittest.TestCase):
 
 
 def plan_of(model):
-    return model.program._executable.plan
+    return compilation_of(model.program).executable.plan
 
 
 class PlanTest(unittest.TestCase):
@@ -189,7 +190,7 @@ class PlanTest(unittest.TestCase):
     def test_memory_does_not_grow_with_accumulation(self):
         def memory(A, **options):
             model = Model().compile(strategy(3, True, A=A, rows=64, **options))
-            return model.program._executable.runner.routines.ipu_bytes
+            return compilation_of(model.program).executable.runner.routines.ipu_bytes
 
         self.assertEqual(memory(8), memory(64))
         self.assertLess(memory(8, auto_recomputation=3)[0], memory(8)[0])

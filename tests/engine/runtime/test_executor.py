@@ -322,7 +322,7 @@ class ConcurrencyTest(unittest.TestCase):
 
         feed = samples(ROWS)
         expected, model = Model(noisy).run(feed), Model(noisy)
-        with mock.patch("staticflow._engine.llvm.jit.load_kernel", interrupt):
+        with mock.patch("staticflow._engine.backends.cpu.runner.NativeRunner._load", interrupt):
             self.assertRaises(KeyboardInterrupt, model.run, feed)
             self.assertRaises(KeyboardInterrupt, model.compile, strategy(2))
         self.assertEqual(model.run(feed), expected)

@@ -107,7 +107,7 @@ class OptimizerOptionTest(BothPlacesTestCase):
         for _ in range(2):
             run()
             tensor = static.global_scope().find_var(name).get_tensor()
-            self.assertEqual((tensor._array.nbytes, self.state(name).dtype), (6, "float32"))
+            self.assertEqual((tensor._cell.array.nbytes, self.state(name).dtype), (6, "float32"))
             self.fetch()
             self.assertTrue((half(self.state(name)) != self.state(name)).any())
 

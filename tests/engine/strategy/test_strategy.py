@@ -5,6 +5,7 @@ import unittest
 
 import numpy as np
 
+from staticflow._engine.strategy.ipu_strategy import check_strategy
 from staticflow._engine.strategy.options import HARDWARE_HINTS, OPTIONS, SEMANTIC
 from staticflow.optimizer import SGD
 from staticflow.static import IpuStrategy
@@ -234,7 +235,7 @@ class CompileCheckTest(unittest.TestCase):
             ({"available_memory_proportion": 1.5}, "from 0 to 1, but is 1.5"),
         ]:
             with self.subTest(options), self.assertRaisesRegex(ValueError, message):
-                strategy_with(options)._check()
+                check_strategy(strategy_with(options))
 
     def test_one_error_lists_all_that_is_not_implemented(self):
         options = {
@@ -243,7 +244,7 @@ class CompileCheckTest(unittest.TestCase):
             "location_accumulator": {"use_replicated_tensor_sharding": 1},
         }
         with self.assertRaises(NotImplementedError) as caught:
-            strategy_with(REPLICATED | options)._check()
+            check_strategy(strategy_with(REPLICATED | options))
         listed = str(caught.exception).splitlines()[1:]
         self.assertEqual(len(listed), len(options))
         for name in options:
@@ -260,10 +261,10 @@ class CompileCheckTest(unittest.TestCase):
             {"batch_serialization_settings.factor": 1},
         ]:
             with self.subTest(options):
-                self.assertIsNone(strategy_with(options)._check())
+                self.assertIsNone(check_strategy(strategy_with(options)))
 
     def test_hints_never_stop_a_compilation(self):
         self.assertFalse(HARDWARE_HINTS.keys() & SEMANTIC.keys())
         changed = {name: another_scalar(hint.default) for name, hint in HARDWARE_HINTS.items()}
         scalars = {name: value for name, value in changed.items() if value is not None}
-        self.assertIsNone(strategy_with(scalars)._check())
+        self.assertIsNone(check_strategy(strategy_with(scalars)))

@@ -14,6 +14,7 @@ from staticflow._engine.llvm.target import host
 
 _ROUNDS = 4_000_000
 _TRIALS = 5
+_FLOPS_IN_A_LANES_CYCLE = 4
 
 
 def _source(chains: int, lanes: int) -> jit.IRModule:
@@ -48,3 +49,8 @@ def peak_flops(threads: int) -> float:
 
     with ThreadPoolExecutor(threads) as pool:
         return 2 * chains * lanes * _ROUNDS * threads / min(seconds(pool) for _ in range(_TRIALS))
+
+
+def cycles_a_second(threads: int) -> float:
+    """Return the clock rate of each core while so many are busy."""
+    return peak_flops(threads) / threads / (_FLOPS_IN_A_LANES_CYCLE * host().lanes(FLOAT32))

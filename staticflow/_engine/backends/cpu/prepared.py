@@ -9,16 +9,16 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from staticflow._engine.backends.cpu.threads.tapes import address_of
-from staticflow._engine.compiler.dataflow import Slot
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.loops.memory import footprint
 from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.views import Storage
-from staticflow._engine.program.scope import Tensor, aligned_empty
+from staticflow._engine.plan.slots import Slot
+from staticflow._engine.program.store import Ledger, aligned_empty
 
 
 class _Block:
-    """Shared by the plans of one model, so that each new input size costs no copy of it."""
+    """Shared by the plans of one model and scope, so that a new input size costs no copy of it."""
 
     def __init__(self, nbytes: int) -> None:
         self.memory = aligned_empty(TensorType((nbytes,), np.dtype("uint8")))
@@ -38,20 +38,19 @@ class PreparedWeights:
         self._flags = list(self._offsets.values())
         self._recipe = _recipe(routines, self._offsets)
         size = 1 << nbytes.bit_length()  # Pages that no plan touches cost nothing.
-        key = frozenset(slot.name for slot in routines.weights), size
-        self._block = _blocks.get(key) or _blocks.setdefault(key, _Block(size))
-        self._source: Hashable = None
+        self._model = frozenset(slot.name for slot in routines.weights), size
 
-    def addresses(self) -> dict[Storage, int]:
+    def bind(self, state: Mapping[Slot, Array], ledger: Ledger) -> dict[Storage, int]:
+        """Return the address of each preparation's storage."""
+        key, self._ledger = (ledger, *self._model), ledger
+        self._block = _blocks.get(key) or _blocks.setdefault(key, _Block(key[-1]))
+        self._source = self._recipe, frozenset((x.name, address_of(y)) for x, y in state.items())
         start = address_of(self._block.memory)
         return {storage: start + offset for storage, offset in self._offsets.items()}
 
-    def bind(self, state: Mapping[Slot, Array]) -> None:
-        self._source = self._recipe, frozenset((x.name, address_of(y)) for x, y in state.items())
-
     def expire(self) -> Hashable:
         """Have the next run prepare the weights if they are stale, and then return a stamp."""
-        stamp = self._source, Tensor._changes
+        stamp = self._source, self._ledger.changes
         if self._block.holds == stamp:
             return None
         self._block.holds = None
@@ -69,7 +68,7 @@ def _recipe(routines: Routines, offsets: Mapping[Storage, int]) -> bytes:
     homes: dict[Storage | None, str | int] = {x: slot.name for x, slot in routines.slots.items()}
     homes.update(offsets.items())
     calls = [
-        (call.kernel.key, [(homes.get(x.storage), x.offset + at) for x, at in call.arguments])
+        (call.nest.key, [(homes.get(x.storage), x.offset + at) for x, at in call.arguments])
         for preparation in routines.preparations
         for call in preparation.calls
     ]

@@ -2,58 +2,49 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.convention import KERNEL_SYMBOL
+from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
+from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
 from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Instruction, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
-from staticflow._engine.backends.cpu.threads.pool import ThreadPool, pool_for
-from staticflow._engine.backends.cpu.threads.tapes import WORKER_MEMORY, TapeWriter, address_of
-from staticflow._engine.backends.environment import MAX_THREADS
-from staticflow._engine.backends.runner import Progress, located, memory_refused
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
+from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools
+from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+from staticflow._engine.backends.cpu.threads.tapes import (
+    WORKER_MEMORY,
+    Entry,
+    TapeWriter,
+    address_of,
+)
+from staticflow._engine.backends.cpu.threads.text import tapes_text
+from staticflow._engine.backends.cpu.working_memory import Block, idle_block
+from staticflow._engine.backends.runner import Link, Progress, located, memory_refused
+from staticflow._engine.dumps import dump
 from staticflow._engine.graph import Array
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import host
 from staticflow._engine.loops.instructions import HostCall
 from staticflow._engine.loops.loop_ops import round_up
 from staticflow._engine.loops.memory import CACHE_LINE, PAGE
-from staticflow._engine.loops.nests import Call
+from staticflow._engine.loops.nests import Call, Nest
 from staticflow._engine.loops.plan_memory import Routines
+from staticflow._engine.loops.text import routine_text
 from staticflow._engine.loops.views import Storage
 from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
+from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.program.store import Ledger
 
 OBSERVERS: list[Callable[[NativeRunner], None]] = []
 """Called after each run that succeeds."""
 
 _COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
-_blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-
-
-def _working_memory(nbytes: int) -> Array:
-    """Runs take turns and leave nothing behind, so all executables can share a block."""
-    fitting = [block for size, block in _blocks.items() if size >= nbytes]
-    if fitting:
-        return min(fitting, key=len)
-    block = _blocks[nbytes] = np.empty(nbytes, np.uint8)
-    return block
-
-
-class Link(Protocol):
-    """Connects a rank's share of a plan to the other ranks."""
-
-    in_flight: Mapping[tuple[Task, Task], int]
-
-    def serve(self, exchange: Exchange, replica: int) -> None: ...
-
-    def check(self) -> None:
-        """Raise if the run should stop."""
 
 
 def _callback(link: Link, exchange: Exchange, replica: int) -> Callback:
@@ -76,51 +67,61 @@ class NativeRunner:
         self.locate: Callable[[Exception, Run, int, int], Exception] = partial(located, plan)
         self._check = link.check if link else None
         sharers = threads if self.workers <= threads else 1
-        self.routines = routines = Routines(plan, host(), sharers, link.in_flight if link else None)
+        lowerings = partial(lowering_for, host())
+        self.routines = routines = Routines(plan, lowerings, link.in_flight if link else None)
+        for source, routine in routines.by_source.items():
+            name = (
+                f"{source.work.name.lower()}-{source.stage}" if isinstance(source, Task) else "sum"
+            )
+            dump(f"loops-{name}.txt", partial(routine_text, routine))
 
-        kernels = {c.kernel.key: c.kernel for r in routines.by_source.values() for c in r.calls}
-        self._libraries: dict[str, jit.Library] = {}
-        for key, kernel in kernels.items():
-            self._libraries[key] = jit.load_kernel(kernel)
+        nests = {c.nest.key: c.nest for r in routines.by_source.values() for c in r.calls}
+        self._libraries: list[jit.Library] = []
+        entries = {}
+        for key, nest in nests.items():
+            entries[key] = self._load(nest, sharers)
             if progress:
-                progress(len(self._libraries), len(kernels) + 1)
+                progress(len(entries), len(nests) + 1)
         meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
         callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
-        self._writer = TapeWriter(plan, routines, self._libraries, streams, callbacks)
+        self._writer = TapeWriter(plan, routines, entries, streams, callbacks)
         self.tapes = self._writer.tapes
+        dump("tapes.txt", partial(tapes_text, self.tapes))
 
-        scratch = max(
-            [CACHE_LINE, *[library.scratch_bytes for library in self._libraries.values()]]
-        )
+        scratch = max([CACHE_LINE, *[library.scratch_bytes for library in self._libraries]])
         pitch = round_up(scratch, PAGE)
-        scratch_bytes = pitch * max(threads, self.workers)
-        self._memory = self._allocate(
-            PAGE + scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
-        )
-        start = round_up(address_of(self._memory), PAGE)
-
+        self._scratch_bytes = pitch * max(threads, self.workers)
+        self._nbytes = PAGE + self._scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
+        self._is_linked = link is not None
+        self._pool: ThreadPool | None = None
         self._counter = np.arange(plan.micro_batches, dtype=np.int32)
         self._state: Mapping[Slot, Array] = {}
         self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
-        self._regions[WORKER_MEMORY] = start + scratch_bytes
         for owner, region in self._writer.regions.items():
             if isinstance(owner, Storage) and owner.contents is not None:
                 self._regions[region] = address_of(owner.contents)
             elif isinstance(owner, Slot) and owner.kind is SlotKind.COUNTER:
                 self._regions[region] = address_of(self._counter)
         self._prepared = PreparedWeights(routines) if routines.preparations else None
-        for storage, address in self._prepared.addresses().items() if self._prepared else ():
-            for replica in range(plan.replicas):  # If they all prepare, they write the same bytes.
-                self._regions[self._writer.regions[storage, replica]] = address
         period = max(len(tape.words) for tape in self.tapes)
-        header = [self.workers, plan.updates, period, address_of(self._regions), start, pitch]
+        header = [self.workers, plan.updates, period, address_of(self._regions), 0, pitch]
         header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
+        self._find_memory()
 
-    def _allocate(self, nbytes: int) -> Array:
+    def _load(self, nest: Nest, threads: int) -> Entry:
+        kernel = schedule(nest, host(), threads)
+        generate = partial(emit_kernel, kernel, host())
+        dump(f"nest-{nest.name}.ll", lambda: generate().ir)
+        self._libraries.append(jit.load(kernel.key, generate, [KERNEL_SYMBOL]))
+        return Entry(self._libraries[-1].symbols[KERNEL_SYMBOL], kernel.chunks)
+
+    def _find_memory(self) -> None:
+        """Transfers between ranks may outlast a run, so those get a block of their own."""
+        nbytes = self._nbytes
         try:
-            return _working_memory(nbytes)
+            self._block = Block(nbytes) if self._is_linked else idle_block(nbytes)
         except (MemoryError, ValueError):
             stages = {x: s.stage for s, x in self.routines.by_source.items() if isinstance(s, Task)}
             made = [
@@ -130,11 +131,15 @@ class NativeRunner:
             raise memory_refused(
                 nbytes, "a step", buffer.type, buffer.provenance.origin, stage
             ) from None
+        start = self._job[Job.SCRATCH] = round_up(address_of(self._block.memory), PAGE)
+        self._regions[WORKER_MEMORY] = start + self._scratch_bytes
 
-    def bind(self, state: Mapping[Slot, Array]) -> None:
+    def bind(self, state: Mapping[Slot, Array], ledger: Ledger) -> None:
         self._state = state
         if self._prepared:
-            self._prepared.bind(state)
+            for storage, address in self._prepared.bind(state, ledger).items():
+                for replica in range(self.plan.replicas):  # They all prepare the same bytes.
+                    self._regions[self._writer.regions[storage, replica]] = address
         for slot, array in state.items():
             if region := self._writer.regions.get(slot):
                 self._regions[region] = address_of(array)
@@ -147,14 +152,22 @@ class NativeRunner:
             self._job[Job.IS_OBSERVED] = True
             for tape in self.tapes:
                 tape.words[:, Instruction.NANOSECONDS :] = 0
-        pool = pool_for(self.threads, self.workers)
         stamp = self._prepared and self._prepared.expire()
+        while not self._block.in_use.acquire(blocking=False):
+            self._find_memory()
+        pools = idle_pools(self.threads, self.workers)
         try:
+            pool = self._pool = pools.take()
             if not pool.run(self._job_address, self._check):
                 raise self._fault(pool)
         except BaseException:
             self.committed = int(self._job[_COMMITTED])
             raise
+        finally:
+            self._block.in_use.release()
+            if self._pool:
+                pools.give_back(self._pool)
+                self._pool = None
         self.committed = self.plan.updates
         if stamp and self._prepared:
             self._prepared.renew(stamp)
@@ -165,11 +178,11 @@ class NativeRunner:
     def memory_of(self, exchange: Exchange, replica: int) -> Array:
         storage = self.routines.exchanged[exchange]
         region, offset, _ = self._writer.bind(storage, 0, replica)
-        start = int(self._regions[region]) + offset - address_of(self._memory)
-        return self._memory[start : start + storage.nbytes]
+        start = int(self._regions[region]) + offset - address_of(self._block.memory)
+        return self._block.memory[start : start + storage.nbytes]
 
     def is_aborted(self) -> bool:
-        return bool(pool_for(self.threads, self.workers).words[Pool.GATE] & ABORTED_BIT)
+        return bool(self._pool and self._pool.words[Pool.GATE] & ABORTED_BIT)
 
     def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
         """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""

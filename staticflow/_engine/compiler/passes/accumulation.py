@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.rounding import key_for, stochastic_cast
 from staticflow._engine.compiler.placement import PlacementError
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import DType, Phase, TensorType, Value
 from staticflow._engine.ops.dtypes import dtype_from_code
-from staticflow._engine.program import Operator
+from staticflow._engine.plan.slots import COUNTER, GRADIENT_SUM, SHARED_KEY, Slot, SlotKind
 from staticflow._engine.strategy.settings import Settings
 
-GRADIENT_SUM = "@SUM"
-COUNTER = TensorType((), g.INT32)
 _FIRST_SUM = 1 << 31
 """Numbers the roundings of sums apart from those within ops."""
 
 
-def is_gradient_sum(slot: Slot) -> bool:
-    return slot.kind is SlotKind.CARRY and slot.name.endswith(GRADIENT_SUM)
-
-
-def accumulate(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Dataflow:
+def accumulate(flow: Dataflow, request: Request) -> Dataflow:
+    ops, settings = request.ops, request.settings
     if settings.micro_batches * settings.replicas == 1:
         return flow
     dtypes = {

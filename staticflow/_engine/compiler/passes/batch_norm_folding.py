@@ -8,16 +8,19 @@ from __future__ import annotations
 from collections import Counter
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives.convolution import Conv
+from staticflow._engine.plan.slots import SlotKind
 
 
-def fold_batch_norms(flow: Dataflow) -> Dataflow:
+def fold_batch_norms(flow: Dataflow, request: Request) -> Dataflow:
     """It changes rounding, and costs a pass over the weights, so training is left alone."""
     nodes = flow.graph.nodes
     if (
-        flow.gradients
+        not request.settings.numerics.rewrites.enable_batch_norm_folding
+        or flow.gradients
         or any(slot.kind is SlotKind.STATE for slot in flow.writes)
         or not any(g.Trait.BATCH_STATISTICS in node.traits for node in nodes)
     ):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Phase, Value
 
 
@@ -23,11 +24,14 @@ class CheckFinite(g.CheckIndex):
         )
 
 
-def check_floats(flow: Dataflow, may_overflow: bool) -> Dataflow:
+def check_floats(flow: Dataflow, request: Request) -> Dataflow:
     """Check what leaves each op. Inside, one may use infinities on purpose, as max_pool does.
 
-    Gradients that `may_overflow` are left to automatic loss scaling, with all that follows them.
+    Gradients that may overflow are left to automatic loss scaling, with all that follows them.
     """
+    if not request.settings.checks_floats:
+        return flow
+    may_overflow = request.settings.numerics.automatic is not None
     nodes = flow.graph.nodes
     results = {x for y in nodes for x in y.operands if x.site.position != y.site.position}
     results.update(flow.graph.outputs)

@@ -12,11 +12,13 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import TRACKED, Dataflow, Slot, SlotKind
+from staticflow._engine.compiler.dataflow import TRACKED, Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Graph, Phase, TensorType, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
 from staticflow._engine.ops.math import is_finite
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.scaling_state import (
     FACTOR,
     SKIPPED,
@@ -26,7 +28,6 @@ from staticflow._engine.program.scaling_state import (
     start_of,
 )
 from staticflow._engine.strategy.numerics import LARGEST_FLOAT16, Tracking
-from staticflow._engine.strategy.settings import Settings
 
 LOWEST_FACTOR, HIGHEST_FACTOR = 2.0**-24, 2.0**24
 MAX_SKIPS_AT_FLOOR = 10
@@ -48,8 +49,9 @@ class CheckProgress(g.CheckIndex):
         )
 
 
-def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
+def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
     """Add the finding whether an update's gradients are finite, and the scale that follows it."""
+    settings = request.settings
     automatic = settings.numerics.automatic
     if automatic is None or flow.is_probe:
         return flow
@@ -85,7 +87,7 @@ def watch_gradients(flow: Dataflow, settings: Settings) -> Dataflow:
     return Dataflow(reads, writes, {**flow.gradients, **summed})
 
 
-def skip_overflows(flow: Dataflow) -> Dataflow:
+def skip_overflows(flow: Dataflow, _: Request) -> Dataflow:
     """Let all state stay as it is, but for the scaling's own, unless the gradients are finite."""
     if _IS_FINITE not in flow.writes:
         return flow

@@ -10,19 +10,21 @@ from collections.abc import Sequence
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.liveness import Liveness, is_free, liveness_of, owner_of
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Graph, Phase, Value
 from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.program import BACKWARD_OP, Operator
 from staticflow._engine.program.operator import desc_of
 from staticflow._engine.strategy.options import Schedule
-from staticflow._engine.strategy.settings import Recomputation, Settings
+from staticflow._engine.strategy.settings import Recomputation
 
 
 def is_checkpoint(op: Operator) -> bool:
     return g.Trait.CHECKPOINT in traits_of(op.type)
 
 
-def recompute(flow: Dataflow, ops: Sequence[Operator], stages: int, settings: Settings) -> Dataflow:
+def recompute(flow: Dataflow, request: Request) -> Dataflow:
+    ops, stages, settings = request.ops, request.stages, request.settings
     mode = settings.recomputation
     named = _named_checkpoints(ops)
     if named and mode is Recomputation.OFF:

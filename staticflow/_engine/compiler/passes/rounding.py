@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import SHARED_KEY, Dataflow, Slot, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import DType, Graph, Phase, Site, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.random import bits
 from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
+from staticflow._engine.plan.slots import SHARED_KEY, Slot, SlotKind
 from staticflow._engine.strategy.numerics import Numerics
 
 _SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
 
 
-def choose_rounding(flow: Dataflow, numerics: Numerics) -> Dataflow:
+def choose_rounding(flow: Dataflow, request: Request) -> Dataflow:
+    numerics = request.settings.numerics
     if numerics.half_matmuls or numerics.half_convolutions:
         flow = flow.rewritten(lambda node: _with_half_partials(node, numerics))
     if numerics.rounds_stochastically:

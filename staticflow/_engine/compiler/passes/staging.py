@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from staticflow._engine.compiler.dataflow import Dataflow, Slot, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Phase, Site, Value
+from staticflow._engine.plan.slots import Slot, SlotKind
 
 
 def position_of(site: Site, stages: int) -> int:
     return site.stage if site.phase is Phase.FORWARD else 2 * (stages - 1) - site.stage
 
 
-def settle(flow: Dataflow, stages: int) -> Dataflow:
+def assign_stages(flow: Dataflow, request: Request) -> Dataflow:
     """Move each node no earlier than its operands; what follows an update is part of it."""
     new = {value: value for value in flow.reads}
     homes: dict[int, int] = {}
@@ -38,7 +40,7 @@ def settle(flow: Dataflow, stages: int) -> Dataflow:
         if any(site.phase is Phase.UPDATE for site in sites):
             phase, stage = Phase.UPDATE, update_stage(node.site.position)
         else:
-            _, stage, phase = max(sites, key=lambda site: position_of(site, stages))
+            _, stage, phase = max(sites, key=lambda site: position_of(site, request.stages))
         new[node] = node.rebuilt(operands, node.provenance.at(phase, stage))
 
     writes = {_timed(slot, new[value], flow): new[value] for slot, value in flow.writes.items()}

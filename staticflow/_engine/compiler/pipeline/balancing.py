@@ -83,7 +83,8 @@ class Balancer:
 
     def _recomputes(self, stage: int) -> bool:
         is_spared = stage == len(self.ipus) - 1 and self._spares_the_last
-        return self._settings.recomputation is Recomputation.STAGES and not is_spared
+        keeps_most = self._settings.recomputation in (Recomputation.OFF, Recomputation.NORMS)
+        return not (keeps_most or is_spared)
 
     def _time(self, stage: int, start: int) -> Array:
         """Return the time of a stage from `start` to each end."""

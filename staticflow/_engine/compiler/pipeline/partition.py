@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, Slot, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.liveness import is_free
 from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.compiler.pipeline.splitting import work_of_nodes
 from staticflow._engine.graph import Graph, Value
 from staticflow._engine.plan.plan import Task, Work
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.strategy.options import Schedule
 
 _AFTER_COMMIT = 1 << 30

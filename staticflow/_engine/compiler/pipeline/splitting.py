@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.plan.plan import Work
+from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.strategy.options import Schedule
 
 

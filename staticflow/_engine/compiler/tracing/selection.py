@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 from staticflow._engine import ops as op_definitions
-from staticflow._engine.compiler.dataflow import LOSS_SCALE
 from staticflow._engine.compiler.tracing.tracer import RULES
+from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.program.operator import desc_of, role_of, with_nested
 from staticflow._engine.program.variable import is_tensor_array

@@ -1,34 +1,28 @@
-"""Lowers a Program's ops, for known feed sizes, to one graph of primitives."""
+"""Traces a Program's ops, for known feed sizes, to one graph of primitives."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import staticflow._engine.compiler.tracing.control_flow  # noqa: F401  (Registers its rules.)
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import PROBE, TRACKED, Dataflow, Slot, SlotKind
-from staticflow._engine.compiler.placement import Placement
+from staticflow._engine.compiler.dataflow import TRACKED, Dataflow
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.folding import NeedsProbe
 from staticflow._engine.compiler.tracing.tracer import Tracer
 from staticflow._engine.compiler.tracing.updates import half_state
-from staticflow._engine.graph import Array, Phase, Site, TensorType, Value
+from staticflow._engine.graph import Phase, Site, Value
+from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.program.operator import role_of, with_nested
-from staticflow._engine.strategy.settings import Settings
 
 _PHASES = {Role.FORWARD: Phase.FORWARD, Role.BACKWARD: Phase.BACKWARD, Role.OPTIMIZE: Phase.UPDATE}
 
 
-def lower(
-    block: Block,
-    ops: Sequence[Operator],
-    feeds: Mapping[str, TensorType],
-    fetches: Sequence[str],
-    placement: Placement,
-    settings: Settings,
-    answers: Sequence[Array] = (),
-) -> Dataflow:
-    """If a size depends on data that `answers` does not give, lower only a probe for that."""
+def trace(request: Request) -> Dataflow:
+    """If a size depends on data that the answers do not give, trace only a probe for that."""
+    block, ops, feeds, fetches = request.block, request.ops, request.feeds, request.fetches
+    settings, answers, placement = request.settings, request.answers, request.placement
     every_op = [x for op in ops for x in with_nested(op)]
     narrow = half_state(every_op, settings.numerics)
     tracer = Tracer(block, feeds, settings, answers, _trained(every_op), narrow)

@@ -10,11 +10,11 @@ from typing import Any
 
 import staticflow._engine.graph as g
 from staticflow._engine import ops as op_definitions
-from staticflow._engine.compiler.dataflow import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.compiler.tracing.folding import Folder
 from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
 from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.ops.stand_ins import Slots
+from staticflow._engine.plan.slots import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.program.operator import desc_of, role_of
 from staticflow._engine.program.scaling_state import FACTOR, name_of

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from staticflow._engine.formats import plan_pb2 as pb
 from staticflow._engine.formats.plans.types import decode_type, encode_type
 from staticflow._engine.graph import BOOL, Array, TensorType
-from staticflow._engine.program.scope import aligned_empty
+from staticflow._engine.program.store import aligned_empty
 
 MAGIC = b"\x89SFPLAN\n"
 FORMAT_VERSION = 1

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 import os
 
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.compiler.dataflow import SlotKind
+from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.formats.files import PathLike, replacing
 from staticflow._engine.formats.plans import container, manifest
 from staticflow._engine.formats.plans.manifest import Contents
 from staticflow._engine.plan.ranks import regrouped
+from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.program import Program, Variable
 from staticflow._engine.program.block import add_variable
 from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.scope import Scope, StateLock, Tensor
+from staticflow._engine.program.scope import Scope, Tensor, lock_of, store_of
 from staticflow._engine.program.variable import Parameter
-from staticflow._engine.runtime.executable import executable_for, state_in
-from staticflow._engine.runtime.ipu_program import IpuProgram, ProbingProgram
+from staticflow._engine.runtime.compilation import Compilation
+from staticflow._engine.runtime.compiling import load_plan
+from staticflow._engine.runtime.executable import state_in
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of, own_scope
 from staticflow._engine.strategy.settings import Settings
 
 
 def write_plan(compiled: IpuProgram, path: PathLike, scope: Scope | None = None) -> None:
-    with StateLock.lock:  # The tensors are written from the scope itself, between two updates.
+    scope = scope or compilation_of(compiled).scope
+    with lock_of(scope):  # The tensors are written from the scope itself, between two updates.
         message, tensors = manifest.encode(contents_of(compiled, scope))
         with replacing(path) as stream:
             container.write(stream, message, tensors)
 
 
 def contents_of(compiled: IpuProgram, scope: Scope | None = None) -> Contents:
-    if isinstance(compiled, ProbingProgram):
+    if compilation_of(compiled).has_probes:
         raise ValueError(
             "this program has sizes that depend on its data, as those of x[mask] do, so no single "
             "plan stands for it; use `where` and fixed sizes, or save it as a model"
         )
-    plan, scope = compiled._executable.plan, scope or compiled._scope
+    plan, scope = compilation_of(compiled).executable.plan, scope or compilation_of(compiled).scope
     for values in host_values_of(compiled):
         values.write(scope)
     state = {slot.name: array for slot, array in state_in(scope, plan).items()}
     parameters = [x.name for x in compiled.all_parameters() if x.name in state]
-    key = int(compiled._stream.peek(1)[0]) if plan.slots(SlotKind.KEY) else 0
-    signature = compiled._types, compiled.fetch_names
-    return Contents(plan, compiled._strategy, *signature, state, set(parameters), key)
+    key = int(compilation_of(compiled).stream.peek(1)[0]) if plan.slots(SlotKind.KEY) else 0
+    signature = compilation_of(compiled).types, compiled.fetch_names
+    return Contents(
+        plan, compilation_of(compiled).strategy, *signature, state, set(parameters), key
+    )
 
 
 def is_plan(path: PathLike) -> bool:
@@ -67,11 +72,11 @@ class LoadedProgram(IpuProgram):
     def __init__(self, contents: Contents, scope: Scope) -> None:
         plan, strategy, feeds, fetches, _, _, key = contents
         strategy = regrouped(strategy)
-        executable = executable_for(
-            plan, list(feeds), Engine.current(), None, Settings.of(strategy)
-        )
-        super().__init__(_declarations(contents), scope, strategy, executable, feeds, fetches)
-        self._stream = RandomStream.at(key)
+        executable = load_plan(plan, list(feeds), Settings.of(strategy), current_backend())
+        program = _declarations(contents)
+        compilation = Compilation(program, scope, strategy, executable, feeds, fetches)
+        compilation.stream = RandomStream.at(key)
+        super().__init__(program, compilation)
         _adopt(contents, scope)
 
     def clone(self, for_test: bool = False) -> Program:
@@ -81,10 +86,10 @@ class LoadedProgram(IpuProgram):
         )
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
-        scope = scope or self._scope
+        scope = scope or own_scope(self)
         parameters = super().state_dict(mode, scope)
         names = [x.name for x in self.list_vars() if x.persistable and not isinstance(x, Parameter)]
-        others = [] if mode == "param" else [x for x in names if scope._has(x)]
+        others = [] if mode == "param" else [x for x in names if store_of(scope).has(x)]
         return parameters | {name: scope.var(name).get_tensor() for name in others}
 
 
@@ -106,6 +111,6 @@ def _declarations(contents: Contents) -> Program:
 
 def _adopt(contents: Contents, scope: Scope) -> None:
     declared = {slot.name: slot.declared for slot in contents.plan.slots(SlotKind.STATE)}
-    with StateLock.lock:
+    with lock_of(scope):
         for name, array in contents.state.items():
-            scope.var(name).get_tensor()._adopt(array, declared[name])
+            store_of(scope).cell(name).adopt(array, declared[name])

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.formats import plan_pb2 as pb
 from staticflow._engine.formats.plans.graphs import GraphDecoder, GraphEncoder
 from staticflow._engine.formats.plans.types import decode_dtype, decode_type, encode_type, numbered
@@ -15,6 +14,7 @@ from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.plan.checks import verify_plan
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
 from staticflow._engine.plan.schedule import actions_around
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.strategy.data import options_of, strategy_from
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.settings import Settings

@@ -9,17 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from staticflow._engine.compiler.dataflow import Slot
 from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.plan.slots import Slot
 from staticflow._engine.plan.state_sharding import Keepers
-from staticflow._engine.program.scope import Absent, RankStatus, Scope, Tensor, aligned_empty
+from staticflow._engine.program.scope import Scope, store_of
+from staticflow._engine.program.store import Absent, Cell, RankStatus, aligned_empty
 from staticflow._engine.runtime.deferral import LARGE_BYTES
 from staticflow._engine.runtime.executable import live_state, state_mismatch
 from staticflow._engine.runtime.mpi.startup import MPI
 from staticflow._engine.runtime.mpi.world import World, raw
 
-_offered: weakref.WeakKeyDictionary[Tensor, Hashable] = weakref.WeakKeyDictionary()
-"""Each tensor's key in `World.offers`."""
+_offered: weakref.WeakKeyDictionary[Cell, Hashable] = weakref.WeakKeyDictionary()
+"""Each cell's key in `World.offers`."""
 
 
 class _Claim(enum.IntEnum):
@@ -53,35 +54,35 @@ class Custody:
     def settle(self, scope: Scope) -> dict[Slot, Array]:
         """Return the arrays of this rank. Of the ranks that have set a value, the lowest wins."""
         world = self._world
-        tensors = {slot: scope.var(slot.name).get_tensor() for slot in self._keepers}
-        claims = np.array([self._claim(*pair) for pair in tensors.items()], np.int64)
+        cells = {slot: store_of(scope).cell(slot.name) for slot in self._keepers}
+        claims = np.array([self._claim(*pair) for pair in cells.items()], np.int64)
         claims = claims * world.size + world.rank
         world.finish([world.everyone.Iallreduce(MPI.IN_PLACE, claims, MPI.MIN)])
-        winners = dict(zip(tensors, (divmod(x, world.size) for x in claims.tolist()), strict=True))
+        winners = dict(zip(cells, (divmod(x, world.size) for x in claims.tolist()), strict=True))
         sources = {slot: rank for slot, (claim, rank) in winners.items() if claim != _Claim.NONE}
         with world.together() as new:
             for slot in (x for x, rank in sources.items() if rank == world.rank):
-                if (found := tensors[slot]._type) and found != _declared(slot):
+                if (found := cells[slot].type) and found != _declared(slot):
                     raise state_mismatch(slot, found)
-                world.offers[new, slot.name] = _reader(tensors[slot])
+                world.offers[new, slot.name] = _reader(cells[slot])
         with world.together() as current:
-            for slot in (x for x in tensors if x in self._held):
+            for slot in (x for x in cells if x in self._held):
                 if sources.get(slot, world.rank) != world.rank:
-                    tensors[slot]._adopt(self._fetch(sources[slot], (new, slot.name), slot))
+                    cells[slot].adopt(self._fetch(sources[slot], (new, slot.name), slot))
                 if (array := live_state(scope, slot, is_read=slot in self._read)) is None:
-                    tensors[slot]._adopt(array := np.zeros(*slot.type))
+                    cells[slot].adopt(array := np.zeros(*slot.type))
                 self._state[slot] = array
-                world.offers[current, slot.name] = _reader(tensors[slot])
-        for slot, tensor in tensors.items():
+                world.offers[current, slot.name] = _reader(cells[slot])
+        for slot, cell in cells.items():
             world.offers.pop((new, slot.name), None)
-            world.offers.pop(_offered.pop(tensor, None), None)
-            _offered[tensor] = offer = current, slot.name
+            world.offers.pop(_offered.pop(cell, None), None)
+            _offered[cell] = offer = current, slot.name
             if slot not in self._held:
                 fetch = partial(self._fetch, self._keepers[slot].holders[0], offer, slot)
-                tensor._adopt(Absent(_declared(slot), fetch), None, RankStatus.AGREED)
-            elif tensor._rank_status is not RankStatus.AGREED:
-                tensor._rank_status = RankStatus.AGREED
-                Tensor._replacements += 1  # A local run that is bound to it must now detach it.
+                cell.adopt(Absent(_declared(slot), fetch), None, RankStatus.AGREED)
+            elif cell.rank_status is not RankStatus.AGREED:
+                cell.rank_status = RankStatus.AGREED
+                cell.ledger.replacements += 1  # A local run that is bound to it must now detach it.
         return self._state
 
     def level_scalars(self) -> None:
@@ -100,11 +101,11 @@ class Custody:
         requests += [messages.Isend(raw(state[slot]), rank, 0) for slot, rank in self._sends]
         self._world.finish(requests)
 
-    def _claim(self, slot: Slot, tensor: Tensor) -> _Claim:
-        if tensor._type is None or tensor._rank_status is RankStatus.AGREED:
+    def _claim(self, slot: Slot, cell: Cell) -> _Claim:
+        if cell.type is None or cell.rank_status is RankStatus.AGREED:
             return _Claim.NONE
-        if not tensor._absent:
-            return _Claim.SET if tensor._rank_status is RankStatus.SET else _Claim.INITIAL
+        if not cell.absent:
+            return _Claim.SET if cell.rank_status is RankStatus.SET else _Claim.INITIAL
         return _Claim.TO_BE_MADE_FOR_ITSELF if slot in self._held else _Claim.TO_BE_MADE_FOR_OTHERS
 
     def _fetch(self, rank: int, offer: Hashable, slot: Slot) -> Array:
@@ -115,8 +116,8 @@ def _declared(slot: Slot) -> TensorType:
     return slot.type._replace(dtype=slot.declared or slot.type.dtype)
 
 
-def _reader(tensor: Tensor) -> Callable[[], Array]:
-    """It reads what the tensor holds now, as updates change it, even if the tensor is set anew."""
-    if tensor._absent:
-        return tensor._absent.make
-    return partial(np.asarray, tensor._array, tensor._dtype)
+def _reader(cell: Cell) -> Callable[[], Array]:
+    """It reads what the cell holds now, as updates change it, even if the cell is set anew."""
+    if cell.absent:
+        return cell.absent.make
+    return partial(np.asarray, cell.array, cell.dtype)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.runner import NativeRunner
+from staticflow._engine.backends.runner import LinkedRunner
 from staticflow._engine.graph import Array
 from staticflow._engine.plan.plan import Exchange
 from staticflow._engine.plan.ranks import Layout
@@ -36,7 +36,7 @@ class Exchanges:
         self._memory: Callable[[Exchange, int], Array]
         self._is_aborted: Callable[[], bool]
 
-    def attach(self, runner: NativeRunner) -> None:
+    def attach(self, runner: LinkedRunner) -> None:
         self._memory, self._is_aborted = runner.memory_of, runner.is_aborted
 
     def begin(self, vote: int) -> None:

@@ -7,18 +7,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from staticflow._engine.backends.cpu.runner import NativeRunner
-from staticflow._engine.backends.environment import Engine
-from staticflow._engine.backends.runner import Progress, Runner, located
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
+from staticflow._engine.backends.runner import Backend, Progress, Runner, located
 from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.locks import ForkSafeLock
 from staticflow._engine.plan.fingerprint import fingerprint
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.ranks import Layout
 from staticflow._engine.plan.shares import share_of
+from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.plan.state_sharding import keepers_of
 from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.scope import Scope, StateLock, Tensor
+from staticflow._engine.program.scope import (
+    Scope,
+    lock_of,
+)
+from staticflow._engine.program.store import Ledger
 from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.runtime.mpi.custody import Custody
 from staticflow._engine.runtime.mpi.exchanges import Exchanges
@@ -28,6 +31,8 @@ from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
 
 _FETCHES = SlotKind.FETCH, SlotKind.LATE_FETCH
+_taking_turns = ForkSafeLock()
+"""All scopes talk to the other ranks through the same communicators."""
 
 
 class DistributedExecutable(Executable):
@@ -35,12 +40,10 @@ class DistributedExecutable(Executable):
         self,
         plan: Plan,
         feed_names: Sequence[str],
-        engine: Engine,
+        backend: Backend,
         progress: Progress | None,
         settings: Settings,
     ) -> None:
-        if not engine.is_native:
-            raise RuntimeError("several ranks need the native backend; unset STATICFLOW_BACKEND")
         if plan.is_probe:
             raise NotImplementedError(
                 "sizes that depend on data, as those of x[mask] do, need a single rank; "
@@ -49,19 +52,19 @@ class DistributedExecutable(Executable):
         self._settings = settings
         self._shares_data = settings.distribution is Distribution.SPREAD
         self._fingerprint = fingerprint(plan, settings.distribution, settings.optimizer_sharding)
-        super().__init__(plan, feed_names, engine, progress)
+        super().__init__(plan, feed_names, backend, progress)
         self._fetch_types = [self._runner.type_of(slot) for slot in self.fetches]
 
     def _make_runner(
-        self, streams: Sequence[Slot], engine: Engine, progress: Progress | None
+        self, streams: Sequence[Slot], backend: Backend, progress: Progress | None
     ) -> Runner:
-        self._runner = _RankRunner(self.plan, streams, engine, progress, self._settings)
+        self._runner = _RankRunner(self.plan, streams, backend, progress, self._settings)
         return self._runner
 
     def run(
         self, feeds: Sequence[Array], scope: Scope, stream: RandomStream, trains: bool = True
     ) -> list[Array]:
-        with StateLock.lock, world().in_step():
+        with lock_of(scope), _taking_turns, world().in_step():
             key = self._meet(feeds, scope, stream, trains)
             common = RandomStream.at(key)
             try:
@@ -76,7 +79,7 @@ class DistributedExecutable(Executable):
         plan, data, rank = self._fingerprint + trains, 0, world().rank
         for array in feeds if self._shares_data else ():
             data = zlib.crc32(raw(array).data, data)
-        is_unbound = self._bound != (scope, Tensor._replacements)
+        is_unbound = self._bound != (lock_of(scope), lock_of(scope).replacements)
         ballot = Ballot(False, plan, -plan, data, -data, is_unbound)
         own_key = {} if rank else {"key": int(stream.peek(1).view(np.int64)[0])}
         outcome = world().vote(ballot._replace(**own_key))
@@ -100,8 +103,9 @@ class DistributedExecutable(Executable):
         return outcome.key % 2**64
 
     def _bind(self, scope: Scope) -> None:
-        self.runner.bind(self._runner.custody.settle(scope))
-        self._bound = scope, Tensor._replacements
+        ledger = lock_of(scope)
+        self.runner.bind(self._runner.custody.settle(scope), ledger)
+        self._bound = ledger, ledger.replacements
 
 
 class _RankRunner:
@@ -111,7 +115,7 @@ class _RankRunner:
         self,
         plan: Plan,
         streams: Sequence[Slot],
-        engine: Engine,
+        backend: Backend,
         progress: Progress | None,
         settings: Settings,
     ) -> None:
@@ -127,9 +131,8 @@ class _RankRunner:
             SlotKind.FEED, SlotKind.KEY, SlotKind.SWITCH, *_FETCHES
         )
         self._exchanges = Exchanges(self._world, share, layout)
-        threads = engine.threads if engine.thread_count else self._world.cores
-        self.native = NativeRunner(
-            share.plan, self._own_streams, threads, progress, self._exchanges
+        self.native = backend.load_share(
+            share.plan, self._own_streams, progress, self._exchanges, self._world.cores
         )
         self._exchanges.attach(self.native)
         self.native.locate = lambda error, run, replica, _: located(
@@ -142,8 +145,9 @@ class _RankRunner:
         is_whole = self._shares_data or slot.kind is SlotKind.KEY
         return self._part(slot, None if is_whole else self._world.rank)
 
-    def bind(self, state: Mapping[Slot, Array]) -> None:
-        self.native.bind(state)
+    def bind(self, state: Mapping[Slot, Array], ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.native.bind(state, ledger)
 
     def run(self, arrays: Sequence[Array]) -> None:
         world, exchanges, self.committed = self._world, self._exchanges, 0
@@ -161,7 +165,7 @@ class _RankRunner:
                 self.committed += 1
                 exchanges.end()
                 self.custody.refresh()
-                Tensor._changes += self._plan.writes_state
+                self._ledger.changes += self._plan.writes_state
         finally:
             world.is_updating = False
         if self._shares_data:

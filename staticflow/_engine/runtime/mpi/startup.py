@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from staticflow import _extras, _launcher
-from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.backends.cpu.threads.system import available_cores
 
 _extras.require("mpi", "a job of several ranks")
 

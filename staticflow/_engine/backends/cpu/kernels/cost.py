@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterator
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.schedule import relative_cost
 from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.instructions import Jump
 from staticflow._engine.loops.loop_ops import Lookup, LoopOp, Product
-from staticflow._engine.loops.nests import Call, relative_cost
+from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.simplify import simplify
 from staticflow._engine.loops.views import Buffer, Dims
@@ -76,13 +77,11 @@ def bytes_touched(call: Call) -> int:
     )
 
 
-def cycles(routine: Routine, target: Target) -> float:
-    """Predict the time on one core. Host calls count nothing, and a while loop turns once."""
-    return sum(amount for _, amount in cycles_by_site(routine, target))
-
-
 def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, float]]:
-    """A kernel's traffic is shared among its ops in proportion to their arithmetic."""
+    """Predict the time on one core. Host calls count nothing, and a while loop turns once.
+
+    A kernel's traffic is shared among its ops in proportion to their arithmetic.
+    """
     code, turns = routine.code, [1] * len(routine.code)
     for end, jump in enumerate(code):
         if isinstance(jump, Jump) and jump.distance < 0:

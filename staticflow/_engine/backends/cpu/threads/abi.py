@@ -17,7 +17,6 @@ class Status(IntEnum):
     DONE = 0
     PAUSED = 1
     ABORTED = 2
-    BUSY = 3
 
 
 class Op(IntEnum):

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Generator
 
 import numpy as np
 
 from staticflow._engine.graph import Array, Origin, TensorType, blame
 from staticflow._engine.loops.instructions import HostCall
-from staticflow._engine.program.scope import StateLock
+from staticflow._engine.program.store import state_forbidden
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 """Of a kernel's parameters, it needs only the first: the addresses of its arguments."""
@@ -57,41 +55,10 @@ def _serve(
 def run_host_call(call: HostCall, addresses: list[int]) -> None:
     """The function gets copies, which a traceback may keep for longer than the memory lasts."""
     operands = [_array_at(addresses[i], type).copy() for i, type in enumerate(call.operands)]
-    with _StateGuard.forbidding(), np.errstate(all="ignore"):
+    with state_forbidden(), np.errstate(all="ignore"):
         results = call.function.reference(*operands)
     for i, result in enumerate(results, len(operands)):
         _array_at(addresses[i], TensorType(result.shape, result.dtype))[...] = result
-
-
-class _StateGuard:
-    """Replaces the state's lock once there are host calls. In one, taking it could deadlock."""
-
-    _thread = threading.local()
-
-    def __init__(self, lock: AbstractContextManager[object]) -> None:
-        self._lock = lock
-
-    @classmethod
-    @contextmanager
-    def forbidding(cls) -> Iterator[None]:
-        if not isinstance(StateLock.lock, cls):
-            StateLock.lock = cls(StateLock.lock)
-        try:
-            cls._thread.is_in_call = True
-            yield
-        finally:
-            cls._thread.is_in_call = False
-
-    def __enter__(self) -> None:
-        if getattr(self._thread, "is_in_call", False):
-            raise RuntimeError(
-                "a function inside a run can neither start a run nor touch a Scope; "
-                "pass it the variables that it needs"
-            )
-        self._lock.__enter__()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.__exit__(None, None, None)
 
 
 def _array_at(address: int, type: TensorType) -> Array:

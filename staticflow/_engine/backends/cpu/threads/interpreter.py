@@ -6,6 +6,7 @@ a thread that the system has put aside holds up nothing but the chunk in its han
 
 from __future__ import annotations
 
+from staticflow._engine.backends.cpu.convention import CULPRIT_WORD, MEMO_WORD
 from staticflow._engine.backends.cpu.threads.abi import (
     ABORTED_BIT,
     PAUSE_NANOSECONDS,
@@ -24,7 +25,7 @@ from staticflow._engine.backends.cpu.threads.abi import (
 from staticflow._engine.backends.cpu.threads.atomics import Record, await_change, notify, now
 from staticflow._engine.graph import BOOL, INT64
 from staticflow._engine.llvm.builder import ADDRESS, Function, Module, Reg, Variable
-from staticflow._engine.llvm.jit import CULPRIT_WORD, MEMO_WORD, IRModule
+from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
 
 _HELPS, _ABORTABLE = 1, 2
@@ -270,8 +271,6 @@ def _serve(f: Function) -> None:
 def _start(f: Function) -> None:
     """start(pool, job): begin a run, and return a Status."""
     pool, job = Record(f.parameters[0]), Record(f.parameters[1])
-    with f.when(pool[Pool.RUNNING].differs(0)):
-        f.finish(Status.BUSY)
     workers = job[Job.WORKERS]
     pool[Pool.RUNNING], pool[Pool.JOB] = 1, job.address
     pool[Pool.SHARERS] = pool[Pool.HAS_SPARE_CORES] * workers

@@ -6,11 +6,11 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from staticflow._engine.backends.cpu.threads.abi import PAUSE_NANOSECONDS, Pool, Status, Thread
-from staticflow._engine.backends.environment import available_cores
+from staticflow._engine.backends.cpu.threads.interpreter import emit_interpreter
+from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import host
 from staticflow._engine.loops.memory import CACHE_LINE
@@ -25,14 +25,8 @@ _libc.calloc.restype = ctypes.c_void_p
 
 @functools.cache
 def _interpreter() -> jit.Library:
-    def generate() -> jit.IRModule:
-        from staticflow._engine.backends.cpu.threads.interpreter import emit_interpreter
-
-        return emit_interpreter(host())
-
-    sources = [Path(__file__).with_name(f"{name}.py") for name in ("abi", "atomics", "interpreter")]
-    description = "".join(path.read_text("utf-8") for path in sources)
-    return jit.load(description, generate, ["serve", "start", "resume", "stop"])
+    generate = functools.partial(emit_interpreter, host())
+    return jit.load("interpreter", generate, ["serve", "start", "resume", "stop"])
 
 
 class ThreadPool:
@@ -81,17 +75,30 @@ class ThreadPool:
         except BaseException:
             self._stop(self._address, 0)
             raise
-        if status == Status.BUSY:
-            raise RuntimeError("a signal handler cannot start a run while another is under way")
         return bool(status == Status.DONE)
 
 
+class IdlePools:
+    """A pool serves one run at a time, so there are as many as have ever run at once."""
+
+    def __init__(self, threads: int, has_spare_cores: bool) -> None:
+        self._new = functools.partial(ThreadPool, threads, has_spare_cores)
+        self._pools: list[ThreadPool] = []
+        self.give_back = self._pools.append
+
+    def take(self) -> ThreadPool:
+        try:
+            return self._pools.pop()
+        except IndexError:
+            return self._new()
+
+
 @functools.cache
-def pool_for(threads: int, workers: int) -> ThreadPool:
+def idle_pools(threads: int, workers: int) -> IdlePools:
     """Each worker gets a thread, even if that is more than `threads`."""
     if workers <= threads and workers != 1:
-        return pool_for(threads, 1)
-    return ThreadPool(max(threads, workers), has_spare_cores=1 < threads >= workers)
+        return idle_pools(threads, 1)
+    return IdlePools(max(threads, workers), has_spare_cores=1 < threads >= workers)
 
 
-os.register_at_fork(after_in_child=pool_for.cache_clear)  # A child has none of the threads.
+os.register_at_fork(after_in_child=idle_pools.cache_clear)  # A child has none of the threads.

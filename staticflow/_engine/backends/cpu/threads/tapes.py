@@ -14,15 +14,14 @@ from staticflow._engine.backends.cpu.threads import abi
 from staticflow._engine.backends.cpu.threads.abi import MAX_ARGUMENTS, Op
 from staticflow._engine.backends.cpu.threads.callbacks import Callback, run_host_call
 from staticflow._engine.backends.cpu.threads.ordering import Order, Signal, Wait, orders_for
-from staticflow._engine.compiler.dataflow import Slot, SlotKind
 from staticflow._engine.graph import Array
-from staticflow._engine.llvm.jit import KERNEL_SYMBOL, Library
 from staticflow._engine.loops.instructions import Address, HostCall, Instruction, Jump, SetCursors
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Storage
 from staticflow._engine.plan.plan import AllReduce, Commit, Exchange, Plan, Run, Work
+from staticflow._engine.plan.slots import Slot, SlotKind
 
 WORKER_MEMORY = 0
 """The region that holds every worker's memory, one after the other."""
@@ -35,6 +34,13 @@ _OBJECT_HEADER = object.__basicsize__
 def address_of(array: Array) -> int:
     """Read the pointer where NumPy's C ABI keeps it; `array.ctypes.data` takes a microsecond."""
     return _word_at(id(array) + _OBJECT_HEADER).value
+
+
+class Entry(NamedTuple):
+    """The loaded kernel of a nest."""
+
+    address: int
+    chunks: int
 
 
 class Tape(NamedTuple):
@@ -65,11 +71,11 @@ class TapeWriter:
         self,
         plan: Plan,
         routines: Routines,
-        libraries: Mapping[str, Library],
+        entries: Mapping[str, Entry],
         streams: Sequence[Slot],
         exchanges: Mapping[tuple[Exchange, int], Callback],
     ) -> None:
-        self._plan, self._routines, self._libraries = plan, routines, libraries
+        self._plan, self._routines, self._entries = plan, routines, entries
         self._kept: list[Array] = []
         self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
         """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
@@ -131,16 +137,15 @@ class TapeWriter:
         base = self._keep(words)
         return _Linked(list(ports), [(op, base + 8 * start) for op, start in starts])
 
-    def _entry(self, call: Call | HostCall, replica: int) -> tuple[int, int]:
-        """Return the address of the code, and the number of its chunks."""
+    def _entry(self, call: Call | HostCall, replica: int) -> Entry:
         if len(call.arguments) > MAX_ARGUMENTS:
             raise ValueError(f"a single op can touch at most {MAX_ARGUMENTS} tensors")
         if isinstance(call, Call):
-            return self._libraries[call.kernel.key].symbols[KERNEL_SYMBOL], call.kernel.chunks
+            return self._entries[call.nest.key]
         callback = self.callbacks[call, replica] = Callback(
             partial(run_host_call, call), call.provenance.origin
         )
-        return callback.address, 1
+        return Entry(callback.address, 1)
 
     def _calls(self, order: Order) -> Sequence[Instruction | None]:
         if isinstance(order, Run | AllReduce):

@@ -7,25 +7,27 @@ is that a large tensor is made, used and dropped a slice at a time.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import staticflow._engine.graph as g
-from staticflow._engine.compiler.dataflow import Dataflow, SlotKind
+from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.slicing.apply import in_slices
+from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.graph.seams import Seam, seam_along, seams_of
 from staticflow._engine.ops.registry import traits_of
+from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.program import Operator
 from staticflow._engine.program.operator import desc_of, with_nested
 from staticflow._engine.program.variable import type_of
-from staticflow._engine.strategy.settings import Settings
 
 _LETTERS = {"input_channels": "m", "reducing_dim": "k", "output_channels": "n"}
 MODES = (*_LETTERS, "none")
 _MAX_RANK = 3
 
 
-def serialize(flow: Dataflow, ops: Sequence[Operator], settings: Settings) -> Dataflow:
+def slice_nodes(flow: Dataflow, request: Request) -> Dataflow:
+    ops, settings = request.ops, request.settings
     marked = {i: op for i, op in enumerate(ops) if settings.serializes_matmuls and _is_marked(op)}
     if not marked and settings.batch_slices == 1:
         return flow

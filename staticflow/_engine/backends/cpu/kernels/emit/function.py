@@ -1,14 +1,10 @@
-"""The calling convention of a kernel: `status = kernel(arguments, chunk, scratch)`.
-
-The status is 0, or one more than the number of the statement that met bad data. The scratch memory
-belongs to the thread, and opens with two words: see `codegen.jit`.
-"""
+"""The LLVM function of a kernel, with its arguments and its scratch memory."""
 
 from __future__ import annotations
 
+from staticflow._engine.backends.cpu.convention import CULPRIT_WORD, KERNEL_SYMBOL, MEMO_WORD
 from staticflow._engine.graph import BOOL, INT64, DType
 from staticflow._engine.llvm.builder import ADDRESS, Module, Pointer, Reg
-from staticflow._engine.llvm.jit import CULPRIT_WORD, KERNEL_SYMBOL, MEMO_WORD
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.memory import CACHE_LINE, footprint
 

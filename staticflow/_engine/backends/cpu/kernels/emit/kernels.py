@@ -5,10 +5,10 @@ from __future__ import annotations
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
+from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.graph import FLOAT32
 from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.nests import Kernel
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> IRModule:

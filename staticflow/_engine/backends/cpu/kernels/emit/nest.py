@@ -11,9 +11,10 @@ from staticflow._engine.backends.cpu.kernels.emit.rows import (
     spans_rows,
     vector_loop,
 )
+from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm.builder import Index, Pointer, Variable, dot, smaller, unravel
 from staticflow._engine.loops.loop_ops import PartialReduce
-from staticflow._engine.loops.nests import Kernel, Statement
+from staticflow._engine.loops.nests import Statement
 
 MAX_RESIDENT_VECTORS = 4
 

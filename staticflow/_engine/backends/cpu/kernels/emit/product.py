@@ -7,13 +7,14 @@ from collections.abc import Iterable
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
+from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.backends.cpu.kernels.tiling import Packing, packing_of
 from staticflow._engine.graph import FLOAT16
 from staticflow._engine.graph.primitives.contraction import PARTIAL_TERMS
 from staticflow._engine.llvm import half
 from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
 from staticflow._engine.loops.memory import CACHE_LINE, footprint
-from staticflow._engine.loops.nests import Kernel, Memory
+from staticflow._engine.loops.nests import Memory
 from staticflow._engine.loops.views import Dims
 
 PREFETCH_TERMS = 12

@@ -10,18 +10,11 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm import half, operations
 from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot
 from staticflow._engine.loops.loop_ops import AddInto, Lookup, PartialReduce, Product
-from staticflow._engine.loops.nests import (
-    Kernel,
-    Local,
-    Memory,
-    Number,
-    Position,
-    Source,
-    Statement,
-)
+from staticflow._engine.loops.nests import Local, Memory, Number, Position, Source, Statement
 
 
 def reduction_of(statement: Statement) -> g.Reduce | None:

@@ -1,0 +1,24 @@
+"""The primitives that this backend lowers in a way of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.products import lower_contraction
+from staticflow._engine.graph import Value
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.build import Lowering
+from staticflow._engine.loops.loops import Loops
+from staticflow._engine.loops.views import View
+
+
+def lowering_for(target: Target, node: Value) -> Lowering | None:
+    return partial(_contraction, target) if isinstance(node.primitive, g.Contract) else None
+
+
+def _contraction(target: Target, loops: Loops, node: Value, operands: Sequence[View]) -> View:
+    assert isinstance(node.primitive, g.Contract)
+    a, b = operands
+    return lower_contraction(loops, node.primitive, a, b, target)

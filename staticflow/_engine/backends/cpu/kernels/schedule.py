@@ -1,0 +1,113 @@
+"""Decides how a processor and its threads share out and order the iterations of a nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.blocking import Loop, blocked_loops
+from staticflow._engine.backends.cpu.kernels.tiling import Tiling, choose_tiling
+from staticflow._engine.graph import Shape
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.loop_ops import Operation, Product, ceil_div, round_up
+from staticflow._engine.loops.nests import Memory, Nest, Position, Statement
+
+MIN_CHUNK_COST = 40_000
+CHUNKS_PER_THREAD = 8
+_COSTS: dict[type, int] = {g.Exp: 12, g.Log: 20, g.Tanh: 14, g.Erf: 14, g.Div: 4, g.Sqrt: 5}
+_COSTS |= dict.fromkeys([g.Sin, g.Cos, g.Pow], 100)
+_MEMORY_COST = 2
+
+
+Strided = TypeVar("Strided", bound=Memory | Position)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A nest as one processor runs it, in chunks that threads may take in any order.
+
+    The first `outer` loops are flattened, and a chunk is `chunk_size` of their iterations. With a
+    `tiling`, it is a block of the matrix product instead.
+    """
+
+    statements: tuple[Statement, ...]
+    sizes: Shape
+    row_start: int
+    outer: int = 0
+    chunk_size: int = 1
+    tiling: Tiling | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return repr(self)
+
+    @property
+    def product(self) -> Product | None:
+        first = self.statements[0].operation
+        return first if isinstance(first, Product) else None
+
+    @property
+    def chunks(self) -> int:
+        if self.tiling and self.product:
+            return math.prod(self.tiling.grid(self.product))
+        return ceil_div(math.prod(self.sizes[: self.outer]), self.chunk_size)
+
+
+def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
+    statements, sizes, row_start, min_unit = (
+        nest.statements,
+        nest.sizes,
+        nest.row_start,
+        nest.min_unit,
+    )
+    if nest.product:
+        a = statements[0].operands[0]
+        assert isinstance(a, Memory)
+        tiling = choose_tiling(nest.product, a.dtype, target, threads)
+        return Kernel(statements, sizes, row_start, tiling=tiling)
+    if nest.is_elementwise and (
+        loops := blocked_loops(sizes, [x.strides for x in _memory_in(statements)])
+    ):
+        statements = tuple(_along(statement, loops) for statement in statements)
+        sizes = tuple(loop.size for loop in loops)
+        row_start, min_unit = len(sizes) - 1, sizes[-1]
+    periods = [math.prod(sizes[i:]) for i in range(len(sizes) + 1)]
+    units = [period for period in periods if period >= min_unit]
+    unit, grain = nest.split or _share_out(statements, periods[0], units, threads)
+    return Kernel(statements, sizes, row_start, periods.index(unit), grain // unit)
+
+
+def _memory_in(statements: Sequence[Statement]) -> list[Memory]:
+    return [x for s in statements for x in (*s.operands, s.store) if isinstance(x, Memory)]
+
+
+def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
+    def restrided(x: Strided) -> Strided:
+        return replace(x, strides=tuple(x.strides[loop.axis] * loop.step for loop in loops))
+
+    operands = [restrided(x) if isinstance(x, Memory | Position) else x for x in statement.operands]
+    store = statement.store and restrided(statement.store)
+    return statement._replace(operands=tuple(operands), store=store)
+
+
+def relative_cost(operation: Operation) -> int:
+    """Return its cost, counted in additions."""
+    return _COSTS.get(type(operation), 1)
+
+
+def _share_out(
+    statements: Sequence[Statement], size: int, units: list[int], threads: int
+) -> tuple[int, int]:
+    """Choose the iterations in one turn of the flattened loops, and in one chunk."""
+    streams = {x.argument for x in _memory_in(statements)}
+    cost = sum(relative_cost(x.operation) for x in statements) + _MEMORY_COST * len(streams)
+    chunks = min(size * cost // MIN_CHUNK_COST, CHUNKS_PER_THREAD * threads)
+    if chunks < 2 or threads == 1:
+        return size, size
+    grain = ceil_div(size, chunks)
+    unit = max((unit for unit in units if unit <= grain), default=min(units))
+    return unit, round_up(grain, unit if unit > 1 else 64)

@@ -1,0 +1,55 @@
+"""What a backend expects a Plan to cost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from staticflow._engine.graph import Origin, Site, TensorType
+from staticflow._engine.plan.plan import AllReduce, Task
+from staticflow._engine.plan.slots import Slot, SlotKind
+
+
+class Held(NamedTuple):
+    """A tensor that takes memory."""
+
+    type: TensorType
+    origin: Origin
+    copies: int = 1
+
+
+class TaskMemory(NamedTuple):
+    kept: Sequence[Held]
+    """Its results for other tasks, in a copy for each micro-batch in flight."""
+    temporaries: Sequence[Held]
+    temporary_bytes: int
+    prepared_bytes: int
+    """What it derives from the weights, and keeps from run to run."""
+
+    @property
+    def kept_bytes(self) -> int:
+        return sum(x.type.nbytes * x.copies for x in self.kept)
+
+
+class Estimate(NamedTuple):
+    cycles_by_site: Mapping[Task | AllReduce, Mapping[Site, float]]
+    """On one core."""
+    cycles_for_a_byte: float
+    """Of moving it through memory."""
+    memory: Mapping[Task, TaskMemory]
+    ipu_bytes: Sequence[int]
+    """Without the state, what is prepared from it, and the caller's arrays."""
+
+    def cycles(self, source: Task | AllReduce) -> int:
+        return round(sum(self.cycles_by_site[source].values()))
+
+    def working_bytes(self, tasks: Sequence[Task]) -> int:
+        """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
+        memories = [self.memory[task] for task in tasks]
+        lasting = sum(x.kept_bytes + x.prepared_bytes for x in memories)
+        lasting += sum(slot.type.nbytes for slot in carries_of(tasks))
+        return lasting + max(x.temporary_bytes for x in memories)
+
+
+def carries_of(tasks: Sequence[Task]) -> list[Slot]:
+    return [x for task in tasks for x in task.destinations if x and x.kind is SlotKind.CARRY]
