@@ -117,7 +117,7 @@ def set_program_state(program: Program | CompiledProgram, state_dict: Mapping[st
 def _for_inference(
     program: object, feed_vars: Variables, fetch_vars: Variables, prunes: bool = True
 ) -> tuple[Program, list[str], list[str]]:
-    from staticflow._engine.formats.pruning import for_inference
+    from staticflow._engine.formats.dialect.pruning import for_inference
 
     feeds, fetches = _listed("feed_vars", feed_vars), _listed("fetch_vars", fetch_vars)
     if not fetches:

@@ -11,11 +11,11 @@ from staticflow._engine.formats import attributes, program_desc, records
 from staticflow._engine.formats.checkpoints import PARAMETERS, PROGRAM, read, state_of, types_of
 from staticflow._engine.formats.dialect.exporting import to_paddle
 from staticflow._engine.formats.dialect.importing import from_paddle
+from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.formats.files import PathLike, Reader, Replacement, first_file, reading
 from staticflow._engine.formats.pir import document, translation
 from staticflow._engine.formats.program_checks import verify
 from staticflow._engine.formats.program_pb2 import BlockDesc
-from staticflow._engine.formats.pruning import drop_unused
 from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, Variable

@@ -1,6 +1,7 @@
 """The frozen tensor IR: primitives, autodiff and the NumPy oracle. Internal."""
 
 from staticflow._engine.graph.autodiff import gradients
+from staticflow._engine.graph.bundle import Bundle, Result
 from staticflow._engine.graph.core import (
     Array,
     Composite,
@@ -8,6 +9,7 @@ from staticflow._engine.graph.core import (
     Graph,
     Placeholder,
     Primitive,
+    Rearrangement,
     Value,
     ancestors,
     placeholder,
@@ -15,14 +17,7 @@ from staticflow._engine.graph.core import (
     verify,
 )
 from staticflow._engine.graph.halves import is_widening, narrow_source, only_moves, rounded, widened
-from staticflow._engine.graph.primitives.bundles import (
-    Bundle,
-    Result,
-    custom_gradient,
-    pack,
-    prune,
-    pruned_values,
-)
+from staticflow._engine.graph.primitives.bundles import custom_gradient, pack, prune, pruned_values
 from staticflow._engine.graph.primitives.contraction import Contract, contract, matmul
 from staticflow._engine.graph.primitives.control import Cond, While, cond, while_loop
 from staticflow._engine.graph.primitives.convolution import conv
@@ -95,7 +90,6 @@ from staticflow._engine.graph.primitives.movement import (
     Assemble,
     Broadcast,
     Fold,
-    Rearrangement,
     Region,
     Reshape,
     Slice,
@@ -153,10 +147,10 @@ from staticflow._engine.graph.primitives.special import (
     log1p,
     trunc,
 )
+from staticflow._engine.graph.primitives.subgraphs import ControlFlow, captures_of, closed, inline
 from staticflow._engine.graph.provenance import Origin, Phase, Provenance, Site, Trait, originating
 from staticflow._engine.graph.queries import answering, sizes_of, value_of
 from staticflow._engine.graph.reference import blame, evaluate, reworded
-from staticflow._engine.graph.subgraphs import ControlFlow, captures_of, closed, inline
 from staticflow._engine.graph.types import (
     BOOL,
     BUNDLE,

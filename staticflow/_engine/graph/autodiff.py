@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from staticflow._engine.graph.bundle import Bundle, Result
 from staticflow._engine.graph.core import Earlier, Value, ancestors
-from staticflow._engine.graph.primitives.bundles import Bundle, Result
 from staticflow._engine.graph.provenance import Phase, originating
 
 

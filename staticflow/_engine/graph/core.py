@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Union
 
 import numpy as np
 
-import staticflow._engine.graph as g  # Primitives import this file, so look them up late.
 from staticflow._engine.graph.provenance import (
     Origin,
     Provenance,
@@ -25,6 +24,9 @@ from staticflow._engine.graph.types import BUNDLE, DType, Shape, TensorType
 Array = np.ndarray[Any, Any]
 Operand = Union["Value", float]
 
+
+BASICS: dict[str, Callable[..., Value]] = {}
+"""What operators and broadcasting need of primitives that build on them. Their files add it."""
 
 _serials = itertools.count()
 
@@ -50,6 +52,11 @@ class Primitive:
         """The graphs that it runs. They read nothing but their inputs."""
         return ()
 
+    def check(self, *operands: Value) -> None:
+        """Raise ValueError at a flaw of the operands that their types do not show."""
+        if any(x.type is BUNDLE for x in operands):
+            raise ValueError(f"{self} reads a bundle as if it were a tensor")
+
     def may_fail(self, *operands: TensorType) -> bool:
         """Whether bad data can make this raise `failure`."""
         return False
@@ -70,6 +77,10 @@ class Composite(Primitive):
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.expand(*map(placeholder, operands)).type
+
+
+class Rearrangement(Primitive):
+    """Reads its one operand in another order, and computes nothing."""
 
 
 @dataclass(frozen=True)
@@ -134,55 +145,55 @@ class Value:
         return f"<{self.primitive}: {self.type}>"
 
     def __neg__(self) -> Value:
-        return g.Neg()(self)
+        return BASICS["Neg"](self)
 
     def __add__(self, other: Operand) -> Value:
-        return g.Add().of(self, other)
+        return BASICS["Add"](self, other)
 
     def __radd__(self, other: float) -> Value:
-        return g.Add().of(other, self)
+        return BASICS["Add"](other, self)
 
     def __sub__(self, other: Operand) -> Value:
-        return g.Sub().of(self, other)
+        return BASICS["Sub"](self, other)
 
     def __rsub__(self, other: float) -> Value:
-        return g.Sub().of(other, self)
+        return BASICS["Sub"](other, self)
 
     def __mul__(self, other: Operand) -> Value:
-        return g.Mul().of(self, other)
+        return BASICS["Mul"](self, other)
 
     def __rmul__(self, other: float) -> Value:
-        return g.Mul().of(other, self)
+        return BASICS["Mul"](other, self)
 
     def __truediv__(self, other: Operand) -> Value:
-        return g.Div().of(self, other)
+        return BASICS["Div"](self, other)
 
     def __rtruediv__(self, other: float) -> Value:
-        return g.Div().of(other, self)
+        return BASICS["Div"](other, self)
 
     def __lt__(self, other: Operand) -> Value:
-        return g.Less().of(self, other)
+        return BASICS["Less"](self, other)
 
     def __le__(self, other: Operand) -> Value:
-        return g.LessEqual().of(self, other)
+        return BASICS["LessEqual"](self, other)
 
     def __gt__(self, other: Operand) -> Value:
-        return g.Less().of(other, self)
+        return BASICS["Less"](other, self)
 
     def __ge__(self, other: Operand) -> Value:
-        return g.LessEqual().of(other, self)
+        return BASICS["LessEqual"](other, self)
 
     def __and__(self, other: Operand) -> Value:
-        return g.And().of(self, other)
+        return BASICS["And"](self, other)
 
     def __or__(self, other: Operand) -> Value:
-        return g.Or().of(self, other)
+        return BASICS["Or"](self, other)
 
     def __xor__(self, other: Operand) -> Value:
-        return g.Xor().of(self, other)
+        return BASICS["Xor"](self, other)
 
     def __rshift__(self, bits: int) -> Value:
-        return g.ShiftRight(bits)(self)
+        return BASICS["ShiftRight"](self, bits)
 
 
 def placeholder(type: TensorType, name: str = "") -> Value:
@@ -244,10 +255,7 @@ def verify(graph: Graph) -> Graph:
         inferred = node.primitive.infer(*[x.type for x in node.operands])
         if inferred != node.type:
             raise ValueError(f"{node} of {node.origin} should have type {inferred}")
-        if isinstance(node.primitive, g.Result):
-            node.primitive.check(*node.operands)
-        elif any(x.type is BUNDLE for x in node.operands):
-            raise ValueError(f"{node} reads a bundle as if it were a tensor")
+        node.primitive.check(*node.operands)
         for subgraph in node.primitive.subgraphs:
             verify(subgraph)
     if any(x.type is BUNDLE for x in graph.outputs):

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from staticflow._engine.graph.autodiff import gradients
-from staticflow._engine.graph.core import Graph, Value
-from staticflow._engine.graph.primitives.bundles import Result, custom_gradient
+from staticflow._engine.graph.bundle import Result
+from staticflow._engine.graph.core import Graph, Rearrangement, Value
+from staticflow._engine.graph.primitives.bundles import custom_gradient
 from staticflow._engine.graph.primitives.elementwise import Cast, Identity, Select, cast
 from staticflow._engine.graph.primitives.host import HostFunction
 from staticflow._engine.graph.primitives.indexing import Take
-from staticflow._engine.graph.primitives.movement import Assemble, Rearrangement
+from staticflow._engine.graph.primitives.movement import Assemble
 from staticflow._engine.graph.primitives.reduction import Reduce
 from staticflow._engine.graph.provenance import Phase
 from staticflow._engine.graph.types import DType, is_half, wide

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from staticflow._engine.graph.core import Array, Graph, Value
-from staticflow._engine.graph.primitives.movement import Rearrangement
+from staticflow._engine.graph.core import Array, Graph, Rearrangement, Value
 from staticflow._engine.graph.provenance import Origin
 from staticflow._engine.graph.types import BUNDLE, FLOAT32, is_half
 

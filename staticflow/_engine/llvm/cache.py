@@ -6,12 +6,11 @@ import contextlib
 import errno
 import functools
 import hashlib
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-from staticflow._engine.loops.loop_ops import round_up
 
 MAX_BYTES = 256 << 20
 _SHELVES = 256
@@ -130,7 +129,7 @@ def _trim(shelf: int) -> None:
             found[name] = os.stat(name, dir_fd=shelf)
     room = MAX_BYTES // _SHELVES
     for name in sorted(found, key=lambda name: -found[name].st_mtime_ns):
-        room -= round_up(found[name].st_size, _BLOCK_BYTES)
+        room -= math.ceil(found[name].st_size / _BLOCK_BYTES) * _BLOCK_BYTES
         if room < 0:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=shelf)

@@ -9,7 +9,7 @@ from functools import partial
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Graph, Region, Value
-from staticflow._engine.graph.subgraphs import closed
+from staticflow._engine.graph.primitives.subgraphs import closed
 
 StaysWhole = Callable[[Value], bool]
 """Whether the backend has loops of its own for a composite."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from staticflow._engine.compiler.tracing.selection import needed_by
-from staticflow._engine.formats.pruning import drop_unused
+from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.graph import UNKNOWN, Array, TensorType, known, shapes_agree
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import (

@@ -13,6 +13,7 @@ from staticflow._engine.formats import program_desc
 from staticflow._engine.formats.attributes import FromTensors, encode
 from staticflow._engine.formats.dialect.export_layers import LAYER_RULES
 from staticflow._engine.formats.dialect.export_rules import EXPORT_RULES
+from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.formats.dialect.rewriting import (
     Rewriter,
     new_variable,
@@ -22,7 +23,6 @@ from staticflow._engine.formats.dialect.rewriting import (
 )
 from staticflow._engine.formats.dialect.signatures import Signature, signature_of
 from staticflow._engine.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc, VarType
-from staticflow._engine.formats.pruning import drop_unused
 from staticflow._engine.graph import INT32, UNKNOWN, DType
 from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.block import add_op

@@ -1,71 +1,15 @@
-"""Nodes with several results: a bundle, and a `Result` node for each tensor that is read."""
+"""Lists of tensors and custom gradients, and the pruning of results that nobody reads."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
 
-from staticflow._engine.graph.core import Array, Graph, Primitive, Value
+from staticflow._engine.graph.bundle import Bundle, Gradients, Restriction, Result, results_of
+from staticflow._engine.graph.core import Array, Graph, Value
 from staticflow._engine.graph.primitives.elementwise import identity
 from staticflow._engine.graph.primitives.sources import full_like
-from staticflow._engine.graph.provenance import originating
 from staticflow._engine.graph.types import BUNDLE, TensorType, types_agree
-
-Gradients = Sequence[Value | None]
-
-
-class Restriction(NamedTuple):
-    """A bundle that does less, with the positions of the operands and results that it kept."""
-
-    primitive: Bundle
-    operands: Sequence[int]
-    results: Sequence[int]
-
-
-class Bundle(Primitive):
-    """A primitive whose `reference` returns a sequence of arrays."""
-
-    result_types: ClassVar[Callable[..., Sequence[TensorType]]]
-    """(*operand types) -> result types. Raises ValueError or TypeError if they do not fit."""
-
-    def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
-        """Return a gradient, or None, for each operand, given those of some results."""
-        return [None] * len(bundle.operands)
-
-    def restricted(self, wanted: Collection[int]) -> Restriction | None:
-        """Drop the work that the `wanted` results do not need, if that is possible."""
-        return None
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        self.result_types(*operands)
-        return BUNDLE
-
-
-@dataclass(frozen=True)
-class Result(Primitive):
-    index: int
-    type: TensorType = field(repr=False)
-
-    def infer(self, bundle: TensorType) -> TensorType:
-        return self.type
-
-    def reference(self, bundle: Sequence[Array]) -> Array:
-        return bundle[self.index]
-
-    def check(self, bundle: Value) -> None:
-        """Raise ValueError unless `bundle` has this result, which its type cannot tell."""
-        maker, operands = bundle.primitive, [x.type for x in bundle.operands]
-        types = maker.result_types(*operands) if isinstance(maker, Bundle) else []
-        if not 0 <= self.index < len(types) or types[self.index] != self.type:
-            raise ValueError(f"{bundle} has no result {self.index} of type {self.type}")
-
-
-def results_of(bundle: Value) -> list[Value]:
-    assert isinstance(bundle.primitive, Bundle)
-    types = bundle.primitive.result_types(*[x.type for x in bundle.operands])
-    with originating(bundle.provenance):
-        return [Result(index, type)(bundle) for index, type in enumerate(types)]
 
 
 def require_types(given: Sequence[TensorType], wanted: Sequence[TensorType], what: str) -> None:

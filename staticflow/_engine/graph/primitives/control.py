@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import staticflow._engine.graph as g
-from staticflow._engine.graph.core import Array, Earlier, Graph, Value, placeholder
-from staticflow._engine.graph.primitives.bundles import (
-    Gradients,
-    Restriction,
-    require_types,
-    results_of,
-)
-from staticflow._engine.graph.subgraphs import (
+from staticflow._engine.graph.autodiff import gradients
+from staticflow._engine.graph.bundle import Gradients, Restriction, results_of
+from staticflow._engine.graph.core import Array, Earlier, Graph, Rearrangement, Value, placeholder
+from staticflow._engine.graph.primitives.bundles import require_types
+from staticflow._engine.graph.primitives.elementwise import identity
+from staticflow._engine.graph.primitives.scans import scan
+from staticflow._engine.graph.primitives.sources import full, full_like
+from staticflow._engine.graph.primitives.subgraphs import (
     ControlFlow,
     captures_of,
     carries_with_gradients,
@@ -24,6 +23,7 @@ from staticflow._engine.graph.subgraphs import (
     with_inputs,
     with_outputs,
 )
+from staticflow._engine.graph.reference import evaluate
 from staticflow._engine.graph.types import BOOL, INT64, TensorType
 
 FLAG = TensorType((), BOOL)
@@ -53,7 +53,7 @@ class Cond(ControlFlow):
         return first
 
     def reference(self, flag: Array, *captures: Array) -> list[Array]:
-        return g.evaluate(self.if_true if flag else self.if_false, captures)
+        return evaluate(self.if_true if flag else self.if_false, captures)
 
     def restricted(self, wanted: Collection[int]) -> Restriction:
         results = sorted(wanted)
@@ -67,12 +67,12 @@ class Cond(ControlFlow):
         flag, *captures = bundle.operands
         seeds = [placeholder(grad.type) for grad in grads.values()]
         inner = [
-            g.gradients([branch.outputs[i] for i in grads], seeds, branch.inputs)
+            gradients([branch.outputs[i] for i in grads], seeds, branch.inputs)
             for branch in self.subgraphs
         ]
         reached = [i for i, pair in enumerate(zip(*inner, strict=True)) if any(pair)]
         branches = [
-            closed([*x.inputs, *seeds], [own[i] or g.full_like(x.inputs[i], 0) for i in reached])
+            closed([*x.inputs, *seeds], [own[i] or full_like(x.inputs[i], 0) for i in reached])
             for x, own in zip(self.subgraphs, inner, strict=True)
         ]
         results = results_of(Cond(*branches)(flag, *captures, *grads.values()))
@@ -114,7 +114,7 @@ class While(ControlFlow):
     def reference(self, *operands: Array) -> list[Array]:
         carries = list(operands[: self.carries])
         while carries[0]:
-            carries = g.evaluate(self.body, [*carries, *operands[self.carries :]])
+            carries = evaluate(self.body, [*carries, *operands[self.carries :]])
         return carries
 
     def restricted(self, wanted: Collection[int]) -> Restriction:
@@ -139,8 +139,8 @@ class While(ControlFlow):
                 after = inline(body, [*carries, *captures])
                 return after[1] < start, after
 
-            inputs = [*while_loop(start > 0, replay, initial), *map(g.identity, captures)]
-            finals, _ = g.scan(
+            inputs = [*while_loop(start > 0, replay, initial), *map(identity, captures)]
+            finals, _ = scan(
                 lambda carries, _: (inline(body, [*carries, *inputs[count:]]), []),
                 inputs[:count],
                 [],
@@ -148,19 +148,19 @@ class While(ControlFlow):
                 count=end - start,
             )
             sources = [inputs[i] for i in carried + floats]
-            found = g.gradients([finals[i] for i in carried], so_far[: len(carried)], sources)
-            new = [grad or g.full_like(x, 0) for grad, x in zip(found, sources, strict=True)]
+            found = gradients([finals[i] for i in carried], so_far[: len(carried)], sources)
+            new = [grad or full_like(x, 0) for grad, x in zip(found, sources, strict=True)]
             sums = [a + b for a, b in list(zip(so_far, new, strict=True))[len(carried) :]]
             return start > 0, [start, *new[: len(carried)], *sums]
 
         turns = results_of(bundle)[1]
-        seeds = [grads.get(i) or g.full_like(bundle.operands[i], 0) for i in carried + floats]
+        seeds = [grads.get(i) or full_like(bundle.operands[i], 0) for i in carried + floats]
         _, *totals = while_loop(turns > 0, undo_stretch, [turns, *seeds])
         by_operand = dict(zip(carried + floats, totals, strict=True))
         return [by_operand.get(i) for i in range(len(bundle.operands))]
 
     def _stretch(self) -> int:
-        made = [x for x in self.body.nodes if not isinstance(x.primitive, g.Rearrangement)]
+        made = [x for x in self.body.nodes if not isinstance(x.primitive, Rearrangement)]
         per_turn = sum(x.type.nbytes for x in (*self.body.inputs[: self.carries], *made))
         return min(max(HISTORY_BYTES // max(per_turn, 1), MIN_HISTORY), MAX_HISTORY)
 
@@ -171,7 +171,7 @@ def while_loop(
     carries: Sequence[Value],
 ) -> list[Value]:
     """Return the last carries of `while flag: flag, carries = body(carries)`."""
-    initial = [flag, g.full((), 0, INT64), *carries]
+    initial = [flag, full((), 0, INT64), *carries]
     earlier = Earlier()
     before = [placeholder(x.type) for x in initial]
     goes_on, after = body(before[2:])

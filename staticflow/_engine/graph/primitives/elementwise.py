@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow._engine.graph.core import Array, Operand, Primitive, Value
+from staticflow._engine.graph.core import BASICS, Array, Operand, Primitive, Value
 from staticflow._engine.graph.primitives.movement import broadcast_to
 from staticflow._engine.graph.primitives.sources import full
 from staticflow._engine.graph.types import (
@@ -373,3 +373,7 @@ def logical_not(x: Value) -> Value:
 
 def check_index(index: Value, limit: int) -> Value:
     return CheckIndex(limit)(index)
+
+
+BASICS.update({x.__name__: x().of for x in (Add, And, Div, Less, LessEqual, Mul, Or, Sub, Xor)})
+BASICS.update(Neg=Neg(), ShiftRight=lambda x, bits: ShiftRight(bits)(x))

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from staticflow._engine.graph.bundle import Bundle, results_of
 from staticflow._engine.graph.core import Array, Graph, Value
-from staticflow._engine.graph.primitives.bundles import Bundle, require_types, results_of
+from staticflow._engine.graph.primitives.bundles import require_types
 from staticflow._engine.graph.types import TensorType
 
 

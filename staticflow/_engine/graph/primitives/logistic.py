@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-import staticflow._engine.graph as g
 from staticflow._engine.graph.core import Array, Composite, Value
+from staticflow._engine.graph.primitives.elementwise import (
+    absolute,
+    exp,
+    log,
+    maximum,
+    stop_gradient,
+)
+from staticflow._engine.graph.primitives.neural import sigmoid
+from staticflow._engine.graph.primitives.special import log1p
 
 _LOWEST_LOGARITHM = -100
 _LEAST_VARIANCE = 1e-12
@@ -20,10 +28,10 @@ class Softplus(Composite):
         return np.logaddexp(x, x.dtype.type(0))
 
     def expand(self, x: Value) -> Value:
-        return g.maximum(x, 0) + g.log1p(g.exp(-g.absolute(x)))
+        return maximum(x, 0) + log1p(exp(-absolute(x)))
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
-        return (grad * g.sigmoid(x),)
+        return (grad * sigmoid(x),)
 
 
 class BinaryCrossEntropy(Composite):
@@ -34,11 +42,11 @@ class BinaryCrossEntropy(Composite):
         return (label - 1) * no - label * yes
 
     def expand(self, p: Value, label: Value) -> Value:
-        yes, no = (g.maximum(x, _LOWEST_LOGARITHM) for x in (g.log(p), g.log1p(-p)))
+        yes, no = (maximum(x, _LOWEST_LOGARITHM) for x in (log(p), log1p(-p)))
         return (label - 1) * no - label * yes
 
     def vjp(self, grad: Value, out: Value, p: Value, label: Value) -> tuple[Value, None]:
-        return grad * (p - g.stop_gradient(label)) / g.maximum(p * (1 - p), _LEAST_VARIANCE), None
+        return grad * (p - stop_gradient(label)) / maximum(p * (1 - p), _LEAST_VARIANCE), None
 
 
 softplus, binary_cross_entropy = Softplus(), BinaryCrossEntropy()

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import staticflow._engine.graph as g
-from staticflow._engine.graph.core import Array, Primitive, Value
+from staticflow._engine.graph.core import BASICS, Array, Primitive, Rearrangement, Value
 from staticflow._engine.graph.types import (
     UNKNOWN,
     Shape,
@@ -22,10 +21,6 @@ from staticflow._engine.graph.types import (
     shapes_agree,
     sizes_agree,
 )
-
-
-class Rearrangement(Primitive):
-    """Reads its one operand in another order, and computes nothing."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ class Broadcast(Rearrangement):
         return np.broadcast_to(x, self.shape)
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
-        return (g.sum_to(grad, x.shape),)
+        return (BASICS["sum_to"](grad, x.shape),)
 
 
 class Span(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from staticflow._engine.graph.core import Array, Primitive, Value
+from staticflow._engine.graph.core import BASICS, Array, Primitive, Value
 from staticflow._engine.graph.primitives.elementwise import (
     Add,
     Elementwise,
@@ -116,3 +116,6 @@ def sum_to(x: Value, shape: Shape) -> Value:
     aligned = (1,) * (x.ndim - len(shape)) + shape
     axes = [axis for axis, size in enumerate(aligned) if size != x.shape[axis]]
     return reshape(reduce_sum(x, axes, keepdim=True), shape)
+
+
+BASICS["sum_to"] = sum_to

@@ -11,15 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-import staticflow._engine.graph as g
-from staticflow._engine.graph.core import Array, Earlier, Graph, Value, ancestors, placeholder
-from staticflow._engine.graph.primitives.bundles import (
-    Gradients,
-    Restriction,
-    require_types,
-    results_of,
+from staticflow._engine.graph.autodiff import gradients
+from staticflow._engine.graph.bundle import Gradients, Restriction, results_of
+from staticflow._engine.graph.core import (
+    Array,
+    Earlier,
+    Graph,
+    Rearrangement,
+    Value,
+    ancestors,
+    placeholder,
 )
-from staticflow._engine.graph.subgraphs import (
+from staticflow._engine.graph.primitives.bundles import require_types
+from staticflow._engine.graph.primitives.contraction import Contract
+from staticflow._engine.graph.primitives.elementwise import Add, Cast, Identity, Mul, Neg, Sub
+from staticflow._engine.graph.primitives.indexing import ScatterAdd
+from staticflow._engine.graph.primitives.movement import Assemble
+from staticflow._engine.graph.primitives.sources import full, full_like
+from staticflow._engine.graph.primitives.subgraphs import (
     ControlFlow,
     captures_of,
     carries_with_gradients,
@@ -27,6 +36,7 @@ from staticflow._engine.graph.subgraphs import (
     inputs_read,
     restricted_body,
 )
+from staticflow._engine.graph.reference import evaluate
 from staticflow._engine.graph.types import BUNDLE, INT64, TensorType, sizes_agree
 
 Body = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
@@ -71,7 +81,7 @@ class Scan(ControlFlow):
         stacks = [np.zeros(*self._stacked(row)) for row in self.body.outputs[self.carries :]]
         for i in range(min(int(count), self.length))[:: -1 if self.reverse else 1]:
             inputs = [*carries, *[x[i, ...] for x in sequences], *operands[end:]]
-            outputs = g.evaluate(self.body, inputs)
+            outputs = evaluate(self.body, inputs)
             carries = outputs[: self.carries]
             for stack, row in zip(stacks, outputs[self.carries :], strict=True):
                 stack[i] = row
@@ -89,7 +99,7 @@ class Scan(ControlFlow):
         first, end = self.carries, self.carries + self.sequences
         carried = carries_with_gradients(body, first, grads)
         seeds = {i: placeholder(body.outputs[i].type) for i in sorted({*carried, *grads})}
-        inner = g.gradients([body.outputs[i] for i in seeds], list(seeds.values()), body.inputs)
+        inner = gradients([body.outputs[i] for i in seeds], list(seeds.values()), body.inputs)
 
         captures = dict(zip(body.inputs[end:], operands[end:], strict=True))
         sequences = dict(zip(body.outputs[first:], results[first:], strict=True))
@@ -98,7 +108,7 @@ class Scan(ControlFlow):
         sequences = {row: stack for row, stack in sequences.items() if row not in captures}
         carries = {}
         for i in carried:
-            zero = g.full_like(seeds[i], 0)
+            zero = full_like(seeds[i], 0)
             carries[i] = _Carry(seeds[i], grads.get(i, zero), inner[i] or zero)
 
         rows = [grad for grad in inner[first:end] if grad]
@@ -110,7 +120,7 @@ class Scan(ControlFlow):
             rows += [x for term in late for x in term.operands if x not in sequences]
             if early := [x for x in terms if x not in late]:
                 total = placeholder(early[0].type)
-                carries[i] = _Carry(total, g.full_like(total, 0), sum(early, total))
+                carries[i] = _Carry(total, full_like(total, 0), sum(early, total))
 
         backwards = replace(self, reverse=not self.reverse)
         finals, stacks = _build(backwards, count, [*carries.values()], sequences, captures, rows)
@@ -127,7 +137,7 @@ class Scan(ControlFlow):
 
 def _terms(total: Value) -> Iterator[Value]:
     """Yield the products that are added up last, and whatever they are added to."""
-    while isinstance(total.primitive, g.Add) and _sums_over_rows(total.operands[1]):
+    while isinstance(total.primitive, Add) and _sums_over_rows(total.operands[1]):
         total, term = total.operands
         yield term
     yield total
@@ -135,12 +145,12 @@ def _terms(total: Value) -> Iterator[Value]:
 
 def _sums_over_rows(term: Value) -> bool:
     """Whether one large operation after the loop can add up this term of every step."""
-    return isinstance(term.primitive, g.Contract | g.ScatterAdd)
+    return isinstance(term.primitive, Contract | ScatterAdd)
 
 
 def _summed_over_rows(term: Value, stacks: Sequence[Value]) -> Value:
     primitive = term.primitive
-    if isinstance(primitive, g.Contract):
+    if isinstance(primitive, Contract):
         row = next(x for x in string.ascii_letters if x not in primitive.left + primitive.right)
         primitive = replace(primitive, left=row + primitive.left, right=row + primitive.right)
     return primitive(*stacks)
@@ -177,7 +187,7 @@ def _build(
 
 
 def _is_worth_saving(node: Value) -> bool:
-    cheap = g.Rearrangement | g.Identity | g.Add | g.Sub | g.Mul | g.Neg | g.Cast | g.Assemble
+    cheap = Rearrangement | Identity | Add | Sub | Mul | Neg | Cast | Assemble
     return bool(node.operands) and node.type is not BUNDLE and not isinstance(node.primitive, cheap)
 
 
@@ -212,7 +222,7 @@ def scan(
     captures = captures_of(outputs, {*before, *taken}, _AllBut(varying))
     return _build(
         Scan(Graph((), ()), length, 0, 0, reverse, is_partial=count is not None),
-        count or g.full((), length, INT64),
+        count or full((), length, INT64),
         [_Carry(*parts) for parts in zip(before, carries, after, strict=True)],
         dict(zip(taken, sequences, strict=True)),
         {x: x for x in captures},

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable, Sequence
 
+from staticflow._engine.graph.bundle import Bundle, Result
 from staticflow._engine.graph.core import Graph, Placeholder, Value, ancestors, placeholder
-from staticflow._engine.graph.primitives.bundles import Bundle, Result, prune
+from staticflow._engine.graph.primitives.bundles import prune
 from staticflow._engine.graph.types import TensorType
 
 
