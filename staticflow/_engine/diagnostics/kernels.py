@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from staticflow._engine.backends.cpu.kernels import cost
 from staticflow._engine.loops.instructions import HostCall
+from staticflow._engine.loops.loop_ops import Standalone
 from staticflow._engine.loops.nests import Call
 
 
@@ -43,6 +44,8 @@ def kernel_profile(call: Call | HostCall, calls: int = 0, seconds: float = 0) ->
     if product := call.nest.product:
         sizes = [product.batches] * (product.batches > 1) + [product.rows, product.columns]
         description = f"product {'x'.join(map(str, sizes))} of {product.depth}"
+    elif isinstance(first := call.ops[0].operation, Standalone):
+        description = str(first)
     else:
         description = f"loops {'x'.join(map(str, call.nest.sizes))}"
     return KernelProfile(

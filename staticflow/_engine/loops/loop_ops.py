@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,7 +80,18 @@ class Product:
         return -(-self.depth // self.slice_depth)
 
 
-Operation = Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
+class Standalone(ABC):
+    """An operation that a backend's lowering brings. It is a kernel by itself, and fuses with none.
+
+    It gets the address of the first element of each operand and of its result, and indexes itself.
+    """
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
+
+
+Operation = Standalone | Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
 
 
 @dataclass(eq=False)
@@ -123,6 +136,8 @@ class LoopOp:
 
 def tables_of(operation: Operation) -> int:
     """Count the leading operands that are not read one element to an iteration."""
+    if isinstance(operation, Standalone):
+        return sys.maxsize
     return 2 if isinstance(operation, Product) else 1 if isinstance(operation, Lookup) else 0
 
 

@@ -20,6 +20,7 @@ from staticflow._engine.loops.loop_ops import (
     Operation,
     PartialReduce,
     Product,
+    Standalone,
     ceil_div,
     round_up,
 )
@@ -89,6 +90,12 @@ class Loops:
             accesses = tuple([operand.access(order) for operand in operands])
             op = LoopOp(operation, accesses, result.access(order), self.provenance, shares_buffer)
             self.ops.append(op)
+
+    def standalone(self, operation: Standalone, operands: Sequence[View], result: View) -> View:
+        """The operands must be `in_memory`. Several results go side by side in one buffer."""
+        accesses = tuple([operand.access(()) for operand in operands])
+        self.ops.append(LoopOp(operation, accesses, result.access(()), self.provenance, True))
+        return self.derived(result, *operands)
 
     def map(self, primitive: g.Elementwise, *operands: View) -> View:
         types = [x.type if primitive is g.identity else computed_type(x) for x in operands]

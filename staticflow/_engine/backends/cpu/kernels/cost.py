@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.schedule import relative_cost
+from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.instructions import Jump
@@ -30,6 +31,8 @@ def _distinct(dims: Dims) -> int:
 def op_flops(op: LoopOp) -> int:
     """Count two for each term of a product, and one for any other float result, even of `exp`."""
     operation = op.operation
+    if isinstance(operation, StandaloneKernel):
+        return operation.flops
     if isinstance(operation, Product):
         return 2 * operation.batches * operation.rows * operation.columns * operation.depth
     if g.kind_of(op.result.dtype) != "f" or isinstance(operation, g.Identity | Lookup):
@@ -67,7 +70,8 @@ def bytes_touched(call: Call) -> int:
         for access in (*op.operands, op.result):
             if isinstance(access.base, Buffer):
                 is_factor = isinstance(op.operation, Product) and access is not op.result
-                count = access.base.type.size if is_factor else _distinct(access.dims)
+                is_whole = is_factor or isinstance(op.operation, StandaloneKernel)
+                count = access.base.type.size if is_whole else _distinct(access.dims)
                 counts[access.base, access.offset * access.dtype.itemsize] = count
     totals: dict[Buffer, int] = {}
     for buffer, offset in call.arguments:
@@ -100,6 +104,8 @@ def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, f
 
 def _op_cycles(op: LoopOp, target: Target) -> float:
     dtype = max(op.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
+    if isinstance(op.operation, StandaloneKernel):
+        return op.operation.cycles(target)
     if isinstance(op.operation, Product):
         return estimated_cycles(op.operation, dtype, target) * _PRODUCT_OVERHEAD
     size = _distinct(op.result.dims) if isinstance(op.operation, g.Elementwise) else op.size

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.blocking import Loop, blocked_loops
+from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.backends.cpu.kernels.tiling import Tiling, choose_tiling
 from staticflow._engine.graph import Shape
 from staticflow._engine.llvm.target import Target
@@ -64,6 +65,8 @@ def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
         nest.row_start,
         nest.min_unit,
     )
+    if isinstance(first := statements[0].operation, StandaloneKernel):
+        return Kernel(statements, (first.chunks(threads),), row_start, outer=1)
     if nest.product:
         a = statements[0].operands[0]
         assert isinstance(a, Memory)

@@ -6,9 +6,11 @@ from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
+from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.graph import FLOAT32
 from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.nests import Memory
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
@@ -16,7 +18,12 @@ def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
     # Two registers to a value overlap the latencies of sums and polynomials. The width decides
     # the order of a row's sum, so it must not depend on what else is in the kernel.
     lanes = min(2 * target.lanes(FLOAT32), 16)
-    if kernel.product:
+    first = kernel.statements[0]
+    if isinstance(first.operation, StandaloneKernel):
+        places = [x for x in (*first.operands, first.store) if isinstance(x, Memory)]
+        *operands, result = (frame.argument(x.argument, x.dtype) for x in places)
+        first.operation.emit(frame, operands, result, kernel.chunks)
+    elif kernel.product:
         ProductEmitter(kernel, frame, lanes).emit()
     else:
         emit_nest(kernel, frame, lanes)

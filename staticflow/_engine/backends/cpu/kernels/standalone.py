@@ -1,0 +1,36 @@
+"""The base of this backend's kernels that are neither plain loops nor a matrix product."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.loop_ops import Standalone
+
+if TYPE_CHECKING:
+    from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+    from staticflow._engine.llvm.builder import Pointer
+
+_FLOPS_IN_A_LANES_CYCLE = 3
+
+
+class StandaloneKernel(Standalone):
+    """A subclass is a frozen dataclass, whose `repr` determines its code.
+
+    Its `str` is a short description for profiles.
+    """
+
+    @abstractmethod
+    def chunks(self, threads: int) -> int:
+        """Count the parts that threads may take in any order. The count must change no bit."""
+
+    @abstractmethod
+    def emit(
+        self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
+    ) -> None:
+        """Emit the work of `frame.chunk`."""
+
+    def cycles(self, target: Target) -> float:
+        return self.flops / (_FLOPS_IN_A_LANES_CYCLE * target.vector_bytes / 4)
