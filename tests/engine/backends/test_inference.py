@@ -11,7 +11,7 @@ import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow._engine.backends.cpu.runner import OBSERVERS
 from tests.support.building import ProgramTestCase, parameter
-from tests.support.models import WIDTH, Model, environment, on, samples, strategy
+from tests.support.models import WIDTH, Model, environment, noisy, on, samples, strategy
 
 WIDE = 403
 """Makes a weight large enough to be packed, with a ragged last panel."""
@@ -70,7 +70,10 @@ class PreparedWeightsTest(unittest.TestCase):
         self.check()
         self.scale(self.model, "linear_1.w_0", 2)
         self.check()
-        self.assertEqual(prepared, [True, False, False, False, True, False])
+        Model(noisy).run(self.feed)  # Another scope's training is none of this one's business.
+        self.check()
+        self.assertEqual(prepared[:6], [True, False, False, False, True, False])
+        self.assertEqual(prepared[-2:], [False, False])
 
     def test_each_weight_set_through_the_scope_is_seen(self):
         self.model.run(self.feed)

@@ -55,6 +55,15 @@ class RecomputationTest(unittest.TestCase):
                 self.assertLess(peak, share * usual)
                 np.testing.assert_equal(result, expected)
 
+    def test_each_mode_works_in_a_pipeline(self):
+        pipeline = {"ipus": 2, "pipelined": True, "A": 4}
+        usual, expected = trained(deep(), **pipeline)
+        for mode, share in [(1, 0.6), (2, 0.85), (4, 0.6)]:
+            with self.subTest(mode=mode):
+                peaks, result = trained(deep(), auto_recomputation=mode, **pipeline)
+                self.assertLess(peaks[0], share * usual[0])
+                np.testing.assert_equal(result, expected)
+
     def test_checkpoints_divide_a_stage(self):
         pipeline = {"ipus": 2, "pipelined": True, "A": 4}
         before, expected = trained(deep(), **pipeline)

@@ -120,7 +120,9 @@ class RoundTripTest(PlanTestCase):
         model = noisy_pipeline(**options)
         self.saved(model.program)
         loaded = paddle.load_plan(self.path)
-        self.assertEqual(repr(loaded._strategy), repr(compilation_of(model.program).strategy))
+        self.assertEqual(
+            repr(compilation_of(loaded).strategy), repr(compilation_of(model.program).strategy)
+        )
         self.assertEqual((loaded.feed_names, loaded.fetch_names), (["x", "y"], [model.loss.name]))
         self.assertEqual(loaded.describe_schedule(), model.program.describe_schedule())
         for mode in ("param", "opt"):

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
+import staticflow
 from staticflow._engine.llvm import cache
 from tests.support.models import environment
 
@@ -67,6 +68,13 @@ class CacheTest(unittest.TestCase):
         for count, prelude in enumerate([ANOTHER_LLVM, ANOTHER_CPU], 2):
             self.assert_same(self.start(prelude))
             self.assertEqual(len(self.contents()), count * len(self.entries))
+
+    def test_code_from_before_an_edit_anywhere_in_the_engine_is_not_loaded(self):
+        package = shutil.copytree(staticflow.__path__[0], self.folder.with_name("staticflow"))
+        with open(package / "_engine/backends/cpu/threads/abi.py", "a") as source:
+            source.write("# An edit.\n")
+        self.assert_same(self.start(f"import sys; sys.path.insert(0, {str(package.parent)!r})"))
+        self.assertEqual(len(self.contents()), 2 * len(self.entries))
 
     def test_several_processes_fill_a_deleted_cache_at_once(self):
         shutil.rmtree(self.folder)

@@ -252,7 +252,7 @@ class PlacementTest(unittest.TestCase):
             with self.subTest(message), self.assertWarnsRegex(UserWarning, message) as caught:
                 Model(forward).compile(strategy(3, True, A=count), quiet=False)
             self.assertEqual(len(caught.warnings), 1)
-            self.assertRegex(caught.filename, r"model_support\.py$")  # The caller of compile.
+            self.assertRegex(caught.filename, r"models\.py$")  # The caller of compile.
 
     def test_one_batch_norm_cannot_serve_two_stages(self):
         def model(x, y):

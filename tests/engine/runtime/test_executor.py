@@ -172,9 +172,7 @@ class FaultTest(unittest.TestCase):
                 model = Model(noisy).compile(strategy(B=3, **options))
                 bad = good | {"y": good["y"].copy()}
                 bad["y"][(2 * 8 + 3) * ROWS] = label
-                message = (
-                    rf"model_support.py:\d+\): index {label} .*\[0, 12\).*stage 1, replica 1, "
-                )
+                message = rf"models.py:\d+\): index {label} .*\[0, 12\).*stage 1, replica 1, "
                 with self.assertRaisesRegex(
                     IndexError, message + "micro-batch 9.*2 of this run's 3"
                 ):
@@ -317,7 +315,7 @@ class ConcurrencyTest(unittest.TestCase):
         os.waitpid(child, 0)
 
     def test_ctrl_c_in_a_compilation_loses_nothing(self):
-        def interrupt(kernel):
+        def interrupt(*_):
             raise KeyboardInterrupt
 
         feed = samples(ROWS)

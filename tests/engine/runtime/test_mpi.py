@@ -73,7 +73,7 @@ class AgreementTest(JobTestCase):
             self.assertIs(kind, IndexError)
             self.assertRegex(message, rf"rank {ranks - 1}.*1 of this run's 2 updates")
             self.assertRegex(
-                message, r"model_support.py:\d+\): index -1 .*stage 1, replica 1, micro-batch 3"
+                message, r"models.py:\d+\): index -1 .*stage 1, replica 1, micro-batch 3"
             )
             assert_close(state, afterwards)
 
