@@ -119,8 +119,8 @@ def increment(x: Value, *, step: float = 1) -> Value:
 
 @op("pow")
 def power(x: Value, *, factor: float) -> Value:
-    if factor in (1, 2, 3):
-        return functools.reduce(operator.mul, [x] * int(factor))
+    if x.type.is_float or factor in (1, 2, 3):
+        return g.power(x, factor)
     return _power(x, g.full((), factor, x.dtype))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,6 +27,7 @@ from staticflow._engine.graph.types import (
 )
 
 Gradients = tuple[Value | None, ...]
+CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
 
 
 class Elementwise(Primitive):
@@ -355,12 +358,26 @@ class CheckIndex(Elementwise):
 identity, stop_gradient, contiguous = Identity(), StopGradient(), Contiguous()
 absolute, floor, sqrt, exp, log = Abs(), Floor(), Sqrt(), Exp(), Log()
 tanh, erf, sin, cos = Tanh(), Erf(), Sin(), Cos()
-power, maximum, minimum = Pow().of, Maximum().of, Minimum().of
+maximum, minimum = Maximum().of, Minimum().of
 equal, not_equal, where = Equal().of, NotEqual().of, Select().of
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
     return x if x.dtype == dtype else Cast(np.dtype(dtype))(x)
+
+
+def power(base: Operand, exponent: Operand) -> Value:
+    """A small exponent that is given as a number costs multiplications, a division or a root."""
+    if not isinstance(base, Value) or isinstance(exponent, Value) or exponent not in CHEAP_POWERS:
+        return Pow().of(base, exponent)
+    if abs(exponent) == 0.5:
+        # Unlike a square root, a power drops the sign of zero and of infinity.
+        base = sqrt(where(equal(base, -math.inf), math.inf, base + 0))
+    if exponent < 0:
+        base = 1 / base
+    if exponent == 4:
+        base, exponent = base * base, 2
+    return functools.reduce(operator.mul, [base] * math.ceil(abs(exponent)))
 
 
 def sign(x: Value) -> Value:
