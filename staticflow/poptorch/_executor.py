@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import torch
-from torch.utils import _pytree as pytree
 
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import lock_of
@@ -22,7 +21,7 @@ from staticflow.poptorch._enums import ConnectionType
 from staticflow.poptorch._errors import Error, instance
 from staticflow.poptorch._ir import popart_ir
 from staticflow.poptorch._options import Options
-from staticflow.poptorch._signature import Call, Fetch
+from staticflow.poptorch._signature import Call, Fetch, FlatCalls
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._weights import Weights, refresh, tensors_of
 
@@ -93,34 +92,34 @@ class PoplarExecutor:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run all micro-batches of one call. The first call compiles."""
         self._require_device()
-        call = Call.of(self._forward, args, kwargs)
         if self._compiled is None:
-            self._compile(call)
-        (program, signature, *_), weights = self._parts("it is run")
-        tensors = signature.tensors(call, self._forward)
+            self._compile(Call.of(self._forward, args, kwargs))
+        compiled, weights = self._parts("it is run")
+        signature, compilation = compiled.signature, compilation_of(compiled.program)
+        tensors = self._calls.tensors(args, kwargs)
         started = time.perf_counter()
         if not self._is_attached:
             self.attachToDevice()
         feed = signature.feed(tensors)
-        with lock_of(compilation_of(program).scope):
-            self._upload_optimizer_state()
+        with lock_of(compilation.scope):
+            if self._trainer:
+                self._upload_optimizer_state()
             weights.before_step()
             if self._trainer:
                 self._trainer.note_step()
-            needed = {name: feed[name] for name in program.feed_names}
-            fetched = compilation_of(program).run(needed, program.fetch_names, None)
-        axes, replicas = (
-            len(compilation_of(program).leading_axes),
-            compilation_of(program).settings.replicas,
-        )
-        signature.write_back(tensors, fetched, axes)
+            fetched = compilation.run_on(compilation.inputs.needed_of(feed))
+        axes, replicas = len(compilation.leading_axes), compilation.settings.replicas
+        if signature.mutated:
+            signature.write_back(tensors, fetched, axes)
 
         def collected(x: Any) -> Any:
             return x.collect(fetched[x.name], axes, replicas) if isinstance(x, Fetch) else x
 
-        self._anchored = {name: collected(x) for name, x in signature.anchors.items()}
+        if signature.anchors:
+            self._anchored = {name: collected(x) for name, x in signature.anchors.items()}
+        results = list(map(collected, signature.outputs))
         self._seconds = time.perf_counter() - started
-        return pytree.tree_unflatten(map(collected, signature.outputs), signature.results)
+        return results[0] if signature.results.is_leaf() else signature.results.unflatten(results)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, and run nothing."""
@@ -287,10 +286,10 @@ class PoplarExecutor:
         weights.to_device()
         if self._trainer and compiled.optimizer:
             self._trainer.bind(scope, set(compiled.weights), *compiled.optimizer)
-        state_in(
-            scope, compilation_of(compiled.program).executable.plan
-        )  # Starts that of automatic loss scaling.
+        plan = compilation_of(compiled.program).executable.plan
+        state_in(scope, plan)  # Starts that of automatic loss scaling.
         self._compiled, self._weights = compiled, weights
+        self._calls = FlatCalls(compiled.signature, self._forward)
         self._is_attached = not self._options._is_offline
         if self._is_attached:
             self._upload_optimizer_state()

@@ -84,6 +84,8 @@ class Fetch(NamedTuple):
 
     def collect(self, array: Array, axes: int, replicas: int) -> torch.Tensor:
         """Join the wanted values. The first `axes` of the array count micro-batches."""
+        if not axes and self.mode is not OutputMode.Sum:
+            return as_tensor(_narrowed(array))
         count, shape = math.prod(array.shape[:axes]), array.shape[axes:]
         steps = array.reshape(count // replicas, replicas, *shape)
         if self.mode is OutputMode.Final:
@@ -164,6 +166,29 @@ class Signature:
                 if tensor.shape != value.shape:  # As torch does with an `out`.
                     tensor.set_(tensor.new_empty(value.shape))  # NumPy has pinned its storage.
                 tensor.copy_(value)
+
+
+class FlatCalls:
+    """Recognizes a call of nothing but tensors that is like an accepted one, without a pytree."""
+
+    def __init__(self, signature: Signature, forward: inspect.Signature) -> None:
+        self._signature, self._forward = signature, forward
+        self._orders: dict[tuple[object, ...], list[int]] = {}
+        """Where each of the signature's tensors is among the values of a call."""
+
+    def tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+        """Return what `Signature.tensors` does."""
+        values = *args, *kwargs.values()
+        types = [(x.shape, x.dtype) for x in values if isinstance(x, torch.Tensor)]
+        key = len(args), *kwargs, *types
+        is_flat = len(types) == len(values)
+        if is_flat and (order := self._orders.get(key)):
+            return [values[i] for i in order]
+        tensors = self._signature.tensors(Call.of(self._forward, args, kwargs), self._forward)
+        if is_flat:
+            named = {name: i for i, name in enumerate(kwargs, len(args))}
+            self._orders[key] = Call.of(self._forward, range(len(args)), named).leaves()[0]
+        return tensors
 
 
 def outline(structure: pytree.TreeSpec) -> str:

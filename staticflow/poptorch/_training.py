@@ -99,8 +99,8 @@ class Trainer:
     def has_saved_state(self) -> bool:
         return isinstance(self.optimizer, optim.Optimizer) and self.optimizer._saved is not None
 
-    def snapshot(self) -> SavedState | None:
-        """Return a copy of the device's state, if there is a device."""
+    def snapshot(self, is_final: bool = False) -> SavedState | None:
+        """Return a copy of the device's state, if there is one, or the state itself if final."""
         if self._scope is None or self.layout is None or self._options._is_offline:
             return None
         if self._snapshot:
@@ -109,20 +109,19 @@ class Trainer:
         log.device.info("Writing optimiser state tensors from IPU to host.")
         names = [name for name in self._scope.local_var_names() if name not in self._weights]
         with lock_of(self._scope):
-            tensors = {
-                name: as_tensor(np.array(store_of(self._scope).array(name))) for name in names
-            }
+            take = np.asarray if is_final else np.array
+            tensors = {name: as_tensor(take(store_of(self._scope).array(name))) for name in names}
         scalars = {name: tensors.pop(name) for name in self.layout.variable_scalars(self.recipe)}
         self._snapshot = SavedState(tensors, scalars, self._scaling(), self._asked)
         return self._snapshot
 
-    def put_state_aside(self) -> None:
+    def put_state_aside(self, is_final: bool = False) -> None:
         if isinstance(self.optimizer, optim.Optimizer) and not self.has_saved_state:
-            self.optimizer._saved = self.snapshot()
+            self.optimizer._saved = self.snapshot(is_final)
 
     def release(self) -> None:
         """Leave the optimizer with its state, and without a device."""
-        self.put_state_aside()
+        self.put_state_aside(is_final=True)
         if getattr(self.optimizer, "_trainer", None) is self:
             self.optimizer._trainer = None
         self._scope = self._snapshot = None

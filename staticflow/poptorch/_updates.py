@@ -219,7 +219,7 @@ class _Update:
         return grad + _times(widened(self._weight), decay) if _differs(decay, 0) else grad
 
     def _accumulator(self, prefix: str, dtype: Any, start: int = 0) -> Variable:
-        return self._declare(prefix, np.full(self._weight.shape, start, dtype))
+        return self._declare(prefix, np.broadcast_to(np.array(start, dtype), self._weight.shape))
 
     def _counter(self) -> Variable:
         return self._declare("Step", np.zeros((), FLOAT32))

@@ -2,6 +2,7 @@
 
 A step leaves the tensors that it trains stale. Each gets a subclass whose first use fetches them
 all and puts their classes back, so a training loop copies nothing, and eager code pays nothing.
+Where no view could tell, the two copies take the memory of one.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
-from staticflow._engine.graph import TensorType
+from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program.scope import Scope, lock_of, store_of
-from staticflow.frontends.aten.tensors import as_array, as_tensor, type_of
+from staticflow.frontends.aten.tensors import as_array, type_of
+from staticflow.poptorch import _lending as lending
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
 
@@ -86,8 +88,8 @@ class Weights:
     ) -> None:
         self._model, self._scope, self._names, self._trained = model, scope, names, trained
         self._tensors = self._find()
-        self._stale: dict[str, tuple[type, torch.Tensor]] = {}
-        """With the class and the memory that each had."""
+        self._stale: dict[str, tuple[type, torch.Tensor | None]] = {}
+        """With the class that each had, and its memory if it must return there."""
         self._seen = Weights._clock
 
     def to_device(self, names: Collection[str] | None = None) -> None:
@@ -100,19 +102,24 @@ class Weights:
     def to_host(self) -> None:
         fetched = set(self._stale)
         self.fetch_trained()
-        self._download([name for name in self._names if name not in fetched])
+        with lock_of(self._scope), torch.inference_mode(False):
+            for name in self._names:
+                if name not in fetched:
+                    self._download(name, self._may_replace(name))
 
     def fetch_trained(self) -> bool:
         if not self._stale:
             return False
         log.python.debug("Implicit copyWeightsToHost()")
-        stale, self._stale = self._stale, {}
-        for name, (original, memory) in stale.items():
-            tensor = self._tensors[name]
-            tensor.__class__ = original
-            tensor.data = memory
-            del tensor._trainer
-        self._download(stale)
+        with lock_of(self._scope), torch.inference_mode(False):
+            stale, self._stale = self._stale, {}
+            for name, (original, memory) in stale.items():
+                tensor = self._tensors[name]
+                tensor.__class__ = original
+                del tensor._trainer
+                if memory is not None:
+                    tensor.data = memory
+                self._download(name, may_replace=memory is None)
         return True
 
     def take_over_trained(self) -> None:
@@ -136,13 +143,19 @@ class Weights:
     def _make_stale(self, name: str) -> None:
         tensor = self._tensors[name]
         original: type = type(tensor)
-        self._stale[name], self._trained_at[tensor] = (original, tensor.data), Weights._clock
+        memory = None if lending.can_move(tensor) else tensor.data
         # A few readers, such as `torch.tensor`, never ask the class. They see the device's memory.
-        tensor.data = self._on_device(name)
+        self._put(name, lending.point_at(tensor, self._on_device(name)))
+        self._stale[name], self._trained_at[tensor] = (original, memory), Weights._clock
         tensor._trainer, tensor.__class__ = self, _stale_class(original)
 
-    def _on_device(self, name: str) -> torch.Tensor:
-        return as_tensor(np.asarray(store_of(self._scope).array(name)))
+    def _on_device(self, name: str) -> Array:
+        return np.asarray(store_of(self._scope).array(name))
+
+    def _put(self, name: str, array: Array) -> None:
+        cell = store_of(self._scope).cell(name)
+        if array is not cell.array and not (cell.dtype or cell.absent):
+            cell.adopt(array)
 
     def _find(self) -> dict[str, torch.Tensor]:
         tensors = tensors_of(self._model)
@@ -151,20 +164,33 @@ class Weights:
         return {name: tensors[name] for name in self._names}
 
     def _upload(self, names: Iterable[str]) -> None:
-        arrays = {name: as_array(self._tensors[name]) for name in names}
-        for name, array in arrays.items():
-            self._require_fit(name, TensorType(array.shape, array.dtype))
-        store_of(self._scope).set_all(arrays)
+        tensors = {name: self._tensors[name] for name in names}
+        refresh(tensors.values())
+        for name, tensor in tensors.items():
+            self._require_fit(name, type_of(tensor))
+        with lock_of(self._scope), torch.inference_mode(False):
+            for name, tensor in tensors.items():
+                cell = store_of(self._scope).cell(name)
+                if lending.can_move(tensor):
+                    cell.adopt(lending.lent(tensor))
+                else:
+                    cell.set(as_array(tensor))
 
     def _require_fit(self, name: str, now: TensorType) -> None:
-        held = store_of(self._scope).array(name)
-        if held is not None and (held.shape, held.dtype) != now:
+        held = store_of(self._scope).cell(name).type
+        if held is not None and held != now:
             raise Error(
-                f"'{name}' was compiled as {TensorType(held.shape, held.dtype)}, but is now {now}; "
+                f"'{name}' was compiled as {held}, but is now {now}; "
                 "destroy() the wrapper, and wrap the model again"
             )
 
-    def _download(self, names: Iterable[str]) -> None:
-        with lock_of(self._scope):
-            for name in names:
-                self._tensors[name].data.copy_(self._on_device(name))
+    def _may_replace(self, name: str) -> bool:
+        tensor, held = self._tensors[name], store_of(self._scope).cell(name).type
+        return lending.can_move(tensor) and type_of(tensor) == held
+
+    def _download(self, name: str, may_replace: bool) -> None:
+        tensor, array = self._tensors[name], self._on_device(name)
+        if may_replace:
+            self._put(name, lending.assign(tensor, array))
+        else:
+            tensor.data.copy_(lending.readable(array))

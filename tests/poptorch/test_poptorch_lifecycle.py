@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from staticflow._engine.program.scope import store_of
+from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.torch_models import (
     Case,
     Function,
@@ -99,6 +101,72 @@ class WeightsTest(Case):
             for _ in range(2):
                 wrapped(x, target)
                 self.eager_step(twin, torch.optim.SGD(twin.parameters(), lr=0.01), x, target)
+
+
+class OneCopyTest(Case):
+    """PyTorch allocates out of tracemalloc's sight, so these compare addresses."""
+
+    def shared(self, wrapped):
+        """The names of the parameters that take no memory beside the device's."""
+        store = store_of(compilation_of(wrapped._compiled.program).scope)
+        with torch._C.DisableTorchFunction():
+            addresses = {name: x.const_data_ptr() for name, x in wrapped.named_parameters()}
+        return {name for name, at in addresses.items() if store.array(name).ctypes.data == at}
+
+    def test_training_and_fetching_stay_in_the_memory_of_the_model(self):
+        (model, twin), data = self.twins(), batch()
+        addresses = [x.data_ptr() for x in model.parameters()]
+        wrapped = poptorch.trainingModel(model)
+        for _ in range(3):
+            wrapped(*data)
+            self.eager_step(twin, torch.optim.SGD(twin.parameters(), lr=0.01), *data)
+            wrapped.copyWeightsToHost()
+            self.assertEqual(self.shared(wrapped), set(dict(model.named_parameters())))
+        wrapped.destroy()
+        self.assertEqual([x.const_data_ptr() for x in model.parameters()], addresses)
+        self.assert_same_weights(model, twin)
+
+    def test_wrappers_share_all_but_what_is_edited(self):
+        model, x = nn.Linear(3, 2), torch.randn(1, 3)
+        first, second = poptorch.inferenceModel(model), poptorch.inferenceModel(model)
+        before = first(x), second(x)
+        model.state_dict()["bias"].numpy()[:] = 7
+        self.assertEqual([self.shared(first), self.shared(second)], [{"weight"}] * 2)
+        self.assert_equal((first(x), second(x)), before)
+
+    def test_edits_between_steps_do_not_reach_the_device(self):
+        for route in torch.Tensor.detach, lambda x: torch.from_numpy(x.detach().numpy()):
+            for is_made_early in False, True:
+                (model, twin), data = self.twins(), batch()
+                early = route(model.last.bias) if is_made_early else None
+                wrapped = poptorch.trainingModel(model)
+                wrapped.compile(*data)
+                for _ in range(2):
+                    (early if is_made_early else route(model.last.bias)).fill_(9)
+                    self.assertEqual(model.last.bias.tolist(), [9, 9])
+                    wrapped(*data)
+                    self.eager_step(twin, torch.optim.SGD(twin.parameters(), lr=0.01), *data)
+                    self.assert_same_weights(model, twin)
+
+    def test_an_inference_model_changes_its_own_buffers_only(self):
+        model = nn.BatchNorm1d(2)
+        wrapped = poptorch.inferenceModel(model)
+        wrapped(torch.ones(3, 2))
+        self.assertEqual(model.running_mean.tolist(), [0, 0])
+        wrapped.copyWeightsToHost()
+        wrapped(torch.ones(3, 2))
+        self.assert_close(model.running_mean, torch.full([2], 0.1))
+
+    def test_a_repeated_call_is_still_checked_and_ordered(self):
+        class Difference(nn.Module):
+            def forward(self, a, *, c, b):
+                return a - 2 * b - 4 * c
+
+        wrapped, (a, b, c) = poptorch.inferenceModel(Difference()), torch.randn(3, 2)
+        for _ in range(2):
+            self.assert_close(wrapped(a, b=b, c=c), a - 2 * b - 4 * c)
+            self.assert_close(wrapped(c=c, a=a, b=b), a - 2 * b - 4 * c)
+            self.assertRaisesRegex(poptorch.Error, "'b' was", wrapped, a, b=b.double(), c=c)
 
 
 class LifecycleTest(Case):

@@ -77,7 +77,7 @@ class RankStatus(enum.Enum):
 
 
 class Cell:
-    """Holds one named value."""
+    """Holds one named value. A read-only array is shared with others, until a run must write it."""
 
     def __init__(self, name: str, ledger: Ledger, array: Array | None = None) -> None:
         self.name, self.ledger, self.array = name, ledger, array
@@ -156,10 +156,12 @@ class Store:
         return cell.array
 
     def detach(self, name: str) -> None:
-        """Before this rank alone changes a value in place, leave the old one to the others."""
-        cell = self.cells.get(name)
-        if cell and cell.rank_status is not RankStatus.SET:
-            cell.set(cell.copied())
+        """Before this rank alone changes a value in place, leave the old one to other readers."""
+        if not (cell := self.cells.get(name)):
+            return
+        is_shared = cell.array is not None and not cell.array.flags.writeable
+        if is_shared or cell.rank_status is not RankStatus.SET:
+            cell.set(np.asarray(self.array(name)))
 
     def set_all(self, arrays: Mapping[str, Array]) -> None:
         """Set several values, with no run in between."""

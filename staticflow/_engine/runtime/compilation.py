@@ -72,7 +72,10 @@ class Compilation:
                 f"cannot fetch {sorted(set(fetches) - set(self.fetches))}: the program was "
                 f"compiled to fetch {sorted(self.fetches)}; give compile a longer fetch_list"
             )
-        arrays = self.inputs.arrays(feed)
+        return self.run_on(self.inputs.arrays(feed), scope)
+
+    def run_on(self, arrays: Sequence[Array], scope: Scope | None = None) -> dict[str, Array]:
+        """Run on what `inputs` has made of a feed, and return every fetch."""
         scope, fetched = scope or self.scope, {}
         evaluates = only_evaluates(self._live_strategy)
         with lock_of(scope):

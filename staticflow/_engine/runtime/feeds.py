@@ -52,7 +52,7 @@ class Inputs:
         self.types = {name: type_of(variables[name]) for name in needed}
         self._tolerated = {name for name, x in variables.items() if x.is_data} | set(self.types)
 
-    def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
+    def needed_of(self, feed: Mapping[str, Any]) -> list[Array]:
         """Return each input as an aligned row-major array of its dtype, copying only if needed."""
         arrays = []
         for name, type in self.types.items():
@@ -60,6 +60,11 @@ class Inputs:
                 strays = feed.keys() - self._tolerated
                 raise ValueError(f"input '{name}' is not in the feed{suggestion(name, strays)}")
             arrays.append(_converted(name, feed[name], type.dtype))
+        return arrays
+
+    def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
+        """Do `needed_of`, and warn of keys that are no inputs."""
+        arrays = self.needed_of(feed)
         if len(feed) > len(arrays):
             for key in feed.keys() - self._tolerated:
                 message = f"the feed key {key!r} is no input of the Program, and is ignored"

@@ -14,6 +14,8 @@ from staticflow._engine.graph import Array, DType, TensorType
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Variable
 
+_AS_IN_NUMPY = {torch.float32, torch.float16, torch.int64, torch.int32, torch.bool}
+
 
 class Traced(torch.Tensor):
     """A tensor with sizes, strides and a dtype, whose values exist only when the Program runs."""
@@ -64,6 +66,9 @@ def without_values(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def as_array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype in _AS_IN_NUMPY and tensor.layout is torch.strided:
+        same: Array = tensor.numpy(force=True)
+        return same
     dtype = type_of(tensor).dtype
     plain = tensor.detach().view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
     array: Array = plain.numpy(force=True).view(dtype)

@@ -69,6 +69,8 @@ class Custody:
             for slot in (x for x in cells if x in self._held):
                 if sources.get(slot, world.rank) != world.rank:
                     cells[slot].adopt(self._fetch(sources[slot], (new, slot.name), slot))
+                if (shared := cells[slot].array) is not None and not shared.flags.writeable:
+                    cells[slot].set(cells[slot].copied())
                 if (array := live_state(scope, slot, is_read=slot in self._read)) is None:
                     cells[slot].adopt(array := np.zeros(*slot.type))
                 self._state[slot] = array
