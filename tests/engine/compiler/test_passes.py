@@ -33,7 +33,8 @@ class DumpTest(unittest.TestCase):
         self.assertRegex(files["accumulate.txt"], r"Contract.*# matmul_v2 \(models.py:\d+\)")
         kernel = next(name for name in files if name.endswith(".ll"))
         self.assertIn("define i64 @kernel", files[kernel])
-        for text in (files["loops-forward-0.txt"], files["tapes.txt"]):
+        loops = "".join(text for name, text in files.items() if name.startswith("loops"))
+        for text in (loops, files["tapes.txt"]):
             self.assertIn(kernel.removesuffix(".ll").replace("-", " "), text)
 
     def test_a_pass_that_breaks_the_graph_is_named(self):
