@@ -29,6 +29,7 @@ class Footprint(NamedTuple):
     in_flight: int
     """Of results that wait for another task."""
     temporaries: int
+    """Beyond those that share the memory of results in flight."""
 
     @property
     def total(self) -> int:
@@ -42,7 +43,7 @@ def footprints(plan: Plan, estimate: Estimate, settings: Settings) -> list[Footp
         memories = [estimate.memory[task] for task in tasks]
         state = sum(_state(tasks, settings).values()) + sum(x.prepared_bytes for x in memories)
         carries = sum(slot.type.nbytes for slot in carries_of(tasks))
-        rings = sum(x.kept_bytes for x in memories)
+        rings = min(sum(x.kept_bytes for x in memories), working - carries)
         found.append(Footprint(state, carries, rings, working - carries - rings))
     return found
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Graph, TensorType, Value
 from staticflow._engine.loops.build import Lowerings
-from staticflow._engine.loops.memory import footprint, pack
+from staticflow._engine.loops.memory import footprint, overlay, pack
 from staticflow._engine.loops.preparation import Preparation
 from staticflow._engine.loops.routine import Routine, compile_graph
 from staticflow._engine.loops.views import Buffer, Storage, View, external
-from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Task
+from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Run, Task
 from staticflow._engine.plan.simulator import results_in_flight, simulate
 from staticflow._engine.plan.slots import Slot, SlotKind
 
@@ -49,6 +49,8 @@ class Routines:
         self.lead: dict[tuple[Task, Task], int] = {}
         """By how many micro-batches a producer may be ahead of a reader without overwriting."""
         self.ipu_bytes = [0] * len(plan.actions)
+        self._handovers: list[list[Storage]] = [[] for _ in plan.actions]
+        """By IPU, the results that may lie among its temporaries."""
         self._views: dict[Slot | Value, View] = {}
         self.weights = [] if plan.writes_state else plan.slots(SlotKind.STATE)
         """The state that is the same in run after run, unless something else changes it."""
@@ -121,8 +123,14 @@ class Routines:
             copies.update((x, max(copies[x], in_flight[task, reader])) for x in read)
         for reader, read in reads.items():
             self.lead[task, reader] = min([self._plan.micro_batches, *[copies[x] for x in read]])
-        for count in sorted(set(copies.values())):
-            self._reserve(pack(x for x in copies if copies[x] == count), task.ipu, count)
+        apart = copies
+        if self._plan.micro_batches == 1:  # Each task runs once, so lifetimes are plain intervals.
+            sent = {x for reader, read in reads.items() if reader.ipu != task.ipu for x in read}
+            apart = {x: count for x, count in copies.items() if x in sent}
+            if local := [x for x in copies if x not in sent]:
+                self._handovers[task.ipu].append(pack(local))
+        for count in sorted(set(apart.values())):
+            self._reserve(pack(x for x in apart if apart[x] == count), task.ipu, count)
 
     def _compile_all_reduce(self, exchange: AllReduce, ipu: int) -> None:
         """Sum into replica 0's accumulators, which lie side by side and so take a single loop."""
@@ -143,11 +151,15 @@ class Routines:
         self.by_source[exchange] = compile_graph(graph, views, views[:1], self._lowerings)
 
     def _share_arenas(self) -> None:
-        """An IPU runs one routine at a time, so all its temporaries can overlap."""
-        ipus: dict[Task | AllReduce, int] = {task: task.ipu for task in self._plan.tasks}
-        ipus.update((exchange, ipu) for ipu, exchange in self._exchanges())
-        starts = list(self.ipu_bytes)
-        for source, ipu in ipus.items():
-            arena = self.by_source[source].arena
-            self.homes[arena] = Home(ipu, starts[ipu])
-            self.ipu_bytes[ipu] = max(self.ipu_bytes[ipu], starts[ipu] + footprint(arena.nbytes))
+        """An IPU runs one routine at a time, so all its temporaries can overlap.
+
+        So can what one routine hands to the next: a gradient takes the place of an activation.
+        """
+        for ipu, actions in enumerate(self._plan.actions):
+            sources = [x.task if isinstance(x, Run) else x for x in actions]
+            routines = [self.by_source[x] for x in sources if isinstance(x, Task | AllReduce)]
+            storages = {x.arena for x in routines}.union(self._handovers[ipu])
+            if self._handovers[ipu]:
+                overlay([part for routine in routines for part in routine.parts], storages)
+            self.homes.update(dict.fromkeys(storages, Home(ipu, self.ipu_bytes[ipu])))
+            self.ipu_bytes[ipu] += max((footprint(x.nbytes) for x in storages), default=0)

@@ -46,9 +46,11 @@ class Estimate(NamedTuple):
     def working_bytes(self, tasks: Sequence[Task]) -> int:
         """Return the memory that some tasks of one IPU need, beside the caller's arrays."""
         memories = [self.memory[task] for task in tasks]
-        lasting = sum(x.kept_bytes + x.prepared_bytes for x in memories)
+        lasting = sum(x.kept_bytes for x in memories)
         lasting += sum(slot.type.nbytes for slot in carries_of(tasks))
-        return lasting + max(x.temporary_bytes for x in memories)
+        prepared = sum(x.prepared_bytes for x in memories)
+        apart = lasting + max(x.temporary_bytes for x in memories)
+        return prepared + min(apart, self.ipu_bytes[tasks[0].ipu])  # Results may lie in arenas.
 
 
 def carries_of(tasks: Sequence[Task]) -> list[Slot]:
