@@ -11,8 +11,8 @@ import onnx
 from staticflow._engine.formats.files import PathLike, as_path, reading
 from staticflow._engine.program import Program, Scope, builder, global_scope
 from staticflow._engine.program.scope import store_of
-from staticflow.frontends.onnx.files import parse
 from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
+from staticflow.frontends.onnx.weights import Model, read_apart, taken_apart
 
 
 class OnnxProgram(Program):
@@ -22,14 +22,15 @@ class OnnxProgram(Program):
     fetch_names: list[str]
 
 
-def program_of(model: onnx.ModelProto, scope: Scope, options: Options) -> OnnxProgram:
-    program = OnnxProgram()
-    importer, program.fetch_names = translate(model, program, options)
+def program_of(model: Model, scope: Scope, options: Options) -> OnnxProgram:
+    """The scope takes the model's weights over, or shares those that are read-only."""
+    program, options = OnnxProgram(), replace(options, weights=model.weights)
+    importer, program.fetch_names = translate(model.proto, program, options)
     if not program.fetch_names:
         raise ValueError("its graph has no outputs")
     program.feed_names = importer.feeds
-    drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model)])
-    store_of(scope).set_all(importer.weights)
+    drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model.proto)])
+    store_of(scope).take_all(importer.weights)
     return program
 
 
@@ -60,11 +61,11 @@ def load(
     options = Options(shapes=shapes or {}, shard=shard, training=training)
     scope = global_scope() if scope is None else scope
     if isinstance(model, onnx.ModelProto):
-        return program_of(model, scope, options)
+        return program_of(taken_apart(model), scope, options)
     return read(model if isinstance(model, bytes) else as_path(model), scope, options)
 
 
 def read(source: str | bytes, scope: Scope, options: Options | None = None) -> OnnxProgram:
     folder = None if isinstance(source, bytes) else os.path.dirname(source)
     with reading(source) as reader:
-        return program_of(parse(reader), scope, replace(options or Options(), folder=folder))
+        return program_of(read_apart(reader), scope, replace(options or Options(), folder=folder))

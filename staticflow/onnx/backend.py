@@ -14,11 +14,13 @@ from staticflow._engine.compiler.tracing.selection import needed_by
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.block import enclosing_blocks
+from staticflow._engine.program.store import read_only
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow.frontends.onnx.catalogue import Catalogue
 from staticflow.frontends.onnx.constants import NotConstant
 from staticflow.frontends.onnx.files import code_of
 from staticflow.frontends.onnx.importer import Options
+from staticflow.frontends.onnx.weights import Model, taken_apart
 from staticflow.onnx._loading import OnnxProgram, program_of
 
 __all__ = [
@@ -43,7 +45,10 @@ class BackendRep(base.BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         Catalogue(model).check()
         graph, weights = model.graph, {x.name for x in model.graph.initializer}
-        self._model, self._inputs = model, [x.name for x in graph.input if x.name not in weights]
+        proto, arrays = taken_apart(model)  # Its translations share these, and `model` can go.
+        self._model = Model(proto, {name: read_only(x) for name, x in arrays.items()})
+        self._inputs = [x.name for x in graph.input if x.name not in weights]
+        self._executor = Executor(CPUPlace())
         self._replaceable = weights.intersection(x.name for x in graph.input)
         self._results = base.namedtupledict("Outputs", [x.name for x in graph.output])
         self._programs: dict[object, tuple[OnnxProgram, Scope]] = {}
@@ -61,7 +66,7 @@ class BackendRep(base.BackendRep):
         feed = self._named(inputs)
         program, scope = self._program_for(feed)
         fed = {name: feed[name] for name in program.feed_names}
-        arrays = Executor(CPUPlace()).run(program, fed, program.fetch_names, scope=scope)
+        arrays = self._executor.run(program, fed, program.fetch_names, scope=scope)
         results: tuple[Any, ...] = self._results(*arrays)
         return results
 

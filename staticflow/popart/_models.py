@@ -11,6 +11,7 @@ from staticflow._engine.formats.files import PathLike, as_path, reading, replaci
 from staticflow.frontends.onnx.catalogue import tensor_types
 from staticflow.frontends.onnx.files import array_of, parse
 from staticflow.frontends.onnx.importer import Options
+from staticflow.frontends.onnx.weights import Model, read_apart
 
 Source = bytes | PathLike
 
@@ -30,6 +31,22 @@ def read_model(source: Source) -> onnx.ModelProto:
             if weight.data_location == onnx.TensorProto.EXTERNAL:
                 weight.CopyFrom(onnx.numpy_helper.from_array(array_of(weight, folder), weight.name))
     return model
+
+
+def read_model_apart(source: Source) -> Model:
+    """Return the model in these bytes or this file, with an array for every initializer."""
+    given = source if isinstance(source, bytes) else as_path(source)
+    with reading(given) as reader:
+        proto, large = read_apart(reader)
+        folder = "" if isinstance(given, bytes) else os.path.dirname(given)
+        weights = {}
+        for weight in proto.graph.initializer:
+            array = weights[weight.name] = (
+                large[weight.name] if weight.name in large else array_of(weight, folder)
+            )
+            if weight.data_type in _SIGNED:  # `make_signed` reads it from there.
+                weight.CopyFrom(onnx.numpy_helper.from_array(array, weight.name))
+    return Model(proto, weights)
 
 
 def write_model(model: onnx.ModelProto, path: PathLike) -> None:

@@ -15,12 +15,12 @@ from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import Program, Scope, Variable, names, scaling_state
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import store_of
+from staticflow._engine.program.store import read_only
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime import Executor, IPUPlace
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
-from staticflow.frontends.onnx.files import array_of
 from staticflow.frontends.onnx.importer import drop_dead_ops, translate
 from staticflow.popart._dataflow import Counts, DataFlow
 from staticflow.popart._devices import DeviceInfo
@@ -32,7 +32,7 @@ from staticflow.popart._models import (
     copied,
     import_options,
     make_signed,
-    read_model,
+    read_model_apart,
     write_model,
 )
 from staticflow.popart._optimizers import Optimizer
@@ -70,8 +70,12 @@ def _keeping_gradients(model: onnx.ModelProto, anchors: Collection[str]) -> onnx
     return model
 
 
-def _initializers(model: onnx.ModelProto) -> dict[str, Array]:
-    return {x.name: array_of(x) for x in model.graph.initializer}
+def _compact(array: Array) -> Array:
+    """Return a copy. That of one number everywhere, as state starts out, takes no memory."""
+    first = array.reshape(-1)[:1].copy()
+    if array.size > 1 and array.min() == array.max():
+        return np.broadcast_to(first, array.shape)
+    return array.copy()
 
 
 class Session:
@@ -101,12 +105,18 @@ class Session:
             dataFlow.batchesPerStep(), self.accumulationFactor, self.replicationFactor
         )
         self._strategy = strategy_for(options, deviceInfo.numIpus, self._counts.batches, training)
-        self._model = read_model(fnModel)
-        self._saved = _initializers(self._model)
+        self._model, weights = read_model_apart(fnModel)
+        self._saved = {id: x for id, x in weights.items() if _is_state(id)}
+        self._host = {id: x for id, x in weights.items() if not _is_state(id)}
+        """Its arrays are replaced and never edited, so the device shares them until it trains."""
         self._program, self._scope = Program(), Scope()
         infos = inputShapeInfo._infos if inputShapeInfo else {}
         settings = import_options(
-            shapes={id: x.shape() for id, x in infos.items()}, training=training
+            shapes={id: x.shape() for id, x in infos.items()},
+            weights={
+                id: x for id, x in self._host.items() if x.dtype not in (np.uint16, np.uint32)
+            },
+            training=training,
         )
         model = _keeping_gradients(copied(_without_state(self._model)), dataFlow.anchors())
         importer, _ = translate(make_signed(model), self._program, settings)
@@ -114,7 +124,6 @@ class Session:
         self._variables = {id: id for id in self._block.vars if not id.startswith("@")}
         """The name of each tensor's variable, by its id."""
         self._types = {id: type_of(self._block.var(id)) for id in self._variables}
-        self._host = {id: x for id, x in self._saved.items() if not _is_state(id)}
         self._resident = {id: id for id in importer.weights}
         """Of the host's tensors, those that the scope holds too. The rest are compiled in."""
         self._compiled: IpuProgram | None = None
@@ -249,8 +258,9 @@ class Session:
         arrays = {}
         for id, name in self._resident.items():
             type = self._types[id]
-            arrays[name] = self._host[id].astype(type.dtype, copy=False).reshape(type.shape)
-        store_of(self._scope).set_all(arrays)
+            array = self._host[id].astype(type.dtype, copy=False).reshape(type.shape)
+            arrays[name] = read_only(array)
+        store_of(self._scope).take_all(arrays)
 
     def weightsToHost(self) -> None:
         self._prepared("weightsToHost")
@@ -296,7 +306,7 @@ class Session:
     ) -> None:
         """Write the host's copy from the initializers of another model."""
         with as_popart_errors():
-            arrays = _initializers(read_model(modelProtoOrFilename))
+            arrays = read_model_apart(modelProtoOrFilename).weights
         ignores = ignoreWeightsInModelWithoutCorrespondingHostWeight
         self._write(
             {
@@ -388,12 +398,12 @@ class TrainingSession(Session):
     def _keep(self, state: Mapping[str, str]) -> None:
         """Give the optimizer's state a copy on the host, which starts as the model has it."""
         for id, name in state.items():
-            array = np.array(store_of(self._scope).array(name))
+            array = _compact(np.asarray(store_of(self._scope).array(name)))
             self._resident[id], self._host[id] = (
                 name,
                 array.reshape(()) if id.startswith(STEP) else array,
             )
-        self._write({id: self._saved[id] for id in state if id in self._saved})
+        self._write({id: self._saved.pop(id) for id in state if id in self._saved})
 
     def _add_scaling(self, loss: str) -> None:
         scalar = TensorType((), FLOAT32)

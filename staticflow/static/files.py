@@ -93,7 +93,7 @@ def load(
     program = _unwrapped(program)
     listed = None if var_list is None else _listed("var_list", var_list)
     arrays = checkpoints.read(os.fspath(model_path), checkpoints.state_of(program), listed)
-    store_of(own_scope(program)).set_all(arrays)
+    store_of(own_scope(program)).take_all(arrays)
 
 
 @builder
@@ -235,7 +235,7 @@ def deserialize_persistables(
     from staticflow._engine.formats import checkpoints, models
 
     program, data = _unwrapped(program), _require_bytes("data", b"" if data is None else data)
-    store_of(own_scope(program)).set_all(models.read_weights(data, checkpoints.state_of(program)))
+    store_of(own_scope(program)).take_all(models.read_weights(data, checkpoints.state_of(program)))
 
 
 @builder

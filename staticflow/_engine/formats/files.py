@@ -10,7 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.program.store import aligned_empty
+
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_PIECE_BYTES = 1 << 18
 
 
 @contextmanager
@@ -123,6 +128,16 @@ class Reader:
 
     def read(self, count: int | None = None) -> bytes:
         return self.stream.read(self.remaining if count is None else self.require(count))
+
+    def read_array(self, type: TensorType) -> Array:
+        """Read into memory that a Scope can keep as it is."""
+        self.require(type.nbytes)
+        array = aligned_empty(type)
+        memory = array.reshape(-1).view("uint8")
+        for start in range(0, type.nbytes, _PIECE_BYTES):
+            piece = memory[start : start + _PIECE_BYTES]
+            piece.data[:] = self.stream.read(len(piece))
+        return array
 
     def peek(self, count: int) -> bytes:
         head = self.stream.read(count)

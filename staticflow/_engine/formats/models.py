@@ -126,9 +126,9 @@ def load(path: PathLike, scope: Scope) -> tuple[Program, list[str], list[Variabl
 
 
 def install(
-    model: Model, weights: Mapping[str, Array], scope: Scope
+    model: Model, weights: dict[str, Array], scope: Scope
 ) -> tuple[Program, list[str], list[Variable]]:
-    store_of(scope).set_all(weights)
+    store_of(scope).take_all(weights)
     return model.program, model.feeds, list(map(model.program.global_block().var, model.fetches))
 
 

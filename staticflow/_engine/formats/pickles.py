@@ -68,6 +68,7 @@ def load(reader: Reader) -> object:
         (result,) = machine.stack
     except (LookupError, TypeError, OverflowError, Warning) as error:
         raise ValueError(f"the pickle is damaged ({error})") from error
+    vars(machine).clear()  # Its memo holds its own methods, and that cycle would keep every array.
     return result
 
 
@@ -179,7 +180,11 @@ class _Machine:
         self._spend(len(data))
         return data.encode("latin-1") if isinstance(data, str) else bytes(data)
 
-    def _array(self, data: object, dtype: object, shape: object, order: object = "C") -> Array:
+    def _array(self, data: object, dtype: Any, shape: Any, order: object = "C") -> Array:
+        flat = np.frombuffer(self._elements(data, dtype, shape), dtype)
+        return flat.reshape(shape, order="F" if order == "F" else "C")
+
+    def _elements(self, data: object, dtype: object, shape: object) -> bytes:
         if not isinstance(dtype, np.dtype) or not isinstance(shape, tuple) or len(shape) > 32:
             raise TypeError("an array needs a dtype and a shape")
         if not all(isinstance(size, int) and 0 <= size < 2**63 for size in shape):
@@ -187,15 +192,15 @@ class _Machine:
         data = self._bytes(data)
         if len(data) != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"{len(data)} bytes are no {dtype}{list(shape)}")
-        return np.frombuffer(data, dtype).reshape(shape, order="F" if order == "F" else "C")
+        return data
 
     def _build(self, state: object, target: Any) -> None:
         match target, state:
             case np.dtype(), (_, "<" | ">" | "|" | "=" as order, *_):
                 cast(Any, target).__setstate__((3, order, None, None, None, -1, -1, 0))
             case np.ndarray(size=0, base=None), (_, shape, dtype, bool(is_fortran), data):
-                whole = self._array(data, dtype, shape)
-                cast(Any, target).__setstate__((1, shape, dtype, is_fortran, whole.tobytes()))
+                checked = self._elements(data, dtype, shape)  # NumPy keeps these, with no copy.
+                cast(Any, target).__setstate__((1, shape, dtype, is_fortran, checked))
             case _:
                 raise ValueError("it holds more than arrays and plain data (an object's state)")
 

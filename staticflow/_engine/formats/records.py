@@ -45,7 +45,7 @@ def read_one(reader: Reader) -> Array:
     if not desc.IsInitialized() or len(desc.dims) > MAX_RANK or min(desc.dims, default=0) < 0:
         raise ValueError("a tensor has no valid dtype and shape")
     type = TensorType(tuple(desc.dims), dtype_from_code(desc.dtype))
-    return array_from(reader.read(type.nbytes), type)
+    return reader.read_array(type)
 
 
 def array_from(data: bytes, type: TensorType) -> Array:

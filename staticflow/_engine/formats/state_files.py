@@ -79,6 +79,8 @@ def map_tensors(value: object, convert: Callable[[Any], object]) -> Any:
         return visit(value)
     except RecursionError:
         raise TypeError("the data contains itself, or is nested too deeply") from None
+    finally:
+        done.clear()  # The two functions are a cycle, which would keep every array alive.
 
 
 def as_arrays(value: object, scope: Scope) -> Any:

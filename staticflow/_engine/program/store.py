@@ -15,6 +15,8 @@ from staticflow._engine.graph import Array, DType, TensorType, bfloat16, kind_of
 from staticflow._engine.locks import ForkSafeLock
 
 CACHE_LINE = 64
+SMALL_BYTES = 1 << 12
+"""Below this, an array is always copied and never shared."""
 
 
 class _Thread(threading.local):
@@ -57,6 +59,19 @@ def aligned_empty(type: TensorType) -> Array:
     """Allocate row-major memory that starts on a cache line."""
     storage = np.empty(type.nbytes + CACHE_LINE, np.uint8)
     return np.ndarray(type.shape, type.dtype, storage, -storage.ctypes.data % CACHE_LINE)
+
+
+def read_only(array: Array) -> Array:
+    """Return a view by which a Store can share `array`, which nobody may change afterwards."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _is_fit_to_keep(array: Array) -> bool:
+    is_numeric = kind_of(array.dtype) in "biuf" and array.dtype != np.uint16
+    is_laid_out = array.flags.c_contiguous and array.ctypes.data % CACHE_LINE == 0
+    return array.nbytes >= SMALL_BYTES and is_numeric and array.dtype.isnative and is_laid_out
 
 
 class Absent(NamedTuple):
@@ -168,3 +183,18 @@ class Store:
         with self.ledger:
             for name, array in arrays.items():
                 self.cell(name).set(array)
+
+    def take_all(self, arrays: dict[str, Array]) -> None:
+        """Do `set_all` with no second copy of all: keep each array, or drop it once it is copied.
+
+        This empties `arrays`. The caller must have no other use for those that are writable.
+        """
+        addresses = set()  # A file may give one array two names.
+        with self.ledger:
+            for name in list(arrays):
+                array = arrays.pop(name)
+                if _is_fit_to_keep(array) and array.ctypes.data not in addresses:
+                    addresses.add(array.ctypes.data)
+                    self.cell(name).adopt(array)
+                else:
+                    self.cell(name).set(array)

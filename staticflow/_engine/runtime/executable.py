@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from staticflow._engine.backends.initializers import InitializerRunner, is_separable
 from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.backends.runner import Backend, Progress, Runner, memory_refused
 from staticflow._engine.graph import Array, TensorType, is_half, wide
@@ -18,7 +19,7 @@ from staticflow._engine.program import scaling_state
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope, lock_of, store_of
 from staticflow._engine.program.store import Ledger, aligned_empty
-from staticflow._engine.runtime.deferral import can_defer, initialize_lazily
+from staticflow._engine.runtime.deferral import initialize_lazily
 from staticflow._launcher import get_world_size
 
 
@@ -41,8 +42,9 @@ class Executable:
         self._switches = {x: [np.full(plan.updates, x)] * len(switches) for x in (False, True)}
         streams = [*feeds, *self.fetches, *switches, *keys]
 
+        self._starts_afresh = _only_initializes(plan) and is_separable(plan)
         self.runner = self._make_runner(streams, backend, progress)
-        self._defers = get_world_size() > 1 and _only_initializes(plan) and can_defer(plan)
+        self._defers = get_world_size() > 1 and self._starts_afresh
         self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
         self._in_use = threading.Lock()
         self._arguments = feed_names, backend
@@ -50,6 +52,8 @@ class Executable:
     def _make_runner(
         self, streams: Sequence[Slot], backend: Backend, progress: Progress | None
     ) -> Runner:
+        if self._starts_afresh:
+            return InitializerRunner(self.plan)
         chosen = REFERENCE if _only_initializes(self.plan) else backend
         return chosen.load(self.plan, streams, progress)
 
@@ -113,10 +117,12 @@ class Executable:
                 self._publish(scope)
 
     def _bind(self, scope: Scope) -> None:
-        for slot in self.plan.written_slots:
-            if slot.kind is SlotKind.STATE:
-                store_of(scope).detach(slot.name)
-        state, new_state = state_in(scope, self.plan), {}
+        state, new_state = {}, {}
+        if not self._starts_afresh:
+            for slot in self.plan.written_slots:
+                if slot.kind is SlotKind.STATE:
+                    store_of(scope).detach(slot.name)
+            state = state_in(scope, self.plan)
         for slot in self.plan.slots(SlotKind.STATE):
             if slot not in state:
                 try:

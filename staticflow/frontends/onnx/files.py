@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from staticflow._engine.formats.files import Reader
-from staticflow._engine.graph import Array, DType, bfloat16
+from staticflow._engine.graph import Array, DType, TensorType, bfloat16
 
 _NUMPY_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "FLOAT16": "float16", "BOOL": "bool"} | {
     name: name.lower() for name in ("INT8", "INT16", "INT32", "INT64", "UINT8")
@@ -71,7 +71,9 @@ def _external(tensor: onnx.TensorProto, folder: str | None) -> Array:
     start, size = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
     if int(entries.get("length", size)) != size or not 0 <= start <= os.path.getsize(path) - size:
         raise ValueError(f"'{path}' does not hold its {size} bytes at byte {start}")
-    return np.fromfile(path, np.uint8, size, offset=start).view(dtype).reshape(tuple(tensor.dims))
+    with open(path, "rb") as stream:
+        stream.seek(start)
+        return Reader(stream).read_array(TensorType(tuple(tensor.dims), dtype))
 
 
 def dense(sparse: onnx.SparseTensorProto, folder: str | None = None) -> Array:

@@ -62,6 +62,8 @@ class Options:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bound: Mapping[str, Array] = field(default_factory=dict)
     """Inputs that become constants."""
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    """The values of initializers, in place of what the model holds."""
     training: bool = False
     shard: Callable[[onnx.NodeProto], int | tuple[int, int] | None] | None = None
     is_weight: Callable[[Array], bool] = _has_axes
@@ -103,7 +105,7 @@ class Importer:
         given = {x.name for x in self._graph.input}
         if strays := sorted(self._options.shapes.keys() - given):
             raise ValueError(f"the model has no input '{strays[0]}', only {sorted(given)}")
-        for name, array in self._initializers(self._graph).items():
+        for name, array in self._initializers(self._graph, self._options.weights).items():
             self.add_initializer(name, self._options.bound.get(name, array))
         for port in self._graph.input:
             if port.name not in self._frame.items:
@@ -203,10 +205,13 @@ class Importer:
         rename_result(x, name)
         return x
 
-    def _initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
+    def _initializers(self, graph: onnx.GraphProto, given: Mapping[str, Array]) -> dict[str, Array]:
         folder = self._options.folder
         sparse = {x.values.name: files.dense(x, folder) for x in graph.sparse_initializer}
-        return {x.name: files.array_of(x, folder) for x in graph.initializer} | sparse
+        return {
+            x.name: given[x.name] if x.name in given else files.array_of(x, folder)
+            for x in graph.initializer
+        } | sparse
 
     def _results(self, node: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:
         inputs = [_read(frame, name) if name else None for name in node.input]
@@ -289,7 +294,7 @@ class Importer:
         if len(inputs) != len(graph.input):
             raise ValueError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
         inner = frame._replace(items=frame.items.new_child())
-        inner.items.update({name: constant(x) for name, x in self._initializers(graph).items()})
+        inner.items.update({name: constant(x) for name, x in self._initializers(graph, {}).items()})
         inner.items.update(zip([x.name for x in graph.input], inputs, strict=True))
         self._run_nodes(graph.node, inner)
         return [_read(inner, x.name) for x in graph.output]
