@@ -10,6 +10,7 @@ import numpy as np
 import staticflow as sf
 from staticflow import static
 from staticflow._engine.backends import initializers
+from staticflow._engine.backends.cpu.leftovers import release_leftovers
 from staticflow.nn import initializer
 from tests.support.memory import peak_bytes
 
@@ -82,3 +83,13 @@ class LoadingTest(unittest.TestCase):
                 with static.scope_guard(loaded := static.Scope()):
                     self.assertLess(peak_bytes(load), tensors * NBYTES)
                 np.testing.assert_equal(values(loaded), values(saved))
+
+
+class LeftoversTest(unittest.TestCase):
+    def test_compiling_goes_on_after_llvm_is_unmapped(self):
+        for power in 2, 3:
+            with static.program_guard(main := static.Program()):
+                y = static.data("x", [5], "float32") ** power
+            (found,) = static.Executor().run(main, {"x": np.arange(5, dtype="float32")}, [y])
+            np.testing.assert_allclose(found, np.arange(5) ** power, 1e-6)
+            release_leftovers()

@@ -12,10 +12,11 @@ from staticflow._engine.backends.cpu.convention import KERNEL_SYMBOL
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
+from staticflow._engine.backends.cpu.leftovers import WORTHWHILE_BYTES, release_leftovers
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
 from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Instruction, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
-from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools
+from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools, interpreter
 from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
 from staticflow._engine.backends.cpu.threads.tapes import (
     WORKER_MEMORY,
@@ -109,6 +110,10 @@ class NativeRunner:
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
         self._find_memory()
+        state_bytes = sum(slot.type.nbytes for slot in plan.slots(SlotKind.STATE))
+        if self._nbytes + state_bytes >= WORTHWHILE_BYTES:
+            interpreter()  # Or the first run would bring LLVM back.
+            release_leftovers()
 
     def _load(self, nest: Nest, threads: int) -> Entry:
         kernel = schedule(nest, host(), threads)

@@ -24,14 +24,14 @@ _libc.calloc.restype = ctypes.c_void_p
 
 
 @functools.cache
-def _interpreter() -> jit.Library:
+def interpreter() -> jit.Library:
     generate = functools.partial(emit_interpreter, host())
     return jit.load("interpreter", generate, ["serve", "start", "resume", "stop"])
 
 
 class ThreadPool:
     def __init__(self, threads: int, has_spare_cores: bool) -> None:
-        symbols = _interpreter().symbols
+        symbols = interpreter().symbols
         self._start, self._resume = _Entry(symbols["start"]), _Entry(symbols["resume"])
         self._stop = _Entry(symbols["stop"])
 
