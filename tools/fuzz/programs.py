@@ -1,4 +1,4 @@
-"""Draws a program and its feed from a seed, through the public API."""
+"""Draws a program and its feed from a seed, through the public API and the ops behind ONNX's."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import static
 from staticflow.static import Variable
+from staticflow.tensor.building import emit
 
 FLOATS = ["float32"] * 5 + ["float64", "float64", "float16", "bfloat16"]
 DTYPES = [*FLOATS, *FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool"]
@@ -98,6 +99,13 @@ class Draw(random.Random):
             is_special = self._numbers.random(shape) < 2 / (array.size + 2)
             array = np.where(is_special, self._numbers.choice(specials, shape), array)
         return self.fed(array, dtype)
+
+    def bytes(self, shape: list[int], dtype: str) -> Variable:
+        """Half of them keep to seven bits, for which some processors have faster code."""
+        if math.prod(shape) > 4 * MAX_ELEMENTS:
+            raise ValueError("too large")
+        limit, middle = self.choice([64, 128]), 128 * (dtype == "uint8")
+        return self.fed(np.asarray(self._numbers.integers(-limit, limit, shape) + middle), dtype)
 
     def indices(self, shape: list[int], limit: int) -> Variable:
         """Now and then they are out of range, which both backends must report."""
@@ -307,6 +315,31 @@ def slide(draw: Draw, x: Variable) -> Variable:
     else:
         name, weight = f"conv{rank}d", draw.like(x, [filters * groups, channels // groups, *taps])
     return draw.call(name, x, weight, None, strides, padding, dilation=dilations, groups=groups)
+
+
+@move(4)
+def multiply_bytes(draw: Draw, x: Variable) -> Variable:
+    if not x.ndim:
+        raise ValueError("no matrix")
+    kinds = draw.choices(["int8", "uint8"], k=2)
+    x = x if dtype_of(x) == kinds[0] else paddle.cast(paddle.cast(x, "float32") * 60, kinds[0])
+    if x.ndim > 2 and draw.chance(0.5):
+        groups = draw.choice([1, 1, 2, x.shape[1] or 1])
+        taps, strides, dilations = (draw.choices([1, 2, 3], k=x.ndim - 2) for _ in range(3))
+        shape = [groups * draw.choice(SIZES[1:-4]), x.shape[1] // groups, *taps]
+        op_type, slots = "integer_conv", ("Input", "Filter")
+        attrs = {"strides": strides, "dilations": dilations, "groups": groups}
+        zero_shapes = [], [shape[0]] + [1] * (x.ndim - 1)
+    else:
+        batch = [draw.choice([1, n]) for n in x.shape[:-2]] if draw.chance(0.5) else []
+        shape = [*batch, x.shape[-1], draw.choice(SIZES)]
+        op_type, slots, attrs = "integer_matmul", ("X", "Y"), {}
+        zero_shapes = [*x.shape[:-1], 1], shape[-1:]
+    inputs = dict(zip(slots, (x, draw.bytes(shape, kinds[1])), strict=True))
+    for slot, kind, zero_shape in zip(slots, kinds, zero_shapes, strict=True):
+        if draw.chance(0.5):
+            inputs[f"{slot}Zero"] = draw.bytes(draw.choice([[], zero_shape]), kind)
+    return emit(op_type, inputs, attrs)
 
 
 @move(1)

@@ -146,6 +146,11 @@ class Reg:
             return self
         if dtype == BOOL:
             return self.differs(0)
+        if source.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:
+            # LLVM would saturate lane by lane.
+            inside = self.equals(self).select(self, 0)
+            inside = inside.at_least(np.iinfo(dtype).min).at_most(np.iinfo(dtype).max)
+            return self._emit(f"fptosi {inside} to {_type(INT32, self.lanes)}", INT32).cast(dtype)
         if source.kind == "f" and dtype.kind != "f":
             return self.intrinsic(f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat", result=dtype)
         if source.kind == "f":
@@ -162,7 +167,8 @@ class Reg:
         opcode = (
             "inttoptr" if dtype == ADDRESS else "ptrtoint" if self.dtype == ADDRESS else "bitcast"
         )
-        return self._emit(f"{opcode} {self} to {_type(dtype, self.lanes)}", dtype)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._emit(f"{opcode} {self} to {_type(dtype, lanes)}", dtype, lanes)
 
     def splat(self, lanes: int) -> Reg:
         if self.lanes == lanes:

@@ -21,6 +21,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
@@ -30,9 +34,7 @@ class Target(NamedTuple):
 
     @property
     def converts_float16(self) -> bool:
-        return (
-            self.has("f16c") or self.has("avx512f") or self.triple.startswith(("aarch64", "arm64"))
-        )
+        return self.has("f16c") or self.has("avx512f") or self.is_arm
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // wide(dtype).itemsize

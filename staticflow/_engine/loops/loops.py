@@ -164,7 +164,7 @@ class Loops:
             return literal(primitive.neutral(type.dtype), type)
         if type.shape == view.shape or is_window(view, primitive.axes):
             return self.combine(primitive.combine, terms(view, primitive.axes))
-        result = self.allocate(type, order)
+        result = self.derived(self.allocate(type, order), view)
         source, spread = view.access(order), result.broadcast(view.shape).access(order)
         kind = primitive.__class__(())  # The strides say which axes, and equal kernels are shared.
         split = _split(kind, source, spread, type.size)
@@ -172,7 +172,7 @@ class Loops:
             self.ops.append(LoopOp(kind, (source,), spread, self.provenance))
             return result
         count = ceil_div(view.type.size, split.grain)
-        partials = self.allocate_stack(count, type, order)
+        partials = self.derived(self.allocate_stack(count, type, order), view)
         self.ops.append(
             LoopOp(split, (source,), spread._replace(base=partials.base), self.provenance)
         )

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,15 @@ class NotConstant(NotImplementedError):
         self.variable = variable
 
 
+class Quantized(NamedTuple):
+    """Stands for (integers - zero) * scale. Both have one element, or lie along `axis`."""
+
+    integers: Variable
+    scale: Variable
+    zero: Variable | None
+    axis: int | None
+
+
 class Constants:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -47,6 +57,8 @@ class Constants:
         self._seen: Counter[int] = Counter()
         """How many ops of each block."""
         self.weights: dict[str, Array] = {}
+        self.quantized: dict[str, Quantized] = {}
+        """The integers behind each dequantized tensor."""
 
     def partial(self, x: Variable) -> Array | None:
         """Return the value, in which integers may be OPEN."""
@@ -64,11 +76,14 @@ class Constants:
         """Treat `x` as open, because a loop will write it."""
         self._catch_up()
         self._arrays.pop(x.name, None)
+        self.quantized.pop(x.name, None)
 
     def rename(self, old: str, new: str) -> None:
         self._catch_up()
         if old in self._arrays:
             self._arrays[new] = self._arrays.pop(old)
+        if old in self.quantized:
+            self.quantized[new] = self.quantized.pop(old)
 
     def _catch_up(self) -> None:
         for block in self._program.blocks:

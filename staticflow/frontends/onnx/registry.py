@@ -39,6 +39,7 @@ class Subgraph(NamedTuple):
 class Rule(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
+    shortcut: Callable[..., Variable | None] | None = None
 
     def apply(self, node: Node, inputs: Sequence[Item | None], attrs: Mapping[str, Any]) -> Any:
         parameters = self.signature.parameters
@@ -50,7 +51,8 @@ class Rule(NamedTuple):
         for name, given in bound.arguments.items():
             if given is None and parameters[name].default is inspect.Parameter.empty:
                 raise ValueError(f"the input '{name}' is missing")
-        return self.function(*inputs, **keywords)
+        result = self.shortcut(*inputs, **keywords) if self.shortcut else None
+        return self.function(*inputs, **keywords) if result is None else result
 
 
 RULES: dict[tuple[str, str], Rule] = {}
@@ -68,6 +70,16 @@ def rule(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
         for op_type in op_types:
             assert (domain, op_type) not in RULES, f"{op_type} has two rules"
             RULES[domain, op_type] = Rule(function, inspect.signature(function))
+        return function
+
+    return register
+
+
+def shortcut(op_type: str) -> Callable[[Function], Function]:
+    """Try the decorated function before the op's rule, which follows if it returns None."""
+
+    def register(function: Function) -> Function:
+        RULES["", op_type] = RULES["", op_type]._replace(shortcut=function)
         return function
 
     return register

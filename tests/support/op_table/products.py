@@ -142,3 +142,5 @@ MATRICES = {
 }
 
 ROWS = PRODUCTS | MATRICES
+
+UNTABULATED = {"integer_matmul", "integer_conv"}

@@ -8,7 +8,15 @@ import numpy as np
 
 from staticflow._engine import ops
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
-from staticflow._engine.graph import FLOAT32, INT32, INT64, kind_of, placeholder, value_range
+from staticflow._engine.graph import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    kind_of,
+    placeholder,
+    value_range,
+)
 from staticflow._engine.ops.einsum import parse_equation
 from staticflow._engine.program import Operator
 from staticflow._engine.program.operator import desc_of
@@ -262,3 +270,29 @@ def _reduction(out: Rewriter, op: Operator) -> None:
 def _write_to_array(out: Rewriter, op: Operator) -> None:
     del desc_of(op).inputs["Array"]
     out.keep(op)
+
+
+def _centred(out: Rewriter, op: Operator, slot: str) -> str:
+    """Paddle multiplies no bytes, but float64 holds their sums exactly."""
+    x, zero = out.cast(op.input(slot)[0], FLOAT64), desc_of(op).inputs.get(f"{slot}Zero")
+    return out.binary("elementwise_sub", x, out.cast(zero[0], FLOAT64)) if zero else x
+
+
+@rule("integer_matmul")
+def _integer_matmul(out: Rewriter, op: Operator) -> None:
+    product = out.binary("matmul_v2", _centred(out, op, "X"), _centred(out, op, "Y"))
+    out.cast(product, INT32, op.output("Out"))
+
+
+@rule("integer_conv")
+def _integer_conv(out: Rewriter, op: Operator) -> None:
+    inputs = {slot: _centred(out, op, slot) for slot in ("Input", "Filter")}
+    row = [1] * (len(op.attr("strides")) == 1)
+    if row:
+        inputs = {slot: out.emit("unsqueeze2", {"X": x}, axes=[2]) for slot, x in inputs.items()}
+    steps = {name: row + list(op.attr(name)) for name in ("strides", "dilations")}
+    rank = len(steps["strides"])
+    attrs = {"paddings": [0] * rank, "groups": op.attr("groups"), **steps}
+    sums = out.emit(f"conv{rank}d", inputs, (), **attrs)
+    sums = out.emit("squeeze2", {"X": sums}, axes=[2]) if row else sums
+    out.cast(sums, INT32, op.output("Output"))

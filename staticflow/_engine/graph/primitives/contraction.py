@@ -13,6 +13,8 @@ from staticflow._engine.graph.primitives.movement import reshape
 from staticflow._engine.graph.types import (
     FLOAT16,
     FLOAT32,
+    INT32,
+    DType,
     TensorType,
     broadcast_shapes,
     known,
@@ -29,15 +31,22 @@ class Contract(Primitive):
 
     With `half_partials`, a running sum is rounded to float16 after every `PARTIAL_TERMS` terms, and
     at its end. The order of the terms is open if there are several summed axes.
+
+    With a `sum_dtype`, which must be int32, each operand is int8 or uint8, and the sums are exact.
     """
 
     left: str
     right: str
     result: str
     half_partials: bool = False
+    sum_dtype: DType | None = None
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        if a.dtype != b.dtype or a.dtype.kind == "b":
+        if self.sum_dtype is not None:
+            require_bytes(a, b)
+            if self.sum_dtype != INT32:
+                raise TypeError(f"products of bytes add up in int32, not in {self.sum_dtype}")
+        elif a.dtype != b.dtype or a.dtype.kind == "b":
             raise TypeError(f"operands must have one numeric dtype, but are {a} and {b}")
         terms = self.left, self.right, self.result
         letters = "".join(terms)
@@ -57,14 +66,18 @@ class Contract(Primitive):
                 )
             if known(size):
                 sizes[letter] = size
-        return a.with_shape(sizes[letter] for letter in self.result)
+        dtype = a.dtype if self.sum_dtype is None else self.sum_dtype
+        return TensorType(tuple(sizes[letter] for letter in self.result), dtype)
 
     def reference(self, a: Array, b: Array) -> Any:
         if self.half_partials and a.size and b.size:
             return self._rounding_on_the_way(a, b)
-        exact = np.float64 if a.dtype.kind == "f" else a.dtype
+        exact = np.float64 if a.dtype.kind == "f" or self.sum_dtype is not None else a.dtype
         formula = f"{self.left},{self.right}->{self.result}"
-        return np.einsum(formula, a.astype(exact), b.astype(exact), optimize=True).astype(a.dtype)
+        sums = np.einsum(formula, a.astype(exact), b.astype(exact), optimize=True)
+        if self.sum_dtype is None:
+            return sums.astype(a.dtype)
+        return sums.astype(np.int64).astype(self.sum_dtype)
 
     def _rounding_on_the_way(self, a: Array, b: Array) -> Array:
         summed = [x for x in self.left if x not in self.result]
@@ -88,13 +101,24 @@ class Contract(Primitive):
         )
 
 
+def require_bytes(a: TensorType, b: TensorType) -> None:
+    if not {a.dtype.name, b.dtype.name} <= {"int8", "uint8"}:
+        raise TypeError(f"operands must be int8 or uint8, but are {a} and {b}")
+
+
 def contract(formula: str, a: Value, b: Value) -> Value:
     """Apply a formula such as "mk,kn->mn"."""
     left, right, result = formula.replace("->", ",").split(",")
     return Contract(left, right, result)(a, b)
 
 
-def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+def matmul(
+    a: Value,
+    b: Value,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    sum_dtype: DType | None = None,
+) -> Value:
     """Multiply as NumPy does: leading axes broadcast, and either operand may be a vector."""
     if not a.ndim or not b.ndim:
         raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}: one is 0-d")
@@ -114,4 +138,4 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
     result = letters + "m" * (a.ndim > 1) + "n" * (b.ndim > 1)
     a, left = without_broadcast_axes(a, "km" if transpose_a else "mk")
     b, right = without_broadcast_axes(b, "nk" if transpose_b else "kn")
-    return Contract(left, right, result)(a, b)
+    return Contract(left, right, result, sum_dtype=sum_dtype)(a, b)

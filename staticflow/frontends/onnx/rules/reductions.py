@@ -206,6 +206,10 @@ def gemm(
 ) -> Variable:
     if b.ndim != 2:
         raise ValueError(f"the second operand must be a matrix, not shape {list(b.shape)}")
-    y = tensor.matmul(a, b, bool(transA), bool(transB))
+    product = tensor.matmul(a, b, bool(transA), bool(transB))
+    return converted(scaled_sum(product, c, alpha, beta), a.dtype)
+
+
+def scaled_sum(y: Variable, c: Variable | None, alpha: float, beta: float) -> Variable:
     y = y if alpha == 1 else y * alpha
-    return converted(y if c is None or not beta else y + (c if beta == 1 else c * beta), a.dtype)
+    return y if c is None or not beta else y + (c if beta == 1 else c * beta)

@@ -123,7 +123,7 @@ def _as_given(y: Variable, x: Variable) -> Variable:
     return tensor.squeeze(y, 2) if x.ndim == 3 else y
 
 
-def _kernel(w: Variable, declared: Numbers) -> list[int]:
+def taps_of(w: Variable, declared: Numbers) -> list[int]:
     if not 3 <= w.ndim <= 5:
         raise NotImplementedError(f"a filter needs 1 to 3 spatial axes, not {w.ndim - 2}")
     taps = [fixed_size(w, axis) for axis in range(w.ndim)][2:]
@@ -162,7 +162,7 @@ def conv(
     pads: Numbers = (),
     strides: Numbers = (),
 ) -> Variable:
-    windows = Windows(_kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    windows = Windows(taps_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     widths = windows.widths(x)
     if not all(map(are_fixed, widths)):
         x, widths = padded(x, widths), [(0, 0)] * len(widths)
@@ -185,7 +185,7 @@ def conv_transpose(
     strides: Numbers = (),
 ) -> Variable:
     """The whole result is computed, and then cropped or extended."""
-    windows = Windows(_kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    windows = Windows(taps_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     rank = len(windows.kernel)
     extras = output_padding or [0] * rank
     along = zip(windows.extents, windows.strides, extras, strict=True)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.integer_tiling import IntegerProduct
 from staticflow._engine.backends.cpu.kernels.schedule import relative_cost
 from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
@@ -104,7 +105,7 @@ def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, f
 
 def _op_cycles(op: LoopOp, target: Target) -> float:
     dtype = max(op.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
-    if isinstance(op.operation, StandaloneKernel):
+    if isinstance(op.operation, StandaloneKernel | IntegerProduct):
         return op.operation.cycles(target)
     if isinstance(op.operation, Product):
         return estimated_cycles(op.operation, dtype, target) * _PRODUCT_OVERHEAD

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.integer_products import lower_integer_contraction
 from staticflow._engine.backends.cpu.kernels.products import lower_contraction
 from staticflow._engine.graph import Value
 from staticflow._engine.llvm.target import Target
@@ -21,4 +22,6 @@ def lowering_for(target: Target, node: Value) -> Lowering | None:
 def _contraction(target: Target, loops: Loops, node: Value, operands: Sequence[View]) -> View:
     assert isinstance(node.primitive, g.Contract)
     a, b = operands
+    if node.primitive.sum_dtype is not None:
+        return lower_integer_contraction(loops, node.primitive, a, b, target)
     return lower_contraction(loops, node.primitive, a, b, target)

@@ -10,6 +10,11 @@ from typing import TypeVar
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.blocking import Loop, blocked_loops
+from staticflow._engine.backends.cpu.kernels.integer_tiling import (
+    Blocks,
+    IntegerProduct,
+    choose_blocks,
+)
 from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.backends.cpu.kernels.tiling import Tiling, choose_tiling
 from staticflow._engine.graph import Shape
@@ -32,7 +37,7 @@ class Kernel:
     """A nest as one processor runs it, in chunks that threads may take in any order.
 
     The first `outer` loops are flattened, and a chunk is `chunk_size` of their iterations. With a
-    `tiling`, it is a block of the matrix product instead.
+    `tiling`, or `blocks` for integers, it is a block of the matrix product instead.
     """
 
     statements: tuple[Statement, ...]
@@ -41,6 +46,7 @@ class Kernel:
     outer: int = 0
     chunk_size: int = 1
     tiling: Tiling | None = None
+    blocks: Blocks | None = None
 
     @cached_property
     def key(self) -> str:
@@ -53,8 +59,8 @@ class Kernel:
 
     @property
     def chunks(self) -> int:
-        if self.tiling and self.product:
-            return math.prod(self.tiling.grid(self.product))
+        if (cut := self.tiling or self.blocks) and self.product:
+            return math.prod(cut.grid(self.product))
         return ceil_div(math.prod(self.sizes[: self.outer]), self.chunk_size)
 
 
@@ -67,6 +73,8 @@ def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
     )
     if isinstance(first := statements[0].operation, StandaloneKernel):
         return Kernel(statements, (first.chunks(threads),), row_start, outer=1)
+    if isinstance(first, IntegerProduct):
+        return Kernel(statements, sizes, row_start, blocks=choose_blocks(first, target, threads))
     if nest.product:
         a = statements[0].operands[0]
         assert isinstance(a, Memory)

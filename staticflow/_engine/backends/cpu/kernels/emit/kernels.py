@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.integer_product import IntegerProductEmitter
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
@@ -23,6 +24,8 @@ def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
         places = [x for x in (*first.operands, first.store) if isinstance(x, Memory)]
         *operands, result = (frame.argument(x.argument, x.dtype) for x in places)
         first.operation.emit(frame, operands, result, kernel.chunks)
+    elif kernel.blocks:
+        IntegerProductEmitter(kernel, frame, lanes).emit()
     elif kernel.product:
         ProductEmitter(kernel, frame, lanes).emit()
     else:
