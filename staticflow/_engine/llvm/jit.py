@@ -1,4 +1,4 @@
-"""Compiles LLVM IR, through the cache, and loads it into this process."""
+"""Compiles LLVM IR, through the cache, and loads it. LLVM is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from staticflow._engine.llvm import cache
-from staticflow._engine.llvm.target import Target, host
+from staticflow._engine.llvm.elf import LoadedObject
+from staticflow._engine.llvm.target import Target, host, toolchain
 from staticflow._engine.locks import ForkSafeLock
 
 
@@ -38,6 +36,8 @@ _lock = ForkSafeLock()
 
 @functools.cache
 def machine_for(target: Target) -> Any:
+    import llvmlite.binding as llvm
+
     if target == host():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -55,6 +55,8 @@ def parse(ir: str, target: Target) -> Any:
 
     The emitters write vector code directly, so only their variables need a pass.
     """
+    import llvmlite.binding as llvm
+
     machine = machine_for(target)
     module = llvm.parse_assembly(ir, llvm.create_context())  # A shared context would only grow.
     module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -68,6 +70,8 @@ def parse(ir: str, target: Target) -> Any:
 
 @functools.cache
 def _linker() -> Any:
+    import llvmlite.binding as llvm
+
     machine_for(host())
     return llvm.create_lljit_compiler()
 
@@ -81,15 +85,24 @@ def load(description: str, generate: Callable[[], IRModule], symbols: Sequence[s
 
 
 def _linked(description: str, generate: Callable[[], IRModule], symbols: Sequence[str]) -> Library:
-    name = cache.name_for(description, host(), llvmlite.__version__, llvm.llvm_version_info)
+    name = cache.name_for(description, toolchain())
     payload = cache.read(name)
     if payload is None:
         source = generate()
         code = machine_for(host()).emit_object(parse(source.ir, host()))
         payload = source.scratch_bytes.to_bytes(8, "little") + code
         cache.write(name, payload)
-    builder = llvm.JITLibraryBuilder().add_object_img(payload[8:]).add_current_process()
+    code, scratch_bytes = payload[8:], int.from_bytes(payload[:8], "little")
+    try:
+        return Library(LoadedObject(code, symbols), scratch_bytes)
+    except NotImplementedError:
+        return Library(_linked_by_llvm(code, symbols), scratch_bytes)
+
+
+def _linked_by_llvm(code: bytes, symbols: Sequence[str]) -> Any:
+    import llvmlite.binding as llvm
+
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
-    return Library(tracker, int.from_bytes(payload[:8], "little"))
+    return builder.link(_linker(), f"library{next(_library_numbers)}")

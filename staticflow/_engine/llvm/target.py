@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import json
+import platform
+import sys
 from typing import NamedTuple
 
+import numpy as np
+
 from staticflow._engine.graph import DType, wide
+from staticflow._engine.llvm import cache
 
 
 class Target(NamedTuple):
@@ -40,12 +47,54 @@ class Target(NamedTuple):
         return self.vector_bytes // wide(dtype).itemsize
 
 
-@functools.cache
+class Toolchain(NamedTuple):
+    """With a kernel's description, this determines its machine code."""
+
+    target: Target
+    versions: str
+
+
 def host() -> Target:
+    return toolchain().target
+
+
+@functools.cache
+def toolchain() -> Toolchain:
+    """Loading LLVM takes tens of megabytes, so its answer for this processor is cached."""
+    import llvmlite
+
+    if "llvmlite.binding" in sys.modules or not (processor := _processor()):
+        return _ask_llvm()
+    name = cache.name_for(processor, llvmlite.__version__, llvmlite.__file__)
+    if stored := cache.read(name):
+        target, versions = json.loads(stored)
+        return Toolchain(Target(*target), versions)
+    found = _ask_llvm()
+    cache.write(name, json.dumps(found).encode())
+    return found
+
+
+def _ask_llvm() -> Toolchain:
+    import llvmlite
     import llvmlite.binding as llvm
 
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # Some systems do not list them; the CPU's name implies its own.
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return Toolchain(target, f"{llvmlite.__version__} {llvm.llvm_version_info}")
+
+
+def _processor() -> list[object]:
+    """Identify an x86 processor under Linux, and return nothing for any other."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            first = list(itertools.takewhile(str.strip, file))
+    except OSError:
+        return []
+    lines = [x for x in first if x.startswith(("vendor_id", "cpu family", "model", "flags"))]
+    if not any(x.startswith("flags") for x in lines):
+        return []
+    # NumPy asks the processor itself, and so sees what an emulator leaves out.
+    return [platform.machine(), *lines, np.show_config("dicts").get("SIMD Extensions")]

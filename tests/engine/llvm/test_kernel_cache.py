@@ -1,6 +1,7 @@
 """Whatever happens to the kernel cache, results stay the same."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,9 @@ print(paddle.static.Executor().run(feed={"x": np.eye(3, 20, dtype="float32")}, f
 """
 ANOTHER_LLVM = "import llvmlite.binding as llvm; llvm.llvm_version_info = (99, 0, 0)"
 ANOTHER_CPU = "import llvmlite.binding as llvm; llvm.get_host_cpu_name = lambda: ''"
+NO_LLVM = "import sys; sys.modules['llvmlite.binding.ffi'] = None"
+AN_EMULATOR = "import numpy; numpy.show_config = lambda _: {}"
+IS_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
 WARNING = "cannot write to the kernel cache"
 
@@ -57,17 +61,27 @@ class CacheTest(unittest.TestCase):
         self.assert_same(self.start())
         self.assertEqual([file.stat().st_ino for file in self.contents()], inodes)
 
-        first, _, last = self.entries.values()
-        damaged = [first[:100], last, last[:-9] + b"corrupted"]
+        first, *_, last = self.entries.values()
+        damaged = [first[:100], last, *[b""] * (len(self.entries) - 3), last[:-9] + b"corrupted"]
         for file, content in zip(self.entries, damaged, strict=True):
             file.write_bytes(content)
         self.assert_same(self.start())
         self.assertEqual(self.contents(), self.entries)
 
     def test_another_cpu_or_llvm_has_entries_of_its_own(self):
-        for count, prelude in enumerate([ANOTHER_LLVM, ANOTHER_CPU], 2):
+        kernels = len(self.entries) - IS_X86_LINUX  # There, one entry describes the host.
+        for count, prelude in enumerate([ANOTHER_LLVM, ANOTHER_CPU], 1):
             self.assert_same(self.start(prelude))
-            self.assertEqual(len(self.contents()), count * len(self.entries))
+            self.assertEqual(len(self.contents()), len(self.entries) + count * kernels)
+
+    @unittest.skipUnless(IS_X86_LINUX, "elsewhere LLVM links the code")
+    def test_cached_code_runs_without_llvm_on_the_processor_that_it_is_for(self):
+        self.assert_same(self.start(NO_LLVM))
+        _, errors = self.start(f"{NO_LLVM}; {AN_EMULATOR}").communicate()
+        self.assertIn("llvmlite.binding.ffi", errors)
+
+    def test_llvm_links_what_the_loader_refuses(self):
+        self.assert_same(self.start("from staticflow._engine.llvm import elf; elf._MAGIC = b''"))
 
     def test_code_from_before_an_edit_anywhere_in_the_engine_is_not_loaded(self):
         package = shutil.copytree(staticflow.__path__[0], self.folder.with_name("staticflow"))
