@@ -91,7 +91,8 @@ class PoplarExecutor:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run all micro-batches of one call. The first call compiles."""
-        self._require_device()
+        if not self._is_attached:
+            self._require_device()
         if self._compiled is None:
             self._compile(Call.of(self._forward, args, kwargs))
         compiled, weights = self._parts("it is run")

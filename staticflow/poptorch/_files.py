@@ -9,7 +9,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -45,7 +45,8 @@ def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: 
         with archive.open(_PLAN, "w", force_zip64=True) as member:
             container.write(cast(BinaryIO, member), *manifest.encode(contents_of(compiled.program)))
         if objects is not None:
-            archive.writestr(_OBJECTS, _pickled(objects))
+            with archive.open(_OBJECTS, "w", force_zip64=True) as member:
+                _pickle(objects, member)
 
 
 def read_executable(path: _Path) -> Compiled:
@@ -57,7 +58,8 @@ def read_executable(path: _Path) -> Compiled:
         described = json.loads(archive.read(_DESCRIPTION))
         if described["version"] != _VERSION:
             raise ValueError(f"it has version {described['version']}, and not {_VERSION}")
-        contents = manifest.decode(*container.read(io.BytesIO(archive.read(_PLAN))))
+        with archive.open(_PLAN) as member:
+            contents = manifest.decode(*container.read(cast(BinaryIO, member)))
         program = LoadedProgram(contents, Scope())
         if not described["keeps_random_state"]:
             compilation_of(program).stream = RandomStream(torch.initial_seed())
@@ -86,8 +88,7 @@ def _opened(path: _Path) -> Iterator[zipfile.ZipFile]:
         raise Error(f"cannot load {os.fspath(path)}: {error}") from None
 
 
-def _pickled(objects: object) -> bytes:
-    stream = io.BytesIO()
+def _pickle(objects: object, stream: IO[bytes]) -> None:
     try:
         torch.save(objects, stream)
     except (AttributeError, TypeError, pickle.PicklingError) as error:
@@ -95,7 +96,6 @@ def _pickled(objects: object) -> bytes:
             f"the model cannot be pickled ({error}); define its classes at the top of a module, "
             "or save with export_model=False"
         ) from error
-    return stream.getvalue()
 
 
 def _described(compiled: Compiled, keeps_random_state: bool) -> str:

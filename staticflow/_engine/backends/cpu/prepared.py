@@ -52,6 +52,7 @@ class PreparedWeights:
         """Have the next run prepare the weights if they are stale, and then return a stamp."""
         stamp = self._source, self._ledger.changes
         if self._block.holds == stamp:
+            self._block.holds = stamp  # From now on they compare by identity, not weight by weight.
             return None
         self._block.holds = None
         self._block.memory[self._flags] = False
