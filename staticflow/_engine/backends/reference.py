@@ -15,7 +15,7 @@ from staticflow._engine.graph import Array, Value
 from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task
 from staticflow._engine.plan.simulator import simulate
-from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.plan.slots import Slot, SlotKind, count_for
 from staticflow._engine.program.store import Ledger
 
 
@@ -75,7 +75,7 @@ class ReferenceRunner:
 
         def read(slot: Slot, micro_batch: int, replica: int) -> Array:
             if slot.kind is SlotKind.COUNTER:
-                return np.array(micro_batch, slot.type.dtype)
+                return np.array(count_for(slot, micro_batch, replica), slot.type.dtype)
             if slot in streams:
                 return np.asarray(
                     streams[slot][(update, micro_batch, replica)[: len(plan.copies(slot))]]

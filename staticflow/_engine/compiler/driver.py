@@ -12,6 +12,7 @@ from staticflow._engine.compiler.passes.loss_scaling import skip_overflows, watc
 from staticflow._engine.compiler.passes.recomputation import recompute
 from staticflow._engine.compiler.passes.rounding import choose_rounding
 from staticflow._engine.compiler.passes.slicing.choose import slice_nodes
+from staticflow._engine.compiler.passes.sparsity.apply import keep_to_touched_rows
 from staticflow._engine.compiler.passes.staging import assign_stages, shared_weights
 from staticflow._engine.compiler.pipeline.partition import partition
 from staticflow._engine.compiler.placement import Placement
@@ -37,6 +38,7 @@ PASSES: tuple[Callable[[Dataflow, Request], Dataflow], ...] = (
     recompute,
     accumulate,
     skip_overflows,
+    keep_to_touched_rows,
 )
 
 

@@ -19,7 +19,14 @@ from staticflow._engine.graph.core import (
 from staticflow._engine.graph.halves import is_widening, narrow_source, only_moves, rounded, widened
 from staticflow._engine.graph.primitives.bundles import custom_gradient, pack, prune, pruned_values
 from staticflow._engine.graph.primitives.contraction import Contract, contract, matmul
-from staticflow._engine.graph.primitives.control import Cond, While, cond, while_loop
+from staticflow._engine.graph.primitives.control import (
+    Cond,
+    When,
+    While,
+    cond,
+    replaced_when,
+    while_loop,
+)
 from staticflow._engine.graph.primitives.convolution import conv
 from staticflow._engine.graph.primitives.elementwise import (
     Abs,
@@ -47,6 +54,7 @@ from staticflow._engine.graph.primitives.elementwise import (
     NotEqual,
     Or,
     Pow,
+    PreferCopy,
     Reinterpret,
     Select,
     ShiftRight,
@@ -79,8 +87,10 @@ from staticflow._engine.graph.primitives.elementwise import (
 )
 from staticflow._engine.graph.primitives.host import HostFunction, host_call, host_calls_in
 from staticflow._engine.graph.primitives.indexing import (
+    LastOccurrence,
     ScatterAdd,
     ScatterMax,
+    SetRows,
     Take,
     argmax,
     checked_indices,

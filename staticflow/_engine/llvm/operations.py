@@ -83,6 +83,7 @@ _PURE: dict[type, Callable[..., Reg]] = {
     g.Or: operator.or_,
     g.Xor: operator.xor,
     g.Select: Reg.select,
+    g.PreferCopy: Reg.select,
 }
 
 

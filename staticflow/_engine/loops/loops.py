@@ -139,6 +139,12 @@ class Loops:
         self.write(source, result)
         return self.derived(result, source)
 
+    def writable(self, source: View, dtype: DType) -> View:
+        """Return a copy for later ops to change. It is free if it takes the source's place."""
+        result = self.allocate(TensorType(source.shape, dtype))
+        self.write(source, result, shares_buffer=True)
+        return result
+
     def laid_out(self, source: View, order: Sequence[int]) -> View:
         """Copy the distinct elements, so that their axes lie in `order`."""
         shape = [n if stride else 1 for n, stride in zip(source.shape, source.strides, strict=True)]

@@ -39,6 +39,8 @@ def lower_bundle(
             results = nest.host_call(primitive, operands, types)
         case g.Cond():
             results = nest.cond(primitive, operands, types)
+        case g.When():
+            results = nest.when(primitive, operands)
         case g.While():
             results = nest.while_loop(primitive, operands)
         case g.Scan():
@@ -129,6 +131,15 @@ class _Nest:
         first, second = (self._compiled(branch, inputs, outputs) for branch in cond.subgraphs)
         self._code += [Jump(flag, False, len(first) + 1), *first]
         self._code += [Jump(flag, True, len(second)), *second]
+        return results
+
+    def when(self, when: g.When, operands: Sequence[View]) -> list[View]:
+        loops, (flag, *operands), count = self._loops, operands, len(when.body.outputs)
+        address = self._address(loops.in_memory(flag))
+        results = [self._written(loops.writable(x, x.dtype)) for x in operands[:count]]
+        inputs = [self._inside(x) for x in (*results, *operands[count:])]
+        body = self._compiled(when.body, inputs, inputs[:count])
+        self._code += [Jump(address, False, len(body)), *body]
         return results
 
     def while_loop(self, loop: g.While, operands: Sequence[View]) -> list[View]:

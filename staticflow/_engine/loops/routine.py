@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from staticflow._engine.graph import Graph
+from staticflow._engine.graph import Graph, identity
 from staticflow._engine.loops.build import Lowerings, build_loops
 from staticflow._engine.loops.fusion import fuse
 from staticflow._engine.loops.instructions import Instruction, Nested
@@ -84,9 +84,10 @@ def compile_graph(
         skip, preparation = guarded(_calls(fixed_ops, set(prepared)), prepared)
         calls[:0] = skip, *preparation.calls
     late = Loops()
-    for buffer in _write_in_place(calls, bound):
+    for buffer in _write_in_place(calls, bound, exported):
         late.provenance = buffer.provenance
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
+    calls = [call for call in calls if not _copies_onto_itself(call)]
     calls += _calls(late.ops, set(bound.values()))
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
@@ -139,15 +140,48 @@ def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:
     return kept[::-1]
 
 
-def _write_in_place(calls: Sequence[Call | Nested], bound: dict[Buffer, Buffer]) -> list[Buffer]:
-    """Move buffers onto their destinations, and return those whose old value is read too late."""
+def _write_in_place(
+    calls: Sequence[Call | Nested], bound: dict[Buffer, Buffer], exported: Collection[Buffer]
+) -> list[Buffer]:
+    """Move buffers onto their destinations, and return those whose old value is read too late.
+
+    A buffer that starts as a copy takes along the temporary that it copies, if that ends there.
+    """
     last_use = {buffer: i for i, call in enumerate(calls) for buffer, _ in call.arguments}
     first_write = {b: i for i, call in reversed(list(enumerate(calls))) for b in call.writes}
+    temporaries = {x for x in first_write if not x.storage and x not in exported}
     refused = []
     for new, old in bound.items():
-        read, write = last_use.get(old, -1), first_write.get(new, len(calls))
-        if read < write or (read == write and calls[write].may_overwrite(old, new)):
-            new.storage, new.offset = old.storage, old.offset
+        chain, write = [new], first_write.get(new, len(calls))
+        source = _copied_by(calls[write]) if new in first_write else None
+        while source and source in temporaries and last_use[source] == write:
+            chain.append(source)
+            write = first_write[source]
+            source = _copied_by(calls[write])
+        read = last_use.get(old, -1)
+        if read < write or (
+            read == write and (source is old or calls[write].may_overwrite(old, chain[-1]))
+        ):
+            for buffer in chain:
+                buffer.storage, buffer.offset = old.storage, old.offset
         else:
             refused.append(new)
     return refused
+
+
+def _copied_by(call: Call | Nested) -> Buffer | None:
+    """Return the buffer that it copies whole and as it lies, if that is all that it does."""
+    if isinstance(call, Nested) or len(call.ops) > 1 or call.ops[0].operation != identity:
+        return None
+    (op,) = call.ops
+    (source,), size = op.operands, op.buffer.type.size
+    if not isinstance(source.base, Buffer) or source._replace(base=op.buffer) != op.result:
+        return None
+    return source.base if op.size == size == source.base.type.size else None
+
+
+def _copies_onto_itself(call: Call | Nested) -> bool:
+    source = _copied_by(call)
+    if source is None or source.storage is None:
+        return False
+    return (source.storage, source.offset) == (call.writes[0].storage, call.writes[0].offset)

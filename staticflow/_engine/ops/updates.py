@@ -83,7 +83,7 @@ def precise_weight(param: Value, master: Value | None) -> Value:
     if master is None:
         return w
     step = g.absolute(master) * (2.0**-10 if param.dtype == g.FLOAT16 else 2.0**-7) + 2.0**-24
-    return g.where(g.absolute(master - w) < step, master, w)
+    return g.PreferCopy().of(g.absolute(master - w) < step, master, w)
 
 
 def _scalar(x: Value) -> Value:

@@ -9,6 +9,8 @@ from staticflow._engine.graph import INT32, DType, TensorType
 
 GRADIENT_SUM = "@SUM"
 COUNTER = TensorType((), INT32)
+REPLICA = "replica"
+"""The counter that numbers the replicas of one process."""
 PROBE = "@PROBE"
 """The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
 LOSS_SCALE = "finalLossScale"
@@ -23,7 +25,7 @@ class SlotKind(enum.Enum):
     KEY = enum.auto()
     """A random key for each micro-batch."""
     COUNTER = enum.auto()
-    """The number of the micro-batch within its update."""
+    """The number of the micro-batch within its update, or that of the `REPLICA`."""
     SWITCH = enum.auto()
     """For each update, whether it trains, or else only evaluates."""
     FETCH = enum.auto()
@@ -50,3 +52,7 @@ class Slot:
 
 def is_gradient_sum(slot: Slot) -> bool:
     return slot.kind is SlotKind.CARRY and slot.name.endswith(GRADIENT_SUM)
+
+
+def count_for(counter: Slot, micro_batch: int, replica: int) -> int:
+    return replica if counter.name == REPLICA else micro_batch

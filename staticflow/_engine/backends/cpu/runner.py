@@ -95,7 +95,7 @@ class NativeRunner:
         self._nbytes = PAGE + self._scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
         self._is_linked = link is not None
         self._pool: ThreadPool | None = None
-        self._counter = np.arange(plan.micro_batches, dtype=np.int32)
+        self._counter = np.arange(max(plan.micro_batches, plan.replicas), dtype=np.int32)
         self._state: Mapping[Slot, Array] = {}
         self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
         for owner, region in self._writer.regions.items():

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.rounding import key_for, stochastic_cast
+from staticflow._engine.compiler.passes.sparsity.rows import (
+    Sparsity,
+    Touched,
+    is_few,
+    is_sparse_gradient,
+)
 from staticflow._engine.compiler.placement import PlacementError
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import DType, Phase, TensorType, Value
 from staticflow._engine.ops.dtypes import dtype_from_code
-from staticflow._engine.plan.slots import COUNTER, GRADIENT_SUM, SHARED_KEY, Slot, SlotKind
-from staticflow._engine.strategy.settings import Settings
+from staticflow._engine.plan.slots import COUNTER, GRADIENT_SUM, REPLICA, SHARED_KEY, Slot, SlotKind
+from staticflow._engine.strategy.settings import Distribution, Settings
 
 _FIRST_SUM = 1 << 31
 """Numbers the roundings of sums apart from those within ops."""
@@ -30,6 +39,13 @@ def accumulate(flow: Dataflow, request: Request) -> Dataflow:
     return _Accumulator(flow, settings, dtypes).run()
 
 
+class _Sum(NamedTuple):
+    """A gradient as the update reads it, and what to divide it by for the mean."""
+
+    total: Value
+    terms: int
+
+
 class _Accumulator:
     def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
         self._flow, self._settings, self._dtypes = flow, settings, dtypes
@@ -37,7 +53,8 @@ class _Accumulator:
         self._counter = self._read(Slot(SlotKind.COUNTER, "micro-batch", COUNTER))
         self._per_micro_batch: dict[Value, Value] = {}
         self._per_update: dict[Value, Value] = {}
-        self._sums: dict[Value, Value] = {}
+        self._sums: dict[Value, _Sum] = {}
+        self._sparsity = Sparsity() if any(map(is_sparse_gradient, flow.graph.nodes)) else None
         self._means: dict[tuple[Value, int], Value] = {}
         self._key = next((x for x, slot in flow.reads.items() if slot.name == SHARED_KEY), None)
         self._carries = {
@@ -114,21 +131,74 @@ class _Accumulator:
             self._per_update[node] = node if slot else node.rebuilt(operands, reader.provenance)
         return self._per_update[value]
 
-    def _sum(self, grad: Value, name: str) -> Value:
-        """Add `grad` to an accumulator, and return that as the update reads it."""
+    def _sum(self, grad: Value, name: str) -> _Sum:
         stored = TensorType(grad.shape, self._dtypes.get(name, grad.dtype))
-        settings, slot = self._settings, Slot(SlotKind.CARRY, name + GRADIENT_SUM, stored)
         with g.originating(grad.provenance):
-            if settings.accumulation > 1:
-                grad = g.cast(grad, max(g.wide(grad.dtype), g.wide(stored.dtype)))
-                so_far, k = g.cast(self._read(slot), grad.dtype), g.cast(self._counter, grad.dtype)
-                if settings.keeps_running_mean and stored.is_float:
-                    total = so_far * (k / (k + 1)) + grad / (k + 1)
-                else:
-                    total = so_far + grad
-                grad = g.where(g.equal(self._counter, 0), grad, total)
-            self._writes[slot] = self._rounded(grad, stored.dtype)
-            return self._read(slot)
+            if touched := self._few_rows_of(grad):
+                return self._collected(grad, touched, name, stored.dtype)
+            return self._accumulated(grad, Slot(SlotKind.CARRY, name + GRADIENT_SUM, stored))
+
+    def _accumulated(self, grad: Value, slot: Slot) -> _Sum:
+        settings, stored, so_far = self._settings, slot.type, self._read(slot)
+        if settings.accumulation > 1:
+            grad = g.cast(grad, max(g.wide(grad.dtype), g.wide(stored.dtype)))
+            before, k = g.cast(so_far, grad.dtype), g.cast(self._counter, grad.dtype)
+            if settings.keeps_running_mean and stored.is_float:
+                total = before * (k / (k + 1)) + grad / (k + 1)
+            else:
+                total = before + grad
+            grad = g.where(g.equal(self._counter, 0), grad, total)
+        self._writes[slot] = self._rounded(grad, stored.dtype)
+        terms = 1 if settings.keeps_running_mean else settings.accumulation
+        return _Sum(so_far, settings.replicas * terms)
+
+    def _few_rows_of(self, grad: Value) -> Touched | None:
+        """Return the rows outside which `grad` is zero, if a whole update touches few."""
+        settings, sparsity = self._settings, self._sparsity
+        if not sparsity or (
+            settings.replicas > 1 and settings.distribution is not Distribution.OFF
+        ):
+            return None  # A replica knows its number only among those of its own process.
+        lookups, terms = sparsity.lookups(grad), settings.accumulation * settings.replicas
+        if lookups and sparsity.number(grad) == 0 and is_few(lookups.count * terms, grad):
+            return sparsity.touched(lookups)
+        return None
+
+    def _collected(self, grad: Value, touched: Touched, name: str, dtype: DType) -> _Sum:
+        """Keep the rows of each micro-batch, and add them up in the update, in the usual order."""
+        settings = self._settings
+        rows = self._stacked(self._rounded(touched.rows_of(grad), dtype), f"rows of {name}")
+        index = self._stacked(touched.index, f"indices of {name}")
+        with g.originating(grad.provenance.at(Phase.UPDATE)):
+            rows = g.cast(rows, max(g.wide(grad.dtype), g.wide(dtype)))
+            by_replica = [
+                g.ScatterAdd(grad.shape[0])(
+                    *[g.slice_axes(x, {1: g.Span(i, 1)}) for x in (rows, index)]
+                )
+                for i in range(settings.replicas)
+            ]
+            total = functools.reduce(operator.add, by_replica)
+        return _Sum(total, settings.accumulation * settings.replicas)
+
+    def _stacked(self, x: Value, name: str) -> Value:
+        """Return `x` of every micro-batch and replica, along two new axes, as the update reads it.
+
+        Each replica leaves zeros in the places of the others, which the sum over them fills in.
+        """
+        count, replicas = self._settings.accumulation, self._settings.replicas
+        shape = (count, replicas, *x.shape)
+        slot = Slot(SlotKind.CARRY, name + GRADIENT_SUM, TensorType(shape, x.dtype))
+        stack = self._read(slot)
+        if replicas > 1:
+            numbers = g.iota((replicas,) + (1,) * x.ndim, COUNTER.dtype)
+            x = g.where(g.equal(numbers, self._replica), x, 0)
+        turn = g.cast(self._counter, g.INT64)
+        self._writes[slot] = g.SetRows()(stack, turn, g.reshape(x, shape[1:]))
+        return stack
+
+    @functools.cached_property
+    def _replica(self) -> Value:
+        return self._read(Slot(SlotKind.COUNTER, REPLICA, COUNTER))
 
     def _rounded(self, x: Value, dtype: DType) -> Value:
         if self._key is None or not g.is_half(dtype) or x.dtype == dtype:
@@ -138,8 +208,8 @@ class _Accumulator:
 
     def _mean(self, grad: Value, reader: Value, dtype: DType) -> Value:
         """Each op divides for itself, so that no second copy of the gradients is kept."""
-        settings, total, site = self._settings, self._sums[grad], (grad, reader.site.position)
-        terms = settings.replicas * (1 if settings.keeps_running_mean else settings.accumulation)
+        settings, site = self._settings, (grad, reader.site.position)
+        total, terms = self._sums[grad]
         with g.originating(grad.provenance.at(Phase.UPDATE)):
             if site not in self._means:
                 mean = g.cast(total, g.wide(grad.dtype))

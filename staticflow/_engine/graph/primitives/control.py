@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from staticflow._engine.graph.autodiff import gradients
-from staticflow._engine.graph.bundle import Gradients, Restriction, results_of
+from staticflow._engine.graph.bundle import Bundle, Gradients, Restriction, results_of
 from staticflow._engine.graph.core import Array, Earlier, Graph, Rearrangement, Value, placeholder
 from staticflow._engine.graph.primitives.bundles import require_types
 from staticflow._engine.graph.primitives.elementwise import identity
@@ -85,6 +85,39 @@ def cond(flag: Value, if_true: Branch, if_false: Branch) -> list[Value]:
     results = if_true(), if_false()
     captures = captures_of([*results[0], *results[1]], (), earlier)
     return results_of(Cond(*[closed(captures, own) for own in results])(flag, *captures))
+
+
+@dataclass(frozen=True)
+class When(Bundle):
+    """Operands (flag, *tensors, *captures). If the flag is set, `body` replaces the tensors.
+
+    If not, it costs nothing. It cannot fail, so unlike a Cond it may follow an update's commit.
+    """
+
+    body: Graph = field(repr=False)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    def result_types(self, *operands: TensorType) -> list[TensorType]:
+        require_types(operands, [FLAG, *[x.type for x in self.body.inputs]], "when's operands")
+        types = [x.type for x in self.body.outputs]
+        require_types(types, operands[1 : 1 + len(types)], "the results of the body")
+        if any(node.may_fail for node in self.body.nodes):
+            raise ValueError("the body of a when must not be able to fail")
+        return types
+
+    def reference(self, flag: Array, *operands: Array) -> Sequence[Array]:
+        return evaluate(self.body, operands) if flag else operands[: len(self.body.outputs)]
+
+
+def replaced_when(flag: Value, tensors: Sequence[Value], body: Branch) -> list[Value]:
+    """Return the results of `body`, which may use any value, or else `tensors`."""
+    earlier = Earlier()
+    results = body()
+    operands = [*tensors, *captures_of(results, tensors, earlier)]
+    return results_of(When(closed(operands, results))(flag, *operands))
 
 
 @dataclass(frozen=True)

@@ -335,6 +335,10 @@ class Select(Elementwise):
         return None, where(condition, grad, 0), where(condition, 0, grad)
 
 
+class PreferCopy(Select):
+    """Chooses between two copies of one quantity, so that either may stand for the result."""
+
+
 @dataclass(frozen=True)
 class CheckIndex(Elementwise):
     """Passes on indices in [0, limit) and fails on any other."""

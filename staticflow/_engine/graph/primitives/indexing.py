@@ -21,7 +21,14 @@ from staticflow._engine.graph.primitives.elementwise import (
 from staticflow._engine.graph.primitives.movement import reshape
 from staticflow._engine.graph.primitives.reduction import reduce_max, reduce_min
 from staticflow._engine.graph.primitives.sources import full, iota
-from staticflow._engine.graph.types import INT32, INT64, TensorType, normalize_axes, shapes_agree
+from staticflow._engine.graph.types import (
+    INT32,
+    INT64,
+    TensorType,
+    normalize_axes,
+    shapes_agree,
+    types_agree,
+)
 
 
 class Take(Primitive):
@@ -68,6 +75,40 @@ class ScatterMax(ScatterAdd):
     """Keeps the largest of 0 and a row's updates, which are integers."""
 
     combine = Maximum()
+
+
+class SetRows(Primitive):
+    """Operands (table, index, rows): the table with those rows. Of equal indices, the last wins.
+
+    Its cost is that of the rows, where the result takes the table's place. It has no gradient.
+    """
+
+    def infer(self, table: TensorType, index: TensorType, rows: TensorType) -> TensorType:
+        if not types_agree(Take().infer(table, index), rows):
+            raise ValueError(f"rows {rows} do not match indices {index} of {table}")
+        return table
+
+    def reference(self, table: Array, index: Array, rows: Array) -> Array:
+        result = table.copy()
+        result[index.clip(0, len(table) - 1)] = rows
+        return result
+
+
+@dataclass(frozen=True)
+class LastOccurrence(Primitive):
+    """For each element of a vector of indices, the position of the last that takes the same row."""
+
+    rows: int
+
+    def infer(self, index: TensorType) -> TensorType:
+        if index.dtype != INT64 or len(index.shape) != 1 or self.rows < 1:
+            raise TypeError(f"{index} is no vector of int64 indices of {self.rows} rows")
+        return index
+
+    def reference(self, index: Array) -> Array:
+        backwards = index.clip(0, self.rows - 1)[::-1]
+        _, first, inverse = np.unique(backwards, return_index=True, return_inverse=True)
+        return (len(index) - 1 - first[inverse][::-1]).astype(INT64)
 
 
 def checked_indices(index: Value, limit: int) -> Value:

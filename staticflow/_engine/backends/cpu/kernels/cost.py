@@ -73,6 +73,8 @@ def bytes_touched(call: Call) -> int:
                 is_factor = isinstance(op.operation, Product) and access is not op.result
                 is_whole = is_factor or isinstance(op.operation, StandaloneKernel)
                 count = access.base.type.size if is_whole else _distinct(access.dims)
+                if isinstance(op.operation, StandaloneKernel):
+                    count = op.operation.elements_touched(count)
                 counts[access.base, access.offset * access.dtype.itemsize] = count
     totals: dict[Buffer, int] = {}
     for buffer, offset in call.arguments:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels import indexing
 from staticflow._engine.backends.cpu.kernels.integer_products import lower_integer_contraction
 from staticflow._engine.backends.cpu.kernels.products import lower_contraction
 from staticflow._engine.graph import Value
@@ -16,7 +17,9 @@ from staticflow._engine.loops.views import View
 
 
 def lowering_for(target: Target, node: Value) -> Lowering | None:
-    return partial(_contraction, target) if isinstance(node.primitive, g.Contract) else None
+    if isinstance(node.primitive, g.Contract):
+        return partial(_contraction, target)
+    return indexing.LOWERINGS.get(type(node.primitive))
 
 
 def _contraction(target: Target, loops: Loops, node: Value, operands: Sequence[View]) -> View:

@@ -32,5 +32,9 @@ class StandaloneKernel(Standalone):
     ) -> None:
         """Emit the work of `frame.chunk`."""
 
+    def elements_touched(self, size: int) -> int:
+        """Count those that it reads or writes, of an argument of this size."""
+        return size
+
     def cycles(self, target: Target) -> float:
         return self.flops / (_FLOPS_IN_A_LANES_CYCLE * target.vector_bytes / 4)

@@ -34,6 +34,8 @@ class Op(IntEnum):
     """By the JumpRecord at FIRST, with the bindings at SECOND. It checks for an abort."""
     SET_CURSORS = 7
     """Move regions by the SetCursorsRecord at FIRST, with the bindings at SECOND."""
+    SKIP = 8
+    """As JUMP, but past the commit, so that it ignores an abort."""
 
 
 class Instruction(IntEnum):

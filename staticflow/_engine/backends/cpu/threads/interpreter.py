@@ -206,7 +206,7 @@ def _play(f: Function) -> None:
             f.finish(Status.ABORTED)
         with f.when(op <= Op.WRITE):
             _call(f, "launch", thread, first, second)
-        with f.when(op.equals(Op.JUMP)):
+        with f.when(op.equals(Op.JUMP) | op.equals(Op.SKIP)):
             following.set(at + 1 + _distance(thread, Record(first), Record(second)))
         with f.when(op.equals(Op.SET_CURSORS)):
             _set_cursors(f, thread, Record(first), Record(second))

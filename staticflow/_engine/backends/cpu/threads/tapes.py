@@ -21,10 +21,11 @@ from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Storage
 from staticflow._engine.plan.plan import AllReduce, Commit, Exchange, Plan, Run, Work
-from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.plan.slots import Slot, SlotKind, count_for
 
 WORKER_MEMORY = 0
 """The region that holds every worker's memory, one after the other."""
+_PAST_THE_COMMIT = {Op.CALL: Op.WRITE, Op.JUMP: Op.SKIP}
 
 
 _word_at = ctypes.c_int64.from_address
@@ -193,7 +194,7 @@ class TapeWriter:
                     bindings = self._keep([self.bind(x, micro_batch, replica) for x in ports])
                 op, record = records[index]
                 writes = isinstance(order, Run) and order.task.work is Work.UPDATE
-                rows.append((Op.WRITE if writes else op, record, bindings))
+                rows.append((_PAST_THE_COMMIT.get(op, op) if writes else op, record, bindings))
         words = np.zeros((len(rows) + 1, abi.Instruction.WORDS), np.int64)
         words[:, :3] = [*rows, (Op.REPEAT, 0, 0)]
         return words
@@ -210,7 +211,7 @@ class TapeWriter:
         if slot is None or slot.kind is SlotKind.STATE:
             return region, 0, 0
         if slot.kind is SlotKind.COUNTER:
-            return region, micro_batch * slot.type.nbytes, 0
+            return region, count_for(slot, micro_batch, replica) * slot.type.nbytes, 0
         per_update = math.prod(plan.copies(slot)[1:])
         chunk = (micro_batch * plan.replicas + replica) % per_update
         return region, chunk * slot.type.nbytes, per_update * slot.type.nbytes
