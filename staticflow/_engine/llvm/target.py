@@ -7,6 +7,7 @@ import itertools
 import json
 import platform
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
+    l2_bytes: int = 512 << 10
+    """The cache that a core has to itself. It sizes blocks, and changes no result."""
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in self.features + ","
@@ -83,6 +86,7 @@ def _ask_llvm() -> Toolchain:
     except RuntimeError:  # Some systems do not list them; the CPU's name implies its own.
         features = ""
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    target = target._replace(l2_bytes=_l2_bytes() or target.l2_bytes)
     return Toolchain(target, f"{llvmlite.__version__} {llvm.llvm_version_info}")
 
 
@@ -98,3 +102,11 @@ def _processor() -> list[object]:
         return []
     # NumPy asks the processor itself, and so sees what an emulator leaves out.
     return [platform.machine(), *lines, np.show_config("dicts").get("SIMD Extensions")]
+
+
+def _l2_bytes() -> int | None:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(size.strip().removesuffix("K")), 256), 2048) << 10
+    except (OSError, ValueError):
+        return None

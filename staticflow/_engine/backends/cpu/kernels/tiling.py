@@ -7,24 +7,29 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
+import math
 from typing import NamedTuple
 
 from staticflow._engine.graph import DType, is_half, wide
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Product, ceil_div, round_up
 
-PACKED_BYTES = 160 * 1024
-"""A packed block of b, sized to stay in a small L2 cache beside what streams through."""
-
 MAX_UNPACKED_BYTES = 2 << 20
 MAX_UNPACKED_ROWS = 16
 MAX_UNBLOCKED_DEPTH = 1024
-BLOCK_DEPTH = 256
+BLOCK_DEPTH = 384
+MAX_SUMS_BYTES = 2 << 20
+"""Of the unfinished sums of a deep product, which wait in the shared cache."""
 MAX_BLOCK_ROWS = 264
 MIN_CHUNK_PRODUCTS = 1 << 17
 CHUNKS_PER_THREAD = 4
 FMAS_IN_FLIGHT = 11
 """Independent sums that keep two FMA units busy."""
+
+# In cycles for an element, which comes from beyond the L2 cache.
+_PACKING_A, _PACKING_B, _READING_A = 0.7, 0.7, 0.1
+_STRAGGLING = 0.05
 
 
 class Packing(enum.Enum):
@@ -42,6 +47,8 @@ class Tiling(NamedTuple):
     block_rows: int
     block_columns: int
     block_depth: int
+    group_columns: int
+    """How many of a block's columns are packed at once, to stay in the L2 cache."""
     run: int
     """Terms that are evenly spaced in a, or 0 if all are."""
     packs_a: bool
@@ -127,30 +134,65 @@ def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int
     if depth > (BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH):
         depth = _even_block(depth, BLOCK_DEPTH, run or lanes)
     packs_b = not (product.is_packed or _is_read_in_place(product, dtype, tile_columns))
-    repacks = packs_a or depth < product.slice_depth
-
-    block_columns = _even_block(columns, PACKED_BYTES // (depth * dtype.itemsize), tile_columns)
+    # The rest of the cache is for what streams through.
+    room = target.l2_bytes * 3 // 8 // (depth * dtype.itemsize)
+    group = _even_block(columns, room, tile_columns)
     block_rows = _even_block(rows, MAX_BLOCK_ROWS, tile_rows)
     tiling = Tiling(
-        lanes, tile_rows, vectors, block_rows, block_columns, depth, run, packs_a, packs_b
+        lanes, tile_rows, vectors, block_rows, group, depth, group, run, packs_a, packs_b
     )
-    # Each chunk of a deep product packs its operands anew, so fewer and larger ones pack less.
-    wanted = threads * CHUNKS_PER_THREAD // (2 if depth < product.slice_depth else 1)
+    if packs_a or depth < product.slice_depth:
+        return _with_least_packing(tiling, product, dtype, threads)
+    return _with_enough_chunks(tiling, product, threads)
+
+
+def _with_least_packing(tiling: Tiling, product: Product, dtype: DType, threads: int) -> Tiling:
+    """Each chunk packs its operands anew, so take the largest that keep all threads busy."""
+    width, others = tiling.tile_columns, product.slices * product.batches
+
+    def sizes(total: int, multiple: int) -> set[int]:
+        return {round_up(ceil_div(total, n), multiple) for n in _cut_counts(total // multiple)}
+
+    def cycles(block: tuple[int, int]) -> float:
+        rows, columns = block
+        chunks = others * ceil_div(product.rows, rows) * ceil_div(product.columns, columns)
+        groups = ceil_div(columns, tiling.group_columns)
+        reading_a = _PACKING_A * tiling.packs_a + _READING_A * groups
+        work = rows * columns / (2 * tiling.lanes) + rows * reading_a + columns * _PACKING_B
+        # Threads seldom run evenly, so some share of the last chunk is waited for.
+        return work * (ceil_div(chunks, threads) + _STRAGGLING * (threads > 1))
+
+    blocks = itertools.product(sizes(product.rows, tiling.tile_rows), sizes(product.columns, width))
+    fitting = [x for x in blocks if math.prod(x) * dtype.itemsize <= MAX_SUMS_BYTES]
+    rows, columns = min(sorted(fitting), key=cycles)
+    group = _even_block(columns, tiling.group_columns, width)
+    return tiling._replace(block_rows=rows, block_columns=columns, group_columns=group)
+
+
+def _cut_counts(most: int) -> list[int]:
+    """Return 1, 2, 3, 4, 6, 8, 12 and so on."""
+    counts = (n << shift for shift in range(most.bit_length() + 1) for n in (1, 3))
+    return [n for n in counts if n <= most + 1]
+
+
+def _with_enough_chunks(tiling: Tiling, product: Product, threads: int) -> Tiling:
+    tile_rows, width = tiling.tile_rows, tiling.tile_columns
     while threads > 1:
         slices, batches, across, down = tiling.grid(product)
         work = tiling.block_rows * tiling.block_columns * product.slice_depth
-        if slices * batches * across * down >= wanted:
+        if slices * batches * across * down >= threads * CHUNKS_PER_THREAD:
             break
         if work < 2 * MIN_CHUNK_PRODUCTS:
             break
         # More row blocks are free as long as a thread can keep using the b that it has packed.
-        by_rows = tiling.block_rows > tiling.block_columns or (not repacks and across >= threads)
-        if tiling.block_rows > tile_rows and (by_rows or tiling.block_columns == tile_columns):
+        by_rows = tiling.block_rows > tiling.block_columns or across >= threads
+        if tiling.block_rows > tile_rows and (by_rows or tiling.block_columns == width):
             half = ceil_div(tiling.block_rows // tile_rows, 2) * tile_rows
-            tiling = tiling._replace(block_rows=_even_block(rows, half, tile_rows))
-        elif tiling.block_columns > tile_columns:
-            half = ceil_div(tiling.block_columns // tile_columns, 2) * tile_columns
-            tiling = tiling._replace(block_columns=_even_block(columns, half, tile_columns))
+            tiling = tiling._replace(block_rows=_even_block(product.rows, half, tile_rows))
+        elif tiling.block_columns > width:
+            half = ceil_div(tiling.block_columns // width, 2) * width
+            columns = _even_block(product.columns, half, width)
+            tiling = tiling._replace(block_columns=columns, group_columns=columns)
         else:
             break
     return tiling

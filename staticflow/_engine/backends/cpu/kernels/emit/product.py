@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
@@ -13,11 +13,14 @@ from staticflow._engine.graph import FLOAT16
 from staticflow._engine.graph.primitives.contraction import PARTIAL_TERMS
 from staticflow._engine.llvm import half
 from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
+from staticflow._engine.loops.loop_ops import ceil_div
 from staticflow._engine.loops.memory import CACHE_LINE, footprint
 from staticflow._engine.loops.nests import Memory
 from staticflow._engine.loops.views import Dims
 
-PREFETCH_TERMS = 12
+PREFETCH_TERMS = 8
+PACKED_TERMS = 8
+MIN_BATCHED_DEPTH = 128
 
 
 def _offset(flat: Index, dims: Dims) -> Index:
@@ -49,14 +52,15 @@ class ProductEmitter:
         self.is_blocked = tiling.block_depth < product.slice_depth
 
         self.panel_pitch = self._pitch(tiling.block_depth * tiling.tile_columns)
-        panels = tiling.block_columns // tiling.tile_columns if tiling.packs_b else 0
+        panels = tiling.group_columns // tiling.tile_columns if tiling.packs_b else 0
         self.b_stride = tiling.tile_columns if tiling.packs_b else product.b.depth[0].stride
         self.packed_b = frame.reserve(panels * self.panel_pitch, dtype)
         self.strip_pitch = self._pitch((tiling.block_depth + 2) * tiling.tile_rows)
         strips = tiling.block_rows // tiling.tile_rows if tiling.packs_a else 0
         self.packed_a = frame.reserve(strips * self.strip_pitch, dtype)
-        self.sums_pitch = self._pitch(tiling.block_columns)
-        kept_rows = tiling.block_rows if self.is_blocked else tiling.tile_rows
+        self.sums_pitch = self._pitch(tiling.group_columns)
+        groups = ceil_div(tiling.block_columns, tiling.group_columns)
+        kept_rows = groups * tiling.block_rows if self.is_blocked else tiling.tile_rows
         self.sums = frame.reserve(kept_rows * self.sums_pitch, dtype)
 
         slice_, batch, across, down = unravel(frame.chunk, tiling.grid(product))
@@ -74,7 +78,9 @@ class ProductEmitter:
         self.wide_rows = frame.reserve(self.widens_a * tiling.tile_rows * self.row_pitch, dtype)
         self.first_result_row = (slice_ * product.batches + batch) * product.rows
         self.rows = self._span(down, tiling.block_rows, product.rows)
-        self.columns = self._span(across, tiling.block_columns, product.columns)
+        self.block = self._span(across, tiling.block_columns, product.columns)
+        self.columns = self.block
+        """The part of the block that is packed."""
         self.terms = self._span(slice_, product.slice_depth, product.depth)
 
     def _pitch(self, count: int) -> int:
@@ -90,18 +96,22 @@ class ProductEmitter:
 
     def emit(self) -> None:
         f, tiling = self.f, self.tiling
-        if not self.is_blocked:
+        if not self.is_blocked and tiling.group_columns == tiling.block_columns:
             # The scratch memory may still hold this block of b, from the thread's previous chunk.
             block = self.frame.chunk // tiling.grid(self.product)[-1]
             with f.when(self.frame.memo.load().differs(block)):
                 self.frame.memo.store(block)
                 self._pack_b(*self.terms)
+            self._pack_a(*self.terms)
             self._multiply(*self.terms)
             return
         with f.loop(*self.terms, tiling.block_depth, nonempty=True) as start:
             stop = f.index(start + tiling.block_depth).at_most(self.terms[1])
-            self._pack_b(start, stop)
-            self._multiply(start, stop)
+            self._pack_a(start, stop)
+            with f.loop(*self.block, tiling.group_columns, nonempty=True) as first:
+                self.columns = first, f.index(first + tiling.group_columns).at_most(self.block[1])
+                self._pack_b(start, stop)
+                self._multiply(start, stop)
 
     def _panel(self, column: Index) -> Pointer:
         return self.packed_b.at(
@@ -137,20 +147,34 @@ class ProductEmitter:
                     vector = f.constant(0, self.dtype).splat(lanes)
                 panel.at(at).store(vector)
 
-        with f.loop(start, stop) as term:
-            source = self.b.at(_offset(term, self.product.b.depth))
+        depth = self.product.b.depth
+        for term, count in self._term_batches(start, stop, stride == 1):
+            sources = [self.b.at(_offset(term + i, depth)) for i in range(count)]
             if size >= width:
-                with f.loop(
-                    self.columns[0], smaller(self.columns[1], size - ragged), width
-                ) as column:
-                    if stride == 1:
-                        source.at(
-                            column + PREFETCH_TERMS * self.product.b.depth[-1].stride
-                        ).prefetch()
-                    copy(term, source, column, width)
+                last = smaller(self.columns[1], size - ragged)
+                with f.loop(self.columns[0], last, width) as column:
+                    for i, source in enumerate(sources):
+                        if stride == 1:
+                            source.at(column + PREFETCH_TERMS * depth[-1].stride).prefetch()
+                        copy(term + i, source, column, width)
             if ragged:
                 with f.when(f.index(self.columns[1]).equals(size)):
-                    copy(term, source, size - ragged, ragged)
+                    for i, source in enumerate(sources):
+                        copy(term + i, source, size - ragged, ragged)
+
+    def _term_batches(
+        self, start: Index, stop: Index, pays: bool = True
+    ) -> Iterator[tuple[Index, int]]:
+        """Loop over several terms at a time, which fill whole cache lines where they are packed."""
+        product = self.product
+        lengths = self.tiling.block_depth, product.slice_depth, product.depth
+        count = PACKED_TERMS if pays and product.depth >= MIN_BATCHED_DEPTH else 1
+        whole = start + (stop - start) // count * count
+        with self.f.loop(start, whole, count) as term:
+            yield term, count
+        if any(length % count for length in lengths):
+            with self.f.loop(whole, stop) as term:
+                yield term, 1
 
     def _pack_transposed(self, start: Index, stop: Index, square: int) -> None:
         """Load 16 bytes of each column, and transpose within those: no shuffle crosses them."""
@@ -177,19 +201,28 @@ class ProductEmitter:
 
     def _pack_a(self, start: Index, stop: Index) -> None:
         """Lay a, whose rows are adjacent in memory, out as strips one tile high."""
+        if not self.tiling.packs_a:
+            return
         f, height, size = self.f, self.tiling.tile_rows, self.product.rows
         # A whole vector moves faster than six lanes; the next term overwrites the excess.
         wide = 1 << (height - 1).bit_length()
         safe = max(0, size - wide + height) // height * height
-        with f.loop(start, stop, nonempty=True) as term:
-            source, place = self.a.at(_offset(term, self.product.a.depth)), (term - start) * height
+        depth = self.product.a.depth
+        for term, count in self._term_batches(start, stop):
+            sources = [self.a.at(_offset(term + i, depth)) for i in range(count)]
+            place = (term - start) * height
             with f.loop(self.rows[0], smaller(self.rows[1], safe), height) as row:
-                source.at(row + PREFETCH_TERMS * self.product.a.depth[-1].stride).prefetch()
-                self._strip(row).at(place).store(self._wide(source.at(row).load(wide)))
+                strip = self._strip(row).at(place)
+                for at in range(0, count * height, CACHE_LINE // self.dtype.itemsize):
+                    strip.at(count * height + at).prefetch(for_writing=True)
+                for i, source in enumerate(sources):
+                    source.at(row + PREFETCH_TERMS * depth[-1].stride).prefetch()
+                    strip.at(i * height).store(self._wide(source.at(row).load(wide)))
             for last in range(safe, size, height):
                 with f.when((f.index(self.rows[0]) <= last) & (f.index(self.rows[1]) > last)):
-                    vector = source.at(last).load(min(height, size - last))
-                    self._strip(last).at(place).store(self._wide(vector.padded(wide, 0)))
+                    for i, source in enumerate(sources):
+                        vector = source.at(last).load(min(height, size - last)).padded(wide, 0)
+                        self._strip(last).at(place + i * height).store(self._wide(vector))
 
     def _widened_rows(self, rows: list[Pointer], start: Index, stop: Index) -> list[Pointer]:
         """Copy the 16-bit terms of a tile's rows, which lie side by side in runs, as float32."""
@@ -213,8 +246,6 @@ class ProductEmitter:
 
     def _multiply(self, start: Index, stop: Index) -> None:
         f, tiling, product = self.f, self.tiling, self.product
-        if tiling.packs_a:
-            self._pack_a(start, stop)
         with f.loop(*self.rows, tiling.tile_rows, nonempty=True) as row:
             if tiling.packs_a:
                 a_rows = [self._strip(row).at(i) for i in range(tiling.tile_rows)]
@@ -227,13 +258,17 @@ class ProductEmitter:
                 a_rows = [self.a.at(_offset(at, product.a.free)) for at in inside]
             if self.widens_a:
                 a_rows = self._widened_rows(a_rows, start, stop)
-            sums = self.sums.at((row - self.rows[0]) * self.sums_pitch if self.is_blocked else 0)
-            sums = sums.at(0 - self.columns[0])
+            sums = self.sums.at(0 - self.columns[0])
+            if self.is_blocked:  # Each group of columns has its sums in one piece.
+                group = (self.columns[0] - self.block[0]) // tiling.group_columns
+                sums = sums.at((group * tiling.block_rows + row - self.rows[0]) * self.sums_pitch)
             streams = self._epilogue_streams(row)
             with f.loop(*self.columns, tiling.tile_columns, nonempty=True) as column:
                 for stream, is_written in streams:
                     for at in range(0, tiling.tile_columns, CACHE_LINE // stream.dtype.itemsize):
                         stream.at(column + at).prefetch(is_written)
+                if self.is_blocked:
+                    self._prefetch_sums_below(sums.at(column))
                 if tiling.packs_b:
                     b = self._panel(column)
                 else:
@@ -242,6 +277,12 @@ class ProductEmitter:
                 self._tile(a_rows, b, sums.at(column), start, stop)
             with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
                 self._finish_rows(row, sums)
+
+    def _prefetch_sums_below(self, sums: Pointer) -> None:
+        tiling, line = self.tiling, CACHE_LINE // self.dtype.itemsize
+        for i in range(tiling.tile_rows, 2 * tiling.tile_rows):
+            for at in range(0, tiling.tile_columns, line):
+                sums.at(i * self.sums_pitch + at).prefetch(for_writing=True)
 
     def _epilogue_streams(self, first: Index) -> list[tuple[Pointer, bool]]:
         """Return the rows that the epilogue will touch, to fetch them while the sums are made."""
