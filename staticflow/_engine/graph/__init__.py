@@ -1,7 +1,7 @@
 """The frozen tensor IR: primitives, autodiff and the NumPy oracle. Internal."""
 
 from staticflow._engine.graph.autodiff import gradients
-from staticflow._engine.graph.bundle import Bundle, Result
+from staticflow._engine.graph.bundle import Bundle, Result, results_of
 from staticflow._engine.graph.core import (
     Array,
     Composite,
@@ -16,7 +16,15 @@ from staticflow._engine.graph.core import (
     rewrite,
     verify,
 )
-from staticflow._engine.graph.halves import is_widening, narrow_source, only_moves, rounded, widened
+from staticflow._engine.graph.halves import (
+    Rounded,
+    is_widening,
+    narrow_source,
+    only_moves,
+    rounded,
+    widened,
+)
+from staticflow._engine.graph.primitives.attention import Attention, AttentionGradient
 from staticflow._engine.graph.primitives.bundles import custom_gradient, pack, prune, pruned_values
 from staticflow._engine.graph.primitives.contraction import Contract, contract, matmul
 from staticflow._engine.graph.primitives.control import (
@@ -127,7 +135,14 @@ from staticflow._engine.graph.primitives.neural import (
     softmax,
     softmax_cross_entropy,
 )
-from staticflow._engine.graph.primitives.random import KEY, fold_in, key_from_seed, normal, uniform
+from staticflow._engine.graph.primitives.random import (
+    KEY,
+    Survivors,
+    fold_in,
+    key_from_seed,
+    normal,
+    uniform,
+)
 from staticflow._engine.graph.primitives.reduction import (
     Reduce,
     Sum,

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from staticflow._engine.graph.autodiff import gradients
-from staticflow._engine.graph.bundle import Result
+from staticflow._engine.graph.bundle import Result, results_of
 from staticflow._engine.graph.core import Graph, Rearrangement, Value
-from staticflow._engine.graph.primitives.bundles import custom_gradient
+from staticflow._engine.graph.primitives.bundles import CustomGradient
 from staticflow._engine.graph.primitives.elementwise import Cast, Identity, Select, cast
 from staticflow._engine.graph.primitives.host import HostFunction
 from staticflow._engine.graph.primitives.indexing import Take
@@ -21,6 +21,10 @@ from staticflow._engine.graph.provenance import Phase
 from staticflow._engine.graph.types import DType, is_half, wide
 
 _MOVES = Rearrangement | Identity | Assemble | Take
+
+
+class Rounded(CustomGradient):
+    """Its rule is the true gradient of what it passes on, so a pass may look through it."""
 
 
 def widened(x: Value) -> Value:
@@ -66,7 +70,8 @@ def rounded(
         pairs = zip(grads, operands, strict=True)
         return [*[grad and cast(new[grad], x.dtype) for grad, x in pairs], *[None] * len(kept)]
 
-    return custom_gradient(list(map(cast, results, dtypes)), [*operands, *kept], pull_back)
+    narrow = map(cast, results, dtypes)
+    return results_of(Rounded(len(results), pull_back)(*narrow, *operands, *kept))
 
 
 def _moved(body: Graph, operands: Sequence[Value], dtypes: Sequence[DType]) -> list[Value] | None:

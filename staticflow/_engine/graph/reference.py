@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from staticflow._engine.graph.core import Array, Graph, Rearrangement, Value
+from staticflow._engine.graph.core import Array, Graph, Rearrangement, Value, placeholder
 from staticflow._engine.graph.provenance import Origin
-from staticflow._engine.graph.types import BUNDLE, FLOAT32, is_half
+from staticflow._engine.graph.types import BUNDLE, FLOAT32, TensorType, is_half
 
 
 def blame(error: Exception, origin: Origin) -> Exception:
@@ -32,6 +32,12 @@ def _meaning(node: Value, operands: Sequence[Array]) -> Any:
         *[a.astype(FLOAT32) if is_half(x.dtype) else a for a, x in pairs]
     )
     return np.asarray(result, node.dtype) if is_half(node.dtype) else result
+
+
+def evaluate_function(function: Callable[..., Sequence[Value]], *arrays: Array) -> list[Array]:
+    """Give a primitive the meaning of a function of simpler ones."""
+    inputs = tuple(placeholder(TensorType(x.shape, x.dtype)) for x in arrays)
+    return evaluate(Graph(inputs, tuple(function(*inputs))), arrays)
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

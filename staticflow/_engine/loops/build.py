@@ -13,8 +13,11 @@ from staticflow._engine.loops.loops import Loops, literal, loop_order
 from staticflow._engine.loops.nesting import Compiler, lower_bundle
 from staticflow._engine.loops.views import Counting, Literal, View, external
 
-Lowering = Callable[[Loops, Value, Sequence[View]], View]
-"""Appends the loop ops of a node, given the views of its operands, and returns its own."""
+Lowering = Callable[[Loops, Value, Sequence[View]], View | list[View]]
+"""Appends the loop ops of a node, given the views of its operands, and returns its own.
+
+A bundle has a list of them.
+"""
 Lowerings = Callable[[Value], Lowering | None]
 """Finds a backend's own way to lower a node. Contractions have no other."""
 
@@ -27,16 +30,20 @@ def build_loops(
     bundles: dict[Value, list[View]] = {}
     for node in graph.nodes:
         loops.provenance = node.provenance
-        if isinstance(node.primitive, g.Bundle):
+        lowering = lowerings(node)
+        if isinstance(node.primitive, g.Bundle) and not lowering:
             operands = [loops.converted(views[x], x.dtype) for x in node.operands]
             bundles[node] = lower_bundle(loops, node, operands, compiler)
-        elif not node.type.size:
+        elif node.type is not g.BUNDLE and not node.type.size:
             views[node] = literal(0, node.type)
         elif isinstance(node.primitive, g.Result):
             views[node] = bundles[node.operands[0]][node.primitive.index]
         else:
-            view = (lowerings(node) or _lower_node)(loops, node, [views[x] for x in node.operands])
-            views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
+            view = (lowering or _lower_node)(loops, node, [views[x] for x in node.operands])
+            if isinstance(view, list):
+                bundles[node] = view
+            else:
+                views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
     return [views[output] for output in graph.outputs]
 
 

@@ -78,6 +78,17 @@ class Loops:
     def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:
         return View.dense(Buffer(type, self.provenance), type, order)
 
+    def allocate_together(
+        self, shapes: Sequence[Shape], orders: Sequence[Sequence[int]], dtype: DType
+    ) -> tuple[View, list[View]]:
+        """Return one buffer, and the tensors that lie in it, each on whole vectors."""
+        ends = [0, *itertools.accumulate(round_up(math.prod(x), WIDEST_VECTOR) for x in shapes)]
+        whole = self.allocate(TensorType((ends[-1],), dtype))
+        return whole, [
+            View.dense(whole.base, TensorType(shape, dtype), order)._replace(offset=start)
+            for shape, order, start in zip(shapes, orders, ends, strict=False)
+        ]
+
     def append(
         self,
         operation: Operation,
@@ -155,6 +166,10 @@ class Loops:
 
     def in_memory(self, view: View) -> View:
         return view if isinstance(view.base, Buffer) else self.row_major_copy(view)
+
+    def distinct_in_memory(self, view: View) -> View:
+        """As `in_memory`, but what repeats is not written out."""
+        return view if isinstance(view.base, Buffer) else self.laid_out(view, view.order)
 
     def reshape(self, view: View, shape: Shape) -> View:
         result = view.reshaped(shape) or self.row_major_copy(view).reshaped(shape)

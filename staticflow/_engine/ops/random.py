@@ -135,8 +135,9 @@ def dropout(
     if is_test or dropout_prob == 0:
         return x if upscale else x * (1 - p)
     mask_shape = [size if i in varying else 1 for i, size in enumerate(x.shape)]
-    kept = g.uniform(key, mask_shape, g.FLOAT32) >= (
-        g.cast(p, g.FLOAT32) if isinstance(p, Value) else p
-    )
+    if isinstance(p, Value):
+        kept = g.uniform(key, mask_shape, g.FLOAT32) >= g.cast(p, g.FLOAT32)
+    else:
+        kept = g.Survivors(tuple(mask_shape), float(p))(key)
     share = g.where(p < 1, 1 - p, 1) if isinstance(p, Value) else 1 - p or 1
     return g.where(kept, x * (1 / share) if upscale else x, 0)

@@ -36,6 +36,8 @@ class BuildStrategy:
     sequential_run: bool = False
     sync_batch_norm: bool = False
     enable_batch_norm_folding: bool = True
+    enable_fused_attention: bool = True
+    enable_winograd: bool = True
 
 
 @dataclass(slots=True, eq=False)

@@ -35,6 +35,8 @@ class Rewrites(NamedTuple):
     """Those that save time but round differently, under the names of their options."""
 
     enable_batch_norm_folding: bool = True
+    enable_fused_attention: bool = True
+    enable_winograd: bool = True
 
 
 @dataclass(frozen=True)

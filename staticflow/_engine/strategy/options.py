@@ -114,6 +114,8 @@ SEMANTIC: dict[str, Option] = {
     "is_dynamic": _scalar(False),
     "enable_serialized_matmuls": _scalar(True),
     "enable_batch_norm_folding": _scalar(True),
+    "enable_fused_attention": _scalar(True),
+    "enable_winograd": _scalar(True),
     "enable_stable_norm": _scalar(False),
     "enable_non_stable_softmax": _scalar(False),
     "group_norm_strided_channel_grouping": _scalar(False),

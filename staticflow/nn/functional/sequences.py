@@ -61,10 +61,18 @@ def ctc_loss(
 
 
 def attention_weights(
-    query: Variable, key: Variable, mask: Variable | None, is_causal: bool = False
+    query: Variable,
+    key: Variable,
+    mask: Variable | None,
+    is_causal: bool = False,
+    scale: float | None = None,
 ) -> Variable:
-    """Take [batch, heads, steps, features]. A float mask is added; any other says what to keep."""
-    scores = tensor.matmul(query * query.shape[-1] ** -0.5, key, transpose_y=True)
+    """Take [batch, heads, steps, features]. A float mask is added; any other says what to keep.
+
+    The compiler fuses these ops with the product that follows.
+    """
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = tensor.matmul(query * scale, key, transpose_y=True)
     if mask is not None:
         bias = converted(as_variable(mask), scores.dtype)
         scores = scores + (bias if type_of(mask).is_float else (bias - 1) * 1e9)

@@ -10,6 +10,7 @@ from typing import Any
 
 import staticflow._engine.graph as g
 from staticflow._engine import ops as op_definitions
+from staticflow._engine.compiler.tracing.attention import with_attention_fused
 from staticflow._engine.compiler.tracing.folding import Folder
 from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
 from staticflow._engine.ops.registry import traits_of
@@ -23,6 +24,8 @@ from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
 from staticflow._engine.strategy.settings import Settings
 
 Rule = Callable[["Tracer", Operator], None]
+
+_ASKS_FOR_ITS_OWN = g.Trait.CHECKPOINT
 
 RULES: dict[str, Rule] = {}
 """For the ops that are more than a function of their inputs."""
@@ -52,6 +55,12 @@ class Tracer:
         self._variables = {x.name: x for x in block.program.list_vars()}
         backward_ops = [op for x in block.program.blocks for op in x.ops if op.type == BACKWARD_OP]
         self._stopped = {name for op in backward_ops for name in desc_of(op).attrs["no_grad"]}
+        self._sources = {name for op in backward_ops for name in desc_of(op).inputs["Sources"]}
+        self._watched: set[Value] = set()
+        numerics = settings.numerics
+        self._fuses_attention = (
+            numerics.rewrites.enable_fused_attention and not numerics.half_matmuls
+        )
         self._names: set[Value] = set()
         self._random_ops = 0
         self.folder = Folder(answers)
@@ -207,9 +216,24 @@ class Tracer:
 
     def write_results(self, op: Operator, results: Slots) -> None:
         self.effects += results.get(op_definitions.EFFECT, ())
+        is_sliced = desc_of(op).attrs.get("serialize_factor", 1) != 1
         for slot, names in desc_of(op).outputs.items():
             for name, value in zip(names, results.get(slot, ()), strict=True):
-                self.write(name, value)
+                is_watched = self._is_watched(op, name)
+                if self._fuses_attention and not is_sliced:
+                    value = with_attention_fused(value, self._may_bypass)
+                value = self.write(name, value)
+                if is_watched or is_sliced:
+                    self._watched.add(value)
+
+    def _is_watched(self, op: Operator, name: str) -> bool:
+        """Whether a gradient is asked for at this result of `op`, or stopped at it first."""
+        is_stop = name in self._stopped and not self._stopped.issuperset(op.input_arg_names)
+        return is_stop or name in self._sources
+
+    def _may_bypass(self, value: Value) -> bool:
+        is_elsewhere = value.site.stage != self.provenance.site.stage
+        return not (value in self._watched or is_elsewhere or value.traits & _ASKS_FOR_ITS_OWN)
 
 
 def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:

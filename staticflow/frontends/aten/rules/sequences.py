@@ -9,9 +9,10 @@ import torch
 
 import staticflow.nn.functional as F
 from staticflow import tensor as sf
-from staticflow._engine.graph import BOOL
+from staticflow._engine.graph import BOOL, wide
 from staticflow._engine.program import Variable
 from staticflow.frontends.aten.table import rewrite, rule
+from staticflow.nn.functional.sequences import attention_weights
 from staticflow.tensor.building import emit_all
 from staticflow.tensor.creation import converted, widened
 
@@ -30,22 +31,23 @@ def attention(
 ) -> Variable:
     """A query that may see no key gives zeros."""
     if enable_gqa:
-        key, value = (
-            sf.repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value)
-        )
-    scores = sf.matmul(widened(query), widened(key), transpose_y=True)
-    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = scores + sf.triu(sf.full(scores.shape[-2:], -math.inf, scores.dtype), 1)
+        key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
     is_blind = None
     if mask is not None:
         if mask.dtype == BOOL:
-            mask = sf.where(mask, sf.zeros([], scores.dtype), -math.inf)
+            mask = sf.where(mask, sf.zeros([], wide(query.dtype)), -math.inf)
         is_blind = sf.all(mask <= -math.inf, -1, keepdim=True)
-        scores = scores + sf.where(is_blind, 0, converted(mask, scores.dtype))
-    shares = converted(F.softmax(scores), value.dtype)
+        mask = sf.where(is_blind, 0, mask)
+    weights = attention_weights(widened(query), widened(key), mask, is_causal, scale)
+    shares = converted(weights, value.dtype)
     mixed = sf.matmul(F.dropout(shares, dropout) if dropout else shares, value)
     return mixed if is_blind is None else sf.where(is_blind, 0, mixed)
+
+
+def _for_each_head(x: Variable, heads: int) -> Variable:
+    *batch, groups, steps, features = x.shape
+    repeated = sf.expand(sf.unsqueeze(x, -3), [*batch, groups, heads // groups, steps, features])
+    return sf.flatten(repeated, -4, -3)
 
 
 def _recurrent_types(x: torch.Tensor, state: Any, *options: Any) -> tuple[torch.Tensor, ...]:

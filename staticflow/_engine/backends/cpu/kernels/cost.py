@@ -55,6 +55,11 @@ def _node_flops(node: g.Value) -> int:
     if primitive.subgraphs:
         turns = primitive.length if isinstance(primitive, g.Scan) else 1
         return turns * max(map(graph_flops, primitive.subgraphs))
+    if isinstance(primitive, g.Attention | g.AttentionGradient):
+        is_forward = isinstance(primitive, g.Attention)
+        query, key, value = operands[:3] if is_forward else operands[3:6]
+        features = (query.shape[-1] + value.shape[-1]) * (1 if is_forward else 2)
+        return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * features
     if not node.type.is_float or isinstance(primitive, g.Identity):
         return 0
     if isinstance(primitive, g.Contract):

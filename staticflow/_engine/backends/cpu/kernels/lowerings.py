@@ -7,6 +7,10 @@ from functools import partial
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels import indexing
+from staticflow._engine.backends.cpu.kernels.attention import (
+    lower_attention,
+    lower_attention_gradient,
+)
 from staticflow._engine.backends.cpu.kernels.integer_products import lower_integer_contraction
 from staticflow._engine.backends.cpu.kernels.products import lower_contraction
 from staticflow._engine.graph import Value
@@ -17,8 +21,13 @@ from staticflow._engine.loops.views import View
 
 
 def lowering_for(target: Target, node: Value) -> Lowering | None:
-    if isinstance(node.primitive, g.Contract):
-        return partial(_contraction, target)
+    match node.primitive:
+        case g.Contract():
+            return partial(_contraction, target)
+        case g.Attention():
+            return lower_attention
+        case g.AttentionGradient():
+            return lower_attention_gradient
     return indexing.LOWERINGS.get(type(node.primitive))
 
 

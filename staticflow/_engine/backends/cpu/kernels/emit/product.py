@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
+from staticflow._engine.backends.cpu.kernels.emit.tiles import joined, offset_of, transposed
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.backends.cpu.kernels.tiling import Packing, packing_of
 from staticflow._engine.graph import FLOAT16
@@ -16,28 +17,10 @@ from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, dot, 
 from staticflow._engine.loops.loop_ops import ceil_div
 from staticflow._engine.loops.memory import CACHE_LINE, footprint
 from staticflow._engine.loops.nests import Memory
-from staticflow._engine.loops.views import Dims
 
 PREFETCH_TERMS = 8
 PACKED_TERMS = 8
 MIN_BATCHED_DEPTH = 128
-
-
-def _offset(flat: Index, dims: Dims) -> Index:
-    return dot(unravel(flat, [dim.size for dim in dims]), [dim.stride for dim in dims])
-
-
-def _transposed(rows: list[Reg]) -> list[Reg]:
-    """Transpose vectors of n * m lanes as m separate n-by-n squares, n being their number."""
-    n, lanes = len(rows), rows[0].lanes
-
-    def interleave(side: int) -> list[int]:
-        return [i // n * n + side * n // 2 + i % n // 2 + i % 2 * lanes for i in range(lanes)]
-
-    for _ in range(n.bit_length() - 1):
-        pairs = zip(rows[: n // 2], rows[n // 2 :], strict=True)
-        rows = [a.shuffle(interleave(side), b) for a, b in pairs for side in (0, 1)]
-    return rows
 
 
 class ProductEmitter:
@@ -70,8 +53,8 @@ class ProductEmitter:
             if isinstance(x, Memory)
         )
         self.a, self.b = (
-            a.at(_offset(batch, product.a.batch)),
-            b.at(_offset(batch, product.b.batch)),
+            a.at(offset_of(batch, product.a.batch)),
+            b.at(offset_of(batch, product.b.batch)),
         )
         self.widens_a = a.dtype != dtype and not tiling.packs_a
         self.row_pitch = self._pitch(tiling.block_depth)
@@ -149,7 +132,7 @@ class ProductEmitter:
 
         depth = self.product.b.depth
         for term, count in self._term_batches(start, stop, stride == 1):
-            sources = [self.b.at(_offset(term + i, depth)) for i in range(count)]
+            sources = [self.b.at(offset_of(term + i, depth)) for i in range(count)]
             if size >= width:
                 last = smaller(self.columns[1], size - ragged)
                 with f.loop(self.columns[0], last, width) as column:
@@ -192,8 +175,8 @@ class ProductEmitter:
             sources = [self.b.at(at * stride) for at in inside]
             with f.loop(start, stop, square) as term:
                 pieces = [source.at(term).load(square) for source in sources]
-                vectors = [self._wide(_joined(pieces[i::square])) for i in range(square)]
-                for i, vector in enumerate(_transposed(vectors)):
+                vectors = [self._wide(joined(pieces[i::square])) for i in range(square)]
+                for i, vector in enumerate(transposed(vectors)):
                     panel.at((term - start + i) * width).store(vector)
 
     def _strip(self, row: Index) -> Pointer:
@@ -209,7 +192,7 @@ class ProductEmitter:
         safe = max(0, size - wide + height) // height * height
         depth = self.product.a.depth
         for term, count in self._term_batches(start, stop):
-            sources = [self.a.at(_offset(term + i, depth)) for i in range(count)]
+            sources = [self.a.at(offset_of(term + i, depth)) for i in range(count)]
             place = (term - start) * height
             with f.loop(self.rows[0], smaller(self.rows[1], safe), height) as row:
                 strip = self._strip(row).at(place)
@@ -231,7 +214,7 @@ class ProductEmitter:
 
         def copy(first: Index, count: Index, lanes: int) -> None:
             for row, into in zip(rows, copies, strict=True):
-                vector = row.at(_offset(first, depth) + count).load(lanes)
+                vector = row.at(offset_of(first, depth) + count).load(lanes)
                 into.at(first - start + count).store(self._wide(vector))
 
         if tiling.run:
@@ -255,7 +238,7 @@ class ProductEmitter:
                     row + i if i < ragged or not ragged else smaller(row + i, product.rows - 1)
                     for i in range(tiling.tile_rows)
                 ]
-                a_rows = [self.a.at(_offset(at, product.a.free)) for at in inside]
+                a_rows = [self.a.at(offset_of(at, product.a.free)) for at in inside]
             if self.widens_a:
                 a_rows = self._widened_rows(a_rows, start, stop)
             sums = self.sums.at(0 - self.columns[0])
@@ -333,7 +316,7 @@ class ProductEmitter:
             add_terms(start, start * depth[0].stride, depth[0].stride, stop - start)
         else:
             with f.loop(start, stop, tiling.run, nonempty=True) as k:
-                add_terms(k, _offset(k, depth), depth[-1].stride, tiling.run)
+                add_terms(k, offset_of(k, depth), depth[-1].stride, tiling.run)
         for (i, j), total in totals.items():
             sums.at(i * self.sums_pitch + j * lanes).store(total.get())
 
@@ -356,10 +339,3 @@ class ProductEmitter:
             self.epilogue.product_row = sums.at((row - first) * self.sums_pitch)
             outer = unravel(self.first_result_row + row, self.kernel.sizes[:-1])
             self.epilogue.emit(outer, self.columns)
-
-
-def _joined(pieces: list[Reg]) -> Reg:
-    while len(pieces) > 1:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
-    return pieces[0]

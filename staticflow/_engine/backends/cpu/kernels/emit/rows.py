@@ -10,6 +10,7 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.tiles import across_lanes
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm import half, operations
 from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot
@@ -275,10 +276,7 @@ class _Point:
     def finish_reduction(self, i: int, statement: Statement, total: Reg) -> None:
         reduce = reduction_of(statement)
         assert reduce
-        while total.lanes > 1:
-            middle = total.lanes // 2
-            halves = total.shuffle(range(middle)), total.shuffle(range(middle, total.lanes))
-            total = operations.combine(reduce, *halves)
+        total = across_lanes(total, functools.partial(operations.combine, reduce))
         if spans_rows(self.rows.kernel, statement):
             self.accumulate(reduce, statement, total)
         else:

@@ -1,0 +1,126 @@
+"""Lowers attention and its gradient, each to one kernel that works through blocks of scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.emit.attention import Blocks, Problem, Strides
+from staticflow._engine.backends.cpu.kernels.emit.attention_backward import Backward
+from staticflow._engine.backends.cpu.kernels.emit.attention_forward import Forward
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
+from staticflow._engine.graph import Shape, Value
+from staticflow._engine.llvm.builder import Pointer
+from staticflow._engine.loops.loop_ops import ceil_div
+from staticflow._engine.loops.loops import Loops
+from staticflow._engine.loops.views import View
+
+WANTED_CHUNKS = 16
+"""The gradient's queries are split until there are so many. That orders sums, so it is fixed."""
+
+
+@dataclass(frozen=True)
+class AttentionKernel(StandaloneKernel):
+    problem: Problem
+    results: tuple[Strides, ...]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.problem.visible * (self.problem.features + self.problem.values)
+
+    def chunks(self, threads: int) -> int:
+        return self.problem.batches * Blocks.of(self.problem).down
+
+    def emit(
+        self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
+    ) -> None:
+        Forward(self.problem, frame, operands).emit(result, self.results)
+
+    def __str__(self) -> str:
+        problem = self.problem
+        return f"attention {problem.batches}x{problem.queries}x{problem.keys} of {problem.features}"
+
+
+@dataclass(frozen=True)
+class GradientKernel(AttentionKernel):
+    given: tuple[Strides, ...]
+    """Of the gradient of the mixed values, and of the forward kernel's results."""
+    splits: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.problem.visible * (3 * self.problem.features + 2 * self.problem.values)
+
+    def chunks(self, threads: int) -> int:
+        return self.problem.batches * self.splits
+
+    def emit(
+        self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
+    ) -> None:
+        given = list(zip(operands, self.given, strict=False))
+        Backward(self.problem, frame, operands[3:], self.splits).emit(given, result, self.results)
+
+
+def lower_attention(loops: Loops, node: Value, operands: Sequence[View]) -> list[View]:
+    assert isinstance(node.primitive, g.Attention)
+    operands = [loops.distinct_in_memory(x) for x in operands]
+    query = operands[0]
+    shapes = [(*query.shape[:-1], n) for n in (operands[2].shape[-1], 2)]
+    orders = [_rows_like(query), range(len(query.shape))]
+    whole, results = loops.allocate_together(shapes, orders, g.FLOAT32)
+    kernel = AttentionKernel(_problem(node.primitive, operands), tuple(map(_placed, results)))
+    loops.standalone(kernel, operands, whole)
+    return results
+
+
+def lower_attention_gradient(loops: Loops, node: Value, operands: Sequence[View]) -> list[View]:
+    """Each split of the queries has its own sums for the keys and the values."""
+    assert isinstance(node.primitive, g.AttentionGradient)
+    operands = [loops.distinct_in_memory(x) for x in operands]
+    problem, (query, key, value) = _problem(node.primitive.forward, operands[3:]), operands[3:6]
+    blocks = Blocks.of(problem)
+    splits = min(ceil_div(WANTED_CHUNKS, problem.batches), ceil_div(blocks.down, 2))
+    shapes = [query.shape, *[(splits, *x.shape) for x in (key, value)]]
+    orders = [_rows_like(query), *[(0, *[i + 1 for i in _rows_like(x)]) for x in (key, value)]]
+    if node.primitive.gives_scores:  # Transposed, and padded to whole blocks.
+        *batch, rows, columns = range(len(query.shape))
+        shapes.append(
+            (*query.shape[:-2], blocks.down * blocks.rows, blocks.across * blocks.columns)
+        )
+        orders.append((*batch, columns, rows))
+    whole, results = loops.allocate_together(shapes, orders, g.FLOAT32)
+    given = tuple(map(_strides, operands[:3]))
+    kernel = GradientKernel(problem, tuple(map(_placed, results)), given, splits)
+    loops.standalone(kernel, operands, whole)
+    summed = [loops.combine_stack(g.Add(), stack) for stack in results[1:3]]
+    scores = [x.restrided((*query.shape[:-1], problem.keys), x.strides) for x in results[3:]]
+    return [results[0], *summed, *scores]
+
+
+def _rows_like(view: View) -> Shape:
+    """Keep the layout, so that joining the heads again is free, but with whole rows."""
+    last = len(view.shape) - 1
+    return (*[axis for axis in view.order if axis != last], last)
+
+
+def _strides(view: View) -> Strides:
+    return Strides(view.access(range(len(view.shape) - 2)).dims, *view.strides[-2:])
+
+
+def _placed(result: View) -> Strides:
+    return _strides(result)._replace(offset=result.offset)
+
+
+def _problem(attention: g.Attention, operands: Sequence[View]) -> Problem:
+    query, key, value, *_ = tensors = operands[: 3 + len(attention.fills)]
+    sizes = (
+        math.prod(query.shape[:-2]),
+        query.shape[-2],
+        key.shape[-2],
+        key.shape[-1],
+        value.shape[-1],
+    )
+    return Problem(attention, *sizes, tuple(map(_strides, tensors)))
