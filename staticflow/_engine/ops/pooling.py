@@ -1,4 +1,4 @@
-"""Pooling over two or three axes, with sliding windows or a given count of them."""
+"""Pooling over two or more axes, with sliding windows or a given count of them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from staticflow._engine.ops.windows import (
     nearest_rows,
     pad_axes,
     padding_widths,
+    space_axes,
 )
 
 Cover = Callable[[Value, float], Value]
@@ -66,20 +67,63 @@ def _ones(x: Value, axes: Sequence[int]) -> Value:
     return g.full([n if axis in axes else 1 for axis, n in enumerate(x.shape)], 1, x.dtype)
 
 
-def _pooled(x: Value, pooling_type: str, cover: Cover, counts: Value | None) -> Value:
+def _maxima(patches: Value, taps: range) -> Value:
+    found = g.first_max(patches, taps) if patches.type.is_float else g.reduce_max(patches, taps)
+    return g.reshape(found, patches.shape[: taps.start])
+
+
+def _pooled(
+    x: Value, pooling_type: str, cover: Cover, counts: Value | None, least: float = _EMPTY_MAXIMUM
+) -> Value:
     """`counts` is 1 for the elements of each window that a mean counts, unless it counts all."""
-    patches = cover(x, _EMPTY_MAXIMUM if pooling_type == "max" else 0)
+    patches = cover(x, least if pooling_type == "max" else 0)
     taps = range(x.ndim, patches.ndim)
     if pooling_type == "max":
-        return g.reshape(g.first_max(patches, taps), patches.shape[: x.ndim])
+        return _maxima(patches, taps)
+    if pooling_type == "sum":
+        return g.reduce_sum(patches, taps)
     if counts is None:
         return g.reduce_mean(patches, taps)
     return g.reduce_sum(patches, taps) / g.reduce_sum(counts, taps)
 
 
-def _overhang(x: Value, window: Window, padding: tuple[int, int]) -> int:
-    """Return how far past the padding a last, partial window reaches."""
-    return max((window.size - x.shape[window.axis] - sum(padding)) % window.stride, 0)
+def _windows(
+    axes: Sequence[int], ksize: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> list[Window]:
+    return list(map(Window, axes, ksize, strides, dilations or [1] * len(axes)))
+
+
+def _extent(window: Window) -> int:
+    return (window.size - 1) * window.dilation + 1
+
+
+def _padding(
+    x: Value, windows: Sequence[Window], paddings: Sequence[int], algorithm: str
+) -> Widths:
+    """Of an odd total, "SAME" puts the larger half after the input, and "SAME_LOWER" before it."""
+    solid = [Window(window.axis, _extent(window), window.stride) for window in windows]
+    if algorithm == "SAME_LOWER":
+        return [(after, before) for before, after in padding_widths(x, solid, paddings, "SAME")]
+    return padding_widths(x, solid, paddings, algorithm)
+
+
+def _overhang(
+    x: Value, windows: Sequence[Window], padding: Widths, ceil_mode: bool, starts_inside: bool
+) -> Widths:
+    """Return how far past the padding a last, partial window reaches on each axis."""
+    overhang = []
+    for window, (before, after) in zip(windows, padding, strict=True):
+        end = before + x.shape[window.axis]
+        extra = (_extent(window) - end - after) % window.stride if ceil_mode else 0
+        last_start = end + after + extra - _extent(window)
+        if ceil_mode and starts_inside and g.known(end) and last_start >= end:
+            extra -= window.stride
+        overhang.append((0, extra))
+    return overhang
+
+
+def _joined(padding: Widths, overhang: Widths) -> Widths:
+    return [(a, b + extra) for (a, b), (_, extra) in zip(padding, overhang, strict=True)]
 
 
 @op("pool2d", ksize=_KSIZE)
@@ -97,9 +141,17 @@ def pool(
     adaptive: bool = False,
     global_pooling: bool = False,
     data_format: str = "NCHW",
+    dilations: Sequence[int] = (),
+    starts_inside: bool = False,
 ) -> Value:
-    """With `adaptive`, `ksize` is the output's size. `exclusive` averages leave out padding."""
-    axes = image_axes(x, len(ksize), data_format)
+    """Take the "max", "avg" or "sum" of each window. With `adaptive`, `ksize` is the output's size.
+
+    `exclusive` averages leave out the padding, and none counts the overhang of `ceil_mode`.
+    `starts_inside` is the rule of ONNX and PyTorch: `ceil_mode` adds no window that starts past the
+    input, and no maximum takes its value from the padding. Such a maximum takes integers too.
+    """
+    takes_integers = starts_inside and pooling_type == "max"
+    axes = (space_axes if takes_integers else image_axes)(x, len(ksize), data_format)
     if global_pooling or (adaptive and set(ksize) == {1}):
         return g.first_max(x, axes) if pooling_type == "max" else g.reduce_mean(x, axes, True)
     if adaptive:
@@ -110,20 +162,17 @@ def pool(
             counts = None if is_even else cover(_ones(x, [axis]), 0)
             x = _pooled(x, pooling_type, cover, counts)
         return x
-    windows = list(map(Window, axes, ksize, strides))
-    padding = padding_widths(x, windows, paddings, padding_algorithm)
-    overhang = [
-        (0, _overhang(x, window, width) if ceil_mode else 0)
-        for window, width in zip(windows, padding, strict=True)
-    ]
-    widths = [(a, b + extra) for (a, b), (_, extra) in zip(padding, overhang, strict=True)]
-    counts = None
+    windows = _windows(axes, ksize, strides, dilations)
+    padding = _padding(x, windows, paddings, padding_algorithm)
+    overhang = _overhang(x, windows, padding, ceil_mode, starts_inside)
+    widths, counts = _joined(padding, overhang), None
     if any(map(any, widths if exclusive else overhang)):
         counted = pad_axes(
             _ones(x, axes), dict(zip(axes, padding, strict=True)), int(not exclusive)
         )
         counts = _sliding(windows, overhang)(counted, 0)
-    return _pooled(x, pooling_type, _sliding(windows, widths), counts)
+    least = g.value_range(x.dtype)[0] if starts_inside else _EMPTY_MAXIMUM
+    return _pooled(x, pooling_type, _sliding(windows, widths), counts, least)
 
 
 @op("max_pool2d_with_index", outputs="Out Mask", ksize=_KSIZE)
@@ -136,21 +185,28 @@ def max_pool_with_index(
     paddings: Sequence[int],
     adaptive: bool = False,
     global_pooling: bool = False,
+    padding_algorithm: str = "EXPLICIT",
+    ceil_mode: bool = False,
+    dilations: Sequence[int] = (),
+    starts_inside: bool = False,
 ) -> tuple[Value, Value]:
     """The mask holds each maximum's row-major position within its own channel."""
-    axes = image_axes(x, len(ksize))
+    axes = (space_axes if starts_inside else image_axes)(x, len(ksize))
     if adaptive or global_pooling:
         cover = _adaptive(axes, [1] * len(axes) if global_pooling else ksize)
     else:
-        windows = list(map(Window, axes, ksize, strides))
-        cover = _sliding(windows, padding_widths(x, windows, paddings, "EXPLICIT"))
-    patches = cover(x, -math.inf)
+        windows = _windows(axes, ksize, strides, dilations)
+        padding = _padding(x, windows, paddings, padding_algorithm)
+        overhang = _overhang(x, windows, padding, ceil_mode, starts_inside)
+        cover = _sliding(windows, _joined(padding, overhang))
+    patches = cover(x, g.value_range(x.dtype)[0])
     taps = range(x.ndim, patches.ndim)
-    maxima = g.first_max(patches, taps)
-    found = g.equal(patches, maxima) | g.not_equal(patches, patches)
+    maxima = _maxima(patches, taps)
+    is_largest = g.equal(patches, g.reshape(maxima, maxima.shape + (1,) * len(taps)))
+    found = is_largest | g.not_equal(patches, patches)
     places = cover(positions(x, tuple(axes)), _NO_POSITION)
     mask = g.reduce_min(g.where(found, places, _NO_POSITION), taps)
-    return g.reshape(maxima, mask.shape), mask
+    return maxima, mask
 
 
 @op("unpool", "X Indices")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from staticflow import tensor
-from staticflow._engine.graph import value_range
+from staticflow._engine.graph import INT64
 from staticflow._engine.program import Variable
-from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.registry import Node, rule
 from staticflow.frontends.onnx.rules.indexing import scatter_elements
 from staticflow.frontends.onnx.rules.reductions import largest, mean, total
@@ -22,7 +21,6 @@ from staticflow.frontends.onnx.sizes import (
     are_fixed,
     at_least,
     counting,
-    either,
     entries,
     fixed_size,
     integers,
@@ -32,7 +30,8 @@ from staticflow.frontends.onnx.sizes import (
     sliced,
 )
 from staticflow.tensor.arguments import as_choice
-from staticflow.tensor.building import emit
+from staticflow.tensor.building import emit, emit_all
+from staticflow.tensor.creation import converted
 
 Numbers = Sequence[int]
 Widths = list[tuple[Size, Size]]
@@ -80,18 +79,6 @@ class Windows:
             for n, extent, stride in zip(self.space(x), self.extents, self.strides, strict=True)
         ]
 
-    def overhang(self, x: Variable, widths: Widths, ceil_mode: int) -> Widths:
-        """Return how far a last, partial window reaches, if that starts within the input."""
-        if not ceil_mode or self.auto_pad != "NOTSET":
-            return [(0, 0)] * len(widths)
-        extra: Widths = []
-        along = zip(self.space(x), widths, self.extents, self.strides, strict=True)
-        for n, (before, after), extent, stride in along:
-            slack = n + before + after - extent
-            last = (slack + stride - 1) // stride * stride
-            extra.append((0, either(last >= n + before, last - stride, last) - slack))
-        return extra
-
     def taps(self, x: Variable) -> Iterator[Variable]:
         """Yield, for each position within a window, what all the windows hold there."""
         spans = [n - extent + 1 for n, extent in zip(self.space(x), self.extents, strict=True)]
@@ -99,15 +86,29 @@ class Windows:
             along = enumerate(zip(tap, self.dilations, spans, self.strides, strict=True), 2)
             yield sliced(x, {axis: (t * d, t * d + n, s) for axis, (t, d, n, s) in along})
 
-    def pooled(self, x: Variable, kind: str) -> Variable:
-        """Return the "max" or "avg" of each window of a tensor that is padded already."""
-        rank = len(self.space(x))
-        if rank > 3 or not are(self.dilations, 1) or not type_of(x).is_float:
-            result = functools.reduce(tensor.maximum if kind == "max" else tensor.add, self.taps(x))
-            return result if kind == "max" else result / math.prod(self.kernel)
-        attrs = {"ksize": _two(self.kernel), "strides": _two(self.strides), "pooling_type": kind}
-        attrs["paddings"] = [0] * max(rank, 2)
-        return _as_given(emit(f"pool{max(rank, 2)}d", {"X": _as_image(x)}, attrs), x)
+    def pool_attrs(self, x: Variable, ceil_mode: int) -> dict[str, Any]:
+        attrs: dict[str, Any] = {
+            "ksize": _two(self.kernel),
+            "strides": _two(self.strides),
+            "dilations": _two(self.dilations),
+            "ceil_mode": bool(ceil_mode) and self.auto_pad == "NOTSET",
+            "starts_inside": True,
+        }
+        widths = [(0, 0)] * (len(self.space(x)) == 1) + self.widths(x)
+        if all(map(are_fixed, widths)):
+            return attrs | {"paddings": [n for pair in widths for n in pair]}
+        algorithm = self.auto_pad.removesuffix("_UPPER")
+        return attrs | {"paddings": [0] * len(widths), "padding_algorithm": algorithm}
+
+    def pooled(self, x: Variable, kind: str, ceil_mode: int, exclusive: bool = True) -> Variable:
+        attrs = self.pool_attrs(x, ceil_mode) | {"pooling_type": kind, "exclusive": exclusive}
+        y = emit(f"pool{_op_rank(x)}d", {"X": _as_image(x)}, attrs)
+        return _as_given(y, x)
+
+
+def _op_rank(x: Variable) -> int:
+    """The pools for three spatial axes also take more."""
+    return 2 if x.ndim <= 4 else 3
 
 
 def _two(numbers: Sequence[Size], filler: int = 1) -> list[Size]:
@@ -220,25 +221,24 @@ def max_pool(
     node: Node,
 ) -> tuple[Variable, ...]:
     windows = Windows(kernel_shape, strides, dilations, pads, auto_pad)
-    widths = windows.widths(x)
-    widths = _joined(widths, windows.overhang(x, widths, ceil_mode))
-    framed = padded(x, widths, value_range(x.dtype)[0])
-    maxima = windows.pooled(framed, "max")
     if node.outputs == 1:
-        return (maxima,)
-    order = [0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1]]
-    shape = [sizes(x)[axis] for axis in order]
-    places = tensor.transpose(tensor.reshape(counting(product(shape)), shape), order)
-    found = tensor.full_like(maxima, -1, "int64")
-    for values, at in zip(
-        windows.taps(framed), windows.taps(padded(places, widths, -1)), strict=True
-    ):
-        found = tensor.where((found < 0) & ((values == maxima) | (values != values)), at, found)
-    return maxima, found
+        return (windows.pooled(x, "max", ceil_mode),)
+    image, attrs = _as_image(x), windows.pool_attrs(x, ceil_mode)
+    maxima, mask = emit_all(f"max_pool{_op_rank(x)}d_with_index", {"X": image}, attrs)
+    places = _places_in_tensor(converted(_as_given(mask, x), INT64), sizes(x), storage_order)
+    return _as_given(maxima, x), places
 
 
-def _joined(widths: Widths, overhang: Widths) -> Widths:
-    return [(a, b + more) for (a, b), (_, more) in zip(widths, overhang, strict=True)]
+def _places_in_tensor(mask: Variable, shape: Sequence[Size], is_column_major: int) -> Variable:
+    """Turn row-major positions within a channel into ONNX's, with -1 for an empty window."""
+    (batch, channels, *space), places = shape, mask
+    if is_column_major:
+        rest, places = mask, tensor.zeros_like(mask)
+        for n in reversed(space):
+            rest, places = rest // n, places * n + rest % n
+    area = product(space)
+    channel = counting(batch, 0, mask.ndim) * channels + counting(channels, 1, mask.ndim)
+    return tensor.where(mask < area, channel * area + places, tensor.full_like(mask, -1))
 
 
 @rule("AveragePool")
@@ -254,18 +254,15 @@ def average_pool(
     strides: Numbers = (),
 ) -> Variable:
     windows = Windows(kernel_shape, strides, dilations, pads, auto_pad)
-    widths = windows.widths(x)
-    overhang = windows.overhang(x, widths, ceil_mode)
-    if count_include_pad and not are(windows.dilations, 1) and not are(sum(overhang, ()), 0):
-        raise NotImplementedError(
-            "with dilations, ceil_mode and count_include_pad, runtimes disagree on what the last "
-            "window counts; pad explicitly"
-        )
-    means = windows.pooled(padded(x, _joined(widths, overhang)), "avg")
-    if all(are(pair, 0) for pair in (overhang if count_include_pad else widths + overhang)):
-        return means
-    counted = padded(tensor.full([1, 1, *windows.space(x)], 1, x.dtype), widths, count_include_pad)
-    return means / windows.pooled(padded(counted, overhang), "avg")
+    if count_include_pad and ceil_mode and auto_pad == "NOTSET" and not are(windows.dilations, 1):
+        axes = zip(windows.space(x), windows.widths(x), windows.extents, strict=True)
+        slack = [n + before + after - extent for n, (before, after), extent in axes]
+        if not are([n % s for n, s in zip(slack, windows.strides, strict=True)], 0):
+            raise NotImplementedError(
+                "with dilations, ceil_mode and count_include_pad, runtimes disagree on what the "
+                "last window counts; pad explicitly"
+            )
+    return windows.pooled(x, "avg", ceil_mode, exclusive=not count_include_pad)
 
 
 @rule("LpPool")
@@ -281,9 +278,7 @@ def norm_pool(
     strides: Numbers = (),
 ) -> Variable:
     windows = Windows(kernel_shape, strides, dilations, pads, auto_pad)
-    widths = windows.widths(x)
-    powers = padded(tensor.abs(x) ** p, _joined(widths, windows.overhang(x, widths, ceil_mode)))
-    return (windows.pooled(powers, "avg") * math.prod(kernel_shape)) ** (1 / p)
+    return windows.pooled(tensor.abs(x) ** p, "sum", ceil_mode) ** (1 / p)
 
 
 def _space(x: Variable) -> list[int]:
