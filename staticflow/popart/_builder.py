@@ -13,11 +13,20 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from staticflow._engine.compiler.passes.slicing.choose import MODES
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.program.transaction import user_line
+from staticflow.frontends.onnx.annotations import (
+    ANNOTATION,
+    IPU,
+    PARTIALS_TYPE,
+    RECOMPUTE,
+    SERIALIZE,
+    STAGE,
+)
 from staticflow.frontends.onnx.catalogue import domain_of, opsets_of
 from staticflow.frontends.onnx.files import type_name
-from staticflow.frontends.onnx.importer import ANNOTATION, IPU, LINE, STAGE
+from staticflow.frontends.onnx.importer import LINE
 from staticflow.frontends.onnx.registry import GRAPHCORE
 from staticflow.popart._enums import DataType, RecomputeType
 from staticflow.popart._errors import as_popart_errors, popart_exception
@@ -31,7 +40,7 @@ Ids = str | Iterable[str]
 
 DEFAULT_OPSET = 10
 _IR_VERSION = 6
-_RECOMPUTE = "__recompute_output_in_backward_pass"
+_MATMULS, _CONVOLUTIONS = ("MatMul", "Gemm"), ("Conv", "ConvTranspose")
 
 
 class Builder:
@@ -296,15 +305,50 @@ class Builder:
     getFloatNodeAttribute = getFloatVectorNodeAttribute = _attribute
     getStringNodeAttribute = getStringVectorNodeAttribute = _attribute
 
-    # Hints for a chip's compiler, which the model keeps
+    # How single nodes are computed
 
     def recomputeOutput(self, value: int = RecomputeType.Recompute) -> AbstractContextManager[None]:
-        return self._annotating(_RECOMPUTE, int(value))
+        """Do `recomputeOutputInBackwardPass` for the nodes added inside."""
+        return self._annotating(RECOMPUTE, int(RecomputeType(value)))
 
     def recomputeOutputInBackwardPass(
         self, nodeOutputNames: Ids, value: int = RecomputeType.Recompute
     ) -> None:
-        self._annotate(nodeOutputNames, _RECOMPUTE, int(value))
+        """Have the backward pass make the node's outputs again, or with Checkpoint keep them."""
+        self._annotate(nodeOutputNames, RECOMPUTE, int(RecomputeType(value)))
+
+    def setPartialsType(self, nodeOutputName: Ids, partialsType: str) -> None:
+        """Keep the running sums of a float16 product in "HALF" or in "FLOAT"."""
+        self._require_kind("setPartialsType", nodeOutputName, _MATMULS + _CONVOLUTIONS)
+        if str(partialsType).upper() not in ("HALF", "FLOAT"):
+            raise popart_exception(
+                f"{user_line()}: the partials are 'HALF' or 'FLOAT', not {partialsType!r}"
+            )
+        self._annotate(nodeOutputName, PARTIALS_TYPE, partialsType)
+
+    def getPartialsType(self, nodeOutputName: Ids) -> str:
+        is_set = self.nodeHasAttribute(PARTIALS_TYPE, nodeOutputName)
+        return str(self._attribute(PARTIALS_TYPE, nodeOutputName)) if is_set else "FLOAT"
+
+    def setSerializeMatMul(
+        self, nodeOutputName: Ids, mode: str, factor: int = 0, keep_precision: bool = False
+    ) -> None:
+        """Multiply in `factor` slices, as `static.serialized_matmul` does."""
+        self._require_kind("setSerializeMatMul", nodeOutputName, _MATMULS)
+        if mode not in MODES or (mode != "none" and factor < 1):
+            raise popart_exception(
+                f"{user_line()}: a serialized matmul needs one of the modes {MODES} and a factor "
+                f"of at least 1, not {mode!r} and {factor}"
+            )
+        self._annotate(nodeOutputName, SERIALIZE, f"{mode} {factor} {bool(keep_precision)}")
+
+    def _require_kind(self, method: str, ids: Ids, op_types: Sequence[str]) -> None:
+        if (op_type := self._node(ids).op_type) not in op_types:
+            raise popart_exception(
+                f"{user_line()}: {method} applies to {', '.join(op_types)}, and not to {op_type}"
+            )
+
+    # Hints for a chip's compiler, which the model keeps
 
     def schedulePriority(self, value: float) -> AbstractContextManager[None]:
         return self._annotating("__schedule_priority", float(value))
@@ -325,18 +369,6 @@ class Builder:
         self._annotate(
             nodeOutputName, "__available_memory_proportion", float(availableMemoryProportion)
         )
-
-    def setPartialsType(self, nodeOutputName: Ids, partialsType: str) -> None:
-        self._annotate(nodeOutputName, "__partials_type", partialsType)
-
-    def getPartialsType(self, nodeOutputName: Ids) -> str:
-        is_set = self.nodeHasAttribute("__partials_type", nodeOutputName)
-        return str(self._attribute("__partials_type", nodeOutputName)) if is_set else "FLOAT"
-
-    def setSerializeMatMul(
-        self, nodeOutputName: Ids, mode: str, factor: int = 0, keep_precision: bool = False
-    ) -> None:
-        self._annotate(nodeOutputName, "__serialize_matmul", f"{mode} {factor} {keep_precision}")
 
     def setInplacePreferences(self, nodeOutputName: Ids, prefs: Mapping[str, float]) -> None:
         self._annotate(nodeOutputName, "__inplace_preferences", repr(dict(prefs)))

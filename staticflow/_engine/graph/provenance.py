@@ -45,6 +45,12 @@ class Trait(enum.Flag):
     """It normalizes over the batch, or with running statistics when frozen."""
     CHECKPOINT = enum.auto()
     """Recomputation keeps its result."""
+    RECOMPUTED = enum.auto()
+    KEPT = enum.auto()
+    """The backward pass does, or does not, make it again, whatever the strategy says."""
+    HALF_PARTIALS = enum.auto()
+    FLOAT_PARTIALS = enum.auto()
+    """The running sums of its float16 products have this type, whatever the strategy says."""
 
 
 class Provenance(NamedTuple):

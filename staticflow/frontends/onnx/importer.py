@@ -28,6 +28,7 @@ from staticflow._engine.program.operator import desc_of, sub_blocks_of, with_nes
 from staticflow._engine.program.transaction import unblamed, unrecorded
 from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx import files
+from staticflow.frontends.onnx.annotations import ANNOTATION, IPU, STAGE, mark_ops
 from staticflow.frontends.onnx.catalogue import (
     Catalogue,
     Opsets,
@@ -41,9 +42,6 @@ from staticflow.frontends.onnx.registry import RULES, Item, Node, Subgraph
 from staticflow.frontends.onnx.sizes import constant, shape_of
 from staticflow.tensor.building import emit
 
-IPU, STAGE = "__ipu_number", "__pipeline_stage"
-ANNOTATION = "__"
-"""Starts the name of an attribute that is no part of the op, as PopART's are."""
 LINE = "staticflow:"
 """Starts a node's doc string that holds the line which made it."""
 
@@ -217,13 +215,15 @@ class Importer:
         inputs = [_read(frame, name) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        attributes = _attributes(node, frame)
+        attributes, block = _attributes(node, frame), self.program.current_block()
+        first = len(block.ops)
         if self._catalogue.own_function(node) is None and self._catalogue.has_rule(
             node, frame.opsets
         ):
             results = self._by_rule(node, inputs, attributes, frame)
         else:
             results = self._by_function(node, inputs, attributes, frame)
+        mark_ops(node, block.ops[first:])
         if any(node.output[len(results) :]):
             raise ValueError(f"it has {len(results)} outputs here, not {len(node.output)}")
         return {name: x for name, x in zip(node.output, results, strict=False) if name}

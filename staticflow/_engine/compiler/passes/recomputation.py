@@ -24,24 +24,31 @@ def is_checkpoint(op: Operator) -> bool:
 
 
 def recompute(flow: Dataflow, request: Request) -> Dataflow:
+    if not flow.gradients:
+        return flow
+    forward = [x for x in flow.graph.nodes if x.site.phase is Phase.FORWARD]
+    chosen = _by_strategy(forward, flow, request)
+    chosen |= {x for x in forward if g.Trait.RECOMPUTED in x.traits}
+    chosen -= {x for x in forward if g.Trait.KEPT in x.traits}
+    return _repeated(flow, _repeatable(forward, chosen, flow)) if chosen else flow
+
+
+def _by_strategy(forward: Sequence[Value], flow: Dataflow, request: Request) -> set[Value]:
     ops, stages, settings = request.ops, request.stages, request.settings
     mode = settings.recomputation
     named = _named_checkpoints(ops)
     if named and mode is Recomputation.OFF:
         mode = Recomputation.STAGES if settings.pipelined else Recomputation.ALL
-    if mode is Recomputation.OFF or not flow.gradients:
-        return flow
-    forward = [x for x in flow.graph.nodes if x.site.phase is Phase.FORWARD]
+    if mode is Recomputation.OFF:
+        return set()
     if mode is Recomputation.NORMS:
-        chosen = _norms(forward)
-    else:
-        cuts = named | {i for i, op in enumerate(ops) if is_checkpoint(op)}
-        if mode is Recomputation.STANDARD or (mode is Recomputation.ALL and not cuts):
-            cuts |= choose_cuts(liveness_of(flow.graph.nodes, len(ops)))
-        # Under the other schedules, the backward pass starts as soon as the loss is known.
-        spared = -1 if settings.schedule is Schedule.GPIPE else stages - 1
-        chosen = _within_segments(forward, sorted(cuts), spared)
-    return _repeated(flow, _repeatable(forward, chosen, flow))
+        return _norms(forward)
+    cuts = named | {i for i, op in enumerate(ops) if is_checkpoint(op)}
+    if mode is Recomputation.STANDARD or (mode is Recomputation.ALL and not cuts):
+        cuts |= choose_cuts(liveness_of(flow.graph.nodes, len(ops)))
+    # Under the other schedules, the backward pass starts as soon as the loss is known.
+    spared = -1 if settings.schedule is Schedule.GPIPE else stages - 1
+    return _within_segments(forward, sorted(cuts), spared)
 
 
 def _named_checkpoints(ops: Sequence[Operator]) -> set[int]:

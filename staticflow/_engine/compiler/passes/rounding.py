@@ -9,11 +9,13 @@ from dataclasses import fields, replace
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.request import Request
-from staticflow._engine.graph import DType, Graph, Phase, Site, Value
+from staticflow._engine.graph import DType, Graph, Phase, Site, Trait, Value
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.graph.primitives.random import bits
 from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
 from staticflow._engine.plan.slots import SHARED_KEY, Slot, SlotKind
+from staticflow._engine.program.marks import marked_traits
+from staticflow._engine.program.operator import with_nested
 from staticflow._engine.strategy.numerics import Numerics
 
 _SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
@@ -21,7 +23,9 @@ _SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
 
 def choose_rounding(flow: Dataflow, request: Request) -> Dataflow:
     numerics = request.settings.numerics
-    if numerics.half_matmuls or numerics.half_convolutions:
+    marks = (marked_traits(op) for owner in request.ops for op in with_nested(owner))
+    is_marked = any(Trait.HALF_PARTIALS in traits for traits in marks)
+    if is_marked or numerics.half_matmuls or numerics.half_convolutions:
         flow = flow.rewritten(lambda node: _with_half_partials(node, numerics))
     if numerics.rounds_stochastically:
         key = g.placeholder(g.KEY, SHARED_KEY)
@@ -30,7 +34,7 @@ def choose_rounding(flow: Dataflow, request: Request) -> Dataflow:
     return flow
 
 
-def _with_half_partials(node: Value, numerics: Numerics, is_convolution: bool = False) -> Value:
+def _with_half_partials(node: Value, numerics: Numerics, is_chosen: bool = False) -> Value:
     primitive, operands = node.primitive, node.operands
     if primitive.subgraphs:
         parts = {x.name: getattr(primitive, x.name) for x in fields(primitive)}
@@ -43,15 +47,22 @@ def _with_half_partials(node: Value, numerics: Numerics, is_convolution: bool = 
     is_product = isinstance(primitive, g.Contract | Conv | ConvTranspose)
     if not (is_product and all(g.narrow_source(x) == g.FLOAT16 for x in operands)):
         return node
-    if isinstance(primitive, g.Contract):
-        is_convolution = is_convolution or g.Trait.CONVOLUTION in node.traits
-        is_half = numerics.half_convolutions if is_convolution else numerics.half_matmuls
-        return replace(primitive, half_partials=True)(*operands) if is_half else node
-    assert isinstance(primitive, g.Composite)
-    if not numerics.half_convolutions:
+    if not (is_chosen or _has_half_partials(node, numerics)):
         return node
+    if isinstance(primitive, g.Contract):
+        return replace(primitive, half_partials=True)(*operands)
+    assert isinstance(primitive, g.Composite)
     expanded = Graph(operands, (primitive.expand(*operands),))
     return g.rewrite(expanded, lambda x: _with_half_partials(x, numerics, True)).outputs[0]
+
+
+def _has_half_partials(product: Value, numerics: Numerics) -> bool:
+    if product.traits & (Trait.HALF_PARTIALS | Trait.FLOAT_PARTIALS):
+        return Trait.HALF_PARTIALS in product.traits
+    is_matmul = (
+        isinstance(product.primitive, g.Contract) and Trait.CONVOLUTION not in product.traits
+    )
+    return numerics.half_matmuls if is_matmul else numerics.half_convolutions
 
 
 class _Dice:

@@ -13,10 +13,10 @@ from staticflow._engine import ops as op_definitions
 from staticflow._engine.compiler.tracing.attention import with_attention_fused
 from staticflow._engine.compiler.tracing.folding import Folder
 from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
-from staticflow._engine.ops.registry import traits_of
 from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.plan.slots import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program.marks import marked_traits
 from staticflow._engine.program.operator import desc_of, role_of
 from staticflow._engine.program.scaling_state import FACTOR, name_of
 from staticflow._engine.program.variable import is_tensor_array, type_of
@@ -164,7 +164,7 @@ class Tracer:
     def run(self, op: Operator, site: Site) -> None:
         """If it fails, `self.origin` is left at the op at fault."""
         outer = self.provenance
-        self.provenance = Provenance(Origin(op.type, desc_of(op).source), site, traits_of(op.type))
+        self.provenance = Provenance(Origin(op.type, desc_of(op).source), site, marked_traits(op))
         with g.originating(self.provenance):
             RULES.get(op.type, Tracer._apply)(self, op)
         self.provenance = outer
