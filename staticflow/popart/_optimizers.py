@@ -18,6 +18,8 @@ from staticflow.popart._errors import popart_exception
 
 SCALING = "lossScaling"
 _POSITIVE = SCALING, "eps", "velocityScaling"
+_BELOW_ONE = "beta1", "beta2"
+_FRACTIONS = *_BELOW_ONE, "alpha", "dampening"
 
 
 class OptimizerValue:
@@ -84,7 +86,8 @@ def _value(name: str, given: Any) -> OptimizerValue:
         case _:
             raise TypeError(f"{name} must be a pair (value, isConst), not {given!r}")
     number = value.val()
-    if not 0 <= number < math.inf or (name in _POSITIVE and not number):
+    is_excluded = (name in _POSITIVE and not number) or (name in _BELOW_ONE and number == 1)
+    if not 0 <= number < math.inf or is_excluded or (name in _FRACTIONS and number > 1):
         raise popart_exception(f"{name} cannot be {number}")
     if name == "learningRate" and value == OptimizerValue(0):
         raise popart_exception("a constant learningRate of 0 would never move a weight")

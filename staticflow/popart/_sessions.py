@@ -22,6 +22,7 @@ from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow.frontends.onnx.importer import drop_dead_ops, translate
+from staticflow.frontends.popart_updates import LOSS_SCALING
 from staticflow.popart._dataflow import Counts, DataFlow
 from staticflow.popart._devices import DeviceInfo
 from staticflow.popart._enums import DeviceType
@@ -40,12 +41,11 @@ from staticflow.popart._options import Patterns, SessionOptions, strategy_for
 from staticflow.popart._tensors import (
     GRADIENT,
     STATE_PREFIXES,
-    STEP,
     UPDATED,
     InputShapeInfo,
     TensorInfo,
 )
-from staticflow.popart._training import LOSS_SCALING, Training
+from staticflow.popart._training import Training
 
 SCALE_FACTOR = "lossScaleUpdateFactor"
 
@@ -383,11 +383,12 @@ class TrainingSession(Session):
         drop_dead_ops(self._program, [loss, *anchors, *wanted, *tracked])
         with names.guard():
             self._training = Training(target, optimizer, watched, self._scope)
-        for id, name in (self._training.gradients | self._training.state).items():
+        state = {id: id for id in self._training.state}
+        for id, name in (self._training.gradients | state).items():
             self._offer(id, name)
         for id in list(self._resident):
             self._offer(UPDATED + id, id)
-        self._keep(self._training.state)
+        self._keep(state)
         self._add_scaling(loss)
         if missing := [id for id in wanted if GRADIENT + id not in self._variables]:
             raise popart_exception(
@@ -399,10 +400,7 @@ class TrainingSession(Session):
         """Give the optimizer's state a copy on the host, which starts as the model has it."""
         for id, name in state.items():
             array = _compact(np.asarray(store_of(self._scope).array(name)))
-            self._resident[id], self._host[id] = (
-                name,
-                array.reshape(()) if id.startswith(STEP) else array,
-            )
+            self._resident[id], self._host[id] = name, array
         self._write({id: self._saved.pop(id) for id in state if id in self._saved})
 
     def _add_scaling(self, loss: str) -> None:

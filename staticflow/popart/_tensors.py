@@ -11,11 +11,11 @@ import onnx
 
 from staticflow._engine.graph import Array, DType
 from staticflow.frontends.onnx.files import code_of, type_name
+from staticflow.frontends.popart_updates import ACCL, ACCL1, ACCL2, ACCL3, STEP
 from staticflow.popart._enums import DataType
 from staticflow.popart._errors import popart_exception
 
-GRADIENT, UPDATED, ACCUM, STEP = "Gradient___", "UpdatedVar___", "Accum___", "Step___"
-ACCL, ACCL1, ACCL2, ACCL3 = "Accl___", "Accl1___", "Accl2___", "Accl3___"
+GRADIENT, UPDATED, ACCUM = "Gradient___", "UpdatedVar___", "Accum___"
 STATE_PREFIXES = ACCL, ACCL1, ACCL2, ACCL3, ACCUM, STEP
 
 _SYNONYMS = {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}

@@ -3,61 +3,35 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from staticflow import optimizer as engine
-from staticflow._engine.graph import FLOAT32, DType, TensorType
-from staticflow._engine.program import (
-    Program,
-    Role,
-    Scope,
-    Variable,
-    gradients,
-    program_guard,
-    role_guard,
-)
-from staticflow._engine.program.block import declare_variable
-from staticflow._engine.program.scope import store_of
-from staticflow._engine.program.transaction import atomic
-from staticflow._engine.runtime import Executor
+from staticflow._engine.graph import FLOAT32, Array, DType
+from staticflow._engine.program import Program, Scope, Variable, program_guard
+from staticflow._engine.program.scope import lock_of, store_of
 from staticflow.frontends.onnx.files import dtype_of
-from staticflow.nn.clip import ClipGradBase, ClipGradByGlobalNorm, ParamsGrads
-from staticflow.popart._enums import DataType
+from staticflow.frontends.popart_updates import (
+    ACCL1,
+    ACCL2,
+    Clip,
+    Rule,
+    Setting,
+    Translation,
+    append_training,
+)
+from staticflow.popart._enums import DataType, SGDAccumulatorAndMomentum, WeightDecayMode
 from staticflow.popart._errors import popart_exception
-from staticflow.popart._optimizers import Optimizer, OptimizerValue
-from staticflow.popart._presets import preset_for
-from staticflow.popart._tensors import ACCL1, ACCL2, GRADIENT, type_code
-from staticflow.tensor import expand_as
-from staticflow.tensor.creation import converted, widened
-
-LOSS_SCALING = "lossScaling_FLOAT"
-
-
-class _Prepared(ClipGradBase):
-    """Hands an optimizer gradients that were unscaled and clipped across all the optimizers."""
-
-    def __init__(self, grads: Mapping[str, Variable]) -> None:
-        self._grads = grads
-
-    def __call__(self, params_grads: Sequence[tuple[Variable, Variable]]) -> ParamsGrads:
-        return [(weight, self._grads[weight.name]) for weight, _ in params_grads]
+from staticflow.popart._optimizers import SGD, Optimizer, OptimizerValue
+from staticflow.popart._tensors import GRADIENT, type_code
 
 
 class Training:
-    """Weights that share their values and their dtype share one of the engine's optimizers."""
-
     def __init__(
         self, loss: Variable, optimizer: Optimizer, watched: Sequence[Variable], scope: Scope
     ) -> None:
         """The `watched` variables get gradients too. The initial state goes to `scope`."""
-        self.optimizer, self._scope = copy.deepcopy(optimizer), scope
-        self.state: dict[str, str] = {}
-        """The variable of each piece of state, by PopART's id."""
-        self._engines: list[tuple[str | None, engine.Optimizer]] = []
-        block, startup = loss.block, Program()
-        weights = [x for x in block.all_parameters() if x.trainable]
+        self.optimizer, self._scope, block = copy.deepcopy(optimizer), scope, loss.block
         named = [
             *optimizer._specific,
             *(y for x in optimizer._form["clip_norm_settings"] for y in x.weightIds or ()),
@@ -66,90 +40,62 @@ class Training:
             raise popart_exception(
                 f"the optimizer names '{strays[0]}', which is no weight of the model"
             )
-        with program_guard(block.program, startup):
-            scale = self._scale(loss)
-            with role_guard(Role.BACKWARD):
-                seed = None if scale is None else expand_as(converted(scale, loss.dtype), loss)
-            sources = [*weights, *watched]
-            found = gradients(loss, sources, [seed]) if not loss.stop_gradient else []
-            grads = {
-                x.name: grad for x, grad in zip(sources, found, strict=False) if grad is not None
-            }
-            self._append_updates([(x, grads[x.name]) for x in weights if x.name in grads], scale)
+        weights = [x.name for x in block.all_parameters() if x.trainable]
+        with program_guard(block.program, Program()):
+            grads, state = append_training(loss, _translation(optimizer, weights), watched)
+        self._weights = [id for id in weights if id in grads]
+        self.state = list(state)
+        """The ids of the optimizer's state, which are also the names of its variables."""
         self.gradients = {GRADIENT + name: grad.name for name, grad in grads.items()}
-        Executor().run(startup, scope=scope)
+        store_of(scope).set_all(state | self._scalars(optimizer))
 
-    def _scale(self, loss: Variable) -> Variable | None:
-        if self.optimizer.lossScaling() == OptimizerValue(1):
-            return None
-        store_of(self._scope).set_all(
-            {LOSS_SCALING: np.array(self.optimizer.getLossScalingVal(), FLOAT32)}
-        )
-        type = TensorType((), FLOAT32)
-        return declare_variable(
-            loss.block,
-            Variable(loss.block, LOSS_SCALING, type, persistable=True, stop_gradient=True),
-        )
-
-    @property
-    def _scales_state(self) -> bool:
-        return bool(self.optimizer._form.get("scaled_optimizer_state"))
-
-    def _prepared(self, pairs: ParamsGrads, scale: Variable | None) -> dict[str, Variable]:
-        grads = {
-            x.name: widened(grad) if scale is None else widened(grad) / scale for x, grad in pairs
-        }
-        for clip in self.optimizer._form["clip_norm_settings"]:
-            chosen = [x for x, _ in pairs if clip.weightIds is None or x.name in clip.weightIds]
-            clipped = ClipGradByGlobalNorm(clip.maxNorm)([(x, grads[x.name]) for x in chosen])
-            grads |= {x.name: grad for x, grad in clipped}
-        if scale is not None and self._scales_state:
-            return {name: grad * scale for name, grad in grads.items()}
-        return grads
-
-    def _append_updates(self, pairs: ParamsGrads, scale: Variable | None) -> None:
-        with role_guard(Role.OPTIMIZE):
-            prepared = _Prepared(self._prepared(pairs, scale))
-        groups: dict[tuple[str | None, DType], ParamsGrads] = {}
-        for weight, grad in pairs:
-            id = weight.name if self.optimizer.hasSpecific(weight.name) else None
-            groups.setdefault((id, weight.dtype), []).append((weight, grad))
-        for (id, dtype), members in groups.items():
-            make, values, state = preset_for(self.optimizer, id)
-            types = {x.suffix: x.type for x in state.values() if x.suffix} | {
-                "gradient": "accum_type"
-            }
-            optimizer = make(
-                **{name: x.val() for name, x in values.items()},
-                variable=[name for name, x in values.items() if not x.isConst()],
-                accumulator_dtype={
-                    k: _dtype(self.optimizer._form[x], dtype) for k, x in types.items()
-                },
-                grad_clip=prepared,
-            )
-            self._engines.append((id, optimizer))
-            for (weight, _), op in zip(members, optimizer.apply_gradients(members), strict=True):
-                self.state |= {
-                    prefix + weight.name: op.input(x.slot)[0] for prefix, x in state.items()
-                }
+    def _scalars(self, optimizer: Optimizer) -> dict[str, Array]:
+        scalars = _translation(optimizer, self._weights).variable_scalars()
+        return {name: np.array(x, FLOAT32) for name, x in scalars.items()}
 
     def follow(self, new: Optimizer) -> None:
         """Take the variable values of another optimizer, and keep the state."""
         self.optimizer._check_replacement(new)
-        with atomic():
-            for id, optimizer in self._engines:
-                values = preset_for(new, id).values
-                optimizer.set_hyperparameters(
-                    None, **{k: x.val() for k, x in values.items() if not x.isConst()}
-                )
-        if (ratio := new.getLossScalingVal() / self.optimizer.getLossScalingVal()) != 1:
-            arrays = {LOSS_SCALING: np.array(new.getLossScalingVal(), FLOAT32)}
-            for id, name in self.state.items():
-                if self._scales_state and id.startswith((ACCL1, ACCL2)):
-                    arrays[name] = np.array(store_of(self._scope).array(name)) * ratio
-            store_of(self._scope).set_all(arrays)
+        arrays, store = self._scalars(new), store_of(self._scope)
+        ratio = new.getLossScalingVal() / self.optimizer.getLossScalingVal()
+        with lock_of(self._scope):
+            if ratio != 1 and _rule(new).scales_state:
+                moments = [id for id in self.state if id.startswith((ACCL1, ACCL2))]
+                arrays |= {id: np.array(store.array(id)) * ratio for id in moments}
+            store.set_all(arrays)
         self.optimizer = copy.deepcopy(new)
 
 
-def _dtype(given: DataType, default: DType) -> DType:
-    return default if given is DataType.UNDEFINED else dtype_of(type_code(given))
+def _translation(optimizer: Optimizer, weights: Collection[str]) -> Translation:
+    settings = {
+        id: {name: Setting(x.val(), x.isConst()) for name, x in optimizer._values(id).items()}
+        for id in weights
+    }
+    # Any other scale is a tensor, even if it is constant, since it can be anchored.
+    scaling = Setting(optimizer.getLossScalingVal(), optimizer.lossScaling() == OptimizerValue(1))
+    clips = [Clip(x.maxNorm, x.weightIds) for x in optimizer._form["clip_norm_settings"]]
+    return Translation(_rule(optimizer), settings, scaling, clips)
+
+
+def _rule(optimizer: Optimizer) -> Rule:
+    form = optimizer._form
+    total, first, second, third = (
+        _dtype(form.get(f"{x}_type", DataType.UNDEFINED))
+        for x in ("accum", "accl1", "accl2", "accl3")
+    )
+    if isinstance(optimizer, SGD):
+        is_combined = form["accumulatorAndMomentum"] is SGDAccumulatorAndMomentum.Combined
+        return Rule("SGD1" if is_combined else "SGD2", total, (first, second, third))
+    return Rule(
+        form["mode"].name.removesuffix("NoBias"),
+        total,
+        (first, second, third),
+        decouples=form["weight_decay_mode"] is WeightDecayMode.Decay,
+        debiases=not form["mode"].name.endswith("NoBias"),
+        is_tensorflow=form.get("rmsprop_tf_variant", False),
+        scales_state=form.get("scaled_optimizer_state", False),
+    )
+
+
+def _dtype(given: DataType) -> DType | None:
+    return None if given is DataType.UNDEFINED else dtype_of(type_code(given))

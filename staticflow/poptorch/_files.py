@@ -17,10 +17,11 @@ from torch.utils import _pytree as pytree
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope, lock_of
 from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow.frontends.popart_updates import Setting, Settings
 from staticflow.poptorch._compiling import Compiled
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error
-from staticflow.poptorch._recipes import Form, Recipe, Setting, Settings
+from staticflow.poptorch._recipes import Form, Recipe
 from staticflow.poptorch._signature import Fetch, Signature
 from staticflow.poptorch._updates import Layout
 

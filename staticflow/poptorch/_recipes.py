@@ -1,4 +1,7 @@
-"""Reads an optimizer object into plain values, under PopART's names."""
+"""Reads an optimizer object into plain values, under PopART's names.
+
+Saved executors pickle `Form`, `Recipe`, `SavedState` and `Setting` as names of this module.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from staticflow.frontends.popart_updates import Setting, Settings
 from staticflow.poptorch._errors import Error
 
 ATTRIBUTES = {
@@ -33,17 +37,6 @@ _SWITCHES = "nesterov", "maximize"
 _CONSTANT_IN_TORCH = "betas", "alpha"
 _FRACTIONS = "beta1", "beta2"
 _SCALES = "lossScaling", "velocityScaling"
-
-
-class Setting(NamedTuple):
-    value: float
-    is_constant: bool
-
-    def __str__(self) -> str:
-        return f"{self.value:g}{' (const)' * self.is_constant}"
-
-
-Settings = dict[str, Setting]
 
 
 class Form(NamedTuple):

@@ -14,13 +14,14 @@ from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.scope import lock_of, store_of
 from staticflow.frontends.aten.tensors import as_array, as_tensor
+from staticflow.frontends.popart_updates import LOSS_SCALING
 from staticflow.poptorch import _log as log
 from staticflow.poptorch import optim
 from staticflow.poptorch._enums import MeanReductionStrategy, ReductionType
 from staticflow.poptorch._errors import Error, instance
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe, SavedState, recipe_of
-from staticflow.poptorch._updates import LOSS_SCALING, Layout, append_training
+from staticflow.poptorch._updates import Layout, append_recipe
 
 _MEAN_STRATEGY = "meanAccumulationAndReplicationReductionStrategy"
 
@@ -74,7 +75,7 @@ class Trainer:
                 saved.is_outdated = asked != saved.recipe
 
     def append_updates(self, loss: Variable) -> tuple[Layout, dict[str, Array]]:
-        return append_training(loss, self._groups, self.recipe, self._terms())
+        return append_recipe(loss, self._groups, self.recipe, self._terms())
 
     def check_fit(self, layout: Layout, compiled: Recipe) -> Recipe:
         """Return the optimizer's values in the recipe of an executable that was loaded."""
