@@ -103,16 +103,17 @@ class Profile:
 
     def save_trace(self, path: PathLike) -> None:
         """Write the latest update's schedule, kernels and memory as JSON that Perfetto opens."""
-        _write(path, perfetto_trace(self._timeline()))
+        _write(path, perfetto_trace(latest_timeline(self)))
 
     def save_html(self, path: PathLike, title: str = "Profile") -> None:
         """Write a self-contained page: the latest update's schedule and memory, and the kernels."""
-        _write(path, html_page(title, self._timeline(), self.kernels, self.runs))
+        _write(path, html_page(title, latest_timeline(self), self.kernels, self.runs))
 
-    def _timeline(self) -> Timeline:
-        if self._latest is None:
-            raise RuntimeError("no native kernel ran; call Executor.run inside the profile() block")
-        return timeline_of(self._latest)
+
+def latest_timeline(report: Profile) -> Timeline:
+    if report._latest is None:
+        raise RuntimeError("no native kernel ran; call Executor.run inside the profile() block")
+    return timeline_of(report._latest)
 
 
 def _write(path: PathLike, text: str) -> None:

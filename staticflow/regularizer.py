@@ -36,3 +36,11 @@ class L2Decay(WeightDecayRegularizer):
     @staticmethod
     def _slope(parameter: Variable) -> Variable:
         return parameter
+
+
+def coefficient_of(regularizer: WeightDecayRegularizer) -> float:
+    return regularizer._coeff
+
+
+def slope_of(kind: type[WeightDecayRegularizer], parameter: Variable) -> Variable:
+    return kind._slope(parameter)

@@ -42,7 +42,7 @@ def main(arguments: argparse.Namespace) -> None:
     report.save_html(page, arguments.source)
     report.save_trace(trace)
 
-    timeline = report._timeline()
+    timeline = profiler.latest_timeline(report)
     if arguments.json:
         lanes = [
             {"ipu": x.ipu, "replica": x.replica, "stages": x.stages}

@@ -279,3 +279,8 @@ def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         if id(value) not in seen:
             seen.add(id(value))
             yield name, value
+
+
+def place_layer(layer: Layer, index: int, stage: int) -> None:
+    """Put each of the layer's calls under `ipu_shard_guard`."""
+    layer._shard = index, stage

@@ -28,7 +28,7 @@ from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.optimizer.controls import OptimizerControls, Rate
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
-from staticflow.regularizer import L2Decay, WeightDecayRegularizer
+from staticflow.regularizer import L2Decay, WeightDecayRegularizer, coefficient_of, slope_of
 from staticflow.tensor import add_n, reshape
 from staticflow.tensor.arguments import as_choice, as_variable
 from staticflow.tensor.building import emit
@@ -153,7 +153,8 @@ class Optimizer(OptimizerControls):
         program = block_of(pairs[0][0]).program
         for parameter, grad in pairs:
             types = type_of(parameter), type_of(parameter)._replace(dtype=wide(parameter.dtype))
-            if not parameter.persistable or getattr(grad, "_type", None) not in types:
+            fits = isinstance(grad, Variable) and type_of(grad) in types
+            if not (parameter.persistable and fits):
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
         self._survey(program)
         widest = max(wide(parameter.dtype) for parameter, _ in pairs)
@@ -242,7 +243,7 @@ class Optimizer(OptimizerControls):
         left, coeff = (decay, 0.0) if self._decouples else (0.0, decay)
         penalty = self._hyper.group_of(parameter).penalty
         if own := getattr(parameter, "regularizer", None):
-            penalty, coeff = type(own), own._coeff
+            penalty, coeff = type(own), coefficient_of(own)
         if self._OP_APPLIES_L2 and penalty is L2Decay:
             return Regularized(grad, coeff, {})
         if is_zero(coeff):
@@ -251,7 +252,9 @@ class Optimizer(OptimizerControls):
         notes: dict[str, Any] = {"unpenalized_grad": grad.name}
         if penalty is L2Decay:
             notes["l2_penalty"] = coeff.name if isinstance(coeff, Variable) else float(coeff)
-        return Regularized(add_n([grad, penalty._slope(widened(parameter)) * coeff]), left, notes)
+        return Regularized(
+            add_n([grad, slope_of(penalty, widened(parameter)) * coeff]), left, notes
+        )
 
     def _master(self, parameter: Variable) -> Variable | None:
         if not (self._multi_precision and is_half(parameter.dtype)):
@@ -267,6 +270,14 @@ class Optimizer(OptimizerControls):
         return self._state.declare(
             "_".join(filter(None, [owner.name, self._name, suffix])), type, start
         )
+
+
+def is_multi_precision(optimizer: object) -> bool:
+    return isinstance(optimizer, Optimizer) and optimizer._multi_precision
+
+
+def set_multi_precision(optimizer: Optimizer, multi_precision: bool) -> None:
+    optimizer._multi_precision = multi_precision
 
 
 def is_zero(factor: Rate) -> bool:

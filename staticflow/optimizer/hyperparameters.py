@@ -15,7 +15,7 @@ from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase
 from staticflow.optimizer.lr import LRScheduler
-from staticflow.regularizer import L2Decay, WeightDecayRegularizer
+from staticflow.regularizer import L2Decay, WeightDecayRegularizer, coefficient_of
 from staticflow.tensor.arguments import as_choice, as_float
 
 Setting = float | Variable | LRScheduler
@@ -181,7 +181,7 @@ class Hyperparameters:
             raise TypeError(f"grad_clip must be one of nn.ClipGradBy*, not {clip!r}")
         penalty = L2Decay if DECAY in values else parent.penalty
         if isinstance(decay := values.get(DECAY, 0), WeightDecayRegularizer):
-            penalty, values[DECAY] = type(decay), decay._coeff
+            penalty, values[DECAY] = type(decay), coefficient_of(decay)
         elif decay is None:
             values[DECAY] = 0
         own = {self._known(name): _setting(name, given) for name, given in values.items()}

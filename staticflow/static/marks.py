@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from staticflow._engine.compiler.passes.slicing.choose import MODES
 from staticflow._engine.program import Variable, builder, ipu_shard_guard
-from staticflow.nn import Layer
+from staticflow.nn.layer import Layer, place_layer
 from staticflow.tensor.arguments import as_choice, as_int, as_variable
 from staticflow.tensor.building import emit
 
@@ -20,7 +20,7 @@ def set_ipu_shard(call_func: Target, index: int = -1, stage: int = -1) -> Target
     """Put every call under `ipu_shard_guard`. A Layer is changed in place, a function wrapped."""
     shard = operator.index(index), operator.index(stage)
     if isinstance(call_func, Layer):
-        call_func._shard = shard
+        place_layer(call_func, *shard)
         return call_func
     if not callable(call_func):
         raise TypeError(f"set_ipu_shard takes a Layer or a function, not {call_func!r}")

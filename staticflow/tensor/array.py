@@ -38,7 +38,7 @@ def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Vari
     own = _array(create_array(x.dtype) if array is None else array)
     old = type_of(own)
     set_type(own, type_of(x))
-    on_failure(lambda: setattr(own, "_type", old))
+    on_failure(lambda: set_type(own, old))
     record_op(
         block, "write_to_array", {"X": [x], "I": [_position(i)], "Array": [own]}, {"Out": [own]}, {}
     )

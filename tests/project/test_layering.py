@@ -1,84 +1,84 @@
-"""Imports only go down the table of packages in docs/architecture.md."""
+"""What packages may know of each other. import-linter holds the order of their imports."""
 
 import ast
-import importlib.util
 import subprocess
 import sys
 import unittest
+from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
-PADDLE_API = {"tensor", "nn", "optimizer", "regularizer", "io", "metric", "utils", "incubate"}
-PADDLE_API |= {"linalg", "vision"}
-TOP = {"__init__", "__main__", "static", "frontends", "testing", "cli", "datasets", "profiler"}
-TOP |= {
-    "base",
-    "device",
-    "distributed",
-    "framework",
-    "jit",
-    "version",
-    "onnx",
-    "popart",
-    "poptorch",
-}
-BUILDS_ON = {
-    "_version": set(),
-    "_extras": set(),
-    "_launcher": set(),
-    "graph": set(),
-    "ops": {"graph"},
-    "program": {"ops", "_launcher"},
-    **dict.fromkeys(PADDLE_API, PADDLE_API | {"program"}),
-    "compiler": {"program"},
-    "codegen": {"graph"},
-    "runtime": {"compiler", "codegen", "_extras"},
-    "formats": {"runtime"},
-    "diagnostics": {"runtime"},
-    **dict.fromkeys(TOP, TOP | PADDLE_API | {"formats", "diagnostics", "_version"}),
-}
+PADDLES_OWN = {"_var_recursive", "_set_attr"}
+"""Programs written for Paddle call these, so they are as good as public."""
+PYTORCHS_OWN = {"_buffers"}
+"""`torch.nn.Module` spells these as `Layer` does."""
 
 
-def reachable(layer):
-    found = {layer}
-    while more := set().union(*(BUILDS_ON[known] for known in found)) - found:
-        found |= more
-    return found
+def package_of(path):
+    parts = path.relative_to(ROOT / "staticflow").with_suffix("").parts
+    return parts[1] if parts[0] == "_engine" else parts[0]
 
 
-def layers_imported(source, package):
-    """The top-level parts of staticflow that a module imports, inside its functions too."""
-    modules = []
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            modules += [name.name for name in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            modules += [f"{base}.{name.name}" for name in node.names]
-    paths = [[*module.split("."), "__init__"] for module in modules]
-    return {p[1] if p[1] in BUILDS_ON else "__init__" for p in paths if p[0] == "staticflow"}
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def is_own(owner):
+    return ast.unparse(owner) in ("self", "cls", "super()")
+
+
+def defined(tree):
+    """The attributes that the classes of a module have."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(owner, name, ast.Store()) if is_own(owner):
+                yield name
+            case ast.ClassDef(body=members):
+                for member in members:
+                    if isinstance(member, ast.FunctionDef):
+                        yield member.name
+                    elif isinstance(member, ast.Assign | ast.AnnAssign):
+                        names = [x for x in ast.walk(member) if isinstance(x, ast.Name)]
+                        yield from (x.id for x in names if isinstance(x.ctx, ast.Store))
+
+
+def touched(tree):
+    """The attributes that a module reads or writes on other objects."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(owner, name) if not is_own(owner):
+                yield name
+            case ast.Call(ast.Name("getattr" | "setattr" | "hasattr"), [_, ast.Constant(name), *_]):
+                yield name
+
+
+def trespasses(modules):
+    """Pairs of a package and a private attribute that it touches, but only others define."""
+    owners = defaultdict(set)
+    for package, tree in modules:
+        for name in defined(tree):
+            owners[name].add(package)
+    return {
+        (package, name)
+        for package, tree in modules
+        for name in touched(tree)
+        if is_private(name) and owners[name] and package not in owners[name]
+    }
 
 
 class LayeringTest(unittest.TestCase):
-    def test_imports_only_go_down(self):
-        for path in sorted((ROOT / "staticflow").rglob("*.py")):
-            parts = path.relative_to(ROOT).with_suffix("").parts
-            with self.subTest("/".join(parts)):
-                self.assertIn(parts[1], BUILDS_ON.keys(), "give this package a place in the table")
-                imported = layers_imported(path.read_bytes(), ".".join(parts[:-1]))
-                self.assertEqual(imported - reachable(parts[1]), set())
+    def test_no_package_touches_the_private_attributes_of_another(self):
+        paths = (ROOT / "staticflow").rglob("*.py")
+        found = trespasses([(package_of(x), ast.parse(x.read_bytes())) for x in paths])
+        self.assertEqual({x for x in found if x[1] not in PADDLES_OWN | PYTORCHS_OWN}, set())
 
-    def test_every_form_of_import_is_seen(self):
-        source = (
-            "import numpy, staticflow._engine.ops.math\n"
-            "from staticflow import nn, seed\n"
-            "def late():\n"
-            "    from ..runtime import executor\n"
-        )
+    def test_every_way_to_touch_one_is_seen(self):
+        owner = "class A:\n _a = 1\n def _b(self, other): self._c = other._c"
+        other = "x._a; x._b(); setattr(x, '_c', 1); x._of_a_library; self._a"
         self.assertEqual(
-            layers_imported(source, "staticflow._engine.graph"),
-            {"ops", "nn", "__init__", "runtime"},
+            trespasses([("owner", ast.parse(owner)), ("other", ast.parse(other))]),
+            {("other", "_a"), ("other", "_b"), ("other", "_c")},
         )
 
     def test_importing_staticflow_leaves_the_heavy_libraries_unloaded(self):

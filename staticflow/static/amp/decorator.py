@@ -21,6 +21,7 @@ from staticflow._engine.program.backward import Named, block_of
 from staticflow._engine.program.operator import desc_of
 from staticflow.nn.clip import ParamsGrads
 from staticflow.optimizer import Optimizer
+from staticflow.optimizer.base import is_multi_precision, set_multi_precision
 from staticflow.static.amp.casting import as_program, cast_model, cast_parameters_to_fp16
 from staticflow.static.amp.lists import AutoMixedPrecisionLists, Policy, as_half, guard_name
 from staticflow.static.amp.rewriting import rewrite
@@ -208,7 +209,7 @@ def _by_level(
     result = OptimizerWithMixedPrecision(
         optimizer, policy, scale, rule if is_dynamic else None, master_grad
     )
-    optimizer._multi_precision = master_weight is None or bool(master_weight)
+    set_multi_precision(optimizer, master_weight is None or bool(master_weight))
     return result
 
 
@@ -231,7 +232,7 @@ def _by_switches(
         amp_lists,
         level="O2" if use_pure_fp16 else "O1",
         dtype="bfloat16" if use_bf16 else "float16",
-        master_weight=getattr(optimizer, "_multi_precision", False),
+        master_weight=is_multi_precision(optimizer),
         init_loss_scaling=init_loss_scaling,
         incr_every_n_steps=incr_every_n_steps,
         decr_every_n_nan_or_inf=decr_every_n_nan_or_inf,

@@ -243,4 +243,4 @@ def _make_room(variable: Variable, type: TensorType) -> None:
             "cannot change its type; loop over assign(...) of it"
         )
     set_type(variable, _widened(old, type))
-    on_failure(lambda: setattr(variable, "_type", old))
+    on_failure(lambda: set_type(variable, old))
