@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from tests.engine.formats.test_release_files import RELEASE
 from tests.popart.test_popart import Interpreted, device, options, read, started, step
 from tests.support.onnx_models import Case, onnx, popart
 
@@ -257,3 +258,18 @@ class LossScalingTest(Case):
         product, after = data["x"][0].astype(float) @ self.start["w"], read(session, **self.start)
         for id, batch in {"mean": product.mean(0), "var": product.var(0)}.items():
             self.assert_close(after[id], 0.75 * self.start[id] + 0.25 * batch, 2e-3, 1e-3)
+
+
+class ReleaseFilesTest(Interpreted):
+    def test_state_that_the_first_release_saved_goes_on(self):
+        stored = np.load(RELEASE / "popart.npz")
+        values = {"defaultMomentum": (0.8, False), "defaultVelocityScaling": (4, True)}
+        for name, optimizer in {
+            "sgd": popart.SGD(
+                values | {"defaultWeightDecay": (0.1, True), "lossScaling": (8, True)}
+            ),
+            "adam": popart.Adam({"lossScaling": (8, False)}, scaled_optimizer_state=True),
+        }.items():
+            model, flow = str(RELEASE / f"{name}.onnx"), popart.DataFlow(3, ["L1:0"])
+            session = started(popart.TrainingSession(model, flow, "L1:0", optimizer, device()))
+            self.assert_close(step(session, {"x": stored["x"]})["L1:0"], stored[name])
