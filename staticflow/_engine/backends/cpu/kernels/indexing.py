@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.prefetch import ROWS_AHEAD
 from staticflow._engine.backends.cpu.kernels.emit.rows import vector_loop
 from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.graph import INT64, Value
@@ -90,11 +91,16 @@ class WriteRows(StandaloneKernel):
         f, (index, rows), columns = frame.function, operands, self._columns(chunks)
         start = frame.chunk * columns if chunks > 1 else 0
         stop = smaller(start + columns, self.width)
+
+        def place_of(i: Index) -> Pointer:
+            return result.at(_row(index.at(i), self.rows) * self.width)
+
         with f.loop(0, self.count) as i:
-            source = rows.at(i * self.width)
-            target = result.at(_row(index.at(i), self.rows) * self.width)
+            source, target = rows.at(i * self.width), place_of(i)
+            ahead = place_of(smaller(i + ROWS_AHEAD, self.count - 1))
 
             def copy(at: Index, lanes: int) -> None:
+                ahead.at(at).prefetch(for_writing=True)
                 target.at(at).store(source.at(at).load(lanes))
 
             vector_loop(f, start, stop, self.width, _LANES, copy)

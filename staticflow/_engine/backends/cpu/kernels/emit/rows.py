@@ -10,6 +10,7 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.prefetch import prefetch_row
 from staticflow._engine.backends.cpu.kernels.emit.tiles import across_lanes
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm import half, operations
@@ -224,6 +225,7 @@ class _Point:
             case Lookup(stride, rows), [Memory() as table, index]:
                 places = self._indexed(table, self.value(index), stride, rows)
                 if len(places) == 1:
+                    prefetch_row(self.rows.kernel, statement, self.rows.pointers, self.indices)
                     result = places[0].load(
                         self.lanes if table.strides[-1] else 1, table.strides[-1]
                     )
