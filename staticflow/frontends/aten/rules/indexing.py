@@ -41,14 +41,21 @@ def embedding_bag(
     """The three results after the first serve only PyTorch's own backward."""
     scales_by_frequency, mode, _, weights, has_last_offset, *padding = options
     count = len(offsets) - has_last_offset
-    bags = (torch.arange(len(ids))[:, None] >= offsets).sum(1) - 1
+    starts = offsets.new_zeros(len(ids) + 1).index_add(0, offsets, torch.ones_like(offsets))
+    bags = starts[:-1].cumsum(0) - 1
     if padding and padding[0] is not None:
         bags = torch.where(ids == padding[0] % len(table), count, bags)  # One more bag, to drop.
     rows = torch.embedding(table, ids, -1, scales_by_frequency)
     rows = rows if weights is None else rows * weights[:, None]
-    pooled = rows.new_zeros(count + 1, rows.shape[1]).scatter_reduce(
-        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
-    )
+    pooled, how = rows.new_zeros(count + 1, rows.shape[1]), ("sum", "mean", "amax")[mode]
+    if how == "amax":
+        places = bags[:, None].expand_as(rows)
+        pooled = pooled.scatter_reduce(0, places, rows, how, include_self=False)
+    else:
+        pooled = pooled.index_add(0, bags, rows)
+    if how == "mean":
+        sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))
+        pooled = pooled / sizes.clamp(min=1)[:, None]
     return pooled[:count], bags, bags, bags
 
 
