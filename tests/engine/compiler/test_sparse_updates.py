@@ -1,5 +1,6 @@
 """A step costs what it touches of a table, and gives what a pass over the whole table would."""
 
+import itertools
 import random
 import tempfile
 import unittest
@@ -28,6 +29,7 @@ from tests.support.models import (
 TABLE, COLUMNS, RATE, PADDING = 2000, 19, 0.1, 7
 PIPELINE = {"ipus": 2, "pipelined": True, "A": 3}
 SCALING = {"automatic_loss_scaling_settings.enabled": True}
+ROUNDING = {"enable_stochastic_rounding": True, "random_seed": 3}
 RUNNING_MEAN = {"mean_accumulation_and_replication_reduction_strategy": 0}
 
 
@@ -190,10 +192,10 @@ class ResultTest(unittest.TestCase):
         np.testing.assert_equal(trained(lambda: SGD(RATE), {"A": 2}, embedded(tied=True)), expected)
 
     def test_16_bit_tables_keep_their_bits(self):
-        rounding = {"enable_stochastic_rounding": True, "random_seed": 3}
-        for has_master, options in [(True, SCALING), (False, {}), (True, rounding)]:
-            with self.subTest(has_master=has_master, options=options):
-                case = partial(Momentum, RATE, multi_precision=has_master), options, HALF
+        choices = [(True, SCALING), (False, {}), (False, ROUNDING)]
+        for kind, (has_master, options) in itertools.product([SGD, Momentum], choices):
+            with self.subTest(kind.__name__, has_master=has_master, options=options):
+                case = partial(kind, RATE, multi_precision=has_master), options, HALF
                 with densely():
                     expected = trained(*case)
                 np.testing.assert_equal(trained(*case), expected)
@@ -209,6 +211,15 @@ class ResultTest(unittest.TestCase):
                 np.testing.assert_equal(trained(optimizer, options), expected)
         with environment(BACKEND="reference"):
             assert_close_state(trained(optimizer, PIPELINE | {"R": 2}), expected)
+
+    def test_threads_share_the_columns_of_wide_rows(self):
+        def wide(x, y):
+            return (nn.Embedding(TABLE, 531)(y) * x[:, 2:3]).square().mean()
+
+        with densely():
+            expected = trained(lambda: SGD(RATE), {"A": 70}, wide)
+        with environment(NUM_THREADS=3):
+            np.testing.assert_equal(trained(lambda: SGD(RATE), {"A": 70}, wide), expected)
 
     def test_an_overflow_or_a_bad_index_changes_no_row(self):
         options = {"A": 2, "R": 2, **SCALING}
@@ -276,6 +287,9 @@ class CostTest(unittest.TestCase):
     def test_nor_with_master_weights_and_loss_scaling(self):
         for make, _ in (STILL_RULES["sgd"], STILL_RULES["lazy"]):
             self.check(partial(make, multi_precision=True), {"A": 2, **SCALING}, dtype="float16")
+
+    def test_nor_with_stochastic_rounding(self):
+        self.check(partial(SGD, multi_precision=True), {"A": 2, **ROUNDING}, dtype="float16")
 
     def test_nor_with_the_loss_scaling_of_amp(self):
         self.check(lambda: static.amp.decorate(Adagrad(RATE), level="O1"), None)

@@ -134,4 +134,4 @@ def stochastic_cast(x: Value, dtype: DType, key: Value) -> Value:
         offset = g.cast(g.cast(noise, g.INT32), g.FLOAT32) * 2.0**-dropped
         small = g.floor(x * (1 / _SUBNORMAL_STEP) + offset) * _SUBNORMAL_STEP
         result = g.where(g.absolute(x) < _SMALLEST_NORMAL, small, result)
-    return g.cast(g.where(g.not_equal(x, x), x, result), dtype)
+    return g.cast(g.PreferCopy().of(g.not_equal(x, x), x, result), dtype)

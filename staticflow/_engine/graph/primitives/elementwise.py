@@ -336,7 +336,10 @@ class Select(Elementwise):
 
 
 class PreferCopy(Select):
-    """Chooses between two copies of one quantity, so that either may stand for the result."""
+    """Chooses between a quantity and its rounding.
+
+    Where one of them is stored already, or is zero, it may stand for the result.
+    """
 
 
 @dataclass(frozen=True)

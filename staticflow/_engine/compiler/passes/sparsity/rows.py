@@ -143,13 +143,15 @@ class Sparsity:
 
     def _number_of(self, node: Value) -> float | None:
         primitive, numbers = node.primitive, [self._numbers.get(x) for x in node.operands]
-        if branch := self.chosen_branch(node):
-            return self._numbers.get(branch)
         match primitive, numbers:
             case g.Full(), []:
                 return primitive.number
             case (g.Mul(), [0, _] | [_, 0]) | (g.Div(), [0, _]) | (g.Reduce(), [0]):
                 return 0
+            case g.PreferCopy(), [_, 0, _]:
+                return 0
+            case g.Select(), _ if branch := self.chosen_branch(node):
+                return self._numbers.get(branch)
             case g.Rearrangement(), [number]:
                 return number
             case g.Select(), [_, first, second] if first == second:
