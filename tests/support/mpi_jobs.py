@@ -73,6 +73,16 @@ def grid(folder):
     return train(noisy, **PIPELINE, R=3, auto_recomputation=3)
 
 
+def large_table(folder):
+    def forward(x, y):
+        with on(0):
+            x = x + nn.Embedding(4000, WIDTH)(y * 700)
+        with on(1):
+            return F.cross_entropy(nn.Linear(WIDTH, WIDTH)(x), y)
+
+    return [train(forward, adam, **PIPELINE, R=replicas) for replicas in (1, 2)]
+
+
 def inference(folder):
     return train(tied((0, 1, 0)), None, ipus=2, pipelined=True, B=4, R=2, training=False)
 

@@ -343,6 +343,20 @@ def multiply_bytes(draw: Draw, x: Variable) -> Variable:
 
 
 @move(1)
+def touch_a_large_table(draw: Draw, x: Variable) -> Variable:
+    """An extremum of the gradient is taken over the rows that were looked up, repeats summed."""
+    count, width = x.shape if x.ndim == 2 else (0, 0)
+    if not (count and width and "float" in dtype_of(x)):
+        raise ValueError("no rows of floats")
+    rows = draw.choice([MAX_ELEMENTS, 4 * MAX_ELEMENTS]) // width
+    table = draw.input([rows, width], dtype_of(x))
+    table.stop_gradient = False
+    found = F.embedding(draw.indices([count], draw.choice([min(count, rows), rows])), table)
+    (grad,) = static.gradients(found, table, x)
+    return draw.call("max min", grad, 0)
+
+
+@move(1)
 def branch(draw: Draw, x: Variable) -> Variable:
     other, flag = draw.like(x), draw.input([], "bool")
     return static.nn.cond(flag, lambda: x * other, lambda: paddle.maximum(x, other))

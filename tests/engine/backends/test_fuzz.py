@@ -32,7 +32,7 @@ class FuzzTest(unittest.TestCase):
         self.assertIn("seeds 0 to 119", run.stdout)
 
     def test_a_small_error_is_found(self):
-        run = self.fuzz(15, SLOPPY_PRODUCTS)
+        run = self.fuzz(40, SLOPPY_PRODUCTS)
         self.assertEqual(run.returncode, 1)
         self.assertRegex(run.stdout, r"elements of \S+ \(float\d+\) differ")
 

@@ -93,6 +93,10 @@ class AgreementTest(JobTestCase):
             feed, executor = mpi_jobs.batch(5, A=3, R=4), static.Executor(paddle.IPUPlace())
             assert_close(*[executor.run(x, feed, x.fetch_names) for x in programs])
 
+    def test_a_large_table_on_one_rank_and_on_both(self):
+        found = self.results(2, "large_table")
+        assert_close(found[0]["large_table"], self.alone("large_table"))
+
     def test_four_ranks(self):
         self.check(4, "replicas", "grid", "tied_stages", "own_data", "overflow", "checkpoint")
         self.assertEqual(self.alone("overflow")[1], 1)
