@@ -45,7 +45,7 @@ def _strategy(case: Case, batch: int) -> static.IpuStrategy:
 
 
 def step_milliseconds(case: Case, rows: int, width: int, batch: int) -> float:
-    """Return the median. Each step looks up other rows, so those of a large table are not cached."""
+    """Return the median. Each step looks up other rows, which a cache is unlikely to hold."""
     main, startup = static.Program(), static.Program()
     with static.program_guard(main, startup), static.scope_guard(static.Scope()):
         vectors = nn.Embedding(rows, width, sparse=True)(static.data("ids", [-1], "int64"))
