@@ -253,6 +253,14 @@ class ResultTest(unittest.TestCase):
             expected = trained(lambda: Averaged(RATE), None)
         np.testing.assert_equal(trained(lambda: Averaged(RATE), None), expected)
 
+    def test_the_table_and_its_gradient_can_be_fetched(self):
+        model = built(lambda: SGD(RATE), None)
+        before = model.state()["table"]
+        grad = model.run(batch(0), "table@GRAD")
+        np.testing.assert_allclose(grad, gradient(before, batch(0)), 1e-5, 1e-7)
+        np.testing.assert_equal(model.state()["table"], before - grad * np.float32(RATE))
+        np.testing.assert_equal(model.run(batch(1), "table"), model.state()["table"])
+
     def test_a_saved_plan_trains_alike(self):
         options = {"A": 2, "R": 2}
         model = built(lambda: Momentum(RATE, multi_precision=True), options, HALF)

@@ -27,12 +27,13 @@ def keep_to_touched_rows(flow: Dataflow, _: Request) -> Dataflow:
         if (lookups := sparsity.lookups(value)) and slot in old and is_in_place:
             families[lookups].append(slot)
 
-    writes = dict(flow.writes)
+    new: dict[Value, Value] = {}
     for lookups, slots in families.items():
         if not sparsity.is_read_whole(lookups):
-            before, after = [old[x] for x in slots], [writes[x] for x in slots]
+            before, after = [old[x] for x in slots], [flow.writes[x] for x in slots]
             with g.originating(after[0].provenance):
-                writes.update(zip(slots, _updated(sparsity, lookups, before, after), strict=True))
+                new.update(zip(after, _updated(sparsity, lookups, before, after), strict=True))
+    writes = {slot: new.get(value, value) for slot, value in flow.writes.items()}
     return Dataflow(flow.reads, writes, flow.gradients)
 
 
