@@ -139,8 +139,6 @@ class AttentionEmitter:
         with self.f.loop(0, shape[0]) as i:
             row = smaller(first + i, total - 1)
             for at, count in pieces(self.f, shape[1], self.lanes):
-                if source.step == 1:  # The rows lie far apart, which no processor foresees.
-                    source.at(row + shape[0], at).prefetch()
                 into.at(i, at).store(self.read(source, row, at, count) * factor)
 
     def store_rows(
@@ -252,6 +250,15 @@ class AttentionEmitter:
                 is_seen = exists & (distance >= low) & (distance <= high)
                 place = scores.at(key, at)
                 place.store(is_seen.select(place.load(self.lanes), -math.inf))
+
+    def fetch_ahead(self, panel: Index, key: Index) -> None:
+        """Ask for a little of the next block, whose rows lie too far apart to be foreseen."""
+        row = self.first_key + key + self.blocks.columns
+        panels = self.blocks.rows // self.tile.width
+        for source, size in (self.key, self.problem.features), (self.value, self.problem.values):
+            share = ceil_div(size, panels)
+            for at in range(0, share, _LINE):
+                source.at(row, panel // self.tile.width * share + at).prefetch()
 
     def masks_at(self, key: Index, query: Index) -> Iterator[tuple[Reg, float | None]]:
         parts = self._masks, self._mask_rows, self._mask_blocks, self.attention.fills

@@ -104,6 +104,7 @@ class Backward(AttentionEmitter):
         grads = self._grads_across.part(0, panel)
         multiply(tile, self.values, grads, by_score, columns, tile.vectors, problem.values)
         with self.f.loop(0, columns) as key:
+            self.fetch_ahead(panel, key)
             for at in self.vectors(0):
                 query = panel + at
                 power = exp(powers.at(key, at).load(lanes) - self.largest.at(0, query).load(lanes))

@@ -52,6 +52,7 @@ class Forward(AttentionEmitter):
             at: Variable(self._totals.at(0, panel + at).load(lanes) * decays[at]) for at in after
         }
         with f.loop(0, columns) as key:
+            self.fetch_ahead(panel, key)
             for at, total in totals.items():
                 power = exp(scores.at(key, at).load(lanes) - after[at])
                 total.set(total.get() + power)
