@@ -1,0 +1,1 @@
+"""Models of the sizes that people train: `python -m tools.benchmark.real --help`."""
