@@ -99,7 +99,7 @@ def compare(job: Job, engines: list[str], rounds: int) -> dict[str, Figures]:
 
 
 def main() -> int:
-    arguments, rows = parse_arguments(), {}
+    arguments, rows, peak = parse_arguments(), {}, 0.0
     trains, engines = arguments.mode == "train", arguments.engines
     for model in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
@@ -113,8 +113,9 @@ def main() -> int:
             else:
                 figures = compare(job, engines, arguments.rounds)
                 rows[model] = report.Row(flops(WORKLOADS[model], trains), figures)
+                peak_flops.cache_clear()  # A busy moment would lower one measurement.
+                peak = max(peak, peak_flops(THREADS))
     if rows:
-        peak = peak_flops(THREADS)
         print(f"{THREADS} cores, with a peak of {peak / 1e9:.0f} GFLOP/s.\n")
         print(report.table(rows, engines, peak))
     return int(any(len(row.figures) < len(set(engines)) for row in rows.values()))
