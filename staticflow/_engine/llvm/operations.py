@@ -16,38 +16,12 @@ Fail = Callable[[Reg, Reg], None]
 """Ends the kernel if a lane of the first operand is set, and reports that lane of the second."""
 
 
-def _library(name: str, float32: Callable[..., Reg] | None = None) -> Callable[..., Reg]:
-    """Call the C library for each lane, unless there is a vector routine for the dtype."""
-
-    def emit(*operands: Reg) -> Reg:
-        f, dtype = operands[0].function, operands[0].dtype
-        if float32 and dtype == g.FLOAT32:
-            return float32(*operands)
-        symbol, wide = name + "f" * (dtype == g.FLOAT32), f.matched(*operands)
-        lanes = range(wide[0].lanes)
-        return f.vector([f.call(symbol, [x.lane(i) for x in wide], dtype) for i in lanes])
-
-    return emit
-
-
 def _extremum(wins: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
     def emit(a: Reg, b: Reg) -> Reg:
         best = wins(a, b).select(a, b)
         return a.differs(a).select(a, best) if a.dtype.kind == "f" else best
 
     return emit
-
-
-def _log1p(x: Reg) -> Reg:
-    """The quotient makes up for the rounding of 1 + x (Kahan's method, as in `_expm1`)."""
-    u = x + 1
-    return (u.equals(1) | x.equals(np.inf)).select(x, transcendental.log(u) * (x / (u - 1)))
-
-
-def _expm1(x: Reg) -> Reg:
-    u = transcendental.exp(x)
-    small = u.equals(1).select(x, (u - 1) * (x / transcendental.log(u)))
-    return (_absolute(x) < 1).select(small, u - 1)
 
 
 def _absolute(x: Reg) -> Reg:
@@ -60,15 +34,15 @@ _PURE: dict[type, Callable[..., Reg]] = {
     g.Abs: _absolute,
     g.Floor: lambda x: x.intrinsic("floor"),
     g.Sqrt: lambda x: x.intrinsic("sqrt"),
-    g.Exp: _library("exp", transcendental.exp),
-    g.Log: _library("log", transcendental.log),
-    g.Tanh: _library("tanh", transcendental.tanh),
-    g.Erf: _library("erf", transcendental.erf),
-    g.Log1p: _library("log1p", _log1p),
-    g.Expm1: _library("expm1", _expm1),
-    g.Sin: _library("sin"),
-    g.Cos: _library("cos"),
-    g.Pow: _library("pow"),
+    g.Exp: transcendental.exp,
+    g.Log: transcendental.log,
+    g.Tanh: transcendental.tanh,
+    g.Erf: transcendental.erf,
+    g.Log1p: transcendental.log1p,
+    g.Expm1: transcendental.expm1,
+    g.Sin: transcendental.sin,
+    g.Cos: transcendental.cos,
+    g.Pow: transcendental.power,
     g.Add: operator.add,
     g.Sub: operator.sub,
     g.Mul: operator.mul,
@@ -118,5 +92,7 @@ def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail, target: Tar
             negates = b.equals(-1)  # The most negative number divided by -1 would trap.
             return negates.select(-a, a / negates.select(1, b))
         case g.LibraryFunction(symbol=symbol), _ if type(primitive) not in _PURE:
-            return _library(symbol)(*operands)
+            return transcendental.from_library(symbol, *operands)
+        case g.Sin() | g.Cos() | g.Pow(), _ if not target.has_fma:
+            return transcendental.from_library(type(primitive).__name__.lower(), *operands)
     return pure(primitive)(*operands)

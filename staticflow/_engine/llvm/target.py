@@ -43,6 +43,10 @@ class Target(NamedTuple):
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.has("avx512f") or self.is_arm
+
+    @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.has("avx512f") or self.is_arm
 

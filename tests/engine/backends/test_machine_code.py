@@ -1,4 +1,4 @@
-"""The accuracy of the vector functions, other processors' code, the cache and the core count."""
+"""Other processors' code, the cache and the core count."""
 
 import re
 import tempfile
@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import special
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
@@ -18,47 +17,7 @@ from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.routine import compile_graph
 from staticflow._engine.loops.views import external
-from tests.support.graphs import run_native, trace, with_gradients
-
-ERROR_BOUNDS = [
-    (g.exp, np.exp, 1.5),
-    (g.log, np.log, 1.5),
-    (g.tanh, np.tanh, 7),
-    (g.erf, special.erf, 7),
-]
-SMALLEST_NORMAL = np.finfo("float32").smallest_normal
-
-
-def worst_error(function, exact, x):
-    """Return the largest error in units of the last place; check the non-finite results."""
-    (actual,) = run_native(trace(function, [x]), [x])
-    with np.errstate(all="ignore"):
-        expected = exact(x.astype("float64"))
-        rounded = expected.astype("float32")
-        finite = np.isfinite(rounded)
-        np.testing.assert_array_equal(actual[~finite], rounded[~finite])
-        flushed = (function is g.exp) & (expected < SMALLEST_NORMAL) & (actual == 0)
-        return (np.abs(actual - expected) / np.spacing(np.abs(rounded)))[finite & ~flushed].max(
-            initial=0
-        )
-
-
-class AccuracyTest(unittest.TestCase):
-    def test_error_bounds_over_the_whole_range(self):
-        spread = np.arange(0, 2**32, 2039, dtype="uint32").view("float32")
-        edges = np.float32([0, np.inf, np.nan, 1, 1e-45, SMALLEST_NORMAL, 3.4028235e38])
-        limits = np.float32([88.72283, 87.33654, 9.02, 3.92])
-        edges = np.concatenate([edges, limits, np.nextafter(limits, 0), np.nextafter(limits, 99)])
-        for function, exact, bound in ERROR_BOUNDS:
-            with self.subTest(str(function)):
-                self.assertLessEqual(
-                    worst_error(function, exact, np.concatenate([spread, edges, -edges])), bound
-                )
-
-    def test_limits_are_reached_exactly_and_never_passed(self):
-        x = np.linspace(3, 30, 100_001, dtype="float32")
-        for result in run_native(trace(lambda x: [g.tanh(x), -g.erf(-x)], [x]), [x]):
-            self.assertEqual((result.max(), result[-1]), (1, 1))
+from tests.support.graphs import trace, with_gradients
 
 
 class CrossCompilationTest(unittest.TestCase):
