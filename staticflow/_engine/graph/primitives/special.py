@@ -1,4 +1,4 @@
-"""Elementwise primitives whose machine code is the C library's function of the same name."""
+"""Elementwise primitives that mean what the C library's function of the same name does."""
 
 from __future__ import annotations
 

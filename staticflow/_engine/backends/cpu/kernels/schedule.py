@@ -25,7 +25,8 @@ from staticflow._engine.loops.nests import Memory, Nest, Position, Statement
 MIN_CHUNK_COST = 40_000
 CHUNKS_PER_THREAD = 8
 _COSTS: dict[type, int] = {g.Exp: 12, g.Log: 20, g.Tanh: 14, g.Erf: 14, g.Div: 4, g.Sqrt: 5}
-_COSTS |= dict.fromkeys([g.Sin, g.Cos, g.Pow], 100)
+_COSTS |= {g.Sin: 14, g.Cos: 14, g.Expm1: 14, g.Log1p: 24, g.Pow: 80}
+_LIBRARY_CALL_COST = 150
 _MEMORY_COST = 2
 
 
@@ -107,7 +108,8 @@ def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
 
 def relative_cost(operation: Operation) -> int:
     """Return its cost, counted in additions."""
-    return _COSTS.get(type(operation), 1)
+    otherwise = _LIBRARY_CALL_COST if isinstance(operation, g.LibraryFunction) else 1
+    return _COSTS.get(type(operation), otherwise)
 
 
 def _share_out(
