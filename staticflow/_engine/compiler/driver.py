@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.accumulation import accumulate
+from staticflow._engine.compiler.passes.activations import repeat_activations
 from staticflow._engine.compiler.passes.batch_norm_folding import fold_batch_norms
 from staticflow._engine.compiler.passes.float_checks import check_floats
 from staticflow._engine.compiler.passes.loss_scaling import skip_overflows, watch_gradients
@@ -14,6 +15,7 @@ from staticflow._engine.compiler.passes.rounding import choose_rounding
 from staticflow._engine.compiler.passes.slicing.choose import slice_nodes
 from staticflow._engine.compiler.passes.sparsity.apply import keep_to_touched_rows
 from staticflow._engine.compiler.passes.staging import assign_stages, shared_weights
+from staticflow._engine.compiler.passes.winograd import choose_winograd
 from staticflow._engine.compiler.pipeline.partition import partition
 from staticflow._engine.compiler.placement import Placement
 from staticflow._engine.compiler.request import Request
@@ -35,7 +37,9 @@ PASSES: tuple[Callable[[Dataflow, Request], Dataflow], ...] = (
     watch_gradients,
     choose_rounding,
     slice_nodes,
+    choose_winograd,
     recompute,
+    repeat_activations,
     accumulate,
     skip_overflows,
     keep_to_touched_rows,

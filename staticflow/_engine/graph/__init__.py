@@ -68,6 +68,7 @@ from staticflow._engine.graph.primitives.elementwise import (
     ShiftRight,
     Sin,
     Sqrt,
+    StopGradient,
     Sub,
     Tanh,
     Xor,
@@ -172,7 +173,14 @@ from staticflow._engine.graph.primitives.special import (
     log1p,
     trunc,
 )
-from staticflow._engine.graph.primitives.subgraphs import ControlFlow, captures_of, closed, inline
+from staticflow._engine.graph.primitives.subgraphs import (
+    ControlFlow,
+    captures_of,
+    closed,
+    inline,
+    with_subgraphs_rewritten,
+)
+from staticflow._engine.graph.primitives.winograd import WinogradConv, WinogradFilterGradient
 from staticflow._engine.graph.provenance import Origin, Phase, Provenance, Site, Trait, originating
 from staticflow._engine.graph.queries import answering, sizes_of, value_of
 from staticflow._engine.graph.reference import blame, evaluate, reworded

@@ -13,13 +13,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
-from staticflow._engine.loops.loop_ops import AddInto, LoopOp, PartialReduce, Product, tables_of
+from staticflow._engine.loops.loop_ops import (
+    AddInto,
+    LoopOp,
+    PartialReduce,
+    columns_of,
+    tables_of,
+)
 from staticflow._engine.loops.loops import WIDEST_VECTOR
 from staticflow._engine.loops.views import Access, Base, Buffer, Dims, cuts_of, volume
 
 MAX_STEPS = 96
 MAX_SERIAL_ROW = 8192
 MIN_PARALLEL_ROWS = 16
+NEARBY = 8
+"""In groups. Moving backward work further up would keep its results for long."""
 
 
 class LoopConstraints(NamedTuple):
@@ -64,8 +72,8 @@ class LoopConstraints(NamedTuple):
 def _constraints_of(op: LoopOp) -> LoopConstraints:
     operation, dims = op.operation, op.result.dims
     cuts = frozenset(cuts_of(dims).union(*[cuts_of(x.dims) for x in op.operands]))
-    if isinstance(operation, Product):
-        return LoopConstraints(frozenset({operation.columns}), columns=operation.columns)
+    if columns := columns_of(operation):
+        return LoopConstraints(frozenset({columns}), columns=columns)
     if isinstance(operation, AddInto):
         unit = op.size if operation.rows else _overlapping(dims)
         return LoopConstraints(cuts, min_unit=unit, accumulates=True)
@@ -95,6 +103,10 @@ class Group:
     constraints: LoopConstraints
     size: int
     position: int
+
+    @property
+    def phase(self) -> g.Phase:
+        return self.ops[self.position].provenance.site.phase
 
     def reads(self, base: Base) -> set[Access | None]:
         """Return the accesses that read `base`, with None for a read as a table."""
@@ -166,6 +178,7 @@ def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
             (last_writer[x.base].position for x in operands if x.base in last_writer), default=0
         )
         hosts = {host for x in operands for host in visitors[x][-2:] if host.position >= ready}
+        hosts = {host for host in hosts if host.phase == group.phase or host in kept[-NEARBY:]}
         if group.constraints.columns or any(op.shares_buffer for op in ops):
             hosts.clear()
         for host in sorted(hosts, key=lambda host: -host.position):

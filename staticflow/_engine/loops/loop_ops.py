@@ -81,7 +81,7 @@ class Product:
 
 
 class Standalone(ABC):
-    """An operation that a backend's lowering brings. It is a kernel by itself, and fuses with none.
+    """An operation that a backend's lowering brings. It has loops of its own.
 
     It gets the address of the first element of each operand and of its result, and indexes itself.
     """
@@ -89,6 +89,11 @@ class Standalone(ABC):
     @property
     @abstractmethod
     def flops(self) -> int: ...
+
+    @property
+    def columns(self) -> int:
+        """If not 0, it makes rows so wide, and elementwise ops may follow as after a Product."""
+        return 0
 
 
 Operation = Standalone | Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
@@ -132,6 +137,11 @@ class LoopOp:
     def repeated(self, times: int) -> LoopOp:
         operands = tuple([operand.repeated(times) for operand in self.operands])
         return LoopOp(self.operation, operands, self.result.repeated(times), self.provenance)
+
+
+def columns_of(operation: Operation) -> int:
+    """Return the width of the rows that it makes for the rest of its nest, or 0."""
+    return operation.columns if isinstance(operation, Product | Standalone) else 0
 
 
 def tables_of(operation: Operation) -> int:

@@ -105,7 +105,10 @@ class Loops:
     def standalone(self, operation: Standalone, operands: Sequence[View], result: View) -> View:
         """The operands must be `in_memory`. Several results go side by side in one buffer."""
         accesses = tuple([operand.access(()) for operand in operands])
-        self.ops.append(LoopOp(operation, accesses, result.access(()), self.provenance, True))
+        written = result.access(result.order if operation.columns else ())
+        self.ops.append(
+            LoopOp(operation, accesses, written, self.provenance, not operation.columns)
+        )
         return self.derived(result, *operands)
 
     def map(self, primitive: g.Elementwise, *operands: View) -> View:
@@ -166,6 +169,10 @@ class Loops:
 
     def in_memory(self, view: View) -> View:
         return view if isinstance(view.base, Buffer) else self.row_major_copy(view)
+
+    def dense(self, view: View) -> View:
+        """Return it in row-major memory."""
+        return self.in_memory(view) if view.is_row_major else self.row_major_copy(view)
 
     def distinct_in_memory(self, view: View) -> View:
         """As `in_memory`, but what repeats is not written out."""

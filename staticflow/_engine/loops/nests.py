@@ -16,6 +16,7 @@ from staticflow._engine.loops.loop_ops import (
     LoopOp,
     Operation,
     Product,
+    columns_of,
     tables_of,
 )
 from staticflow._engine.loops.views import Access, Buffer, Literal, strides_along, volume
@@ -125,7 +126,7 @@ def make_call(group: Group, needed: Collection[Buffer]) -> Call:
     """Describe `group` as a nest that stores those of its results that are `needed` outside."""
     demands = group.constraints
     ordered = [group.ops[position] for position in sorted(group.ops)]
-    ops = sorted(ordered, key=lambda op: not isinstance(op.operation, Product))
+    ops = sorted(ordered, key=lambda op: not columns_of(op.operation))
     periods = sorted(
         {group.size, 1, demands.row or 1, demands.min_unit, *demands.cuts}, reverse=True
     )

@@ -102,4 +102,6 @@ def merge_equal_nodes(graph: Graph) -> Graph:
 
 def _is_cheap(node: Value) -> bool:
     cheap = g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal | g.NotEqual | g.Or | g.Select
-    return isinstance(node.primitive, cheap | g.Fence)
+    return isinstance(
+        node.primitive, cheap | g.LessEqual | g.And | g.Neg | g.Maximum | g.Minimum | g.Fence
+    )

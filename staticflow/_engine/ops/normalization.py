@@ -73,7 +73,7 @@ def batch_norm(
         return running * momentum + batch * (1 - momentum)
 
     others = [axis for axis in range(x.ndim) if axis != channel]
-    y, batch_mean, batch_variance = g.normalize(x, others, epsilon, scale, bias)
+    y, batch_mean, batch_variance = g.normalize(x, others, epsilon, scale, bias, others)
     return y, moved(mean, batch_mean), moved(variance, batch_variance)
 
 
@@ -96,7 +96,8 @@ def group_norm(
     split = (channels // groups, groups) if is_strided else (groups, channels // groups)
     scale, bias = (v and _spread(v, split + (1,) * len(after), x) for v in (scale, bias))
     within = [axis for axis in range(1, x.ndim + 1) if axis != channel + is_strided]
-    y = g.normalize(g.reshape(x, before + split + after), within, epsilon, scale, bias)[0]
+    pixels = [axis for axis in within if axis not in (channel, channel + 1)]
+    y = g.normalize(g.reshape(x, before + split + after), within, epsilon, scale, bias, pixels)[0]
     return g.reshape(y, x.shape)
 
 
@@ -106,7 +107,7 @@ def instance_norm(
 ) -> Value:
     shape = (x.shape[_channel_axis(x, "NCHW")],) + (1,) * (x.ndim - 2)
     scale, bias = (v and _spread(v, shape, x) for v in (scale, bias))
-    return g.normalize(x, range(2, x.ndim), epsilon, scale, bias)[0]
+    return g.normalize(x, range(2, x.ndim), epsilon, scale, bias, range(2, x.ndim))[0]
 
 
 @op("data_norm", "X BatchSize BatchSum BatchSquareSum scale_w? bias?", "Y")

@@ -15,8 +15,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import TRACKED, Dataflow
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Graph, Phase, TensorType, Value
-from staticflow._engine.graph.primitives.convolution import Conv
-from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
+from staticflow._engine.graph.primitives.convolution import Convolving
 from staticflow._engine.ops.math import is_finite
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.scaling_state import (
@@ -173,7 +172,7 @@ def _is_tracked(result: Value, flow: Dataflow, method: Tracking) -> bool:
         return False
     steps, sources = _computation_of(result)
     if method is Tracking.PRODUCTS:
-        return any(isinstance(x.primitive, g.Contract | Conv | ConvTranspose) for x in steps)
+        return any(isinstance(x.primitive, g.Contract | Convolving) for x in steps)
     return not any(x in flow.reads and flow.reads[x].kind is SlotKind.STATE for x in sources)
 
 

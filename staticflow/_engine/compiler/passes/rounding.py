@@ -10,9 +10,8 @@ import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import DType, Graph, Phase, Site, Trait, Value
-from staticflow._engine.graph.primitives.convolution import Conv
+from staticflow._engine.graph.primitives.convolution import Convolving
 from staticflow._engine.graph.primitives.random import bits
-from staticflow._engine.graph.primitives.transposed_convolution import ConvTranspose
 from staticflow._engine.plan.slots import SHARED_KEY, Slot, SlotKind
 from staticflow._engine.program.marks import marked_traits
 from staticflow._engine.program.operator import with_nested
@@ -44,7 +43,7 @@ def _with_half_partials(node: Value, numerics: Numerics, is_chosen: bool = False
             if isinstance(part, Graph)
         }
         return replace(primitive, **bodies)(*operands)
-    is_product = isinstance(primitive, g.Contract | Conv | ConvTranspose)
+    is_product = isinstance(primitive, g.Contract | Convolving)
     if not (is_product and all(g.narrow_source(x) == g.FLOAT16 for x in operands)):
         return node
     if not (is_chosen or _has_half_partials(node, numerics)):

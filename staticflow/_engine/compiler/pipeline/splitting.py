@@ -6,6 +6,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.graph import Phase, Value
+from staticflow._engine.graph.primitives.convolution import Convolving
 from staticflow._engine.plan.plan import Work
 from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.strategy.options import Schedule
@@ -56,7 +57,7 @@ def _cheap_ends(flow: Dataflow, unawaited: set[Value]) -> set[Value]:
     dear: set[Value] = set()
     ends = set(flow.graph.outputs)
     for node in flow.graph.nodes:
-        multiplies = isinstance(node.primitive, g.Contract | g.Bundle)
+        multiplies = isinstance(node.primitive, g.Contract | Convolving | g.Bundle)
         if node in unawaited and (multiplies or not dear.isdisjoint(node.operands)):
             dear.add(node)
         elif node.site.phase is Phase.UPDATE:

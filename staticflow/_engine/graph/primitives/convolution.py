@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,43 +23,20 @@ from staticflow._engine.graph.primitives.movement import (
     transpose,
     unfold,
 )
-from staticflow._engine.graph.primitives.sources import full_like
-from staticflow._engine.graph.types import TensorType, sizes_agree
+from staticflow._engine.graph.primitives.residues import Residue, residues_of
+from staticflow._engine.graph.primitives.sources import full
+from staticflow._engine.graph.reference import evaluate_function
+from staticflow._engine.graph.types import Shape, TensorType, shapes_agree, sizes_agree
 
 Padding = tuple[tuple[int, int], ...]
 
 
-class _Residue(NamedTuple):
-    """Along one axis, the input positions that are equal modulo the stride.
-
-    They all meet the same taps, so their gradient is a convolution of stride 1 without zeros.
-    """
-
-    inputs: Span
-    taps: Span
-    dilation: int
-    first_output: int
-
-    @property
-    def outputs_read(self) -> int:
-        return self.inputs.length + (self.taps.length - 1) * self.dilation
-
-
-def _residues(size: int, taps: int, stride: int, dilation: int, before: int) -> Iterator[_Residue]:
-    for start in range(min(stride, size)):
-        met = [tap for tap in range(taps) if (start + before - tap * dilation) % stride == 0]
-        if met:
-            common = math.gcd(stride, dilation)
-            yield _Residue(
-                inputs=Span(start, len(range(start, size, stride)), stride),
-                taps=Span(met[-1], len(met), -stride // common),
-                dilation=dilation // common,
-                first_output=(start + before - met[-1] * dilation) // stride,
-            )
+class Convolving(Composite):
+    """A convolution or one of its gradients. Each is linear in both of its operands."""
 
 
 @dataclass(frozen=True)
-class Conv(Composite):
+class Conv(Convolving):
     """Cross-correlates x [batch, *space, channels] with w [out, channels / groups, *taps]."""
 
     strides: tuple[int, ...]
@@ -94,49 +70,94 @@ class Conv(Composite):
         return result.astype(x.dtype)
 
     def expand(self, x: Value, w: Value) -> Value:
-        return _correlate(self._patches(x, w), self._grouped(w), "oc")
+        return _correlate(_patches(self, x, w.shape[2:]), _grouped(self, w), "oc")
 
     def vjp(self, grad: Value, out: Value, x: Value, w: Value) -> tuple[Value, Value]:
-        grad = contiguous(grad)
-        space, taps = _letters(len(self.strides))
-        formula = f"n{space}gc{taps},n{space}go->goc{taps}"
-        by_filter = contract(formula, self._patches(x, w), _split_channels(grad, self.groups))
-        return self._input_gradient(grad, x, w), reshape(by_filter, w.shape)
+        by_filter = FilterGradient(self, w.shape[2:])(x, grad)
+        return InputGradient(self, x.shape[1:-1])(grad, w), by_filter
 
-    def _grouped(self, w: Value) -> Value:
-        return reshape(w, (self.groups, w.shape[0] // self.groups, *w.shape[1:]))
 
-    def _patches(self, x: Value, w: Value) -> Value:
-        padded = pad(contiguous(x), ((0, 0), *self.padding, (0, 0)))
-        along = zip(w.shape[2:], self.strides, self.dilations, strict=True)
-        windows = [Window(axis, *sizes) for axis, sizes in enumerate(along, 1)]
-        return unfold(_split_channels(padded, self.groups), windows)
+@dataclass(frozen=True)
+class InputGradient(Convolving):
+    """Spreads y [batch, *space, filters] back over the input of `conv`, of the sizes `space`.
 
-    def _input_gradient(self, grad: Value, x: Value, w: Value) -> Value:
-        befores = [before for before, _ in self.padding]
-        along = zip(x.shape[1:-1], w.shape[2:], self.strides, self.dilations, befores, strict=True)
-        by_axis = [list(_residues(*sizes)) for sizes in along]
+    It pads y with zeros, and multiplies those too.
+    """
+
+    conv: Conv
+    space: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        y, w = operands
+        result = y.with_shape((y.shape[0], *self.space, w.shape[1] * self.conv.groups))
+        if not shapes_agree(self.conv.infer(result, w).shape, y.shape):
+            raise ValueError(f"convolving {result} with {w} does not give {y}")
+        return result
+
+    def reference(self, y: Array, w: Array) -> Array:
+        return evaluate_function(lambda *operands: [self.expand(*operands)], y, w)[0]
+
+    def residues(self, axis: int, taps: int, outputs: int) -> list[Residue]:
+        conv, size = self.conv, self.space[axis]
+        stride, dilation, (before, _) = conv.strides[axis], conv.dilations[axis], conv.padding[axis]
+        return list(residues_of(size, taps, stride, dilation, before))
+
+    def expand(self, y: Value, w: Value) -> Value:
+        shape, outputs = self.infer(y.type, w.type).shape, y.shape[1:-1]
+        by_axis = list(map(self.residues, range(len(outputs)), w.shape[2:], outputs))
         if not all(by_axis):
-            return full_like(x, 0)
+            return full(shape, 0, y.dtype)
         widths = [
             (
                 max(0, *[-r.first_output for r in residues]),
                 max(0, *[r.first_output + r.outputs_read - size for r in residues]),
             )
-            for residues, size in zip(by_axis, grad.shape[1:-1], strict=True)
+            for residues, size in zip(by_axis, outputs, strict=True)
         ]
-        padded = _split_channels(pad(grad, ((0, 0), *widths, (0, 0))), self.groups)
+        padded = _split_channels(pad(contiguous(y), ((0, 0), *widths, (0, 0))), self.conv.groups)
         pieces, regions = [], []
         for combination in itertools.product(*by_axis):
             axes = list(enumerate(combination, 1))
             read = {i: Span(r.first_output + widths[i - 1][0], r.outputs_read) for i, r in axes}
             windows = [Window(i, r.taps.length, 1, r.dilation) for i, r in axes]
-            filters = slice_axes(self._grouped(w), {i + 2: r.taps for i, r in axes})
+            filters = slice_axes(_grouped(self.conv, w), {i + 2: r.taps for i, r in axes})
             pieces.append(_correlate(unfold(slice_axes(padded, read), windows), filters, "co"))
-            regions.append(region_of(x.shape, {i: r.inputs for i, r in axes}))
-        if pieces[0].shape == x.shape:
-            return pieces[0]
-        return Assemble(x.shape, tuple(regions))(*pieces)
+            regions.append(region_of(shape, {i: r.inputs for i, r in axes}))
+        return pieces[0] if pieces[0].shape == shape else Assemble(shape, tuple(regions))(*pieces)
+
+    def vjp(self, grad: Value, out: Value, y: Value, w: Value) -> tuple[Value, Value]:
+        return self.conv(grad, w), FilterGradient(self.conv, w.shape[2:])(grad, y)
+
+
+@dataclass(frozen=True)
+class FilterGradient(Convolving):
+    """The gradient for a filter of so many `taps`, from the input of `conv` and its result's."""
+
+    conv: Conv
+    taps: Shape
+
+    def reference(self, x: Array, y: Array) -> Array:
+        return evaluate_function(lambda *operands: [self.expand(*operands)], x, y)[0]
+
+    def expand(self, x: Value, y: Value) -> Value:
+        groups, (space, taps) = self.conv.groups, _letters(len(self.taps))
+        operands = _patches(self.conv, x, self.taps), _split_channels(contiguous(y), groups)
+        result = contract(f"n{space}gc{taps},n{space}go->goc{taps}", *operands)
+        return reshape(result, (y.shape[-1], *result.shape[2:]))
+
+    def vjp(self, grad: Value, out: Value, x: Value, y: Value) -> tuple[Value, Value]:
+        return InputGradient(self.conv, x.shape[1:-1])(y, grad), self.conv(x, grad)
+
+
+def _grouped(conv: Conv, w: Value) -> Value:
+    return reshape(w, (conv.groups, w.shape[0] // conv.groups, *w.shape[1:]))
+
+
+def _patches(conv: Conv, x: Value, taps: Shape) -> Value:
+    padded = pad(contiguous(x), ((0, 0), *conv.padding, (0, 0)))
+    along = zip(taps, conv.strides, conv.dilations, strict=True)
+    windows = [Window(axis, *sizes) for axis, sizes in enumerate(along, 1)]
+    return unfold(_split_channels(padded, conv.groups), windows)
 
 
 def _letters(rank: int) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,12 @@ from staticflow._engine.graph.core import Array, Composite, Value
 from staticflow._engine.graph.primitives.elementwise import (
     Erf,
     cast,
+    contiguous,
     equal,
     erf,
     exp,
     log,
+    maximum,
     sqrt,
     stop_gradient,
     where,
@@ -26,6 +29,7 @@ from staticflow._engine.graph.primitives.indexing import (
     positions,
     positions_of,
 )
+from staticflow._engine.graph.primitives.movement import Span, broadcast_to, slice_axes
 from staticflow._engine.graph.primitives.reduction import (
     Axes,
     reduce_max,
@@ -34,10 +38,23 @@ from staticflow._engine.graph.primitives.reduction import (
     sum_to,
 )
 from staticflow._engine.graph.primitives.sources import full
-from staticflow._engine.graph.types import INT32, normalize_axes, normalize_axis, shapes_agree
+from staticflow._engine.graph.types import (
+    INT32,
+    known,
+    normalize_axes,
+    normalize_axis,
+    shapes_agree,
+)
+
+_SAMPLED = 8
+_MIN_SAMPLED_SIZE = 1 << 21
 
 
-class Relu(Composite):
+class Pointwise(Composite):
+    """Expands into elementwise primitives alone."""
+
+
+class Relu(Pointwise):
     def reference(self, x: Array) -> Any:
         return np.maximum(x, x.dtype.type(0))
 
@@ -48,7 +65,7 @@ class Relu(Composite):
         return (where(out > 0, grad, 0),)
 
 
-class Sigmoid(Composite):
+class Sigmoid(Pointwise):
     def reference(self, x: Array) -> Any:
         return np.exp(-np.logaddexp(x.dtype.type(0), -x))
 
@@ -63,7 +80,7 @@ def _normal_cdf(x: Value) -> Value:
     return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
 
-class Gelu(Composite):
+class Gelu(Pointwise):
     def reference(self, x: Array) -> Any:
         return (x * (1 + Erf().reference(x.astype(np.float64) / math.sqrt(2))) / 2).astype(x.dtype)
 
@@ -92,7 +109,7 @@ class Softmax(Composite):
 
 
 @dataclass(frozen=True)
-class Normalize(Composite):
+class Normalize(Pointwise):
     """(x - mean) * inverse_std * scale, where the statistics are x's own over `axes`.
 
     The gradient for x includes their share, so they get none. They stay differentiable operands
@@ -113,15 +130,32 @@ class Normalize(Composite):
         def unit() -> Value:  # Made anew for each use: recomputing it costs less than storing it.
             return (x - mean) * inverse_std
 
-        def centered(d: Value) -> Value:
-            along_unit = reduce_mean(d * unit(), self.axes, keepdim=True)
-            return d - reduce_mean(d, self.axes, keepdim=True) - unit() * along_unit
-
-        by_scale = sum_to(grad * unit(), scale.shape)
+        # All the sums start alike along the axes where neither the scale nor the statistics vary.
         aligned = (1,) * (x.ndim - scale.ndim) + scale.shape
-        if all(aligned[axis] == 1 for axis in self.axes):  # Batch norm: the sums are shared.
-            return centered(grad) * (scale * inverse_std), None, None, by_scale
-        return centered(grad * scale) * inverse_std, None, None, by_scale
+        plain = [axis for axis in self.axes if aligned[axis] == mean.shape[axis] == 1]
+        by_shift = reduce_sum(grad, plain, keepdim=True) if plain else grad
+        by_scale = reduce_sum(grad * unit(), plain, keepdim=True) if plain else grad * unit()
+        count = math.prod(x.shape[axis] for axis in self.axes)
+
+        def averaged(partial: Value) -> Value:
+            total = reduce_sum(partial * scale, self.axes, keepdim=True)
+            return _spread_like(total * (1 / count), mean)
+
+        if not plain:
+            centered = grad * scale - averaged(grad) - unit() * averaged(grad * unit())
+            return centered * inverse_std, None, None, sum_to(by_scale, scale.shape)
+        shift, slope = (averaged(part) * inverse_std for part in (by_shift, by_scale))
+        by_x = grad * (scale * inverse_std) - shift - unit() * slope
+        return by_x, None, None, sum_to(by_scale, scale.shape)
+
+
+def _spread_like(statistic: Value, like: Value) -> Value:
+    """Write a group's statistic out for each of its channels, so that loops take whole vectors."""
+    return (
+        statistic
+        if statistic.shape == like.shape
+        else contiguous(broadcast_to(statistic, like.shape))
+    )
 
 
 @dataclass(frozen=True)
@@ -178,19 +212,51 @@ def softmax_cross_entropy(logits: Value, labels: Value, axis: int = -1) -> Value
 
 
 def normalize(
-    x: Value, axes: Axes, epsilon: float, scale: Value | None = None, bias: Value | None = None
+    x: Value,
+    axes: Axes,
+    epsilon: float,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    pixels: Sequence[int] = (),
 ) -> tuple[Value, Value, Value]:
     """Return x standardised over `axes`, then scaled and shifted; its mean; its biased variance.
 
-    `scale` and `bias` broadcast against x, and the statistics keep the axes with size 1.
+    `scale` and `bias` broadcast against x. If they do not vary along some `pixels` among the axes,
+    those are summed first. The statistics have size 1 there, or else along all the axes.
     """
     axes = normalize_axes(axes, x.ndim)
-    mean = reduce_mean(x, axes, keepdim=True)
-    deviation = x - mean
-    variance = reduce_mean(deviation * deviation, axes, keepdim=True)
+    first = tuple(pixels) or axes
+
+    def mean_of(y: Value) -> Value:
+        part = reduce_mean(y, first, keepdim=True)
+        return part if first == axes else _spread_like(reduce_mean(part, axes, keepdim=True), part)
+
+    if sample := _sample(x, pixels):
+        guess = stop_gradient(mean_of(sample))
+        deviation = x - guess
+        error = mean_of(deviation)
+        mean, variance = guess + error, maximum(mean_of(deviation * deviation) - error * error, 0)
+    else:
+        mean = mean_of(x)
+        deviation = x - mean
+        variance = mean_of(deviation * deviation)
     scale = full((), 1, x.dtype) if scale is None else scale
     result = Normalize(axes)(x, mean, 1 / sqrt(variance + epsilon), scale)
-    return result if bias is None else result + bias, mean, variance
+    if bias is not None:  # Its gradient then starts with the same sum as the others.
+        result += broadcast_to(bias, mean.shape) if pixels else bias
+    return result, mean, variance
+
+
+def _sample(x: Value, pixels: Sequence[int]) -> Value | None:
+    """Return an eighth of a tensor that is too large to pass over twice.
+
+    Its mean is within three deviations of the true one, so squares around it cancel only a little.
+    """
+    axis = next((axis for axis in pixels[-2:] if x.shape[axis] >= 2 * _SAMPLED), None)
+    if axis is None or not known(*x.shape) or x.type.size < _MIN_SAMPLED_SIZE:
+        return None
+    count = -(-x.shape[axis] // _SAMPLED)
+    return slice_axes(x, {axis: Span((x.shape[axis] - 1) % _SAMPLED, count, _SAMPLED)})
 
 
 def first_max(x: Value, axes: Axes) -> Value:

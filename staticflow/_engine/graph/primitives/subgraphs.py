@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from dataclasses import fields, replace
 
 from staticflow._engine.graph.bundle import Bundle, Result
-from staticflow._engine.graph.core import Graph, Placeholder, Value, ancestors, placeholder
+from staticflow._engine.graph.core import Graph, Placeholder, Value, ancestors, placeholder, rewrite
 from staticflow._engine.graph.primitives.bundles import prune
 from staticflow._engine.graph.types import TensorType
 
@@ -89,3 +90,9 @@ def carries_with_gradients(body: Graph, carries: int, seeded: Collection[int]) -
         if not more:
             return sorted(i for i in reached if i < carries)
         reached |= more
+
+
+def with_subgraphs_rewritten(node: Value, rule: Callable[[Value], Value]) -> Value:
+    parts = {x.name: getattr(node.primitive, x.name) for x in fields(node.primitive)}
+    bodies = {name: rewrite(x, rule) for name, x in parts.items() if isinstance(x, Graph)}
+    return replace(node.primitive, **bodies)(*node.operands)

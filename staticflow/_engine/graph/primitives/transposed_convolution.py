@@ -2,29 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from staticflow._engine.graph.core import Array, Composite, Value
-from staticflow._engine.graph.primitives.convolution import Conv
-from staticflow._engine.graph.primitives.sources import full
-from staticflow._engine.graph.types import Shape, TensorType, shapes_agree
+from staticflow._engine.graph.core import Array
+from staticflow._engine.graph.primitives.convolution import InputGradient
+from staticflow._engine.graph.primitives.residues import Residue, without_padding
+from staticflow._engine.graph.types import TensorType
 
 
-@dataclass(frozen=True)
-class ConvTranspose(Composite):
-    """Spreads y [batch, *space, filters] back over the input of `conv`, of the sizes `space`."""
-
-    conv: Conv
-    space: Shape
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        y, w = operands
-        result = y.with_shape((y.shape[0], *self.space, w.shape[1] * self.conv.groups))
-        if not shapes_agree(self.conv.infer(result, w).shape, y.shape):
-            raise ValueError(f"convolving {result} with {w} does not give {y}")
-        return result
+class ConvTranspose(InputGradient):
+    """Multiplies no padding, which would turn an infinite weight into NaN at the borders."""
 
     def reference(self, y: Array, w: Array) -> Array:
         conv = self.conv
@@ -39,9 +26,6 @@ class ConvTranspose(Composite):
         inside = [slice(a, a + n) for (a, _), n in zip(conv.padding, self.space, strict=True)]
         return padded[(slice(None), *inside)].astype(y.dtype)
 
-    def expand(self, y: Value, w: Value) -> Value:
-        unread = full(self.infer(y.type, w.type).shape, 0, y.dtype)
-        return self.conv.vjp(y, y, unread, w)[0]
-
-    def vjp(self, grad: Value, out: Value, y: Value, w: Value) -> tuple[Value, Value]:
-        return self.conv(grad, w), self.conv.vjp(y, y, grad, w)[1]
+    def residues(self, axis: int, taps: int, outputs: int) -> list[Residue]:
+        whole = super().residues(axis, taps, outputs)
+        return [part for residue in whole for part in without_padding(residue, outputs)]

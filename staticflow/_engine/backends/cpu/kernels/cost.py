@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.integer_tiling import IntegerProduct
 from staticflow._engine.backends.cpu.kernels.schedule import relative_cost
-from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
+from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops
 from staticflow._engine.backends.cpu.kernels.tiling import estimated_cycles
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.instructions import Jump
@@ -32,7 +32,7 @@ def _distinct(dims: Dims) -> int:
 def op_flops(op: LoopOp) -> int:
     """Count two for each term of a product, and one for any other float result, even of `exp`."""
     operation = op.operation
-    if isinstance(operation, StandaloneKernel):
+    if isinstance(operation, OwnLoops):
         return operation.flops
     if isinstance(operation, Product):
         return 2 * operation.batches * operation.rows * operation.columns * operation.depth
@@ -76,9 +76,9 @@ def bytes_touched(call: Call) -> int:
         for access in (*op.operands, op.result):
             if isinstance(access.base, Buffer):
                 is_factor = isinstance(op.operation, Product) and access is not op.result
-                is_whole = is_factor or isinstance(op.operation, StandaloneKernel)
+                is_whole = is_factor or isinstance(op.operation, OwnLoops)
                 count = access.base.type.size if is_whole else _distinct(access.dims)
-                if isinstance(op.operation, StandaloneKernel):
+                if isinstance(op.operation, OwnLoops):
                     count = op.operation.elements_touched(count)
                 counts[access.base, access.offset * access.dtype.itemsize] = count
     totals: dict[Buffer, int] = {}
@@ -112,7 +112,7 @@ def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, f
 
 def _op_cycles(op: LoopOp, target: Target) -> float:
     dtype = max(op.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
-    if isinstance(op.operation, StandaloneKernel | IntegerProduct):
+    if isinstance(op.operation, OwnLoops | IntegerProduct):
         return op.operation.cycles(target)
     if isinstance(op.operation, Product):
         return estimated_cycles(op.operation, dtype, target) * _PRODUCT_OVERHEAD

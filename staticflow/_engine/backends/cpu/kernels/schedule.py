@@ -15,7 +15,7 @@ from staticflow._engine.backends.cpu.kernels.integer_tiling import (
     IntegerProduct,
     choose_blocks,
 )
-from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
+from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops
 from staticflow._engine.backends.cpu.kernels.tiling import Tiling, choose_tiling
 from staticflow._engine.graph import Shape
 from staticflow._engine.llvm.target import Target
@@ -48,6 +48,8 @@ class Kernel:
     chunk_size: int = 1
     tiling: Tiling | None = None
     blocks: Blocks | None = None
+    own_chunks: int = 0
+    """Those of a first statement that has loops of its own."""
 
     @cached_property
     def key(self) -> str:
@@ -62,7 +64,7 @@ class Kernel:
     def chunks(self) -> int:
         if (cut := self.tiling or self.blocks) and self.product:
             return math.prod(cut.grid(self.product))
-        return ceil_div(math.prod(self.sizes[: self.outer]), self.chunk_size)
+        return self.own_chunks or ceil_div(math.prod(self.sizes[: self.outer]), self.chunk_size)
 
 
 def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
@@ -72,8 +74,8 @@ def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
         nest.row_start,
         nest.min_unit,
     )
-    if isinstance(first := statements[0].operation, StandaloneKernel):
-        return Kernel(statements, (first.chunks(threads),), row_start, outer=1)
+    if isinstance(first := statements[0].operation, OwnLoops):
+        return Kernel(statements, sizes, row_start, own_chunks=first.chunks(threads))
     if isinstance(first, IntegerProduct):
         return Kernel(statements, sizes, row_start, blocks=choose_blocks(first, target, threads))
     if nest.product:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from staticflow._engine.llvm.target import Target
@@ -11,12 +11,15 @@ from staticflow._engine.loops.loop_ops import Standalone
 
 if TYPE_CHECKING:
     from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
-    from staticflow._engine.llvm.builder import Pointer
+    from staticflow._engine.llvm.builder import Index, Pointer
+
+    Finish = Callable[[Index, Pointer, tuple[Index, Index]], None]
+    """Takes a row's number, where its column 0 would lie, and the span of columns that is there."""
 
 _FLOPS_IN_A_LANES_CYCLE = 3
 
 
-class StandaloneKernel(Standalone):
+class OwnLoops(Standalone):
     """A subclass is a frozen dataclass, whose `repr` determines its code.
 
     Its `str` is a short description for profiles.
@@ -26,15 +29,29 @@ class StandaloneKernel(Standalone):
     def chunks(self, threads: int) -> int:
         """Count the parts that threads may take in any order. The count must change no bit."""
 
-    @abstractmethod
-    def emit(
-        self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
-    ) -> None:
-        """Emit the work of `frame.chunk`."""
-
     def elements_touched(self, size: int) -> int:
         """Count those that it reads or writes, of an argument of this size."""
         return size
 
     def cycles(self, target: Target) -> float:
         return self.flops / (_FLOPS_IN_A_LANES_CYCLE * target.vector_bytes / 4)
+
+
+class StandaloneKernel(OwnLoops):
+    """It stores its result itself."""
+
+    @abstractmethod
+    def emit(
+        self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
+    ) -> None:
+        """Emit the work of `frame.chunk`."""
+
+
+class RowKernel(OwnLoops):
+    """It has `columns`, and hands each row of its result to the statements that follow it."""
+
+    @abstractmethod
+    def emit(
+        self, frame: KernelFunction, operands: Sequence[Pointer], finish: Finish, chunks: int
+    ) -> None:
+        """Emit the work of `frame.chunk`."""

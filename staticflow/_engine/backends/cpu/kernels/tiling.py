@@ -101,7 +101,7 @@ def estimated_cycles(product: Product, dtype: DType, target: Target) -> float:
     return product.batches * product.depth * (tiles + packing)
 
 
-def _even_block(total: int, limit: int, multiple: int) -> int:
+def even_block(total: int, limit: int, multiple: int) -> int:
     """Size equal blocks of whole `multiple`s that cover `total` and stay near or under `limit`."""
     count = ceil_div(ceil_div(total, multiple), max(1, limit // multiple))
     return round_up(ceil_div(total, count), multiple)
@@ -132,12 +132,12 @@ def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int
         run = max(n for n in range(1, min(inner, MAX_UNBLOCKED_DEPTH) + 1) if inner % n == 0)
     depth = product.slice_depth
     if depth > (BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH):
-        depth = _even_block(depth, BLOCK_DEPTH, run or lanes)
+        depth = even_block(depth, BLOCK_DEPTH, run or lanes)
     packs_b = not (product.is_packed or _is_read_in_place(product, dtype, tile_columns))
     # The rest of the cache is for what streams through.
     room = target.l2_bytes * 3 // 8 // (depth * dtype.itemsize)
-    group = _even_block(columns, room, tile_columns)
-    block_rows = _even_block(rows, MAX_BLOCK_ROWS, tile_rows)
+    group = even_block(columns, room, tile_columns)
+    block_rows = even_block(rows, MAX_BLOCK_ROWS, tile_rows)
     tiling = Tiling(
         lanes, tile_rows, vectors, block_rows, group, depth, group, run, packs_a, packs_b
     )
@@ -165,7 +165,7 @@ def _with_least_packing(tiling: Tiling, product: Product, dtype: DType, threads:
     blocks = itertools.product(sizes(product.rows, tiling.tile_rows), sizes(product.columns, width))
     fitting = [x for x in blocks if math.prod(x) * dtype.itemsize <= MAX_SUMS_BYTES]
     rows, columns = min(sorted(fitting), key=cycles)
-    group = _even_block(columns, tiling.group_columns, width)
+    group = even_block(columns, tiling.group_columns, width)
     return tiling._replace(block_rows=rows, block_columns=columns, group_columns=group)
 
 
@@ -188,10 +188,10 @@ def _with_enough_chunks(tiling: Tiling, product: Product, threads: int) -> Tilin
         by_rows = tiling.block_rows > tiling.block_columns or across >= threads
         if tiling.block_rows > tile_rows and (by_rows or tiling.block_columns == width):
             half = ceil_div(tiling.block_rows // tile_rows, 2) * tile_rows
-            tiling = tiling._replace(block_rows=_even_block(product.rows, half, tile_rows))
+            tiling = tiling._replace(block_rows=even_block(product.rows, half, tile_rows))
         elif tiling.block_columns > width:
             half = ceil_div(tiling.block_columns // width, 2) * width
-            columns = _even_block(product.columns, half, width)
+            columns = even_block(product.columns, half, width)
             tiling = tiling._replace(block_columns=columns, group_columns=columns)
         else:
             break

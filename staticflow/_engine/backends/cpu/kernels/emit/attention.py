@@ -14,12 +14,14 @@ from typing import NamedTuple
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.tiles import (
+    LINE,
     Matrix,
     Tile,
     across_lanes,
     multiply,
     offset_of,
     pieces,
+    spread_pitch,
     transpose,
 )
 from staticflow._engine.graph import FLOAT32, INT32, UINT32
@@ -32,7 +34,6 @@ from staticflow._engine.loops.views import Dims
 
 MAX_BLOCK_ROWS, MAX_BLOCK_COLUMNS = 128, 72
 _WIDEST_TILE = 32
-_LINE = 16
 
 
 class Strides(NamedTuple):
@@ -107,9 +108,9 @@ class AttentionEmitter:
         self._mask_blocks = [self.scratch(columns, rows if x.pitch else 1) for x in self._masks]
 
     def scratch(self, rows: int, columns: int) -> Matrix:
-        """Reserve whole squares, with rows an odd number of cache lines apart."""
-        pitch = (ceil_div(columns, _LINE) | 1) * _LINE
-        return Matrix(self.frame.reserve(round_up(rows, _LINE) * pitch, FLOAT32), pitch)
+        """Reserve whole squares."""
+        pitch = spread_pitch(columns)
+        return Matrix(self.frame.reserve(round_up(rows, LINE) * pitch, FLOAT32), pitch)
 
     def constant(self, number: float) -> Reg:
         return self.f.constant(number, FLOAT32).splat(self.lanes)
@@ -257,7 +258,7 @@ class AttentionEmitter:
         panels = self.blocks.rows // self.tile.width
         for source, size in (self.key, self.problem.features), (self.value, self.problem.values):
             share = ceil_div(size, panels)
-            for at in range(0, share, _LINE):
+            for at in range(0, share, LINE):
                 source.at(row, panel // self.tile.width * share + at).prefetch()
 
     def masks_at(self, key: Index, query: Index) -> Iterator[tuple[Reg, float | None]]:

@@ -6,8 +6,9 @@ from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.integer_product import IntegerProductEmitter
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
+from staticflow._engine.backends.cpu.kernels.emit.rows import Rows
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
-from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
+from staticflow._engine.backends.cpu.kernels.standalone import RowKernel, StandaloneKernel
 from staticflow._engine.graph import FLOAT32
 from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
@@ -24,6 +25,10 @@ def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
         places = [x for x in (*first.operands, first.store) if isinstance(x, Memory)]
         *operands, result = (frame.argument(x.argument, x.dtype) for x in places)
         first.operation.emit(frame, operands, result, kernel.chunks)
+    elif isinstance(first.operation, RowKernel):
+        rows = Rows(kernel, frame, lanes)
+        operands = [rows.pointers[x.argument] for x in first.operands if isinstance(x, Memory)]
+        first.operation.emit(frame, operands, rows.finish, kernel.chunks)
     elif kernel.blocks:
         IntegerProductEmitter(kernel, frame, lanes).emit()
     elif kernel.product:

@@ -21,6 +21,7 @@ from staticflow._engine.loops.nests import Memory
 PREFETCH_TERMS = 8
 PACKED_TERMS = 8
 MIN_BATCHED_DEPTH = 128
+MAX_NARROW = 192
 
 
 class ProductEmitter:
@@ -257,9 +258,38 @@ class ProductEmitter:
                 else:
                     panel = column * product.depth if product.is_packed else column
                     b = self.b.at(panel + start * self.b_stride)
-                self._tile(a_rows, b, sums.at(column), start, stop)
+                ahead = self._operands_ahead(a_rows[0], row, column, start)
+                self._tile(a_rows, b, sums.at(column), start, stop, ahead)
             with f.when(f.index(stop).equals(self.terms[1]) if self.is_blocked else True):
                 self._finish_rows(row, sums)
+
+    def _operands_ahead(
+        self, a_row: Pointer, row: Index, column: Index, start: Index
+    ) -> list[tuple[Pointer, Index]]:
+        """Return what a tile fetches for later, each with its stride from term to term.
+
+        A narrow product uses each element so seldom that it would wait for memory half the time.
+        """
+        f, tiling, (a, b) = self.f, self.tiling, (self.product.a, self.product.b)
+        if len(a.depth) > 1 or len(b.depth) > 1:
+            return []
+        streams: list[tuple[Pointer, Index]] = []
+        strip = f.index((row - self.rows[0]) // tiling.tile_rows)
+        panel = f.index((column - self.columns[0]) // tiling.tile_columns)
+        is_narrow, turns = self.product.columns <= MAX_NARROW, self._unrolling()
+        if is_narrow and a.free == ((self.product.rows, self.product.depth),) and not self.widens_a:
+            following = a_row.at(2 * tiling.tile_rows * self.product.depth + start)
+            streams += [(following.at(at), tiling.tile_rows) for at in (0, 3 * turns)]
+        if not self.is_blocked:
+            return streams
+        term = start + tiling.block_depth
+        if b.free[0].stride == 1 and tiling.packs_b and self.product.rows <= MAX_NARROW:
+            stride = b.depth[0].stride
+            streams.append((self.b.at((term + strip % turns) * stride + column), stride))
+        if a.free[0].stride == 1 and is_narrow:
+            stride = a.depth[0].stride
+            streams.append((self.a.at((term + (strip + panel) % turns) * stride + row), stride))
+        return streams
 
     def _prefetch_sums_below(self, sums: Pointer) -> None:
         tiling, line = self.tiling, CACHE_LINE // self.dtype.itemsize
@@ -284,7 +314,13 @@ class ProductEmitter:
         ]
 
     def _tile(
-        self, a_rows: list[Pointer], panel: Pointer, sums: Pointer, start: Index, stop: Index
+        self,
+        a_rows: list[Pointer],
+        panel: Pointer,
+        sums: Pointer,
+        start: Index,
+        stop: Index,
+        ahead: list[tuple[Pointer, Index]],
     ) -> None:
         f, tiling, depth = self.f, self.tiling, self.product.a.depth
         lanes, vectors, unroll = tiling.lanes, range(tiling.tile_vectors), self._unrolling()
@@ -300,6 +336,8 @@ class ProductEmitter:
             with f.loop(0, count, unroll, nonempty=True) as k:
                 a_here = [a_row.at(a_offset + k * a_stride) for a_row in a_rows]
                 b_here = b.at(k * self.b_stride)
+                for stream, stride in ahead:
+                    stream.at(k * stride).prefetch()
                 for u in range(unroll):
                     places = [b_here.at(u * self.b_stride + j * lanes) for j in vectors]
                     b_row = [self._wide(place.load(lanes)) for place in places]
@@ -336,6 +374,5 @@ class ProductEmitter:
     def _finish_rows(self, first: Index, sums: Pointer) -> None:
         stop = smaller(first + self.tiling.tile_rows, self.product.rows)
         with self.f.loop(first, stop, nonempty=True) as row:
-            self.epilogue.product_row = sums.at((row - first) * self.sums_pitch)
-            outer = unravel(self.first_result_row + row, self.kernel.sizes[:-1])
-            self.epilogue.emit(outer, self.columns)
+            made = sums.at((row - first) * self.sums_pitch)
+            self.epilogue.finish(self.first_result_row + row, made, self.columns)

@@ -14,9 +14,22 @@ from staticflow._engine.backends.cpu.kernels.emit.prefetch import prefetch_row
 from staticflow._engine.backends.cpu.kernels.emit.tiles import across_lanes
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm import half, operations
-from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot
-from staticflow._engine.loops.loop_ops import AddInto, Lookup, PartialReduce, Product
+from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot, unravel
+from staticflow._engine.loops.loop_ops import (
+    AddInto,
+    Lookup,
+    PartialReduce,
+    Product,
+    Standalone,
+    tables_of,
+)
 from staticflow._engine.loops.nests import Local, Memory, Number, Position, Source, Statement
+from staticflow._engine.loops.views import coalesce
+
+MIN_STREAMED = 1 << 18
+"""Elements of a tensor that is not likely to be in a core's own caches."""
+STREAM_AHEAD = 3072
+"""In bytes."""
 
 
 def reduction_of(statement: Statement) -> g.Reduce | None:
@@ -82,7 +95,7 @@ class Rows:
     def _result_varies(self, statement: Statement) -> bool:
         if reduction_of(statement):
             return not self.reduces_row(statement)
-        writes_along = isinstance(statement.operation, AddInto | Product)
+        writes_along = isinstance(statement.operation, AddInto | Product | Standalone)
         return writes_along or any(map(self.varies, statement.operands))
 
     def _outlasting_their_sweep(self) -> dict[Local, None]:
@@ -116,7 +129,7 @@ class Rows:
                     looped.append((i, statement))
                     for operand in statement.operands:
                         if not self.varies(operand) and not isinstance(
-                            statement.operation, Lookup | Product
+                            statement.operation, Lookup | Product | Standalone
                         ):
                             row.value(operand)
             row.store_all(
@@ -126,6 +139,11 @@ class Rows:
                 self._sweep(list(outer), span, functools.partial(self._visit, row, looped, totals))
             for i, total in totals.items():
                 row.finish_reduction(i, self.kernel.statements[i], total.get())
+
+    def finish(self, row: Index, made: Pointer, span: tuple[Index, Index]) -> None:
+        """Emit a span of the row whose first statement's results lie from `made` on."""
+        self.product_row = made
+        self.emit(unravel(row, self.kernel.sizes[:-1]), span)
 
     def _sweep(
         self,
@@ -153,6 +171,8 @@ class Rows:
         lanes: int,
     ) -> None:
         point = _Point(self, indices, lanes, dict(row.values))
+        if lanes == self.lanes:
+            point.fetch_ahead([statement for _, statement in statements])
         for i, statement in statements:
             if reduce := reduction_of(statement):
                 term = point.term(statement.operands[0]).splat(lanes)
@@ -192,6 +212,20 @@ class _Point:
     def _address(self, memory: Memory) -> Pointer:
         return self.rows.pointers[memory.argument].at(self._offset(memory.strides))
 
+    def fetch_ahead(self, statements: Sequence[Statement]) -> None:
+        """The processor's own prefetching stops at each page, and lags behind much arithmetic."""
+        kernel = self.rows.kernel
+        size = math.prod(kernel.sizes)
+        if size < MIN_STREAMED or kernel.product:
+            return
+        touched = {x: False for s in statements for x in s.operands[tables_of(s.operation) :]}
+        touched |= {s.store: True for s in statements if s.store}
+        for x, is_written in touched.items():
+            if isinstance(x, Memory) and coalesce(zip(kernel.sizes, x.strides, strict=True)) == (
+                (size, 1),
+            ):
+                self._address(x).at(STREAM_AHEAD // x.dtype.itemsize).prefetch(is_written)
+
     def _spill(self, local: Local) -> Pointer:
         sizes, start = self.rows.kernel.sizes, self.rows.kernel.row_start
         strides = [math.prod(sizes[i + 1 :]) if i >= start else 0 for i in range(len(sizes))]
@@ -219,7 +253,7 @@ class _Point:
 
     def compute(self, i: int, statement: Statement) -> None:
         match statement.operation, statement.operands:
-            case Product(), _:
+            case Product() | Standalone(), _:
                 assert self.rows.product_row
                 result = self.rows.product_row.at(self.indices[-1]).load(self.lanes)
             case Lookup(stride, rows), [Memory() as table, index]:

@@ -8,7 +8,11 @@ from typing import NamedTuple
 from staticflow._engine.graph import FLOAT32
 from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot, unravel
 from staticflow._engine.llvm.target import Target
+from staticflow._engine.loops.loop_ops import ceil_div
+from staticflow._engine.loops.memory import CACHE_LINE
 from staticflow._engine.loops.views import Dims
+
+LINE = CACHE_LINE // FLOAT32.itemsize
 
 
 class Matrix(NamedTuple):
@@ -60,11 +64,12 @@ def multiply(
     vectors: int,
     depth: Index,
     start: Start | None = None,
+    ahead: Variable | None = None,
 ) -> None:
     """Set result[:rows] to a @ b, for a few `vectors` of columns. Terms are added in order.
 
     A row count that is known only at run time is rounded up to whole tiles, and such a depth must
-    be a multiple of four.
+    be a multiple of four. On the way, cache lines are fetched from the address `ahead` on.
     """
     f, lanes = a.first.address.function, tile.lanes
     unroll = next(n for n in (4, 3, 2, 1) if not isinstance(depth, int) or depth % n == 0)
@@ -79,6 +84,10 @@ def multiply(
         }
         with f.loop(0, depth, unroll, nonempty=True) as k:
             factors, terms = a.part(row, k), b.part(k)
+            if ahead:
+                line = ahead.get().pointer_to(FLOAT32)
+                line.prefetch()
+                ahead.set(line.at(LINE).address)
             for u in range(unroll):
                 b_row = [terms.at(u, j * lanes).load(lanes) for j in range(vectors)]
                 for i in range(height):
@@ -87,6 +96,11 @@ def multiply(
                         totals[i, j].set(factor.fma(vector, totals[i, j].get()))
         for at, total in totals.items():
             places[at].store(total.get())
+
+
+def spread_pitch(count: int) -> int:
+    """Round up to an odd number of cache lines, so that rows share no set of the cache."""
+    return (ceil_div(count, LINE) | 1) * LINE
 
 
 def pieces(f: Function, total: Index, size: int) -> Iterator[tuple[Index, int]]:
