@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from staticflow import tensor
-from staticflow._engine.graph import FLOAT32, FLOAT64, DType, normalize_axis
+from staticflow._engine.graph import FLOAT32, DType, normalize_axis
 from staticflow._engine.program import Variable
 from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx.constants import Quantized, current, known
@@ -136,9 +136,9 @@ def quantized_matmul(
     y_scale: Variable,
     y_zero: Variable,
 ) -> Variable:
-    product = converted(integer_matmul(a, b, a_zero, b_zero), FLOAT64)
+    product = converted(integer_matmul(a, b, a_zero, b_zero), FLOAT32)
     gain = _spread(a_scale, a, -2) * _spread(b_scale, b, -1) / _spread(y_scale, product, -2)
-    return _stored(product * converted(gain, FLOAT64), y_zero, y_zero.dtype, -2)
+    return _stored(product * converted(gain, FLOAT32), y_zero, y_zero.dtype, -2)
 
 
 @rule("ConvInteger")
@@ -184,7 +184,7 @@ def quantized_conv(
     sums = integer_conv(x, w, x_zero, w_zero, **windows)
     sums = sums if bias is None else sums + along(bias, 1, x.ndim)
     gain = _spread(x_scale * w_scale / y_scale, sums, 1)
-    return _stored(converted(sums, FLOAT64) * converted(gain, FLOAT64), y_zero, y_zero.dtype)
+    return _stored(converted(sums, FLOAT32) * converted(gain, FLOAT32), y_zero, y_zero.dtype)
 
 
 def _factors(x: Variable, w: Variable, w_axis: int, terms: Sequence[int]) -> list[Quantized]:
