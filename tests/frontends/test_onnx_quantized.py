@@ -101,6 +101,30 @@ class QuantizedTest(Case):
                 self.assertEqual(bool(types & {"integer_matmul", "integer_conv"}), is_integer)
                 self.assert_close(actual, wanted, atol=1e-4)
 
+    def test_products_are_quantized_again(self):
+        cases = ("QLinearMatMul", (6, 40), (40, 18)), ("QLinearConv", (1, 5, 6, 6), (18, 5, 3, 3))
+        for op, x, w in cases:
+            weights = {"s": np.float32(1 / 64), "p": self.bytes("uint8"), "u": np.float32(1 / 4)}
+            weights |= {"w": self.bytes("int8", *w), "t": np.float32([1, 2, 4] * 6) / 256}
+            weights |= {"q": np.zeros(18, "int8"), "r": np.uint8(128)}
+            body, feed = f"y = {op}(x, s, p, w, t, q, u, r)", {"x": self.bytes("uint8", *x)}
+            _, actual, wanted = self.results(body, "uint8[]", feed, weights)
+            self.assertGreater(len(np.unique(wanted)), 30)
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+    def test_new_weights_are_packed_and_checked_for_saturation_again(self):
+        feed, w = (
+            {"x": np.full((3, 64), 255, "uint8"), "p": np.uint8(3)},
+            self.bytes("int8", 64, 32),
+        )
+        text = f"{signature(feed, 'int32[]')} {{ y = MatMulInteger(x, w, p) }}"
+        with static.scope_guard(static.Scope()):
+            program = staticflow.onnx.load(model_of(text, w=w))
+            for new in w // 2, w, w // 4:
+                static.global_scope().var("w").get_tensor().set(new, staticflow.CPUPlace())
+                (actual,) = static.Executor().run(program, feed, ["y"])
+                np.testing.assert_array_equal(actual, (feed["x"].astype(int) - 3) @ new)
+
     def test_quantizing_rounds_to_even_and_saturates(self):
         halves = np.arange(-300, 300, 0.5, dtype="float32")
         x = np.concatenate([halves, np.nextafter(halves, 0), np.float32([2**22, -(2**23), 1e9])])
