@@ -30,6 +30,7 @@ SHORT_SUM = 1024
 DISTURBED_RUNS = 24
 _FUNCTIONS = g.Exp | g.Log | g.Tanh | g.Erf | g.Sin | g.Cos | g.Pow | g.LibraryFunction
 _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
+_ATTENTION = g.Attention | g.AttentionGradient
 _ROUNDED_EXACTLY = g.Add | g.Sub | g.Mul | g.Div | g.Sqrt | g.Cast
 
 
@@ -51,7 +52,8 @@ def _disturbed(seed: int) -> Iterator[None]:
 
     def meaning(node: g.Value, operands: Sequence[np.ndarray]) -> np.ndarray:
         result, primitive = exact(node, operands), node.primitive
-        is_free = isinstance(primitive, _FUNCTIONS | _SUMS | g.Composite)
+        is_attention = any(isinstance(x.primitive, _ATTENTION) for x in node.operands)
+        is_free = is_attention or isinstance(primitive, _FUNCTIONS | _SUMS | g.Composite)
         if is_free or not inexact.isdisjoint(node.operands):
             inexact.add(node)
         may_differ = is_free or (node in inexact and isinstance(primitive, _ROUNDED_EXACTLY))
@@ -63,6 +65,8 @@ def _disturbed(seed: int) -> Iterator[None]:
             scale = np.asarray(exact(node, [np.abs(x) for x in operands]), "float64")
             terms = operands[0].size / max(wide.size, 1)
             scale = scale * np.clip(terms, SHORT_SUM, MIN_PARTIAL_SIZE) / SHORT_SUM
+        elif is_attention:
+            scale = scale + max(1, *map(_largest, operands[0][:3]))
         elif isinstance(primitive, g.Composite):
             scale = scale + max(_largest(x.astype("float64")) for x in (wide, *operands))
         limits = ml_dtypes.finfo(node.dtype)

@@ -309,12 +309,58 @@ def slide(draw: Draw, x: Variable) -> Variable:
     groups = draw.choice([1, 1, channels or 1])
     filters = draw.choice(SIZES[:-4] if groups == 1 else [1, 1, 2])
     if draw.chance(0.25):
-        # Whether a weight that is not finite meets zeros at the border is left open.
         name, weight = f"conv{rank}d_transpose", draw.like(x, [channels, filters, *taps])
-        weight = paddle.nan_to_num(weight, posinf=1, neginf=-1)
     else:
         name, weight = f"conv{rank}d", draw.like(x, [filters * groups, channels // groups, *taps])
     return draw.call(name, x, weight, None, strides, padding, dilation=dilations, groups=groups)
+
+
+def _finite_like(draw: Draw, x: Variable, shape: list[int]) -> Variable:
+    """Winograd spreads NaN over a tile, and attention does not read what a mask hides."""
+    if dtype_of(x) not in ("float32", "float16", "bfloat16"):
+        raise TypeError("these kernels are for single floats")
+    return paddle.nan_to_num(draw.like(x, shape), posinf=1, neginf=-1).clip(-4, 4)
+
+
+@move(2)
+def convolve_in_tiles(draw: Draw, x: Variable) -> Variable:
+    channels, filters = draw.choices([31, 32, 48, 67, 129], k=2)
+    images = _finite_like(
+        draw, x, [draw.randint(1, 2), channels, *draw.choices([4, 9, 16, 21], k=2)]
+    )
+    weight = _finite_like(draw, x, [filters, channels, 3, 3])
+    return F.conv2d(images, weight, padding=draw.choices([0, 1, 1, 2], k=4))
+
+
+@move(2)
+def convolve_each_channel(draw: Draw, x: Variable) -> Variable:
+    channels, taps = draw.choice([8, 9, 17, 32]), draw.choices([1, 2, 3, 3, 5], k=2)
+    images = draw.like(x, [draw.randint(1, 2), channels, *draw.choices([9, 16, 33], k=2)])
+    strides, dilations, padding = (draw.choices([1, 1, 2, n], k=2) for n in (3, 1, 0))
+    return F.conv2d(
+        images, draw.like(x, [channels, 1, *taps]), None, strides, padding, dilations, channels
+    )
+
+
+@move(4)
+def attend(draw: Draw, x: Variable) -> Variable:
+    batch, (features, values) = (
+        draw.choices([1, 2], k=draw.randint(0, 2)),
+        draw.choices(SIZES[1:-4], k=2),
+    )
+    queries, keys = draw.choices([16, 17, 40, 73, 130], k=2)
+    query = _finite_like(draw, x, [*batch, queries, features])
+    shared = batch[draw.randint(0, len(batch)) :]
+    key, value = (_finite_like(draw, x, [*shared, keys, n]) for n in (features, values))
+    scores = paddle.matmul(query, key, transpose_y=True) * features**-0.5
+    if draw.chance(0.4):
+        scores += _finite_like(draw, x, [draw.choice([1, n]) for n in scores.shape])
+    if draw.chance(0.3):
+        kept = draw.input([draw.choice([1, queries]), keys], "bool")
+        scores = paddle.where(kept, scores, paddle.full_like(scores, -3e4))
+    if draw.chance(0.5):
+        scores += paddle.triu(paddle.full_like(scores, -math.inf), draw.choice([1, 1, 9]))
+    return paddle.matmul(F.softmax(scores), value)
 
 
 @move(4)

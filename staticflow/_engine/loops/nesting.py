@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -19,12 +19,21 @@ from staticflow._engine.loops.instructions import (
     SetCursors,
 )
 from staticflow._engine.loops.loops import Loops, literal
-from staticflow._engine.loops.views import Buffer, Literal, Storage, View
+from staticflow._engine.loops.views import Base, Buffer, Literal, Storage, View
 
 if TYPE_CHECKING:
     from staticflow._engine.loops.routine import Routine
 
-Compiler = Callable[[Graph, Sequence[View], Sequence[View]], "Routine"]
+
+class Compiler(Protocol):
+    def __call__(
+        self,
+        graph: Graph,
+        inputs: Sequence[View],
+        destinations: Sequence[View],
+        *,
+        weights: Collection[Base] = (),
+    ) -> Routine: ...
 
 
 def lower_bundle(
@@ -97,18 +106,35 @@ class _Nest:
         self, graph: Graph, inputs: Sequence[View], destinations: Sequence[View]
     ) -> tuple[Instruction, ...]:
         routine = self._compile_graph(graph, inputs, destinations)
-        if routine.arena.nbytes:
-            arena = self._result(TensorType((routine.arena.nbytes,), np.dtype("uint8")))
-            self._cursors.append(Cursor(routine.arena, self._address(arena)))
+        self._house(routine.arena)
         return routine.code
 
-    def _repeat(self, flag: View, body: Sequence[Instruction], turns: int = 1) -> None:
+    def _loop_body(
+        self, graph: Graph, inputs: Sequence[View], destinations: Sequence[View], captures: int
+    ) -> tuple[Sequence[Instruction], Sequence[Instruction]]:
+        """Return what follows from the last inputs alone, such as packed weights, and the rest."""
+        fixed = [x.base for x in inputs[len(inputs) - captures :]]
+        routine = self._compile_graph(graph, inputs, destinations, weights=fixed)
+        self._house(routine.arena)
+        if not routine.preparation:
+            return (), routine.code
+        self._house(routine.preparation.storage)
+        return routine.preparation.calls, routine.code[1 + len(routine.preparation.calls) :]
+
+    def _house(self, storage: Storage) -> None:
+        if storage.nbytes:
+            memory = self._result(TensorType((storage.nbytes,), np.dtype("uint8")))
+            self._cursors.append(Cursor(storage, self._address(memory)))
+
+    def _repeat(
+        self, flag: View, before: Sequence[Instruction], body: Sequence[Instruction], turns: int = 1
+    ) -> None:
         address = self._address(flag)
         skip, again = (
-            Jump(address, False, len(body) + 1),
+            Jump(address, False, len(before) + len(body) + 1),
             Jump(address, True, -len(body) - 1, turns),
         )
-        self._code += [skip, *body, again]
+        self._code += [skip, *before, *body, again]
 
     def host_call(
         self, function: g.HostFunction, operands: Sequence[View], types: Sequence[TensorType]
@@ -145,7 +171,10 @@ class _Nest:
     def while_loop(self, loop: g.While, operands: Sequence[View]) -> list[View]:
         carries = [self._copy(x) for x in operands[: loop.carries]]
         inputs = [self._inside(x) for x in (*carries, *operands[loop.carries :])]
-        self._repeat(carries[0], self._compiled(loop.body, inputs, inputs[: loop.carries]))
+        captures = len(inputs) - loop.carries
+        self._repeat(
+            carries[0], *self._loop_body(loop.body, inputs, inputs[: loop.carries], captures)
+        )
         return carries
 
     def scan(
@@ -164,9 +193,10 @@ class _Nest:
         inputs = [self._inside(count), *state[1:], *map(self._row, operands[first:end])]
         inputs += map(self._inside, operands[end:])
         with g.originating(loops.provenance):
-            body = self._compiled(_counting(scan), inputs, [*state, *map(self._row, stacks)])
+            outputs = [*state, *map(self._row, stacks)]
+            before, body = self._loop_body(_counting(scan), inputs, outputs, len(operands) - end)
         moving = tuple(cursor for cursor in self._cursors if cursor.stride)
-        self._repeat(flag, [SetCursors(moving, self._address(index)), *body], scan.length)
+        self._repeat(flag, before, [SetCursors(moving, self._address(index)), *body], scan.length)
         return carries + stacks
 
 

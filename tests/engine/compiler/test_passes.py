@@ -2,6 +2,7 @@
 
 import tempfile
 import unittest
+from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -27,7 +28,9 @@ class DumpTest(unittest.TestCase):
         np.testing.assert_equal(model.run(feed), expected)
 
         (folder,) = self.root.iterdir()
-        files = {path.name[4:]: path.read_text("utf-8") for path in sorted(folder.iterdir())}
+        files = defaultdict(str)
+        for path in sorted(folder.iterdir()):
+            files[path.name[4:]] += path.read_text("utf-8")
         passes = ["trace", *(x.__name__ for x in driver.PASSES), "plan"]
         self.assertEqual(list(files)[: len(passes)], [f"{name}.txt" for name in passes])
         self.assertRegex(files["accumulate.txt"], r"Contract.*# matmul_v2 \(models.py:\d+\)")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import Dataflow
@@ -36,13 +36,7 @@ def choose_rounding(flow: Dataflow, request: Request) -> Dataflow:
 def _with_half_partials(node: Value, numerics: Numerics, is_chosen: bool = False) -> Value:
     primitive, operands = node.primitive, node.operands
     if primitive.subgraphs:
-        parts = {x.name: getattr(primitive, x.name) for x in fields(primitive)}
-        bodies = {
-            name: g.rewrite(part, lambda x: _with_half_partials(x, numerics))
-            for name, part in parts.items()
-            if isinstance(part, Graph)
-        }
-        return replace(primitive, **bodies)(*operands)
+        return g.with_subgraphs_rewritten(node, lambda x: _with_half_partials(x, numerics))
     is_product = isinstance(primitive, g.Contract | Convolving)
     if not (is_product and all(g.narrow_source(x) == g.FLOAT16 for x in operands)):
         return node

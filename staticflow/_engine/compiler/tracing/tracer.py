@@ -25,7 +25,8 @@ from staticflow._engine.strategy.settings import Settings
 
 Rule = Callable[["Tracer", Operator], None]
 
-_ASKS_FOR_ITS_OWN = g.Trait.CHECKPOINT
+_ASKS_FOR_ITS_OWN = g.Trait.CHECKPOINT | g.Trait.HALF_PARTIALS | g.Trait.KEPT
+"""Ops whose marks would be lost inside fused attention."""
 
 RULES: dict[str, Rule] = {}
 """For the ops that are more than a function of their inputs."""
