@@ -7,6 +7,7 @@ tree only adds to the compile time.
 from __future__ import annotations
 
 import itertools
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,13 @@ class Reg:
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a scalar float constant, and no NaN."""
+        return self.name.startswith("0x") and not math.isnan(
+            *struct.unpack(">d", bytes.fromhex(self.name[2:]))
+        )
 
     def _emit(self, text: str, dtype: DType | None = None, lanes: int = 0) -> Reg:
         return self.function.assign(text, dtype or self.dtype, lanes or self.lanes)

@@ -18,6 +18,8 @@ Fail = Callable[[Reg, Reg], None]
 
 def _extremum(wins: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
     def emit(a: Reg, b: Reg) -> Reg:
+        if a.dtype.kind == "f" and b.is_number:  # One instruction, which passes a NaN in `a` on.
+            return wins(b, a).select(b, a)
         best = wins(a, b).select(a, b)
         return a.differs(a).select(a, best) if a.dtype.kind == "f" else best
 

@@ -97,7 +97,7 @@ def _assemble(loops: Loops, primitive: g.Assemble, pieces: Sequence[View], dtype
             loops.write(literal(primitive.fill, gap.type), gap, shares_buffer=True)
     for piece, region in zip(pieces, primitive.regions, strict=True):
         loops.write(piece, result.sliced(region), shares_buffer=True)
-    return result
+    return loops.derived(result, *pieces)
 
 
 def _borders(regions: Sequence[Region], shape: Shape, order: Shape) -> Iterator[Region]:

@@ -30,6 +30,8 @@ def _simplified(stays_whole: StaysWhole, hulls: dict[Value, Region], node: Value
         return operands[0]
     if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):
         return operands[0]
+    if isinstance(primitive, g.Reshape) and isinstance(operands[0].primitive, g.Reshape):
+        return g.reshape(operands[0].operands[0], node.shape)  # The first might have to copy.
     if isinstance(primitive, g.Add):
         return _joined(node, hulls) or node
     return node

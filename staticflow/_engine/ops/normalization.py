@@ -107,7 +107,25 @@ def instance_norm(
 ) -> Value:
     shape = (x.shape[_channel_axis(x, "NCHW")],) + (1,) * (x.ndim - 2)
     scale, bias = (v and _spread(v, shape, x) for v in (scale, bias))
+    if images := _ungrouped(x):
+        groups = g.reshape(images, (*x.shape[:2], images.shape[1] // x.shape[1], *images.shape[2:]))
+        scale, bias = (
+            v and g.reshape(v, (x.shape[1],) + (1,) * (images.ndim - 1)) for v in (scale, bias)
+        )
+        y = g.normalize(groups, range(2, groups.ndim), epsilon, scale, bias, range(3, groups.ndim))[
+            0
+        ]
+        return g.reshape(y, x.shape)
     return g.normalize(x, range(2, x.ndim), epsilon, scale, bias, range(2, x.ndim))[0]
+
+
+def _ungrouped(x: Value) -> Value | None:
+    """Exporters write a group norm as this op on flattened groups, which would cost two copies."""
+    if not (isinstance(x.primitive, g.Reshape) and x.ndim == 3 and x.type.size > 0):
+        return None
+    (images,) = x.operands
+    fits = images.ndim > 2 and images.shape[0] == x.shape[0] and images.shape[1] % x.shape[1] == 0
+    return images if fits else None
 
 
 @op("data_norm", "X BatchSize BatchSum BatchSquareSum scale_w? bias?", "Y")

@@ -280,6 +280,15 @@ class ProductEmitter:
         if is_narrow and a.free == ((self.product.rows, self.product.depth),) and not self.widens_a:
             following = a_row.at(2 * tiling.tile_rows * self.product.depth + start)
             streams += [(following.at(at), tiling.tile_rows) for at in (0, 3 * turns)]
+        if self.product.is_packed:  # The next block lies further down, or else further right.
+            width = tiling.tile_columns
+            skip = (
+                tiling.block_depth * width
+                if self.is_blocked
+                else tiling.group_columns * self.product.depth
+            )
+            first = column * self.product.depth + start * width + skip
+            streams.append((self.b.at(first + strip.at_most(turns - 1) * width), width))
         if not self.is_blocked:
             return streams
         term = start + tiling.block_depth
