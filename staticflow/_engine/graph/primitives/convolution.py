@@ -73,8 +73,8 @@ class Conv(Convolving):
         return _correlate(_patches(self, x, w.shape[2:]), _grouped(self, w), "oc")
 
     def vjp(self, grad: Value, out: Value, x: Value, w: Value) -> tuple[Value, Value]:
-        by_filter = FilterGradient(self, w.shape[2:])(x, grad)
-        return InputGradient(self, x.shape[1:-1])(grad, w), by_filter
+        by_input = InputGradient(self, x.shape[1:-1])(grad, w)
+        return by_input, FilterGradient(self, w.shape[2:])(x, grad)
 
 
 @dataclass(frozen=True)
