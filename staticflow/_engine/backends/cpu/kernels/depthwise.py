@@ -96,7 +96,7 @@ class _Block(NamedTuple):
 
     first: Index
     """Among all pixels."""
-    count: int
+    size: int
     terms: list[tuple[Pointer | None, list[tuple[int, int]]]]
     """Each input pixel, or None for padding, with the (output, tap) pairs that read it."""
     coming: list[Pointer]
@@ -206,7 +206,7 @@ class Depthwise(RowKernel):
             frame, self.geometry, operands[0], ceil_div(self.geometry.rows, chunks)
         ):
             for at, count in pieces(f, channels, frame.target.lanes(FLOAT32)):
-                totals, weights = [_read(frame, None, at, count)] * block.count, dict[int, Reg]()
+                totals, weights = [_read(frame, None, at, count)] * block.size, dict[int, Reg]()
                 for coming in block.coming:
                     coming.at(at).prefetch()
                 for pixel, pairs in block.terms:
@@ -216,7 +216,7 @@ class Depthwise(RowKernel):
                         totals[i] = x.fma(weights[tap], totals[i])
                 for i, total in enumerate(totals):
                     pixels.at(i, at).store(total)
-            with f.loop(0, block.count) as pixel_number:
+            with f.loop(0, block.size) as pixel_number:
                 finish(block.first + pixel_number, pixels.at(pixel_number), (0, channels))
 
     def __str__(self) -> str:
@@ -249,9 +249,9 @@ class DepthwiseGradient(StandaloneKernel):
         for block in _blocks(frame, geometry, operands[0], ceil_div(geometry.rows, chunks)):
             for at, count in pieces(f, channels, lanes):
                 given = [
-                    _read(frame, grads.at(block.first + i), at, count) for i in range(block.count)
+                    _read(frame, grads.at(block.first + i), at, count) for i in range(block.size)
                 ]
-                for i in range(block.count):
+                for i in range(block.size):
                     grads.at(block.first + 2 * BLOCK + i, at).prefetch()
                 totals: dict[int, Reg] = {}
                 for coming in block.coming:
@@ -261,7 +261,7 @@ class DepthwiseGradient(StandaloneKernel):
                     for i, tap in pairs:
                         so_far = totals.get(tap) or sums.at(tap, at).load(count)
                         totals[tap] = x.fma(given[i], so_far)
-                        if i == block.count - 1:
+                        if i == block.size - 1:
                             sums.at(tap, at).store(totals[tap])
 
     def __str__(self) -> str:
