@@ -56,10 +56,9 @@ def _sweep(
         raise ValueError(f"{mode} needs {count} state(s) of {list(shape)} for each cell")
     is_gru = mode == "GRU"  # Its reset gate multiplies the state's bias.
     projected = g.matmul(x, w_ih, transpose_b=True) + (b_ih if is_gru else b_ih + b_hh)
-    recurrent = g.contiguous(g.transpose(w_hh, (1, 0)))
 
     def body(old: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
-        from_state = g.matmul(old[0], recurrent)
+        from_state = g.matmul(old[0], w_hh, transpose_b=True)
         new = _step(mode, rows[0], from_state + b_hh if is_gru else from_state, old)
         if live is None:
             return new, new[:1]

@@ -85,7 +85,8 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
     def cost(choice: _Orientation) -> float:
         # Whoever reads the result is likely to want its last axis innermost.
         misplaced = any(shape[axis] > 1 for axis in range(choice.columns[-1] + 1, len(op.result)))
-        return estimated_cycles(choice.product, type.dtype, target) + misplaced * 4 * type.size
+        product = replace(choice.product, is_packed=_is_worth_packing_once(loops, choice, target))
+        return estimated_cycles(product, type.dtype, target) + misplaced * 4 * type.size
 
     best = _with_convertible_a(loops, min(choices, key=cost))
     if _is_worth_packing_once(loops, best, target):

@@ -98,6 +98,7 @@ def estimated_cycles(product: Product, dtype: DType, target: Target) -> float:
     lanes = target.lanes(dtype)
     tiles, _, _ = _best_tile(product.rows, ceil_div(product.columns, lanes), target)
     packing = packing_of(product, lanes).value * max(product.columns, lanes)
+    packing *= not product.is_packed
     return product.batches * product.depth * (tiles + packing)
 
 
