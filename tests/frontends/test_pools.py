@@ -76,29 +76,43 @@ class PoolTest(OnnxCase):
             with self.subTest(window=window, ceil_mode=up):
                 assert_matches_eager(pools, torch.tensor(self.x))
 
-    def exported(self, model):
+    def check_export(self, model, x):
         program, prefix = self.load(model), str(self.folder / "pool")
-        feeds, fetches = ([program.global_block().var(name)] for name in "xy")
+        variable = program.global_block().var
+        fetches = [variable(port.name) for port in model.graph.output]
         with static.scope_guard(self.scope):
-            static.save_inference_model(prefix, feeds, fetches, static.Executor(), program=program)
-            loaded, _, fetches = static.load_inference_model(prefix, static.Executor())
-        return self.run_program(loaded, {"x": self.x}, fetches)[0]
+            executor = static.Executor()
+            static.save_inference_model(prefix, [variable("x")], fetches, executor, program=program)
+            loaded, _, results = static.load_inference_model(prefix, executor)
+        wanted = self.run_program(program, {"x": x}, fetches)
+        for pair in zip(self.run_program(loaded, {"x": x}, results), wanted, strict=True):
+            self.assert_close(*pair)
+        return [op.type for op in loaded.global_block().ops]
 
-    def test_paddles_files_hold_them_or_refuse(self):
-        fixed, uneven = "float[2, 2, 5, 6]", "kernel_shape = [2, 2], pads = [0, 0, 1, 1]"
-        for given in [
-            ("MaxPool", spelled(3, 2, 1, True)),
-            ("MaxPool", spelled(2, 2, 1, True), fixed),
-            ("AveragePool", f"{uneven}, count_include_pad = 1"),
-            ("LpPool", spelled(2, 2, 0, False)),
-        ]:
-            model = pool_model(*given)
-            self.assert_close(
-                self.exported(model), *self.run_program(self.load(model), {"x": self.x})
-            )
-        for message, *given in [
-            ("dilations", "MaxPool", "kernel_shape = [2, 2], dilations = [2, 2]"),
-            ("may drop its last window", "MaxPool", spelled(2, 2, 1, True)),
-        ]:
-            with self.assertRaisesRegex(NotImplementedError, message):
-                self.exported(pool_model(*given))
+    def test_paddles_files_hold_them(self):
+        window = "kernel_shape = [2, 3], strides = [3, 2]"
+        geometries = [
+            spelled(3, 2, 1, True),
+            spelled(2, 2, 1, True),
+            spelled(2, 3, 0, True),
+            f"{window}, pads = [0, 1, 1, 0]",
+            f"{window}, pads = [1, 0, 0, 2], ceil_mode = 1",
+            f"{window}, pads = [1, 1, 0, 2], dilations = [3, 2]",
+            f'{window}, auto_pad = "SAME_UPPER"',
+            f'{window}, auto_pad = "SAME_LOWER"',
+        ]
+        kinds = [("MaxPool", "", False), ("MaxPool", "", True), ("LpPool", "", False)]
+        kinds += [("AveragePool", f", count_include_pad = {n}", False) for n in (0, 1)]
+        types = "float[2, 2, 5, 6]", "float[N, 2, H, W]"
+        for geometry, (op, more, has_indices), x in itertools.product(geometries, kinds, types):
+            with self.subTest(op + more, geometry=geometry, has_indices=has_indices, x=x):
+                self.check_export(pool_model(op, geometry + more, x, has_indices), self.x.round())
+
+    def test_paddles_files_hold_integers_and_four_axes(self):
+        x = self.rng.integers(-128, -1, (1, 1, 3, 2, 3, 2), "int8")
+        attributes = f"kernel_shape = {[2] * 4}, pads = {[1] * 8}"
+        self.check_export(pool_model("MaxPool", attributes, f"int8{list(x.shape)}"), x)
+
+    def test_a_pool_that_paddle_has_stays_one_op(self):
+        types = self.check_export(pool_model("MaxPool", spelled(3, 2, 1, True)), self.x)
+        self.assertEqual(types.count("pool2d"), 1)

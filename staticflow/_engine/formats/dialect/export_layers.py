@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from staticflow._engine import ops
 from staticflow._engine.formats.attributes import FromTensors
+from staticflow._engine.formats.dialect.foreign_pools import export_foreign_pool
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
 from staticflow._engine.graph import INT32, INT64, known
 from staticflow._engine.program import Operator
@@ -31,7 +31,7 @@ def _pool(out: Rewriter, op: Operator) -> None:
         shape = out.type_of(*op.output("Out")).shape
         desc_of(op).attrs["ksize"] = _fixed(shape[1:-1] if is_last else shape[2:])
     if desc_of(op).attrs.pop("starts_inside"):
-        _foreign_pool(out, op)
+        export_foreign_pool(out, op)
     elif not op.attr("adaptive") or desc_of(op).attrs.get("pooling_type") != "max":
         out.keep(op)
     elif is_last:
@@ -45,57 +45,6 @@ def _pool(out: Rewriter, op: Operator) -> None:
             adaptive=True,
             **attrs,
         )
-
-
-def _foreign_pool(out: Rewriter, op: Operator) -> None:
-    """Say a pool of ONNX or PyTorch with Paddle's attributes."""
-    attrs, (x,), results = desc_of(op).attrs, op.input("X"), op.output("Out")
-    rank, paddings = len(attrs["ksize"]), list(attrs["paddings"])
-    if rank > 3:
-        raise NotImplementedError(f"over {rank} axes")
-    if set(dilations := attrs.pop("dilations")) - {1}:
-        raise NotImplementedError(f"with dilations={list(dilations)}")
-    if attrs["padding_algorithm"] == "SAME_LOWER":
-        raise NotImplementedError("with SAME_LOWER padding of sizes that only a run can tell")
-    before, after = (paddings,) * 2 if len(paddings) == rank else (paddings[::2], paddings[1::2])
-    attrs["paddings"] = before if before == after else paddings
-    attrs["ceil_mode"] = attrs["ceil_mode"] and _rounds_up(out, op, before, after)
-    kind = attrs.get("pooling_type")
-    if kind is None and before != after:
-        raise NotImplementedError(f"with the uneven paddings {paddings}")
-    if kind == "sum":
-        if attrs["ceil_mode"]:
-            raise NotImplementedError("for a sum with ceil_mode")
-        attrs |= {"pooling_type": "avg", "exclusive": False}
-    elif kind != "avg" or attrs["exclusive"]:
-        out.keep(op)
-        return
-    # Of the padding after the input, Paddle's mean counts only as much as there is before it.
-    if attrs["padding_algorithm"] == "SAME":
-        raise NotImplementedError("that counts a padding which only a run can tell")
-    if before != after:
-        x = out.emit("pad", {"X": x}, paddings=[0, 0, 0, 0, *paddings], pad_value=0.0)
-        attrs["paddings"] = [0] * rank
-    means = out.emit(op.type, {"X": x}, () if kind == "sum" else results, **attrs)
-    if kind == "sum":
-        out.emit("scale", {"X": means}, results, scale=float(math.prod(attrs["ksize"])))
-
-
-def _rounds_up(out: Rewriter, op: Operator, before: Sequence[int], after: Sequence[int]) -> bool:
-    """Return the `ceil_mode` with which Paddle makes as many windows on every axis."""
-    sizes, counts = (out.type_of(x).shape[2:] for x in (*op.input("X"), *op.output("Out")))
-    modes = {True, False}
-    for n, count, taps, stride, a, b in zip(
-        sizes, counts, op.attr("ksize"), op.attr("strides"), before, after, strict=True
-    ):
-        if known(n):
-            slack = n + a + b - taps
-            modes &= {x for x in modes if (slack + (stride - 1) * x) // stride + 1 == count}
-        else:
-            modes &= {True} if b + stride <= taps else set()
-    if not modes:
-        raise NotImplementedError("with a ceil_mode that may drop its last window")
-    return False not in modes
 
 
 @rule("unpool", "unpool3d")
