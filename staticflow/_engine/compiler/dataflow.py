@@ -8,6 +8,7 @@ from functools import cached_property
 
 from staticflow._engine.graph import (
     Graph,
+    Phase,
     Value,
     originating,
     pruned_values,
@@ -29,6 +30,12 @@ class Dataflow:
     @cached_property
     def graph(self) -> Graph:
         return Graph(tuple(self.reads), tuple(self.writes.values()))
+
+    @cached_property
+    def used_gradients(self) -> list[Value]:
+        """Those that the update reads, in the order that it does."""
+        updating = [x for x in self.graph.nodes if x.site.phase is Phase.UPDATE]
+        return list({x: None for node in updating for x in node.operands if x in self.gradients})
 
     @property
     def is_probe(self) -> bool:

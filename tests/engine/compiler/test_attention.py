@@ -10,6 +10,7 @@ import staticflow._engine.graph as g
 import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow._engine.runtime.ipu_program import compilation_of
+from tests.support.models import WIDTH, Model, assert_close_state, on, samples, strategy
 
 BATCH, HEADS, STEPS, FEATURES = 2, 4, 40, 8
 EVERYTHING = -STEPS, STEPS
@@ -202,3 +203,37 @@ class FindingTest(unittest.TestCase):
             return runner.routines.ipu_bytes[0]
 
         self.assertLess(held(32768), 17 * held(2048))
+
+
+def two_stages(x, y):
+    x = paddle.tile(x, [1, STEPS])
+    for stage in range(2):
+        with on(stage):
+            heads = nn.Linear(WIDTH, 3 * WIDTH)(x.reshape([-1, STEPS, WIDTH]))
+            x = with_dropout(*heads.reshape([-1, 2, STEPS, 3, WIDTH // 2]).unbind(3))
+    with on(1):
+        return F.cross_entropy(x.flatten(1), y)
+
+
+class TrainingTest(unittest.TestCase):
+    def train(self, **options):
+        model = Model(two_stages).compile(strategy(2, A=3, **options))
+        model.run(samples(9))
+        return model
+
+    def test_an_optimizer_reaches_it_under_any_schedule(self):
+        fused = self.train()
+        self.assertEqual(attentions_in(fused.program), [(CAUSAL, 0)] * 2)
+        assert_close_state(fused.state(), self.train(enable_fused_attention=False).state())
+        piped = self.train(pipelined=True, pipeline_schedule="zero_bubble", auto_recomputation=3)
+        np.testing.assert_equal(piped.state(), fused.state())
+
+    def test_the_gradient_of_the_weights_can_be_fetched(self):
+        def gradient(**options):
+            model = Model(two_stages)
+            softmax = next(op for op in model.main.global_block().ops if op.type == "softmax")
+            name = softmax.output("Out")[0] + "@GRAD"
+            return model.compile(strategy(2, **options), [name]).run(samples(3), name)
+
+        expected = gradient(enable_fused_attention=False)
+        np.testing.assert_allclose(gradient(), expected, 0, 1e-5 * np.abs(expected).max())

@@ -70,8 +70,7 @@ class _Accumulator:
 
     def run(self) -> Dataflow:
         flow = self._flow
-        updating = [node for node in flow.graph.nodes if node.site.phase is Phase.UPDATE]
-        summed = {x for node in updating for x in node.operands if x in flow.gradients}
+        summed = set(flow.used_gradients)
         for node in flow.graph.nodes:
             if node.site.phase is Phase.UPDATE:
                 if g.is_widening(node) and node.operands[0] in summed:

@@ -77,7 +77,7 @@ class _Repeater:
         """Those that read each value."""
         self._readers: dict[Value, set[Value]] = defaultdict(set)
         self._home: dict[Value, int] = {}
-        self._pinned = {*flow.writes.values(), *flow.gradients}
+        self._pinned = {*flow.writes.values(), *flow.used_gradients}
         self._repeated: set[Value] = set()
         self._new = {value: value for value in flow.reads}
         self._copies: dict[tuple[Value, int], Value] = {}

@@ -63,7 +63,7 @@ def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
             "float16 (see static.amp), or use a fixed loss_scaling"
         )
     flow, counts = _counting(flow, tracked, automatic.edge)
-    reads, used = dict(flow.reads), _used_gradients(flow)
+    reads, used = dict(flow.reads), flow.used_gradients
     for part in UPDATES, SKIPPED, STUCK:
         name = reads[state[FACTOR]].name.removesuffix(FACTOR) + part
         slot = Slot(SlotKind.STATE, name, TensorType((), start_of(name).dtype))
@@ -152,16 +152,11 @@ def _first_flaws(gradients: Sequence[Value]) -> list[Value]:
     return list(firsts.values())
 
 
-def _used_gradients(flow: Dataflow) -> list[Value]:
-    updating = [x for x in flow.graph.nodes if x.site.phase is Phase.UPDATE]
-    return list({x: None for node in updating for x in node.operands if x in flow.gradients})
-
-
 def _tracked(flow: Dataflow, factor: Value, method: Tracking) -> set[Value]:
     if method is Tracking.NAMED:
         return {value for slot, value in flow.writes.items() if slot.name == TRACKED}
     scaled = {factor}
-    for node in Graph(tuple(flow.reads), tuple(_used_gradients(flow))).nodes:
+    for node in Graph(tuple(flow.reads), tuple(flow.used_gradients)).nodes:
         if not scaled.isdisjoint(node.operands):
             scaled.add(node)
     return {x for x in scaled if x.dtype == g.FLOAT16 and _is_tracked(x, flow, method)}

@@ -25,7 +25,7 @@ def trace(request: Request) -> Dataflow:
     settings, answers, placement = request.settings, request.answers, request.placement
     every_op = [x for op in ops for x in with_nested(op)]
     narrow = half_state(every_op, settings.numerics)
-    tracer = Tracer(block, feeds, settings, answers, _trained(every_op), narrow)
+    tracer = Tracer(block, feeds, settings, answers, _trained(every_op), narrow, fetches)
     for position, op in enumerate(ops):
         phase = _PHASES[role_of(op)]
         stage = len(placement.ipus) - 1 if phase is Phase.BACKWARD else placement.stages.get(op, 0)

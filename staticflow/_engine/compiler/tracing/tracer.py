@@ -15,7 +15,7 @@ from staticflow._engine.compiler.tracing.folding import Folder
 from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
 from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.plan.slots import LOSS_SCALE, Slot, SlotKind
-from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
+from staticflow._engine.program import BACKWARD_OP, Block, Operator, Program, Role
 from staticflow._engine.program.marks import marked_traits
 from staticflow._engine.program.operator import desc_of, role_of
 from staticflow._engine.program.scaling_state import FACTOR, name_of
@@ -49,6 +49,7 @@ class Tracer:
         answers: Sequence[Array],
         trained: Sequence[Operator],
         half_state: Collection[str],
+        fetches: Collection[str],
     ) -> None:
         """`trained` lists the backward ops whose gradients go to an optimizer."""
         self.trained, self._half_state = trained, half_state
@@ -56,7 +57,7 @@ class Tracer:
         self._variables = {x.name: x for x in block.program.list_vars()}
         backward_ops = [op for x in block.program.blocks for op in x.ops if op.type == BACKWARD_OP]
         self._stopped = {name for op in backward_ops for name in desc_of(op).attrs["no_grad"]}
-        self._sources = {name for op in backward_ops for name in desc_of(op).inputs["Sources"]}
+        self._sources = _sources_that_matter(block.program, fetches, settings)
         self._watched: set[Value] = set()
         numerics = settings.numerics
         self._fuses_attention = (
@@ -223,6 +224,8 @@ class Tracer:
                 is_watched = self._is_watched(op, name)
                 if self._fuses_attention and not is_sliced:
                     value = with_attention_fused(value, self._may_bypass)
+                if is_watched and isinstance(value.primitive, g.Reshape):
+                    value = g.identity(value)  # An op may look through a reshape.
                 value = self.write(name, value)
                 if is_watched or is_sliced:
                     self._watched.add(value)
@@ -235,6 +238,21 @@ class Tracer:
     def _may_bypass(self, value: Value) -> bool:
         is_elsewhere = value.site.stage != self.provenance.site.stage
         return not (value in self._watched or is_elsewhere or value.traits & _ASKS_FOR_ITS_OWN)
+
+
+def _sources_that_matter(
+    program: Program, fetches: Collection[str], settings: Settings
+) -> set[str]:
+    """`append_backward` offers the gradient of every variable. Return those where it is read."""
+    ops = [op for block in program.blocks for op in block.ops]
+    read = {*fetches, *(name for op in ops for name in op.input_arg_names)}
+    read.update(x.name for x in program.list_vars() if x.persistable)
+    automatic = settings.numerics.automatic
+    sources = set(automatic.tracked if automatic else ())
+    for desc in (desc_of(op) for op in ops if op.type == BACKWARD_OP):
+        pairs = zip(desc.inputs["Sources"], desc.outputs["Grads"], strict=True)
+        sources.update(source for source, grad in pairs if grad in read)
+    return sources
 
 
 def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:
