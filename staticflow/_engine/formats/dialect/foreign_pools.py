@@ -48,7 +48,8 @@ def export_foreign_pool(out: Rewriter, op: Operator) -> None:
     if _is_even(axes):
         attrs["paddings"] = widths[0]
     if attrs.get("pooling_type") == "sum":
-        means = out.emit(op.type, {"X": x}, **attrs | {"pooling_type": "avg", "exclusive": False})
+        attrs |= {"pooling_type": "avg", "exclusive": False}
+        means = out.emit(op.type, {"X": x}, **attrs)
         out.emit("scale", {"X": means}, op.output("Out"), scale=float(math.prod(sizes)))
     else:
         out.keep(op)
