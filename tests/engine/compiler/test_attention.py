@@ -99,6 +99,11 @@ def nan_cleared(q, k, v):
     )
 
 
+def rows_cleared(q, k, v):
+    weights = F.softmax(scores(q, k))
+    return paddle.matmul(paddle.where(q[:, :1, :, :1] > 0, paddle.zeros_like(weights), weights), v)
+
+
 def penalized(q, k, v):
     (slope,) = static.gradients(plain(q, k, v).square().sum(), q)
     return slope
@@ -132,6 +137,7 @@ SPELLINGS = [  # With the band and the number of masks that remain, or None if i
     (grouped_heads, (EVERYTHING, 0)),
     (with_dropout, (CAUSAL, 0)),
     (nan_cleared, (EVERYTHING, 0)),
+    (rows_cleared, (EVERYTHING, 1)),
     (penalized, (EVERYTHING, 0)),
     (stopped, None),
     (mask_of_the_scores, None),

@@ -138,6 +138,7 @@ class _Finder:
     def _attention(self, weights: Value, value: Value) -> Value | None:
         node, gain, zeroes_blind_rows = self._bare(weights), 1.0, False
         dropout: Value | None = None
+        cleared: Value | None = None
         while node and not isinstance(node.primitive, Softmax):
             if scaling := _scaling(node):
                 node, gain = self._bare(scaling[0]), gain * scaling[1]
@@ -145,6 +146,8 @@ class _Finder:
                 return None
             elif _is_dropout(node) and not (dropout or zeroes_blind_rows):
                 dropout, node = node.operands[0], self._bare(node.operands[1])
+            elif _clears_rows(node) and not cleared:
+                cleared, node = node.operands[0], self._bare(node.operands[2])
             elif self._clears_nan(node):
                 node, zeroes_blind_rows = self._bare(node.operands[2]), True
             else:
@@ -158,7 +161,9 @@ class _Finder:
         scores = self._scores(node.operands[0], _MAX_STEPS)
         if not scores or not (tensors := _query_and_key(scores)):
             return None
-        band, masks = _with_band(scores.masks, *node.shape[-2:])
+        # Even scores keep NaN out of the rows that are cleared, and so out of the gradients.
+        evening = [_Mask(g.logical_not(cleared), 0)] if cleared and _may_hold(cleared) else []
+        band, masks = _with_band([*scores.masks, *evening], *node.shape[-2:])
         (query, by_query), (key, by_key), (value, by_value) = map(self._source, (*tensors, value))
         probability = (
             dropout.primitive.probability
@@ -169,6 +174,9 @@ class _Finder:
         attention = g.Attention(scale, band, fills, probability, zeroes_blind_rows)
         keys = dropout.operands if dropout else ()
         mixed, _ = g.results_of(attention(query, key, value, *[x.value for x in masks], *keys))
+        if cleared and evening:
+            rows = g.broadcast_to(cleared.operands[0], (*cleared.shape[:-1], 1))
+            mixed = g.where(g.reshape(rows, (*mixed.shape[:-1], 1)), 0, mixed)
         return mixed * (gain * by_value)
 
     def _source(self, x: Value) -> tuple[Value, float]:
@@ -222,6 +230,17 @@ def _is_dropout(select: Value) -> bool:
     return (
         isinstance(select.operands[0].primitive, g.Survivors) and _number(select.operands[2]) == 0
     )
+
+
+def _clears_rows(select: Value) -> bool:
+    test, zero, _ = select.operands
+    is_by_row = isinstance(test.primitive, g.Broadcast) and test.operands[0].shape[-1:] == (1,)
+    return is_by_row and _number(zero) == 0
+
+
+def _may_hold(test: Value) -> bool:
+    diagonals = diagonals_of(test)
+    return diagonals is None or bool(diagonals.any())
 
 
 def _readings(node: Value) -> list[tuple[Value, Value, Callable[[], _Mask] | None]]:

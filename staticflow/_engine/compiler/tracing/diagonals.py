@@ -14,8 +14,10 @@ import numpy as np
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Array, Value
+from staticflow._engine.graph.primitives.bundles import CustomGradient
 from staticflow._engine.graph.reference import evaluate_function
 
+_PASSING = g.Rounded | CustomGradient
 _MAX_DEPTH = 64
 _SMALL_ROWS = 64
 """A constant with at most so many times the border's elements is simply computed."""
@@ -81,7 +83,7 @@ class _Analysis:
             return self._of_array(primitive.reference())
         if isinstance(primitive, g.Broadcast):
             return self.matrix(operands[0], depth)
-        if isinstance(primitive, g.Result) and isinstance(operands[0].primitive, g.Rounded):
+        if isinstance(primitive, g.Result) and isinstance(operands[0].primitive, _PASSING):
             return self.matrix(operands[0].operands[primitive.index], depth)
         if (array := small_constant(value, _SMALL_ROWS * length)) is not None:
             return self._of_array(array)
