@@ -5,20 +5,16 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from typing import Any
+
+_RLock: Any = type(threading.RLock())
 
 
-class ForkSafeLock:
-    """Re-entrant. A child has none of the threads that may have held it."""
+class ForkSafeLock(_RLock):  # type: ignore[misc]
+    """Re-entrant. No Python runs as it is taken or freed, so Ctrl-C cannot leave it held."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
         _all.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
@@ -28,8 +24,9 @@ _all: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 
 
 def _renew() -> None:
+    """A child has none of the threads that may have held them."""
     for lock in _all:
-        lock._lock = threading.RLock()
+        lock._at_fork_reinit()
 
 
 os.register_at_fork(after_in_child=_renew)

@@ -68,7 +68,7 @@ def store_of(scope: Scope) -> Store:
 
 def lock_of(owner: Scope | Tensor) -> Ledger:
     """While it is held, no run changes the scope."""
-    return owner._store.ledger if isinstance(owner, Scope) else owner._cell.ledger
+    return (owner._store if isinstance(owner, Scope) else owner._cell).ledger.permitted()
 
 
 def loose_tensor(name: str, array: Array) -> Tensor:

@@ -46,13 +46,14 @@ class Ledger(ForkSafeLock):
     is_running = False
     """Only a signal handler can hold the lock and find this set."""
 
-    def __enter__(self) -> None:
+    def permitted(self) -> Ledger:
+        """Return itself, if this thread may take it."""
         if _thread.is_inside_a_run:
             raise RuntimeError(
                 "a function inside a run can neither start a run nor touch a Scope; "
                 "pass it the variables that it needs"
             )
-        super().__enter__()
+        return self
 
 
 def aligned_empty(type: TensorType) -> Array:
@@ -124,7 +125,7 @@ class Cell:
         rank_status: RankStatus = RankStatus.SET,
     ) -> None:
         """Take `value` itself, where `set` takes a copy."""
-        with self.ledger:
+        with self.ledger.permitted():
             self.array, self.absent = (None, value) if isinstance(value, Absent) else (value, None)
             self.dtype, self.rank_status = dtype, rank_status
             self.ledger.replacements += 1
@@ -133,7 +134,7 @@ class Cell:
     def copied(self, dtype: DTypeLike | None = None) -> Array:
         if self.type is None:
             raise RuntimeError(f"'{self.name}' has no value yet; run the startup program first")
-        with self.ledger:
+        with self.ledger.permitted():
             if self.absent:
                 return np.asarray(self.absent.make(), dtype)
             return np.array(self.array, self.dtype if dtype is None else dtype)
@@ -180,7 +181,7 @@ class Store:
 
     def set_all(self, arrays: Mapping[str, Array]) -> None:
         """Set several values, with no run in between."""
-        with self.ledger:
+        with self.ledger.permitted():
             for name, array in arrays.items():
                 self.cell(name).set(array)
 
@@ -190,7 +191,7 @@ class Store:
         This empties `arrays`. The caller must have no other use for those that are writable.
         """
         addresses = set()  # A file may give one array two names.
-        with self.ledger:
+        with self.ledger.permitted():
             for name in list(arrays):
                 array = arrays.pop(name)
                 if _is_fit_to_keep(array) and array.ctypes.data not in addresses:

@@ -75,26 +75,30 @@ class Executable:
         except MemoryError:
             raise self._refusal(self.fetches, "the fetches") from None
         arrays = [feeds[i] for i in self._feed_order] + fetched + self._switches[trains]
-        with lock_of(scope):
-            self._run_alone(arrays, scope, stream)
+        ledger = lock_of(scope)
+        with ledger:
+            self._run_alone(arrays, scope, ledger, stream)
         return fetched
 
-    def _run_alone(self, arrays: list[Array], scope: Scope, stream: RandomStream) -> None:
-        ledger = lock_of(scope)
+    def _run_alone(
+        self, arrays: list[Array], scope: Scope, ledger: Ledger, stream: RandomStream
+    ) -> None:
         if ledger.is_running:
             raise RuntimeError("a signal handler cannot start a run while another is under way")
         if not self._in_use.acquire(blocking=False):
-            return self._twin._run_alone(arrays, scope, stream)
+            return self._twin._run_alone(arrays, scope, ledger, stream)
         try:
             ledger.is_running = True
             if self._bound != (ledger, ledger.replacements):
                 self._bind(scope)
-            self._transact(arrays, scope, stream)
+            self._transact(arrays, scope, ledger, stream)
         finally:
             ledger.is_running = False
             self._in_use.release()
 
-    def _transact(self, arrays: list[Array], scope: Scope, stream: RandomStream) -> None:
+    def _transact(
+        self, arrays: list[Array], scope: Scope, ledger: Ledger, stream: RandomStream
+    ) -> None:
         if self._key_count:
             keys, replicas = stream.take(self._key_count), self.plan.replicas
             for slot in self._keys:
@@ -112,7 +116,7 @@ class Executable:
             raise
         finally:
             if self.plan.writes_state:
-                lock_of(scope).changes += 1
+                ledger.changes += 1
             if self._new_state and self.runner.committed:
                 self._publish(scope)
 

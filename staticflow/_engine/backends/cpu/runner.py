@@ -158,9 +158,9 @@ class NativeRunner:
             for tape in self.tapes:
                 tape.words[:, Instruction.NANOSECONDS :] = 0
         stamp = self._prepared and self._prepared.expire()
-        while not self._block.in_use.acquire(blocking=False):
-            self._find_memory()
         pools = idle_pools(self.threads, self.workers)
+        while not self._block.in_use.acquire(False):
+            self._find_memory()
         try:
             pool = self._pool = pools.take()
             if not pool.run(self._job_address, self._check):
