@@ -165,6 +165,18 @@ def pool(
     windows = _windows(axes, ksize, strides, dilations)
     padding = _padding(x, windows, paddings, padding_algorithm)
     overhang = _overhang(x, windows, padding, ceil_mode, starts_inside)
+    for i, (window, (_, extra)) in enumerate(zip(windows, overhang, strict=True)):
+        padded = x.shape[window.axis] + sum(padding[i])
+        if (
+            g.known(padded, extra)
+            and window.dilation == 1
+            and window.size == padded + extra > padded > 0
+        ):
+            # A single window may be far larger than the image, and its overhang counts for nothing.
+            windows[i], overhang = (
+                window._replace(size=padded),
+                [*overhang[:i], (0, 0), *overhang[i + 1 :]],
+            )
     widths, counts = _joined(padding, overhang), None
     if any(map(any, widths if exclusive else overhang)):
         counted = pad_axes(

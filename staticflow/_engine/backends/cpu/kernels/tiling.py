@@ -16,6 +16,7 @@ from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Product, ceil_div, round_up
 
 MAX_UNPACKED_BYTES = 2 << 20
+MAX_REPACKED = 1 << 14
 MAX_UNPACKED_ROWS = 16
 MAX_UNBLOCKED_DEPTH = 1024
 BLOCK_DEPTH = 384
@@ -53,6 +54,8 @@ class Tiling(NamedTuple):
     """Terms that are evenly spaced in a, or 0 if all are."""
     packs_a: bool
     packs_b: bool
+    is_batch_inner: bool = False
+    """Whether neighbouring chunks differ in their batch, which share cache lines of a."""
 
     @property
     def tile_columns(self) -> int:
@@ -144,7 +147,9 @@ def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int
     )
     if packs_a or depth < product.slice_depth:
         return _with_least_packing(tiling, product, dtype, threads)
-    return _with_enough_chunks(tiling, product, threads)
+    is_interleaved = bool(a.batch) and 0 < abs(a.batch[-1].stride) < abs(a.free[-1].stride)
+    is_batch_inner = is_interleaved and depth * columns <= MAX_REPACKED
+    return _with_enough_chunks(tiling._replace(is_batch_inner=is_batch_inner), product, threads)
 
 
 def _with_least_packing(tiling: Tiling, product: Product, dtype: DType, threads: int) -> Tiling:

@@ -18,6 +18,7 @@ from staticflow._engine.backends.cpu.kernels.emit.tiles import (
     multiply,
     pieces,
     spread_pitch,
+    transpose,
 )
 from staticflow._engine.backends.cpu.kernels.emit.transforms import Square, Transforms
 from staticflow._engine.backends.cpu.kernels.standalone import RowKernel, StandaloneKernel
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 
 MAX_GROUP = 32
 """The filters whose products are kept at once."""
+CHANNELS_AHEAD = 4
 FEW_TILES, MANY_TILES = 24, 56
 MAX_GRADIENT_GROUP = 128
 MAX_SMALL_GROUPS = 128
@@ -189,6 +191,13 @@ class FilterTransform(StandaloneKernel):
             numbers = [x.at_most(filters - 1) for x in numbers] if filters % self.group else numbers
             sources = [operands[0].at(dot([x, channel], self.strides)) for x in numbers]
 
+            for source in sources:  # Too many streams for the processor to follow.
+                source.at(CHANNELS_AHEAD * self.strides[1]).prefetch()
+            for point in range(side**2):
+                start.at(point * self.pitch + (channel + CHANNELS_AHEAD) * width + at).prefetch(
+                    True
+                )
+
             def tap(*place: int) -> Reg:
                 elements = [x.at(dot(place, self.strides[2:])).load() for x in sources]
                 return half.widen(f.vector(elements), frame.target)
@@ -282,7 +291,7 @@ class Convolution(RowKernel):
 
 @dataclass(frozen=True)
 class Gradient(StandaloneKernel):
-    """Gives [slice, 3, 3, channel, filter]. A last group of either overlaps the one before it."""
+    """Gives a gradient for each slice of the tiles. A last group overlaps the one before it."""
 
     grid: Grid
     inputs: Images
@@ -372,15 +381,24 @@ class Gradient(StandaloneKernel):
                     )
 
         all_channels, all_filters = (x.shape[3] for x in both)
-        taps = Matrix(
-            result.at(slice_ * 9 * all_channels * all_filters), all_channels * all_filters
-        )
-        with f.loop(0, channels) as channel:
-            for at, count in pieces(f, filters, lanes):
-                square = transforms.to_filters(
-                    _load(sums.part(0, channel * right + at), grid.side, count)
-                )
-                _store(square, taps.part(0, (firsts[0] + channel) * all_filters + firsts[1] + at))
+        into = Matrix(result.at(slice_ * all_filters * all_channels * 9), all_channels * 9)
+        self._finish(frame, sums, right, into.part(firsts[1], firsts[0] * 9))
+
+    def _finish(self, frame: KernelFunction, sums: Matrix, pitch: int, into: Matrix) -> None:
+        """Write the taps in the filter's own layout, which the update reads."""
+        f, (channels, filters), lanes = frame.function, self.groups, frame.target.lanes(FLOAT32)
+        taps = Matrix(frame.reserve(9 * lanes * pitch, FLOAT32), pitch)
+        rows = Matrix(frame.reserve(9 * lanes * pitch, FLOAT32), 9 * lanes)
+        for first, count in pieces(f, channels, lanes):
+            with f.loop(0, count) as channel, f.loop(0, filters, lanes) as at:
+                square = _load(sums.part(0, (first + channel) * pitch + at), self.grid.side, lanes)
+                _store(Transforms(self.grid.tile).to_filters(square), taps.part(channel * 9, at))
+            transpose(taps, rows, 9 * count, filters, lanes)
+            with f.loop(0, filters) as row:
+                for at, size in pieces(f, 9 * count, lanes):
+                    place = into.at(row, first * 9 + at)
+                    place.at(9 * lanes).prefetch(for_writing=True)
+                    place.store(rows.at(row, at).load(size))
 
     def __str__(self) -> str:
         sizes = (
@@ -416,5 +434,5 @@ def lower_filter_gradient(loops: Loops, node: Value, operands: Sequence[View]) -
     kernel = Gradient(
         grid, grid.inputs(x.shape, node.primitive.padding), Images(y.shape, grid.tile)
     )
-    stack = loops.allocate_stack(kernel.counts[0], node.type, (2, 3, 1, 0))
+    stack = loops.allocate_stack(kernel.counts[0], node.type, range(4))
     return loops.combine_stack(g.Add(), loops.standalone(kernel, [x, y], stack))

@@ -47,7 +47,12 @@ class ProductEmitter:
         kept_rows = groups * tiling.block_rows if self.is_blocked else tiling.tile_rows
         self.sums = frame.reserve(kept_rows * self.sums_pitch, dtype)
 
-        slice_, batch, across, down = unravel(frame.chunk, tiling.grid(product))
+        slices, batches, blocks, downs = tiling.grid(product)
+        if tiling.is_batch_inner:
+            slice_, down, batch, across = unravel(frame.chunk, [slices, downs, batches, blocks])
+        else:
+            slice_, batch, across, down = unravel(frame.chunk, [slices, batches, blocks, downs])
+        self.block_of_b = (slice_ * batches + batch) * blocks + across
         a, b = (
             self.epilogue.pointers[x.argument]
             for x in kernel.statements[0].operands
@@ -82,9 +87,8 @@ class ProductEmitter:
         f, tiling = self.f, self.tiling
         if not self.is_blocked and tiling.group_columns == tiling.block_columns:
             # The scratch memory may still hold this block of b, from the thread's previous chunk.
-            block = self.frame.chunk // tiling.grid(self.product)[-1]
-            with f.when(self.frame.memo.load().differs(block)):
-                self.frame.memo.store(block)
+            with f.when(self.frame.memo.load().differs(self.block_of_b)):
+                self.frame.memo.store(self.block_of_b)
                 self._pack_b(*self.terms)
             self._pack_a(*self.terms)
             self._multiply(*self.terms)

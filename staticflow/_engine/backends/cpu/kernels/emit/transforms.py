@@ -23,7 +23,7 @@ class Transforms:
     def __init__(self, tile: int) -> None:
         points = [0.0, *[sign * x for x in _PAIRS[tile] for sign in (1, -1)]]
         others = [[q for q in points if q != p] for p in points]
-        self._inputs = [[*np.poly(roots)[::-1], 0] for roots in others] + [np.poly(points)[::-1]]
+        self._inputs = [[*np.poly(roots)[::-1], 0] for roots in others] + [[*np.poly(points)[::-1]]]
         self._outputs = [[p**i for i in range(tile)] for p in points] + [np.eye(tile)[-1].tolist()]
         self._filters = [
             [p**i / np.prod(np.subtract(p, roots)) for i in range(3)]
