@@ -59,6 +59,14 @@ class Executables:
         self._lock = ForkSafeLock()
         self._has_evicted = False
 
+    def known(self, feeds: Sequence[Array]) -> Executable | None:
+        """Return the executable for these feeds if their shapes alone decide it."""
+        path = (tuple([array.shape for array in feeds]),)
+        with self._lock:
+            if executable := self._leaves.get(path):
+                self._leaves.move_to_end(path)
+        return executable
+
     def find(
         self,
         request: Callable[[], Request],

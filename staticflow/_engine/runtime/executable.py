@@ -85,7 +85,7 @@ class Executable:
     ) -> None:
         if ledger.is_running:
             raise RuntimeError("a signal handler cannot start a run while another is under way")
-        if not self._in_use.acquire(blocking=False):
+        if not self._in_use.acquire(False):
             return self._twin._run_alone(arrays, scope, ledger, stream)
         try:
             ledger.is_running = True

@@ -54,7 +54,7 @@ class Executor:
         rewrites = _ALL_REWRITES
         if not isinstance(program, Program):
             program, rewrites = _unwrapped(program)
-        if not isinstance(feed, dict | Mapping):
+        if type(feed) is not dict and not isinstance(feed, Mapping):
             feed = _only_feed(feed)
         if not (scope is None or isinstance(scope, Scope)):
             raise TypeError(f"the scope must be a Scope, not {type(scope).__name__}")

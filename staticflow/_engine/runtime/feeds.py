@@ -22,7 +22,7 @@ def suggestion(name: str, candidates: Iterable[object]) -> str:
 
 def names_of(given: Any, program: Program, what: str) -> tuple[str, ...]:
     """Return the names in a list of variables and names, which must all be `program`'s."""
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, (list, tuple)):
         given = () if given is None else (given,)
     variables, names = program.global_block().vars, []
     for item in given:

@@ -45,10 +45,13 @@ class ProgramCache:
             entry = self._entries[key] = Inputs(program, needed), Executables(backend)
         inputs, executables = entry
         arrays = inputs.arrays(feed)
-        request = partial(_request, program, inputs, arrays, fetches, prunes, rewrites)
-        with lock_of(scope):
-            executable = executables.find(request, arrays, scope, GLOBAL_STREAM)
+        if executable := executables.known(arrays):
             fetched = executable.run(arrays, scope, GLOBAL_STREAM)
+        else:
+            request = partial(_request, program, inputs, arrays, fetches, prunes, rewrites)
+            with lock_of(scope):  # The run must see the state that its probes saw.
+                executable = executables.find(request, arrays, scope, GLOBAL_STREAM)
+                fetched = executable.run(arrays, scope, GLOBAL_STREAM)
         return {
             slot.name: array.reshape(slot.type.shape)
             for slot, array in zip(executable.fetches, fetched, strict=True)

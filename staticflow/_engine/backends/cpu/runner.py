@@ -109,6 +109,8 @@ class NativeRunner:
         header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
+        # A memoryview takes an item faster than NumPy does.
+        self._job_words, self._region_words = self._job.data, self._regions.data
         self._find_memory()
         state_bytes = sum(slot.type.nbytes for slot in plan.slots(SlotKind.STATE))
         if self._nbytes + state_bytes >= WORTHWHILE_BYTES:
@@ -150,9 +152,9 @@ class NativeRunner:
                 self._regions[region] = address_of(array)
 
     def run(self, arrays: Sequence[Array]) -> None:
-        self.committed = self._job[_COMMITTED] = 0
+        self.committed = self._job_words[_COMMITTED] = 0
         for region, array in enumerate(arrays, 1):
-            self._regions[region] = address_of(array)
+            self._region_words[region] = address_of(array)
         if OBSERVERS:
             self._job[Job.IS_OBSERVED] = True
             for tape in self.tapes:

@@ -76,7 +76,7 @@ class Blocks(NamedTuple):
     def of(problem: Problem) -> Blocks:
         queries, keys = problem.queries, problem.keys
         rows = round_up(ceil_div(queries, ceil_div(queries, MAX_BLOCK_ROWS)), _WIDEST_TILE)
-        columns = round_up(ceil_div(keys, ceil_div(keys, MAX_BLOCK_COLUMNS)), 2)
+        columns = round_up(ceil_div(keys, ceil_div(keys, MAX_BLOCK_COLUMNS)), 4)
         return Blocks(rows, columns, ceil_div(queries, rows), ceil_div(keys, columns))
 
 
@@ -108,9 +108,11 @@ class AttentionEmitter:
         self._mask_blocks = [self.scratch(columns, rows if x.pitch else 1) for x in self._masks]
 
     def scratch(self, rows: int, columns: int) -> Matrix:
-        """Reserve whole squares."""
+        """Reserve whole squares, and room for a last tile that reaches past the rows."""
         pitch = spread_pitch(columns)
-        return Matrix(self.frame.reserve(round_up(rows, LINE) * pitch, FLOAT32), pitch)
+        return Matrix(
+            self.frame.reserve(round_up(rows + self.tile.rows - 1, LINE) * pitch, FLOAT32), pitch
+        )
 
     def constant(self, number: float) -> Reg:
         return self.f.constant(number, FLOAT32).splat(self.lanes)
@@ -227,30 +229,36 @@ class AttentionEmitter:
             least.set(least.get().at_most(self.largest.at(0, at).load(self.lanes)))
         return across_lanes(least.get(), Reg.at_most)
 
-    def score(self, panel: Index, scores: Matrix) -> None:
-        """Compute the masked scores of the panel's queries, for the keys of the block."""
+    def score(self, panel: Index, scores: Matrix) -> Reg:
+        """Compute the masked scores of the panel's queries, and return for how many keys.
+
+        The block's other keys lie past the band or the end. The count is a multiple of four.
+        """
         f, problem, tile, columns = self.f, self.problem, self.tile, self.blocks.columns
+        (low, high), corner = self.attention.band, self.first_key - (self.first_query + panel)
+        left = problem.keys - self.first_key
+        seen = left.at_most(high + tile.width - corner) if self.skips else left
+        count = ((seen.at_least(1) + 3) // 4 * 4).at_most(columns)
         queries = self.queries_across.part(0, panel)
-        multiply(tile, self.keys, queries, scores, columns, tile.vectors, problem.features)
+        multiply(tile, self.keys, queries, scores, count, tile.vectors, problem.features)
         if self._masks:
-            with f.loop(0, columns) as key:
+            with f.loop(0, count) as key:
                 for at in self.vectors(0):
                     score = scores.at(key, at).load(self.lanes)
                     for mask, fill in self.masks_at(key, panel + at):
                         score = score + mask if fill is None else (mask > 0).select(score, fill)
                     scores.at(key, at).store(score)
 
-        (low, high), corner = self.attention.band, self.first_key - (self.first_query + panel)
-        is_cut = (corner - (tile.width - 1) < low) | (corner + (columns - 1) > high)
-        with f.when(is_cut | (self.first_key + columns > problem.keys)), f.loop(0, columns) as key:
-            exists = (self.first_key + key < problem.keys).splat(self.lanes)
+        seen_by_all = left.at_most(high + 1 - corner).at_least(0)
+        with f.loop((corner - (tile.width - 1) < low).select(0, seen_by_all), count) as key:
+            exists = (left > key).splat(self.lanes)
             for at in range(0, tile.width, self.lanes):
-                distance = (corner + key).cast(INT32) - f.constants(
-                    range(at, at + self.lanes), INT32
-                )
+                lanes = f.constants(range(at, at + self.lanes), INT32)
+                distance = (corner + key).cast(INT32) - lanes
                 is_seen = exists & (distance >= low) & (distance <= high)
                 place = scores.at(key, at)
                 place.store(is_seen.select(place.load(self.lanes), -math.inf))
+        return count
 
     def fetch_ahead(self, panel: Index, key: Index) -> None:
         """Ask for a little of the next block, whose rows lie too far apart to be foreseen."""

@@ -98,9 +98,9 @@ class Backward(AttentionEmitter):
 
     def _panel(self, panel: Index, result: Matrix | None) -> None:
         """Find the powers and the gradients of the scores, and add up those of the queries."""
-        problem, tile, lanes, columns = self.problem, self.tile, self.lanes, self.blocks.columns
+        problem, tile, lanes = self.problem, self.tile, self.lanes
         powers, by_score = self._powers.part(0, panel), self._by_score.part(0, panel)
-        self.score(panel, powers)
+        columns = self.score(panel, powers)
         grads = self._grads_across.part(0, panel)
         multiply(tile, self.values, grads, by_score, columns, tile.vectors, problem.values)
         with self.f.loop(0, columns) as key:
@@ -116,6 +116,9 @@ class Backward(AttentionEmitter):
                     grad = grad if fill is None else (mask > 0).select(grad, 0)
                 powers.at(key, at).store(kept)
                 by_score.at(key, at).store(grad)
+        with self.f.loop(columns, self.blocks.columns) as key:
+            for matrix in (powers, by_score):
+                self.fill(matrix.part(key), 1, tile.width, 0)
         totals = self._by_query.part(0, panel)
         multiply(
             tile,

@@ -34,12 +34,11 @@ class Forward(AttentionEmitter):
         self.fill(self._totals, 1, rows, 0)
         self.fill(self._mixed, self.problem.values, rows, 0)
         with self.visible_blocks() as span, self.f.loop(*span, self.tile.width) as panel:
-            self.score(panel, self._scores)
-            self._mix(panel)
+            self._mix(panel, self.score(panel, self._scores))
         self._finish(*[x.matrix(result, self.batch).part(self.first_query) for x in results])
 
-    def _mix(self, panel: Index) -> None:
-        f, lanes, scores, columns = self.f, self.lanes, self._scores, self.blocks.columns
+    def _mix(self, panel: Index, columns: Index) -> None:
+        f, lanes, scores = self.f, self.lanes, self._scores
         before = {at: self.largest.at(0, panel + at).load(lanes) for at in self.vectors(0)}
         running = {at: Variable(vector) for at, vector in before.items()}
         with f.loop(0, columns, 2) as key:
