@@ -31,6 +31,7 @@ DISTURBED_RUNS = 24
 _FUNCTIONS = g.Exp | g.Log | g.Tanh | g.Erf | g.Sin | g.Cos | g.Pow | g.LibraryFunction
 _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
 _ATTENTION = g.Attention | g.AttentionGradient
+_WINOGRAD = g.WinogradConv | g.WinogradFilterGradient
 _ROUNDED_EXACTLY = g.Add | g.Sub | g.Mul | g.Div | g.Sqrt | g.Cast
 
 
@@ -65,7 +66,14 @@ def _disturbed(seed: int) -> Iterator[None]:
             scale = np.asarray(exact(node, [np.abs(x) for x in operands]), "float64")
             terms = operands[0].size / max(wide.size, 1)
             scale = scale * np.clip(terms, SHORT_SUM, MIN_PARTIAL_SIZE) / SHORT_SUM
-        elif is_attention:
+        elif isinstance(primitive, _WINOGRAD):  # By its stated bound. NaN may spread in any way.
+            largest = np.max(exact(node, [np.abs(x) for x in operands]))
+            if not np.isfinite(largest):
+                return np.full(wide.shape, np.nan, node.dtype)
+            scale = np.full(wide.shape, largest / 2)
+        elif is_attention:  # Whether a NaN reaches a hidden key is open.
+            if not all(np.isfinite(x).all() for x in operands[0][:3]):
+                return np.full(wide.shape, np.nan, node.dtype)
             scale = scale + max(1, *map(_largest, operands[0][:3]))
         elif isinstance(primitive, g.Composite):
             scale = scale + max(_largest(x.astype("float64")) for x in (wide, *operands))
