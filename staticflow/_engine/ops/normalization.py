@@ -108,13 +108,13 @@ def instance_norm(
     shape = (x.shape[_channel_axis(x, "NCHW")],) + (1,) * (x.ndim - 2)
     scale, bias = (v and _spread(v, shape, x) for v in (scale, bias))
     if images := _ungrouped(x):
-        groups = g.reshape(images, (*x.shape[:2], images.shape[1] // x.shape[1], *images.shape[2:]))
-        scale, bias = (
-            v and g.reshape(v, (x.shape[1],) + (1,) * (images.ndim - 1)) for v in (scale, bias)
-        )
-        y = g.normalize(groups, range(2, groups.ndim), epsilon, scale, bias, range(3, groups.ndim))[
-            0
-        ]
+        split, space = (x.shape[1], images.shape[1] // x.shape[1]), images.shape[2:]
+        groups, ones = g.reshape(images, (x.shape[0], *split, *space)), (1,) * len(space)
+        # With a value for each channel, the loops take whole vectors.
+        by_group = (v and g.reshape(v, (split[0], 1, *ones)) for v in (scale, bias))
+        scale, bias = (v and g.contiguous(g.broadcast_to(v, split + ones)) for v in by_group)
+        within = range(2, groups.ndim)
+        y, _, _ = g.normalize(groups, within, epsilon, scale, bias, within[1:])
         return g.reshape(y, x.shape)
     return g.normalize(x, range(2, x.ndim), epsilon, scale, bias, range(2, x.ndim))[0]
 
