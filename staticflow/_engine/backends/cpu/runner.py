@@ -85,7 +85,8 @@ class NativeRunner:
                 progress(len(entries), len(nests) + 1)
         meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
         callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
-        self._writer = TapeWriter(plan, routines, entries, streams, callbacks)
+        self._kept: list[Array] = []
+        self._writer = TapeWriter(plan, routines, entries, streams, callbacks, self._keep)
         self.tapes = self._writer.tapes
         dump("tapes.txt", partial(tapes_text, self.tapes))
 
@@ -116,6 +117,10 @@ class NativeRunner:
         if self._nbytes + state_bytes >= WORTHWHILE_BYTES:
             interpreter()  # Or the first run would bring LLVM back.
             release_leftovers()
+
+    def _keep(self, words: Sequence[int]) -> int:
+        self._kept.append(np.array(words, np.int64))
+        return address_of(self._kept[-1])
 
     def _load(self, nest: Nest, threads: int) -> Entry:
         kernel = schedule(nest, host(), threads)

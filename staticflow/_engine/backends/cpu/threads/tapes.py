@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Entry(NamedTuple):
 
     address: int
     chunks: int
+    sizes: tuple[int, ...] = ()
+    """What the kernel takes after the addresses."""
 
 
 class Tape(NamedTuple):
@@ -66,7 +68,7 @@ class _Linked(NamedTuple):
 
 
 class TapeWriter:
-    """The tapes point into arrays that this object keeps alive."""
+    """Sizes may be open, so only `keep` stores what follows from them. It returns an address."""
 
     def __init__(
         self,
@@ -75,9 +77,11 @@ class TapeWriter:
         entries: Mapping[str, Entry],
         streams: Sequence[Slot],
         exchanges: Mapping[tuple[Exchange, int], Callback],
+        keep: Callable[[Sequence[int]], int],
     ) -> None:
         self._plan, self._routines, self._entries = plan, routines, entries
-        self._kept: list[Array] = []
+        self._keep, self._numbers = keep, Storage(0)
+        """Its region stays at address 0, so an offset into it passes a number to a kernel."""
         self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
         """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
         self.callbacks: dict[tuple[HostCall | Exchange, int], Callback] = {}
@@ -101,10 +105,6 @@ class TapeWriter:
             Tape(self._words(own, replica), [(order, call) for order, _, call in own])
             for own, (_, replica) in zip(lines, workers, strict=True)
         ]
-
-    def _keep(self, words: Sequence[object]) -> int:
-        self._kept.append(np.array(words, np.int64))
-        return address_of(self._kept[-1])
 
     def _link(self, routine: Routine, replica: int) -> _Linked:
         ports: dict[Storage, int] = {}
@@ -134,7 +134,9 @@ class TapeWriter:
                 for cursor in x.cursors:
                     words += [*pairs(cursor.start), cursor.stride, port(cursor.storage)]
             else:
-                words += [*self._entry(x, replica), len(x.arguments), *pairs(*x.arguments)]
+                address, chunks, sizes = self._entry(x, replica)
+                words += [address, chunks, len(x.arguments) + len(sizes), *pairs(*x.arguments)]
+                words += [word for size in sizes for word in (port(self._numbers), size)]
         base = self._keep(words)
         return _Linked(list(ports), [(op, base + 8 * start) for op, start in starts])
 
@@ -191,7 +193,9 @@ class TapeWriter:
                 source, micro_batch = order if isinstance(order, Run) else (order, 0)
                 ports, records = self._linked[source, replica]
                 if index == 0:
-                    bindings = self._keep([self.bind(x, micro_batch, replica) for x in ports])
+                    bindings = self._keep(
+                        [n for x in ports for n in self.bind(x, micro_batch, replica)]
+                    )
                 op, record = records[index]
                 writes = isinstance(order, Run) and order.task.work is Work.UPDATE
                 rows.append((_PAST_THE_COMMIT.get(op, op) if writes else op, record, bindings))
