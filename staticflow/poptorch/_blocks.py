@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 
 from staticflow.frontends.aten.marks import enter_block
+from staticflow.frontends.aten.torch_internals import forward_pre_hooks
 from staticflow.poptorch._errors import instance, whole
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -86,6 +87,6 @@ def removeBlocks(module: torch.nn.Module) -> None:
 
 
 def _remove_hook(module: torch.nn.Module) -> None:
-    hooks = module._forward_pre_hooks
+    hooks = forward_pre_hooks(module)
     for key in [key for key, hook in hooks.items() if isinstance(hook, _Hook)]:
         del hooks[key]

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from staticflow._engine.program import Program, Scope, Variable, names, program_guard
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.frontends.aten import Capture, capture
+from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error, as_poptorch_error
 from staticflow.poptorch._options import Options

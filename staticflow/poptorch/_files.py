@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope, lock_of
 from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.frontends.popart_updates import Setting, Settings
 from staticflow.poptorch._compiling import Compiled
 from staticflow.poptorch._enums import OutputMode

@@ -13,6 +13,7 @@ import torch
 
 from staticflow._engine.graph import Array
 from staticflow.frontends.aten.tensors import as_tensor, dtype_of
+from staticflow.frontends.aten.torch_internals import lazy_clone, shares_storage, use_count
 
 
 class _Loan:
@@ -42,7 +43,7 @@ def _tensor_under(array: Array) -> torch.Tensor | None:
 
 def _references(tensor: torch.Tensor) -> int:
     storage = tensor.untyped_storage()
-    return int(torch._C._storage_Use_Count(storage._cdata)) + sys.getrefcount(storage)
+    return use_count(storage) + sys.getrefcount(storage)
 
 
 def _aliases(tensor: torch.Tensor) -> int:
@@ -61,7 +62,7 @@ def can_move(tensor: torch.Tensor) -> bool:
 
 def lent(tensor: torch.Tensor) -> Array:
     """Return a read-only array that keeps the present values of a tensor that `can_move`."""
-    return _array_over(tensor.detach()._lazy_clone(), is_writable=False)
+    return _array_over(lazy_clone(tensor.detach()), is_writable=False)
 
 
 def point_at(tensor: torch.Tensor, array: Array) -> Array:
@@ -77,14 +78,14 @@ def point_at(tensor: torch.Tensor, array: Array) -> Array:
 def assign(tensor: torch.Tensor, array: Array) -> Array:
     """Give `tensor` new memory with the values of `array`. Return what is to replace `array`."""
     own = _tensor_under(array)
-    if own is None or _aliases(own) > torch._C._is_alias_of(own, tensor):
+    if own is None or _aliases(own) > shares_storage(own, tensor):
         tensor.data = readable(array).clone()
         return array
-    tensor.data = own._lazy_clone()
+    tensor.data = lazy_clone(own)
     return _array_over(own, is_writable=False)
 
 
 def readable(array: Array) -> torch.Tensor:
     """Return a tensor to copy from. PyTorch has none that is read-only."""
     own = None if array.flags.writeable else _tensor_under(array)
-    return as_tensor(array) if own is None else own._lazy_clone()
+    return as_tensor(array) if own is None else lazy_clone(own)

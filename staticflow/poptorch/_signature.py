@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from staticflow._engine.graph import Array, is_half
 from staticflow.frontends.aten.tensors import as_array, as_tensor
+from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error
 

@@ -13,6 +13,7 @@ from staticflow._engine.graph import Array
 from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.scope import lock_of, store_of
+from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.aten.tensors import as_array, as_tensor
 from staticflow.frontends.popart_updates import LOSS_SCALING
 from staticflow.poptorch import _log as log
@@ -94,7 +95,7 @@ class Trainer:
 
     def note_step(self) -> None:
         self._snapshot = None
-        self.optimizer._opt_called = True  # Or a scheduler warns that no step() came first.
+        torch_internals.note_step(self.optimizer)
 
     @property
     def has_saved_state(self) -> bool:

@@ -14,12 +14,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program.scope import Scope, lock_of, store_of
 from staticflow.frontends.aten.tensors import as_array, type_of
+from staticflow.frontends.aten.torch_internals import pytree, without_subclass_functions
 from staticflow.poptorch import _lending as lending
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
@@ -54,7 +54,7 @@ class _Stale:
     ) -> Any:
         attribute = getattr(function, "__self__", function)  # That of a property's __get__.
         if getattr(attribute, "__name__", None) in _METADATA:
-            with torch._C.DisableTorchFunctionSubclass():
+            with without_subclass_functions():
                 return function(*args, **(kwargs or {}))
         refresh(pytree.tree_leaves((args, kwargs)))
         return function(*args, **(kwargs or {}))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from staticflow.frontends.aten.torch_internals import own_buffers
 from staticflow.frontends.aten.tracer import Tracer
 
 
@@ -26,7 +27,7 @@ class Attributes:
         self._snapshots = [
             (f"{path}." * bool(path), holder, dict(holder))
             for path, module in model.named_modules()
-            for holder in (vars(module), module._buffers)
+            for holder in (vars(module), own_buffers(module))
         ]
 
     def _assignments(self) -> Iterator[_Assignment]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from staticflow.frontends.aten.tensors import without_values
+from staticflow.frontends.aten.torch_internals import OpOverload, is_composite, schema_of
 
 _IN_THE_RESULT_TYPE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _META = torch.device("meta")
@@ -30,10 +30,10 @@ class Traits:
 
 @functools.cache
 def traits_of(op: OpOverload) -> Traits:
-    schema = op._schema
+    schema = schema_of(op)
     written = [x for x in schema.arguments if x.alias_info and x.alias_info.is_write]
     return Traits(
-        is_composite=op._can_decompose(),
+        is_composite=is_composite(op),
         is_random=torch.Tag.nondeterministic_seeded in op.tags,
         is_view=not written and any(x.alias_info for x in schema.returns),
         is_in_place=len(written) == 1 and written[0].name == schema.arguments[0].name,
@@ -67,7 +67,7 @@ class Call:
         """Return the results as meta tensors. PyTorch so checks the arguments, too."""
         args = each_tensor(without_values, self.args)
         kwargs = {name: each_tensor(without_values, x) for name, x in self.kwargs.items()}
-        if any(x.name == "device" and x.kwarg_only for x in self.op._schema.arguments):
+        if any(x.name == "device" and x.kwarg_only for x in schema_of(self.op).arguments):
             kwargs["device"] = _META
         return (op or self.op)(*args, **kwargs)
 
@@ -82,7 +82,7 @@ class Call:
 
     def positional(self) -> list[Any]:
         """Return the positional arguments, with the defaults that PyTorch leaves out."""
-        declared = [x for x in self.op._schema.arguments if not x.kwarg_only]
+        declared = [x for x in schema_of(self.op).arguments if not x.kwarg_only]
         return [*self.args, *(x.default_value for x in declared[len(self.args) :])]
 
     def arguments(self, convert: Callable[[torch.Tensor], Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -95,7 +95,7 @@ class Call:
 
     def without_mutation(self) -> Callable[[], Any] | None:
         """Return the call that computes what this in-place or `out=` call stores."""
-        traits, name = traits_of(self.op), self.op._schema.name.partition("::")[2]
+        traits, name = traits_of(self.op), schema_of(self.op).name.partition("::")[2]
         if traits.is_in_place and name.endswith("_"):
             name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
         elif not traits.outs:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from staticflow import tensor as sf
 from staticflow._engine.program import Parameter, Variable, default_main_program
@@ -18,6 +17,7 @@ from staticflow.frontends.aten.aliasing import Alias, Memory, detached
 from staticflow.frontends.aten.attributes import Attributes
 from staticflow.frontends.aten.functions import tracing
 from staticflow.frontends.aten.tensors import type_of
+from staticflow.frontends.aten.torch_internals import pytree, without_functions
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.static.inputs import data
 
@@ -51,7 +51,7 @@ def capture(
     `shard_of` gives the IPU and the stage for a block's tag.
     """
     tracer = Tracer(shard_of)
-    with torch._C.DisableTorchFunction():
+    with without_functions():
         state = _declare_state(model, tracer)
         inputs: list[Variable] = []
         stand_ins: list[torch.Tensor] = []
@@ -76,7 +76,7 @@ def capture(
             raise
     tracer.check_support()
 
-    with torch._C.DisableTorchFunction(), tracer.placed(marked.block):
+    with without_functions(), tracer.placed(marked.block):
 
         def final(tensor: torch.Tensor) -> Variable:
             return _unshared(tracer.read(tensor))

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from staticflow._engine.program import Variable
 from staticflow.frontends.aten.marks import current_block, is_capturing
 from staticflow.frontends.aten.tensors import type_of
+from staticflow.frontends.aten.torch_internals import apply_in_torch
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.static.custom import custom_op
 from staticflow.tensor.creation import converted
@@ -32,7 +33,7 @@ def traced_apply(tracer: Tracer) -> Any:
 
     def apply(function: Any, *args: Any) -> Any:
         if not is_capturing():
-            return vars(torch._C._FunctionBase)["apply"].__get__(None, function)(*args)
+            return apply_in_torch(function, *args)
         if function is CheckpointFunction:  # It only saves memory, which is the strategy's job.
             return args[0](*args[2:])
         return _apply(tracer, function, args)

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from staticflow._engine.program import Variable
 from staticflow._engine.program.transaction import user_line
+from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.aten.custom_functions import traced_apply
 from staticflow.frontends.aten.marks import current_block, mark_loss
+from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.static.nn.control_flow import cond
 
@@ -112,14 +113,9 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 def tracing(tracer: Tracer) -> Iterator[None]:
     """Send the PyTorch calls made inside to `tracer`."""
     replacements = [
-        # Libraries skip their checks of values when they are told that this is an export.
-        (torch.compiler, "_is_compiling_flag", True),
-        (torch.compiler, "_is_exporting_flag", True),
-        (torch.distributions.Distribution, "_validate_args", False),
-        # It compares the mask with a causal one, only to give attention a hint.
-        (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, size: bool(hint)),
+        *torch_internals.SWITCHES_FOR_CAPTURE,
         (torch, "cond", partial(_cond, tracer)),
-        (torch.autograd.function._SingleLevelFunction, "apply", traced_apply(tracer)),
+        (torch_internals.FUNCTION_BASE, "apply", traced_apply(tracer)),
     ]
     with ExitStack() as stack:
         for replacement in replacements:
@@ -127,7 +123,7 @@ def tracing(tracer: Tracer) -> Iterator[None]:
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            torch._C._AutoDispatchBelowADInplaceOrView(),
+            torch_internals.below_autograd(),
             _Functions(tracer),
             tracer,
         ):

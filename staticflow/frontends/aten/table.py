@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from torch._ops import OpOverload
-
 from staticflow._engine.program import Variable
+from staticflow.frontends.aten.torch_internals import OpOverload, overload_name, schema_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Entry = TypeVar("Entry")
@@ -74,5 +73,5 @@ def rewrite(names: str) -> Callable[[Function], Function]:
 
 
 def find(table: dict[str, Entry], op: OpOverload) -> Entry | None:
-    name = op._schema.name.removeprefix("aten::")
-    return table.get(f"{name}.{op._overloadname}", table.get(name))
+    name = schema_of(op).name.removeprefix("aten::")
+    return table.get(f"{name}.{overload_name(op)}", table.get(name))

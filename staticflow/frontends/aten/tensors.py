@@ -13,6 +13,7 @@ from staticflow import tensor as sf
 from staticflow._engine.graph import Array, DType, TensorType
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Variable
+from staticflow.frontends.aten import torch_internals
 
 _AS_IN_NUMPY = {torch.float32, torch.float16, torch.int64, torch.int32, torch.bool}
 
@@ -20,13 +21,11 @@ _AS_IN_NUMPY = {torch.float32, torch.float16, torch.int64, torch.int32, torch.bo
 class Traced(torch.Tensor):
     """A tensor with sizes, strides and a dtype, whose values exist only when the Program runs."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch_internals.NO_TORCH_FUNCTION
 
     @staticmethod
     def like(model: torch.Tensor) -> torch.Tensor:
-        return torch.Tensor._make_wrapper_subclass(
-            Traced, model.shape, model.stride(), model.storage_offset(), dtype=model.dtype
-        )
+        return torch_internals.wrapper_like(Traced, model)
 
     @classmethod
     def __torch_dispatch__(cls, *call: Any, **keywords: Any) -> NoReturn:
@@ -42,7 +41,7 @@ class Traced(torch.Tensor):
 @contextmanager
 def untraced() -> Iterator[None]:
     """Let the calls made inside reach PyTorch as they are."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with torch_internals.without_functions(), torch_internals.without_dispatch():
         yield
 
 

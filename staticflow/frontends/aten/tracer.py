@@ -12,9 +12,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from staticflow import tensor as sf
 from staticflow._engine.graph import wide
@@ -25,6 +22,7 @@ from staticflow.frontends.aten.aliasing import Alias, Memory, View, detached, un
 from staticflow.frontends.aten.calls import Call, each_tensor, traits_of
 from staticflow.frontends.aten.marks import current_block
 from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of, untraced, without_values
+from staticflow.frontends.aten.torch_internals import DispatchMode, OpOverload, decompositions_of
 from staticflow.tensor.creation import converted
 
 count_as_library(os.path.dirname(torch.__file__))
@@ -36,7 +34,7 @@ class Unsupported(NotImplementedError):
     """Lists every call that has no translation. It ends a trace that cannot go on."""
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(DispatchMode):
     supports_higher_order_operators = True  # To refuse them by name.
 
     def __init__(self, shard_of: Callable[[object], tuple[int, int]]) -> None:
@@ -46,10 +44,6 @@ class Tracer(TorchDispatchMode):
         """By the tensor's id, which stays its own because the tensor is kept."""
         self._open_calls: list[Call] = []
         self._refusals: dict[str, list[str]] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Nothing here runs under torch.compile, and its guard slows every op.
 
     def bind(self, tensor: torch.Tensor, alias: Alias) -> torch.Tensor:
         self._aliases[id(tensor)] = tensor, alias
@@ -171,12 +165,7 @@ class Tracer(TorchDispatchMode):
         op, args, kwargs = call.op, call.args, call.kwargs
         # The decomposition of an op may come back to it through a primitive.
         is_circular = sum(outer.op is op for outer in self._open_calls) > 3
-        ways = [
-            op.decompose if traits_of(op).is_composite else None,
-            decomposition_table.get(op),
-            getattr(op, "impl_aten", None),
-        ]
-        for way in [] if is_circular else filter(None, ways):
+        for way in [] if is_circular else decompositions_of(op):
             with self:
                 if (result := way(*args, **kwargs)) is not NotImplemented:
                     return result
