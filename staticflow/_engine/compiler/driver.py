@@ -28,6 +28,7 @@ from staticflow._engine.plan.schedule import schedule
 from staticflow._engine.plan.simulator import simulate
 from staticflow._engine.plan.text import plan_text
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.progress import report
 from staticflow._engine.strategy.settings import Settings
 
 PASSES: tuple[Callable[[Dataflow, Request], Dataflow], ...] = (
@@ -50,7 +51,8 @@ def make_plan(request: Request) -> Plan:
     check_supported(request.ops)
     settings, placement = request.settings, request.placement
     flow = _dumped("trace", trace(request))
-    for apply in PASSES:
+    for done, apply in enumerate(PASSES):
+        report("running passes", done, len(PASSES))
         flow = _dumped(apply.__name__, apply(flow, request))
 
     ipu_numbers = tuple(sorted(set(placement.ipus)))

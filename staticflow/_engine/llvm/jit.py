@@ -1,23 +1,30 @@
-"""Compiles LLVM IR, through the cache, and loads it. LLVM is imported only when it is needed."""
+"""Loads the machine code of LLVM modules: from this process, from the cache, or newly compiled."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from staticflow._engine.garbage import collect_recent
 from staticflow._engine.llvm import cache
 from staticflow._engine.llvm.elf import LoadedObject
-from staticflow._engine.llvm.target import Target, host, toolchain
-from staticflow._engine.locks import ForkSafeLock
+from staticflow._engine.llvm.machine_code import compiled, llvm_lock, machine_for
+from staticflow._engine.llvm.target import host, toolchain
+from staticflow._engine.progress import report
+
+MIN_MODULES_FOR_A_THREAD = 4
 
 
 class IRModule(NamedTuple):
     ir: str
     scratch_bytes: int = 0
+
+
+Generate = Callable[[], IRModule]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,42 +37,6 @@ class Library:
 
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 _library_numbers = itertools.count()
-_lock = ForkSafeLock()
-"""A target machine and the linker serve one thread at a time."""
-
-
-@functools.cache
-def machine_for(target: Target) -> Any:
-    import llvmlite.binding as llvm
-
-    if target == host():
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        llvm.initialize_native_asmparser()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
-def parse(ir: str, target: Target) -> Any:
-    """Return a module that is ready for instruction selection.
-
-    The emitters write vector code directly, so only their variables need a pass.
-    """
-    import llvmlite.binding as llvm
-
-    machine = machine_for(target)
-    module = llvm.parse_assembly(ir, llvm.create_context())  # A shared context would only grow.
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_simplify_cfg_pass()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
 
 
 @functools.cache
@@ -76,27 +47,56 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def load(description: str, generate: Callable[[], IRModule], symbols: Sequence[str]) -> Library:
+def load(description: str, generate: Generate, symbols: Sequence[str]) -> Library:
     """Return the code that `generate` writes, which `description` must determine."""
-    if library := _loaded.get(description):
-        return library
-    with _lock:
-        return _loaded.setdefault(description, _linked(description, generate, symbols))
+    return _loaded.get(description) or load_all({description: generate}, symbols)[description]
 
 
-def _linked(description: str, generate: Callable[[], IRModule], symbols: Sequence[str]) -> Library:
-    name = cache.name_for(description, toolchain())
-    payload = cache.read(name)
-    if payload is None:
-        source = generate()
-        code = machine_for(host()).emit_object(parse(source.ir, host()))
-        payload = source.scratch_bytes.to_bytes(8, "little") + code
-        cache.write(name, payload)
+def load_all(
+    generators: Mapping[str, Generate],
+    symbols: Sequence[str],
+    threads: int = 1,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Library]:
+    """Do as `load` for each description. `progress` hears how many are done, and of how many."""
+    libraries: dict[str, Library] = {}
+    missing: dict[str, str] = {}
+
+    def add(description: str, library: Library) -> None:
+        libraries[description] = _loaded.setdefault(description, library)
+        report("compiling kernels", len(libraries), len(generators))
+        if progress:
+            progress(len(libraries), len(generators))
+
+    for description in generators:
+        if library := _loaded.get(description):
+            add(description, library)
+        elif payload := cache.read(name := cache.name_for(description, toolchain())):
+            add(description, _linked(payload, symbols))
+        else:
+            missing[description] = name
+
+    def modules() -> Iterator[tuple[tuple[str, int], str]]:
+        for description in missing:
+            ir, scratch_bytes = generators[description]()
+            collect_recent()  # The emitters leave cycles, which hold all their text.
+            yield (description, scratch_bytes), ir
+
+    threads = min(threads, len(missing) // MIN_MODULES_FOR_A_THREAD)
+    for (description, scratch_bytes), code in compiled(modules(), threads):
+        payload = scratch_bytes.to_bytes(8, "little") + code
+        cache.write(missing[description], payload)
+        add(description, _linked(payload, symbols))
+    return libraries
+
+
+def _linked(payload: bytes, symbols: Sequence[str]) -> Library:
     code, scratch_bytes = payload[8:], int.from_bytes(payload[:8], "little")
     try:
         return Library(LoadedObject(code, symbols), scratch_bytes)
     except NotImplementedError:
-        return Library(_linked_by_llvm(code, symbols), scratch_bytes)
+        with llvm_lock:
+            return Library(_linked_by_llvm(code, symbols), scratch_bytes)
 
 
 def _linked_by_llvm(code: bytes, symbols: Sequence[str]) -> Any:

@@ -12,6 +12,9 @@ from staticflow._engine.loops.loop_ops import AddInto, Lookup
 from staticflow._engine.loops.loops import Loops, literal, loop_order
 from staticflow._engine.loops.nesting import Compiler, lower_bundle
 from staticflow._engine.loops.views import Counting, Literal, View, external
+from staticflow._engine.progress import report
+
+_NODES_BETWEEN_REPORTS = 1024
 
 Lowering = Callable[[Loops, Value, Sequence[View]], View | list[View]]
 """Appends the loop ops of a node, given the views of its operands, and returns its own.
@@ -28,7 +31,9 @@ def build_loops(
     """Append the ops of `graph` to `loops`, and return the views of its outputs."""
     views = dict(zip(graph.inputs, inputs, strict=True))
     bundles: dict[Value, list[View]] = {}
-    for node in graph.nodes:
+    for done, node in enumerate(graph.nodes):
+        if not done % _NODES_BETWEEN_REPORTS:
+            report("building loops", done, len(graph.nodes))
         loops.provenance = node.provenance
         lowering = lowerings(node)
         if isinstance(node.primitive, g.Bundle) and not lowering:

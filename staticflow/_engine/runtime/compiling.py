@@ -10,12 +10,14 @@ from staticflow._engine.backends.runner import Backend, Progress
 from staticflow._engine.compiler.fitting import fitted_plan
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.dumps import dumping
+from staticflow._engine.garbage import collector_paused
 from staticflow._engine.graph import Array
 from staticflow._engine.locks import ForkSafeLock
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.progress import showing_progress
 from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
@@ -29,7 +31,7 @@ _Path = tuple[Hashable, ...]
 def compile_program(
     request: Request, backend: Backend, progress: Progress | None = None
 ) -> Executable:
-    with dumping():
+    with dumping(), showing_progress(), collector_paused():
         plan = fitted_plan(request, backend.estimate)
         return load_plan(plan, list(request.feeds), request.settings, backend, progress)
 
@@ -41,7 +43,7 @@ def load_plan(
     backend: Backend,
     progress: Progress | None = None,
 ) -> Executable:
-    with dumping():
+    with dumping(), showing_progress(), collector_paused():
         if settings.distribution is Distribution.OFF or get_world_size() == 1:
             return Executable(plan, feed_names, backend, progress)
         from staticflow._engine.runtime.mpi.executable import DistributedExecutable  # Loads MPI.

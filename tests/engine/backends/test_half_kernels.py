@@ -13,7 +13,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
-from staticflow._engine.llvm import jit
+from staticflow._engine.llvm import machine_code
 from staticflow._engine.llvm.target import Target, host
 from staticflow._engine.loops.routine import compile_graph
 from staticflow._engine.loops.views import external
@@ -148,6 +148,8 @@ class OtherProcessorsTest(unittest.TestCase):
         for target, dtype in itertools.product(self.TARGETS, HALVES):
             arrays = np.zeros((7, 19), dtype), np.zeros((19, 19), dtype)
             for call in routine_of(trace(with_gradients(model), arrays), target).calls:
-                module = jit.parse(emit_kernel(schedule(call.nest, target, 2), target).ir, target)
-                assembly = jit.machine_for(target).emit_assembly(module)
+                module = machine_code.parse(
+                    emit_kernel(schedule(call.nest, target, 2), target).ir, target
+                )
+                assembly = machine_code.machine_for(target).emit_assembly(module)
                 self.assertEqual(re.findall(r"__(?:trunc|extend|gnu)\w+", assembly), [], target)

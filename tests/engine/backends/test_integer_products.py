@@ -13,7 +13,7 @@ from staticflow._engine.backends.cpu import runner
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
-from staticflow._engine.llvm import byte_products, jit
+from staticflow._engine.llvm import byte_products, jit, machine_code
 from staticflow._engine.llvm.byte_products import INT8, UINT8, sum_of_pairs
 from staticflow._engine.llvm.target import Target, host
 from staticflow._engine.loops.routine import compile_graph
@@ -48,7 +48,11 @@ def _saturating(sums, a, b):
 @contextlib.contextmanager
 def emulating(target):
     """Run the target's kernels here, with its instructions spelled out as its manual has them."""
-    load = jit.load
+
+    def load_all(generators, *rest):
+        libraries = jit.load_all({f"{target}{k}": x for k, x in generators.items()}, *rest)
+        return {k: libraries[f"{target}{k}"] for k in generators}
+
     instructions = {
         "_sdot": partial(_dot, INT8),
         "_sadalp": byte_products._portable,
@@ -59,7 +63,7 @@ def emulating(target):
     with (
         mock.patch.multiple(byte_products, **instructions),
         mock.patch.object(runner, "host", lambda: target),
-        mock.patch.object(runner, "jit", mock.Mock(load=lambda k, *x: load(f"{target}{k}", *x))),
+        mock.patch.object(runner, "jit", mock.Mock(load_all=load_all)),
     ):
         yield
 
@@ -108,8 +112,8 @@ class IntegerProductTest(KernelTestCase):
         for target, patterns in TARGETS.items():
             routine = compile_graph(graph, inputs, [None], partial(lowering_for, target))
             (nest,) = [call.nest for call in routine.calls if call.nest.product]
-            module = jit.parse(emit_kernel(schedule(nest, target, 2), target).ir, target)
-            assembly = jit.machine_for(target).emit_assembly(module)
+            module = machine_code.parse(emit_kernel(schedule(nest, target, 2), target).ir, target)
+            assembly = machine_code.machine_for(target).emit_assembly(module)
             for pattern in patterns:
                 with self.subTest(cpu=target.cpu, pattern=pattern):
                     self.assertGreaterEqual(len(re.findall(pattern, assembly)), 4)

@@ -13,7 +13,7 @@ from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.threads.system import available_cores
-from staticflow._engine.llvm import jit
+from staticflow._engine.llvm import machine_code
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.routine import compile_graph
 from staticflow._engine.loops.views import external
@@ -60,8 +60,8 @@ class CrossCompilationTest(unittest.TestCase):
             self.assertGreaterEqual(len(computing), 6)
             for kernel in (schedule(call.nest, target, 2) for call in computing):
                 with self.subTest(cpu=target.cpu, sizes=kernel.sizes):
-                    module = jit.parse(emit_kernel(kernel, target).ir, target)
-                    assembly = jit.machine_for(target).emit_assembly(module)
+                    module = machine_code.parse(emit_kernel(kernel, target).ir, target)
+                    assembly = machine_code.machine_for(target).emit_assembly(module)
                     self.assertRegex(assembly, vector)
                     self.assertEqual(
                         re.findall(rf"{scalar}|\b(?:exp|log|tanh|erf)f\b", assembly), []

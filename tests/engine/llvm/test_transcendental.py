@@ -13,7 +13,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
-from staticflow._engine.llvm import jit
+from staticflow._engine.llvm import machine_code
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.llvm.transcendental import MAX_REDUCED_ANGLE
 from staticflow._engine.loops.routine import compile_graph
@@ -146,8 +146,8 @@ class OtherProcessorsTest(unittest.TestCase):
         graph = trace(getattr(g, name), [np.zeros(64, dtype)] * (1 if name in UNARY else 2))
         inputs = [external(x.type) for x in graph.inputs]
         (call,) = compile_graph(graph, inputs, [None], partial(lowering_for, target)).calls
-        module = jit.parse(emit_kernel(schedule(call.nest, target, 1), target).ir, target)
-        assembly = jit.machine_for(target).emit_assembly(module)
+        module = machine_code.parse(emit_kernel(schedule(call.nest, target, 1), target).ir, target)
+        assembly = machine_code.machine_for(target).emit_assembly(module)
         return set(re.findall(r"\b(?:callq|bl)\s+(\w+?)f?\b", assembly))
 
     def test_only_huge_angles_call_the_library(self):

@@ -77,12 +77,7 @@ class NativeRunner:
             dump(f"loops-{name}.txt", partial(routine_text, routine))
 
         nests = {c.nest.key: c.nest for r in routines.by_source.values() for c in r.calls}
-        self._libraries: list[jit.Library] = []
-        entries = {}
-        for key, nest in nests.items():
-            entries[key] = self._load(nest, sharers)
-            if progress:
-                progress(len(entries), len(nests) + 1)
+        entries = self._load(nests, sharers, progress)
         meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
         callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
         self._kept: list[Array] = []
@@ -122,12 +117,21 @@ class NativeRunner:
         self._kept.append(np.array(words, np.int64))
         return address_of(self._kept[-1])
 
-    def _load(self, nest: Nest, threads: int) -> Entry:
-        kernel = schedule(nest, host(), threads)
-        generate = partial(emit_kernel, kernel, host())
-        dump(f"nest-{nest.name}.ll", lambda: generate().ir)
-        self._libraries.append(jit.load(kernel.key, generate, [KERNEL_SYMBOL]))
-        return Entry(self._libraries[-1].symbols[KERNEL_SYMBOL], kernel.chunks)
+    def _load(
+        self, nests: Mapping[str, Nest], sharers: int, progress: Progress | None
+    ) -> dict[str, Entry]:
+        kernels = {key: schedule(nest, host(), sharers) for key, nest in nests.items()}
+        generators = {x.key: partial(emit_kernel, x, host()) for x in kernels.values()}
+        for key, kernel in kernels.items():
+            dump(f"nest-{nests[key].name}.ll", lambda: generators[kernel.key]().ir)  # noqa: B023
+        # One more step remains, after the last kernel.
+        report = (lambda done, count: progress(done, count + 1)) if progress else None
+        libraries = jit.load_all(generators, [KERNEL_SYMBOL], self.threads, report)
+        self._libraries = list(libraries.values())
+        return {
+            key: Entry(libraries[x.key].symbols[KERNEL_SYMBOL], x.chunks)
+            for key, x in kernels.items()
+        }
 
     def _find_memory(self) -> None:
         """Transfers between ranks may outlast a run, so those get a block of their own."""
