@@ -138,6 +138,9 @@ from staticflow._engine.graph.primitives.neural import (
 )
 from staticflow._engine.graph.primitives.random import (
     KEY,
+    DeriveKey,
+    RandomBits,
+    StochasticCast,
     Survivors,
     fold_in,
     key_from_seed,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from staticflow._engine.graph import FLOAT16, FLOAT32, UINT32, DType, is_half
+from staticflow._engine.graph import FLOAT16, FLOAT32, INT32, UINT32, DType, StochasticCast, is_half
 from staticflow._engine.llvm.builder import Reg
 from staticflow._engine.llvm.target import Target
 
@@ -43,6 +43,17 @@ def narrow(x: Reg, dtype: DType, target: Target) -> Reg:
         return f.assign(f"bitcast {half} {name} to {f.type(dtype, x.lanes)}", dtype, x.lanes)
     bits = _to_float16(x) if dtype == FLOAT16 else _to_bfloat16(x)
     return bits.cast(_UINT16).reinterpret(dtype)
+
+
+def narrow_by_chance(cast: StochasticCast, x: Reg, random: Reg, target: Target) -> Reg:
+    count, step = cast.dropped_bits, cast.SUBNORMAL_STEP
+    noise = random >> 32 - count
+    result = ((x.reinterpret(UINT32) + noise) & (1 << 32) - (1 << count)).reinterpret(FLOAT32)
+    if cast.dtype == FLOAT16:
+        offset = noise.cast(INT32).cast(FLOAT32) * 2.0**-count
+        small = (x * (1 / step) + offset).intrinsic("floor") * step
+        result = (x.intrinsic("fabs") < cast.SMALLEST_NORMAL).select(small, result)
+    return narrow(x.differs(x).select(x, result), cast.dtype, target)
 
 
 def _half_type(lanes: int) -> str:

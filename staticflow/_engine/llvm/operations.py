@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 import staticflow._engine.graph as g
+from staticflow._engine.graph.primitives.random import hashed, mixed
 from staticflow._engine.llvm import half, transcendental
 from staticflow._engine.llvm.builder import Reg
 from staticflow._engine.llvm.target import Target
@@ -60,6 +61,8 @@ _PURE: dict[type, Callable[..., Reg]] = {
     g.Xor: operator.xor,
     g.Select: Reg.select,
     g.PreferCopy: Reg.select,
+    g.DeriveKey: lambda key, offset: mixed(key + offset),
+    g.RandomBits: lambda at, key: hashed(at, key.cast(g.UINT32), (key >> 32).cast(g.UINT32)),
 }
 
 
@@ -77,6 +80,8 @@ def apply(primitive: g.Elementwise, operands: list[Reg], fail: Fail, target: Tar
     match primitive, operands:
         case g.Cast(dtype), [x] if g.is_half(dtype):
             return half.narrow(x.cast(g.FLOAT32), dtype, target)
+        case g.StochasticCast(), [x, random]:
+            return half.narrow_by_chance(primitive, x, random, target)
         case g.Reinterpret(dtype), [x]:
             return x.reinterpret(dtype)
         case g.Cast(dtype), [x]:

@@ -17,8 +17,6 @@ from staticflow._engine.program.marks import marked_traits
 from staticflow._engine.program.operator import with_nested
 from staticflow._engine.strategy.numerics import Numerics
 
-_SMALLEST_NORMAL, _SUBNORMAL_STEP = 2.0**-14, 2.0**-24
-
 
 def choose_rounding(flow: Dataflow, request: Request) -> Dataflow:
     numerics = request.settings.numerics
@@ -118,13 +116,4 @@ def key_for(key: Value, site: Site, number: int) -> Value:
 
 
 def stochastic_cast(x: Value, dtype: DType, key: Value) -> Value:
-    """Round a float32 to one of its two neighbours, with odds that make the mean exact."""
-    dropped = 13 if dtype == g.FLOAT16 else 16
-    noise = bits(key, x.shape) >> 32 - dropped
-    kept = (g.Reinterpret(g.UINT32)(x) + noise) & (1 << 32) - (1 << dropped)
-    result = g.Reinterpret(g.FLOAT32)(kept)
-    if dtype == g.FLOAT16:  # Its smallest numbers are evenly spaced.
-        offset = g.cast(g.cast(noise, g.INT32), g.FLOAT32) * 2.0**-dropped
-        small = g.floor(x * (1 / _SUBNORMAL_STEP) + offset) * _SUBNORMAL_STEP
-        result = g.where(g.absolute(x) < _SMALLEST_NORMAL, small, result)
-    return g.cast(g.PreferCopy().of(g.not_equal(x, x), x, result), dtype)
+    return g.StochasticCast(dtype)(x, bits(key, x.shape))

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from staticflow._engine.graph.core import Array, Composite, Value
-from staticflow._engine.graph.primitives.elementwise import cast, cos, log, sqrt
-from staticflow._engine.graph.primitives.sources import full, iota
+from staticflow._engine.graph.primitives.elementwise import Elementwise, cast, cos, log, sqrt
+from staticflow._engine.graph.primitives.sources import Constant, full, iota
 from staticflow._engine.graph.reference import evaluate_function
-from staticflow._engine.graph.types import FLOAT32, UINT32, UINT64, Shape, TensorType
+from staticflow._engine.graph.types import (
+    FLOAT16,
+    FLOAT32,
+    UINT32,
+    UINT64,
+    DType,
+    Shape,
+    TensorType,
+    is_half,
+    types_agree,
+)
 
 KEY = TensorType((), UINT64)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -23,12 +34,36 @@ def key_from_seed(seed: int) -> Value:
     return fold_in(full((), seed % 2**64, UINT64), 0)
 
 
-def fold_in(key: Value, number: int) -> Value:
-    """Derive a key that is independent for each `number` (the SplitMix64 generator)."""
-    x = key + (number + 1) * _GOLDEN_RATIO % 2**64
+def _require(operands: Sequence[TensorType], *dtypes: DType) -> Shape:
+    shape = operands[0].shape
+    if not all(types_agree(x, TensorType(shape, y)) for x, y in zip(operands, dtypes, strict=True)):
+        wanted, given = (" and ".join(map(str, x)) for x in (dtypes, operands))
+        raise TypeError(f"operands must be {wanted} of one shape, but are {given}")
+    return shape
+
+
+def mixed(x: Any) -> Any:
+    """The output function of the SplitMix64 generator, on arrays or in a kernel."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
     return x ^ (x >> 31)
+
+
+class DeriveKey(Elementwise):
+    """Operands (key, offset): a key that is independent of those at other offsets."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(_require(operands, UINT64, UINT64), UINT64)
+
+    def reference(self, key: Array, offset: Array) -> Any:
+        return mixed(key.ravel() + offset.ravel()).reshape(key.shape)
+
+
+def fold_in(key: Value, number: int) -> Value:
+    """Derive a key that is independent for each `number`."""
+    # As a literal, each number would give the kernel that reads it a code of its own.
+    offset = Constant(np.array((number + 1) * _GOLDEN_RATIO % 2**64, UINT64))()
+    return DeriveKey().of(key, offset)
 
 
 def _scramble(x: Any) -> Any:
@@ -39,14 +74,57 @@ def _scramble(x: Any) -> Any:
 
 
 def hashed(position: Any, low: Any, high: Any) -> Any:
-    """Mix a position with the halves of a key, all uint32, in a graph or in a kernel."""
+    """Mix a position with the halves of a key, all uint32, on arrays or in a kernel."""
     return _scramble(_scramble(position ^ low) + high)
 
 
+class RandomBits(Elementwise):
+    """Operands (position, key): the 32 bits that the key gives to each position."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(_require(operands, UINT32, UINT64), UINT32)
+
+    def reference(self, position: Array, key: Array) -> Any:
+        keys = key.ravel() if any(key.strides) else key.flat[:1]  # Mostly it is one, repeated.
+        low, high = keys.astype(UINT32), (keys >> 32).astype(UINT32)
+        return hashed(position.ravel(), low, high).reshape(position.shape)
+
+
 def bits(key: Value, shape: Iterable[int]) -> Value:
-    low, high = cast(key, UINT32), cast(key >> 32, UINT32)
-    result: Value = hashed(iota(shape, UINT32), low, high)
-    return result
+    return RandomBits().of(iota(shape, UINT32), key)
+
+
+@dataclass(frozen=True)
+class StochasticCast(Elementwise):
+    """Operands (x, random bits): one of a float32's two neighbours in 16 bits.
+
+    The odds make the mean exact.
+    """
+
+    dtype: DType
+
+    SMALLEST_NORMAL: ClassVar = 2.0**-14
+    SUBNORMAL_STEP: ClassVar = 2.0**-24
+    """Of float16, whose smallest numbers are evenly spaced. Those of bfloat16 are float32's."""
+
+    @property
+    def dropped_bits(self) -> int:
+        return 13 if self.dtype == FLOAT16 else 16
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if not is_half(self.dtype):
+            raise TypeError(f"only 16-bit floats are rounded stochastically, not {self.dtype}")
+        return TensorType(_require(operands, FLOAT32, UINT32), self.dtype)
+
+    def reference(self, x: Array, random: Array) -> Any:
+        count, step = np.uint32(self.dropped_bits), np.float32(self.SUBNORMAL_STEP)
+        noise = random >> np.uint32(32) - count
+        result = np.asarray((x.view(UINT32) + noise) >> count << count).view(FLOAT32)
+        if self.dtype == FLOAT16:
+            offset = noise.astype(FLOAT32) * np.float32(2.0**-self.dropped_bits)
+            small = np.floor(x / step + offset) * step
+            result = np.where(np.abs(x) < self.SMALLEST_NORMAL, small, result)
+        return np.where(np.isnan(x), x, result).astype(self.dtype)
 
 
 def uniform(key: Value, shape: Iterable[int], dtype: DTypeLike) -> Value:

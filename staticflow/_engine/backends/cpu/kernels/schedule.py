@@ -26,6 +26,7 @@ MIN_CHUNK_COST = 40_000
 CHUNKS_PER_THREAD = 8
 _COSTS: dict[type, int] = {g.Exp: 12, g.Log: 20, g.Tanh: 14, g.Erf: 14, g.Div: 4, g.Sqrt: 5}
 _COSTS |= {g.Sin: 14, g.Cos: 14, g.Expm1: 14, g.Log1p: 24, g.Pow: 80}
+_COSTS |= {g.DeriveKey: 9, g.RandomBits: 18, g.StochasticCast: 16}
 _LIBRARY_CALL_COST = 150
 _MEMORY_COST = 2
 

@@ -144,6 +144,7 @@ def _spread(
             if node.type.size >= threshold or not isinstance(reader.primitive, g.Contract):
                 offer(reader, node, result or 0, threshold)
         for x, axis in zip(node.operands, operands, strict=True):
-            if axis is not None and (x.type.size >= threshold or isinstance(x.primitive, g.Cast)):
+            is_cast = isinstance(x.primitive, g.Cast | g.StochasticCast)
+            if axis is not None and (x.type.size >= threshold or is_cast):
                 offer(x, x, axis, threshold)
     return seams

@@ -148,7 +148,7 @@ class Sparsity:
                 return primitive.number
             case (g.Mul(), [0, _] | [_, 0]) | (g.Div(), [0, _]) | (g.Reduce(), [0]):
                 return 0
-            case g.PreferCopy(), [_, 0, _]:
+            case (g.PreferCopy(), [_, 0, _]) | (g.StochasticCast(), [0, _]):
                 return 0
             case g.Select(), _ if branch := self.chosen_branch(node):
                 return self._numbers.get(branch)

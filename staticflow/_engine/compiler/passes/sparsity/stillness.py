@@ -46,7 +46,7 @@ class Stillness:
         match node.primitive, node.operands:
             case g.Identity(), [x]:
                 return equals(x, target)
-            case g.Cast(dtype), [x] if _holds(dtype, target):
+            case g.Cast(dtype) | g.StochasticCast(dtype), [x, *_] if _holds(dtype, target):
                 return equals(x, target)
             case g.PreferCopy(), [_, a, b] if isinstance(target, Value):
                 return any_of([equals(a, target), equals(b, target)])
