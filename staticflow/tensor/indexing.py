@@ -181,5 +181,8 @@ def setitem(x: Variable, index: Any, value: Variable | ArrayLike) -> Variable:
     if is_one_mask and index.shape == x.shape[: index.ndim] and value.ndim <= x.ndim - index.ndim:
         mask = unsqueeze(index, range(index.ndim, x.ndim))  # No size depends on the data.
         return select(expand_as(mask, x), expand_as(value, x), x)
+    entries = index if isinstance(index, tuple) else (index,)
+    if all(isinstance(entry, Variable) and entry.dtype != BOOL for entry in entries):
+        return index_put(x, entries, value)
     positions = _apply(reshape(arange(numel(x)), sizes(x)), parsed)
     return reshape(index_put(flatten(x), [positions], value), sizes(x))

@@ -101,6 +101,7 @@ from staticflow._engine.graph.primitives.indexing import (
     ScatterMax,
     SetRows,
     Take,
+    are_few,
     argmax,
     checked_indices,
     take,

@@ -14,7 +14,7 @@ from staticflow._engine.graph.core import Graph, Rearrangement, Value
 from staticflow._engine.graph.primitives.bundles import CustomGradient
 from staticflow._engine.graph.primitives.elementwise import Cast, Identity, Select, cast
 from staticflow._engine.graph.primitives.host import HostFunction
-from staticflow._engine.graph.primitives.indexing import Take
+from staticflow._engine.graph.primitives.indexing import SetRows, Take
 from staticflow._engine.graph.primitives.movement import Assemble
 from staticflow._engine.graph.primitives.reduction import Reduce
 from staticflow._engine.graph.provenance import Phase
@@ -46,7 +46,7 @@ def only_moves(node: Value) -> bool:
     """Whether a 16-bit node holds elements that had its dtype before, and so rounds nothing."""
     if isinstance(node.primitive, Cast):
         return narrow_source(node.operands[0]) == node.dtype
-    return isinstance(node.primitive, _MOVES | Select)
+    return isinstance(node.primitive, _MOVES | Select | SetRows)
 
 
 def rounded(
@@ -78,7 +78,7 @@ def _moved(body: Graph, operands: Sequence[Value], dtypes: Sequence[DType]) -> l
     """If `body` only moves floats about, let it move the narrow ones, so that views stay views."""
     floats = {x.dtype for x in operands if x.type.is_float}
     if len(floats.union(dtypes)) > 1 or not all(
-        isinstance(node.primitive, _MOVES)
+        isinstance(node.primitive, _MOVES | SetRows)
         for node in body.nodes
         if any(x.type.is_float for x in (node, *node.operands))
     ):

@@ -86,7 +86,7 @@ def _lower_node(loops: Loops, node: Value, operands: Sequence[View]) -> View:
         case g.Fold() as primitive, [x]:
             return _fold(loops, primitive, x)
         case g.Take(), [table, index]:
-            return _take(loops, loops.in_memory(table), index, node.shape)
+            return _take(loops, loops.distinct_in_memory(table), index, node.shape)
         case g.ScatterAdd() as primitive, [updates, index]:
             return _scatter(loops, primitive.combine, updates, index, node.shape)
     raise NotImplementedError(f"{node.origin}: there is no kernel for {node.primitive}")

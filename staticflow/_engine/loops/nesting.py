@@ -19,6 +19,7 @@ from staticflow._engine.loops.instructions import (
     SetCursors,
 )
 from staticflow._engine.loops.loops import Loops, literal
+from staticflow._engine.loops.row_writes import with_rows_written_in_place
 from staticflow._engine.loops.views import Base, Buffer, Literal, Storage, View
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ class _Nest:
     ) -> tuple[Sequence[Instruction], Sequence[Instruction]]:
         """Return what follows from the last inputs alone, such as packed weights, and the rest."""
         fixed = [x.base for x in inputs[len(inputs) - captures :]]
+        graph = with_rows_written_in_place(graph)
         routine = self._compile_graph(graph, inputs, destinations, weights=fixed)
         self._house(routine.arena)
         if not routine.preparation:

@@ -66,11 +66,13 @@ def add_rows(table: Value, index: Value, updates: Value) -> Value:
     return table + g.reshape(g.ScatterAdd(table.shape[0])(updates, index), table.shape)
 
 
-def _set_rows(table: Value, index: Value, updates: Value) -> Value:
+def set_rows(table: Value, index: Value, updates: Value) -> Value:
     """Replace the rows at `index`, which is checked already. The last update of a row wins."""
     _check_updates(table, index, updates)
     if index.type.size == 0:
         return table
+    if g.are_few(index, table.shape[0]):
+        return g.SetRows()(table, index, updates)
     winner = g.ScatterMax(table.shape[0])(g.iota(index.shape) + 1, index) - 1
     is_set = g.reshape(winner >= 0, winner.shape + (1,) * (table.ndim - 1))
     return g.where(is_set, g.Take()(_as_rows(updates, index.ndim), winner), table)
@@ -159,8 +161,8 @@ def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool = True) -
     """Without `overwrite`, a row becomes the sum of its updates."""
     rows = _row_numbers([_as_vector(index)], x.shape)
     if overwrite:
-        return _set_rows(x, rows, updates)
-    return add_rows(_set_rows(x, rows, g.full_like(updates, 0)), rows, updates)
+        return set_rows(x, rows, updates)
+    return add_rows(set_rows(x, rows, g.full_like(updates, 0)), rows, updates)
 
 
 @op("scatter_nd_add", "X Index Updates")
@@ -185,7 +187,7 @@ def index_put(x: Value, indices: list[Value], value: Value, *, accumulate: bool 
     rows = _row_numbers(_wrapped(indices, x.shape), x.shape)
     table = _as_rows(x, len(indices))
     updates = fitted(value, rows.shape + table.shape[1:])
-    return g.reshape((add_rows if accumulate else _set_rows)(table, rows, updates), x.shape)
+    return g.reshape((add_rows if accumulate else set_rows)(table, rows, updates), x.shape)
 
 
 @op("put_along_axis", "Input Index Value", "Result")
@@ -197,7 +199,9 @@ def put_along_axis(
     rows, table = _positions_along(x.shape, index, axis), flattened(x)
     value = fitted(value, index.shape)
     if Reduce == "assign":
-        return g.reshape(_set_rows(table, rows, value), x.shape)
+        return g.reshape(set_rows(table, rows, value), x.shape)
+    if Reduce == "add" and Include_self:
+        return g.reshape(add_rows(table, rows, value), x.shape)
     hits = add_rows(g.full(table.shape, 0, g.INT64), rows, g.full_like(rows, 1))
     keeps_own = g.equal(hits, 0) | Include_self
     if Reduce not in ("add", "mean"):

@@ -24,7 +24,7 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
     return Span(positions[0], len(positions), step) if positions else Span(0, 0)
 
 
-def _region(
+def region_for(
     shape: Shape, axes: Sequence[int], bounds: Sequence[Sequence[int]], dropped: Sequence[int]
 ) -> tuple[Region, Shape]:
     """Return what (starts, ends, steps) select, and its shape without the `dropped` axes."""
@@ -56,7 +56,7 @@ def strided_slice(
     decrease_axis: Sequence[int] = (),
 ) -> Value:
     steps = [1] * len(axes) if strides is None else strides
-    region, shape = _region(x.shape, axes, (starts, ends, steps), decrease_axis)
+    region, shape = region_for(x.shape, axes, (starts, ends, steps), decrease_axis)
     return g.reshape(g.slice_axes(x, dict(enumerate(region))), shape)
 
 
@@ -85,7 +85,7 @@ def set_value(
     steps: Sequence[int],
     decrease_axes: Sequence[int] = (),
 ) -> Value:
-    region, shape = _region(x.shape, axes, (starts, ends, steps), decrease_axes)
+    region, shape = region_for(x.shape, axes, (starts, ends, steps), decrease_axes)
     piece = g.reshape(fitted(value, shape), [span.length for span in region])
     place = g.Assemble(x.shape, (region,))
     return g.where(place(g.full(piece.shape, True, g.BOOL)), place(piece), x)

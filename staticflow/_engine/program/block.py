@@ -106,7 +106,8 @@ def find_variable(block: Block, name: str) -> Variable | None:
 
 def is_name_taken(block: Block, name: str) -> bool:
     """A name means one variable in the whole Program."""
-    return any(name in each.vars for each in block.program.blocks)
+    program = block.program
+    return name in program._names_ever_used and any(name in x.vars for x in program.blocks)
 
 
 def unused_name(block: Block, stem: str) -> str:
@@ -121,6 +122,7 @@ def add_variable(block: Block, variable: SomeVariable) -> SomeVariable:
         taker = next(x for x in block.program.list_vars() if x.name == variable.name)
         raise ValueError(f"the name is taken by {taker}; choose another")
     block.vars[variable.name] = variable
+    block.program._names_ever_used.add(variable.name)
     block.program._version += 1
     on_failure(lambda: block.vars.pop(variable.name))
     return variable
@@ -245,6 +247,7 @@ def rename_result(variable: Variable, name: str) -> None:
     block._written.remove(variable.name)
     block._written.add(name)
     block.vars[name] = block.vars.pop(variable.name)
+    block.program._names_ever_used.add(name)
     variable._name = name
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from staticflow._engine.program.block import Block, add_op
@@ -32,6 +33,11 @@ class Program:
         self._lineage = object()
         """Shared with clones, whose variables stand for one another."""
         self._host_values: list[HostValues] = []
+
+    @cached_property
+    def _names_ever_used(self) -> set[str]:
+        """Spares a new name the search through every block."""
+        return {name for block in self.blocks for name in block.vars}
 
     @property
     def random_seed(self) -> int:

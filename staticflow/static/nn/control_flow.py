@@ -30,6 +30,9 @@ __all__ = ["case", "cond", "switch_case", "while_loop"]
 
 Branch = Callable[[], Any]
 
+_LONGEST_CHAIN = 8
+"""So many branches nest one in the other, where a constant condition cuts off all that follow."""
+
 
 def _current() -> Block:
     return default_main_program().current_block()
@@ -132,9 +135,30 @@ def case(
     pairs = _pairs("pred_fn_pairs", pred_fn_pairs)
     chosen = pairs.pop()[1] if default is None else default
     _require_callable("default", chosen)
+    if len(pairs) > _LONGEST_CHAIN:
+        flags = [tensor.reshape(_single("pred", pred, "b"), [1]) for pred, _ in pairs]
+        return _first_of(tensor.concat(flags), [*[function for _, function in pairs], chosen])
     for pred, function in reversed(pairs):
         chosen = functools.partial(cond, pred, function, chosen)
     return chosen()
+
+
+def _first_of(flags: Variable, functions: Sequence[Branch]) -> Any:
+    """Run the function of the first flag that is set, or else the one more that there is.
+
+    The bits of its position lead through a tree of branches, which so nest only a few deep.
+    """
+    ones = tensor.concat([tensor.cast(flags, "int32"), tensor.ones([1], "int32")])
+    position = tensor.argmax(ones)
+    is_clear = [(position & (1 << bit)) == 0 for bit in range((len(functions) - 1).bit_length())]
+
+    def among(some: Sequence[Branch]) -> Any:
+        if len(some) == 1:
+            return call_user(some[0])
+        bit = (len(some) - 1).bit_length() - 1
+        return cond(is_clear[bit], lambda: among(some[: 1 << bit]), lambda: among(some[1 << bit :]))
+
+    return among(functions)
 
 
 @builder
@@ -156,10 +180,14 @@ def switch_case(
         if key in functions:
             raise ValueError(f"branch_fns has the index {key} twice")
         functions[key] = function
-    pairs = [
-        (tensor.equal(index, tensor.full([], k, "int64")), functions[k]) for k in sorted(functions)
-    ]
-    return case(pairs, default)
+    keys = sorted(functions)
+    if len(keys) <= _LONGEST_CHAIN:
+        pairs = [(tensor.equal(index, tensor.full([], k, "int64")), functions[k]) for k in keys]
+        return case(pairs, default)
+    default = functions[keys.pop()] if default is None else default
+    _require_callable("default", default)
+    flags = tensor.equal(tensor.reshape(index, [1]), tensor.to_tensor(keys, "int64"))
+    return _first_of(flags, [*[functions[k] for k in keys], default])
 
 
 def _pairs(name: str, given: object) -> list[tuple[Any, Branch]]:

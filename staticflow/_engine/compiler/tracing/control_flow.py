@@ -1,4 +1,4 @@
-"""Lowers the ops that own sub-blocks, and tensor arrays.
+"""Lowers the ops that own sub-blocks.
 
 A branch or a loop becomes a subgraph if its sizes are the same however it runs. Otherwise it is
 unrolled: lowering asks for the condition's value, and writes out what that chooses.
@@ -7,13 +7,15 @@ unrolled: lowering asks for the condition's value, and writes out what that choo
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-
-import numpy as np
+from typing import NamedTuple
 
 import staticflow._engine.graph as g
+from staticflow._engine.compiler.tracing import arrays
+from staticflow._engine.compiler.tracing.assumptions import assume
 from staticflow._engine.compiler.tracing.tracer import NeedsUnrolling, Tracer, rule
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.program import Operator
@@ -55,15 +57,18 @@ def _inline(tracer: Tracer, op: Operator) -> None:
 
 
 @contextmanager
-def _subgraph(tracer: Tracer, key: Value, is_branch: bool) -> Iterator[list[Value]]:
+def _subgraph(
+    tracer: Tracer, key: Value, is_branch: bool, assumptions: list[Value] | None = None
+) -> Iterator[list[Value]]:
     """Yield the list that collects the effects inside."""
-    saved = tracer.effects, tracer.key, tracer.in_branch
+    saved = tracer.effects, tracer.key, tracer.in_branch, tracer.assumptions
+    tracer.assumptions = assumptions
     tracer.effects, tracer.key, tracer.in_branch = [], key, tracer.in_branch or is_branch
     try:
         with tracer.scope():
             yield tracer.effects
     finally:
-        tracer.effects, tracer.key, tracer.in_branch = saved
+        tracer.effects, tracer.key, tracer.in_branch, tracer.assumptions = saved
 
 
 def _all_of(effects: Sequence[Value]) -> Value:
@@ -101,19 +106,22 @@ def _as_cond(tracer: Tracer, op: Operator) -> None:
     before = [tracer.read(x) if x in tracer.versions else None for x in desc_of(op).outputs["Out"]]
     after: list[Value] = []
     effects: list[Value] = []
+    facts: list[Value] | None = None if tracer.assumptions is None else []
 
     def taken() -> list[Value]:
-        with _subgraph(tracer, tracer.key, is_branch=True) as inner:
+        with _subgraph(tracer, tracer.key, is_branch=True, assumptions=facts) as inner:
             after.extend(_block_results(tracer, op))
         _require_fixed_types(before, after)
         effects.extend(inner)
-        return [_all_of(inner), *after]
+        return [_all_of(inner), _all_of(facts or ()), *after]
 
     def skipped() -> list[Value]:
         pairs = zip(before, after, strict=True)
-        return [_all_of([]), *[old or g.full_like(new, 0) for old, new in pairs]]
+        return [_all_of([]), _all_of([]), *[old or g.full_like(new, 0) for old, new in pairs]]
 
-    effect, *results = g.cond(flag, taken, skipped)
+    effect, holds, *results = g.cond(flag, taken, skipped)
+    if facts:
+        assume(tracer, holds)
     tracer.effects += [effect] if effects else []
     _write_results(tracer, op, results)
 
@@ -136,33 +144,101 @@ def _while(tracer: Tracer, op: Operator) -> None:
     tracer.inputs(op, "X")
     # As in Paddle, stop_gradient on a loop variable does not act between turns.
     with _exporting(tracer, op), tracer.letting_through(desc_of(op).outputs["Out"]):
-        while not _tried(_as_while_loop, tracer, op):
-            if not tracer.value_of(*tracer.inputs(op, "Condition")):
+        for turns in itertools.count():
+            # A bet can cost as much as the turns so far, so they get rarer.
+            build = _as_while_loop if turns & (turns - 1) else _as_assuming_loop
+            if _tried(build, tracer, op) or not tracer.value_of(*tracer.inputs(op, "Condition")):
                 break
             _inline(tracer, op)
 
 
 def _as_while_loop(tracer: Tracer, op: Operator) -> None:
+    _adopt(tracer, op, _loop(tracer, op, None, {}))
+
+
+def _as_assuming_loop(tracer: Tracer, op: Operator) -> None:
+    """Carry each array as a table. A first run of the loop finds how many rows those need."""
+    names = [name for name in desc_of(op).outputs["Out"] if name in tracer.versions]
+    room = {x: arrays.first_room(tracer.read(x)) for x in names if arrays.is_free(tracer.read(x))}
+    facts: list[Value] = []
+    try:
+        loop = _loop(tracer, op, facts, room)
+    except (ValueError, TypeError, NotImplementedError):
+        if facts or room:  # The fault may be in an assumption. If not, unrolling meets it again.
+            raise NeedsUnrolling from None
+        raise
+    while facts or room:
+        questions = [loop.holds, *[arrays.length_of(loop.results[name]) for name in room]]
+        answers = tracer.folder.constant_results(questions)
+        if answers is None and not room and tracer.assumptions is not None:
+            assume(tracer, loop.holds)
+            break
+        holds, *lengths = map(int, answers or _probed(tracer, questions))
+        needed = dict(zip(room, lengths, strict=True))
+        if holds:
+            loop = _loop(tracer, op, [], needed) if room else loop
+            loop.results.update({x: arrays.filled(loop.results[x]) for x in room})
+            break
+        if all(needed[name] <= room[name] for name in room):
+            raise NeedsUnrolling
+        room = {name: max(rows, needed[name] * 8) for name, rows in room.items()}
+        loop = _loop(tracer, op, [], room)
+    _adopt(tracer, op, loop)
+
+
+def _probed(tracer: Tracer, scalars: Sequence[Value]) -> list[g.Array]:
+    vector = g.concat([g.reshape(g.cast(x, g.INT64), (1,)) for x in scalars], 0)
+    try:
+        return list(tracer.value_of(vector))
+    except NotImplementedError:  # Constants may still decide each turn of the unrolled loop.
+        raise NeedsUnrolling from None
+
+
+class _Loop(NamedTuple):
+    results: dict[str, Value]
+    effects: list[Value]
+    holds: Value
+    """Whether no turn broke an assumption."""
+
+
+def _adopt(tracer: Tracer, op: Operator, loop: _Loop) -> None:
+    tracer.effects += loop.effects
+    _write_results(tracer, op, [loop.results[name] for name in desc_of(op).outputs["Out"]])
+
+
+def _loop(
+    tracer: Tracer, op: Operator, facts: list[Value] | None, room: Mapping[str, int]
+) -> _Loop:
+    """`facts` collects the assumptions. The arrays in `room` become tables of so many rows."""
     names, flag = desc_of(op).outputs["Out"], _flag(*tracer.inputs(op, "Condition"))
     if not all(name in tracer.versions for name in names):
         raise NeedsUnrolling
-    initial = [tracer.read(name) for name in names]
-    _require_fixed_types(initial, initial)
+    initial = [
+        arrays.with_room(tracer.read(x), x, room[x]) if x in room else tracer.read(x) for x in names
+    ]
+    tensors = arrays.carried(initial, initial)
     effects: list[Value] = []
 
     def turn(carries: list[Value]) -> tuple[Value, list[Value]]:
-        key, effect, *before = carries
-        with _subgraph(tracer, key, is_branch=False) as inner:
-            _write_results(tracer, op, before)
-            after = _block_results(tracer, op)
+        key, effect, _, *before = carries
+        with _subgraph(tracer, key, is_branch=False, assumptions=facts) as inner:
+            _write_results(tracer, op, arrays.restored(before, initial))
+            after = arrays.carried(_block_results(tracer, op), initial)
             goes_on, key = _flag(*tracer.inputs(op, "Condition")), tracer.next_key()
         _require_fixed_types(before, after)
         effects.extend(inner)
-        return goes_on, [key, _all_of([effect, *inner]), *after]
+        holds = _all_of(facts or ())
+        return goes_on & holds if facts else goes_on, [
+            key,
+            _all_of([effect, *inner]),
+            holds,
+            *after,
+        ]
 
-    _, effect, *results = g.while_loop(flag, turn, [tracer.next_key(), _all_of([]), *initial])
-    tracer.effects += [effect] if effects else []
-    _write_results(tracer, op, results)
+    start = [tracer.next_key(), _all_of([]), _all_of([]), *tensors]
+    _, effect, holds, *results = g.while_loop(flag, turn, start)
+    by_name = dict(zip(names, arrays.restored(results, initial), strict=True))
+    return _Loop(by_name, [effect] if effects else [], holds)
 
 
 @rule(SCAN_OP)
@@ -237,45 +313,3 @@ def _with_own_gradient(
         return list(map(dict(zip(grads, found, strict=True)).get, range(len(given))))
 
     return g.custom_gradient(results, [*operands, *captures], gradient)
-
-
-@rule("write_to_array")
-def _write_to_array(tracer: Tracer, op: Operator) -> None:
-    """As in Paddle, writing past the end fills the gap with empty tensors."""
-    (x,), (name,), index = tracer.inputs(op, "X"), desc_of(op).outputs["Out"], _index(tracer, op)
-    if index < 0:
-        raise IndexError(f"{tracer.origin}: an array has no position {index}")
-    items = list(tracer.read(name).operands)
-    items += [g.full([0], 0, x.dtype)] * (index + 1 - len(items))
-    items[index] = x
-    tracer.write(name, g.pack(*items))
-
-
-@rule("read_from_array")
-def _read_from_array(tracer: Tracer, op: Operator) -> None:
-    items, index = tracer.inputs(op, "X")[0].operands, _index(tracer, op)
-    if not 0 <= index < len(items):
-        raise IndexError(f"{tracer.origin}: index {index} is outside the range [0, {len(items)})")
-    _write_results(tracer, op, [items[index]])
-
-
-@rule("lod_array_length")
-def _array_length(tracer: Tracer, op: Operator) -> None:
-    _write_results(tracer, op, [g.full([1], len(tracer.inputs(op, "X")[0].operands), g.INT64)])
-
-
-@rule("tensor_array_to_tensor")
-def _join_array(tracer: Tracer, op: Operator) -> None:
-    items, axis = list(tracer.inputs(op, "X")[0].operands), desc_of(op).attrs["axis"]
-    if not items:
-        raise ValueError("the array is empty, so there is nothing to join")
-    if desc_of(op).attrs["use_stack"]:
-        axis = g.normalize_axis(axis, items[0].ndim + 1)
-        items = [g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in items]
-    tracer.write(desc_of(op).outputs["Out"][0], g.concat(items, axis))
-    sizes = np.array([x.shape[axis] for x in items], g.INT32)
-    tracer.write(desc_of(op).outputs["OutIndex"][0], g.constant(sizes))
-
-
-def _index(tracer: Tracer, op: Operator) -> int:
-    return int(tracer.value_of(*tracer.inputs(op, "I")).item())

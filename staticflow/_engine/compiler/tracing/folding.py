@@ -37,6 +37,18 @@ class Folder:
             self._arrays.update(zip(kept, arrays, strict=True))
         return self._arrays[x]
 
+    def constant_results(self, results: Sequence[Value]) -> list[Array] | None:
+        """Return some results of one loop, if the part of it that they need reads no data."""
+        (loop,) = results[0].operands
+        assert isinstance(loop.primitive, g.While)
+        wanted = [x.primitive.index for x in results if isinstance(x.primitive, g.Result)]
+        smaller, kept, given = loop.primitive.restricted(wanted)
+        operands = [self.constant(loop.operands[i]) for i in kept]
+        if any(x is None for x in operands) or any(g.host_calls_in(*smaller.subgraphs)):
+            return None
+        arrays = smaller.reference(*operands)
+        return [arrays[given.index(i)] for i in wanted]
+
     def probed(self, x: Value) -> Array:
         """Return the next answer. Lowering asks the same questions in the same order each time."""
         answer = next(self._answers, None)

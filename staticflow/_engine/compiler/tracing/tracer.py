@@ -79,6 +79,10 @@ class Tracer:
         self.key = self._input(Slot(SlotKind.KEY, "key", g.KEY))
         self.provenance = Provenance()
         self.in_branch = False
+        self.assumptions: list[Value] | None = None
+        """Bools that must hold in each turn of the open loop. None if nothing may be assumed."""
+        self.regions: dict[Operator, g.Region] = {}
+        """What each slice selected when its bounds were last known."""
 
     def _input(self, slot: Slot) -> Value:
         value = g.placeholder(slot.type, slot.name)

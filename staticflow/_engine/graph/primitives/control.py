@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from staticflow._engine.graph.autodiff import gradients
 from staticflow._engine.graph.bundle import Bundle, Gradients, Restriction, results_of
-from staticflow._engine.graph.core import Array, Earlier, Graph, Rearrangement, Value, placeholder
-from staticflow._engine.graph.primitives.bundles import require_types
+from staticflow._engine.graph.core import Array, Earlier, Graph, Value, ancestors, placeholder
+from staticflow._engine.graph.primitives.bundles import prune, require_types
 from staticflow._engine.graph.primitives.elementwise import identity
-from staticflow._engine.graph.primitives.scans import scan
-from staticflow._engine.graph.primitives.sources import full, full_like
+from staticflow._engine.graph.primitives.indexing import Take
+from staticflow._engine.graph.primitives.scans import Scan, scan
+from staticflow._engine.graph.primitives.sources import full, full_like, iota
 from staticflow._engine.graph.primitives.subgraphs import (
     ControlFlow,
     captures_of,
@@ -28,8 +29,8 @@ from staticflow._engine.graph.types import BOOL, INT64, TensorType
 
 FLAG = TensorType((), BOOL)
 HISTORY_BYTES = 64 << 20
-"""What the gradient of a while loop may spend on remembering turns."""
-MIN_HISTORY, MAX_HISTORY = 8, 1 << 14
+"""What the gradient of a while loop may spend on remembering turns, and again on checkpoints."""
+MIN_HISTORY, MAX_HISTORY, MAX_CHECKPOINTS = 8, 1 << 14, 1 << 10
 
 Branch = Callable[[], Sequence[Value]]
 
@@ -157,45 +158,87 @@ class While(ControlFlow):
     def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
         """Memory is planned before the turns are known, so they are undone a stretch at a time.
 
-        Each stretch is reached by running the loop again, and differentiated as a scan.
+        Each stretch is replayed from the checkpoint before it, and differentiated as a scan.
         """
-        body, count, stretch = self.body, self.carries, self._stretch()
-        initial, captures = bundle.operands[:count], bundle.operands[count:]
-        carried = carries_with_gradients(body, count, grads)
-        floats = [i for i, x in enumerate(bundle.operands) if i >= count and x.type.is_float]
+        operands, count, turns = bundle.operands, self.carries, results_of(bundle)[1]
+        captures = operands[count:]
+        carried = carries_with_gradients(self.body, count, grads)
+        sources = carried + [i for i, x in enumerate(operands) if i >= count and x.type.is_float]
+        stretch, slots = self._history(operands, carried, sources)
+        spacing = ((turns - 1) / (stretch * slots) + 1) * stretch
+        _, checkpoints = scan(
+            lambda carries, rows: (self._replayed(carries, captures, rows[0] * spacing),) * 2,
+            operands[:count],
+            [iota((slots,))],
+            count=(turns + spacing - 1) / spacing,
+        )
 
         def undo_stretch(state: list[Value]) -> tuple[Value, list[Value]]:
             end, *so_far = state
             start = (end - 1) / stretch * stretch
-
-            def replay(carries: list[Value]) -> tuple[Value, list[Value]]:
-                after = inline(body, [*carries, *captures])
-                return after[1] < start, after
-
-            inputs = [*while_loop(start > 0, replay, initial), *map(identity, captures)]
-            finals, _ = scan(
-                lambda carries, _: (inline(body, [*carries, *inputs[count:]]), []),
-                inputs[:count],
-                [],
-                length=stretch,
-                count=end - start,
-            )
-            sources = [inputs[i] for i in carried + floats]
-            found = gradients([finals[i] for i in carried], so_far[: len(carried)], sources)
-            new = [grad or full_like(x, 0) for grad, x in zip(found, sources, strict=True)]
+            nearest = start / spacing
+            carries = self._replayed([Take()(x, nearest) for x in checkpoints], captures, start)
+            seeds = dict(zip(carried, so_far, strict=False))
+            new = self._undone([*carries, *captures], seeds, sources, stretch, end - start)
             sums = [a + b for a, b in list(zip(so_far, new, strict=True))[len(carried) :]]
             return start > 0, [start, *new[: len(carried)], *sums]
 
-        turns = results_of(bundle)[1]
-        seeds = [grads.get(i) or full_like(bundle.operands[i], 0) for i in carried + floats]
+        seeds = [grads.get(i) or full_like(operands[i], 0) for i in sources]
         _, *totals = while_loop(turns > 0, undo_stretch, [turns, *seeds])
-        by_operand = dict(zip(carried + floats, totals, strict=True))
-        return [by_operand.get(i) for i in range(len(bundle.operands))]
+        by_operand = dict(zip(sources, totals, strict=True))
+        return [by_operand.get(i) for i in range(len(operands))]
 
-    def _stretch(self) -> int:
-        made = [x for x in self.body.nodes if not isinstance(x.primitive, Rearrangement)]
-        per_turn = sum(x.type.nbytes for x in (*self.body.inputs[: self.carries], *made))
-        return min(max(HISTORY_BYTES // max(per_turn, 1), MIN_HISTORY), MAX_HISTORY)
+    def _replayed(
+        self, carries: Sequence[Value], captures: Sequence[Value], end: Value
+    ) -> list[Value]:
+        """Return the carries once they have counted `end` turns."""
+
+        def turn(before: list[Value]) -> tuple[Value, list[Value]]:
+            after = inline(self.body, [*before, *captures])
+            return after[1] < end, after
+
+        return while_loop(carries[1] < end, turn, carries)
+
+    def _undone(
+        self,
+        operands: Sequence[Value],
+        seeds: Mapping[int, Value],
+        sources: Sequence[int],
+        length: int,
+        turns: Value,
+    ) -> list[Value]:
+        """Return the gradients of some operands over `turns`, which are at most `length`."""
+        inputs = list(map(identity, operands))
+        finals, _ = scan(
+            lambda carries, _: (inline(self.body, [*carries, *inputs[self.carries :]]), []),
+            inputs[: self.carries],
+            [],
+            length=length,
+            count=turns,
+        )
+        wanted = [inputs[i] for i in sources]
+        found = gradients([finals[i] for i in seeds], list(seeds.values()), wanted)
+        return [grad or full_like(x, 0) for grad, x in zip(found, wanted, strict=True)]
+
+    def _history(
+        self, operands: Sequence[Value], carried: Sequence[int], sources: Sequence[int]
+    ) -> tuple[int, int]:
+        """Return the turns of a stretch, and the number of checkpoints.
+
+        A stretch starts and ends with a pass over the operands, so it may remember as much as they
+        hold. Otherwise a loop over the rows of a long table would take quadratic time.
+        """
+        inputs = tuple(placeholder(x.type) for x in operands)
+        grads = self._undone(inputs, {i: inputs[i] for i in carried}, sources, 1, inputs[1])
+        scans = [x.primitive for x in prune(Graph(inputs, tuple(grads))).nodes]
+        rows = [x for s in scans if isinstance(s, Scan) for x in s.body.outputs[s.carries :]]
+        turn, carries, everything = (
+            max(sum(x.type.nbytes for x in values), 1)
+            for values in (rows, operands[: self.carries], operands)
+        )
+        stretch = min(max(HISTORY_BYTES // turn, MIN_HISTORY), MAX_HISTORY)
+        slots = min(max(HISTORY_BYTES // carries, MIN_HISTORY), MAX_CHECKPOINTS)
+        return max(stretch, everything // turn if rows else everything), slots
 
 
 def while_loop(
@@ -209,5 +252,18 @@ def while_loop(
     before = [placeholder(x.type) for x in initial]
     goes_on, after = body(before[2:])
     outputs = [goes_on, before[1] + 1, *after]
-    captures = captures_of(outputs, set(before), earlier)
+    tables = _fixed_tables(outputs, before, earlier)
+    captures = [*tables, *captures_of(outputs, {*before, *tables}, earlier)]
     return results_of(While(closed([*before, *captures], outputs))(*initial, *captures))[2:]
+
+
+def _fixed_tables(
+    outputs: Sequence[Value], carries: Sequence[Value], earlier: Earlier
+) -> list[Value]:
+    """Return the tables that a body makes anew in each turn, only to look up some rows."""
+    nodes, inside = ancestors(outputs, stop=earlier), set(carries)
+    for node in nodes:
+        if node.may_fail or not inside.isdisjoint(node.operands):
+            inside.add(node)
+    tables = {x.operands[0] for x in nodes if isinstance(x.primitive, Take)} - inside
+    return [x for x in nodes if x in tables]

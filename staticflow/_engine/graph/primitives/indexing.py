@@ -80,7 +80,7 @@ class ScatterMax(ScatterAdd):
 class SetRows(Primitive):
     """Operands (table, index, rows): the table with those rows. Of equal indices, the last wins.
 
-    Its cost is that of the rows, where the result takes the table's place. It has no gradient.
+    Its cost is that of the rows, where the result takes the table's place.
     """
 
     def infer(self, table: TensorType, index: TensorType, rows: TensorType) -> TensorType:
@@ -92,6 +92,16 @@ class SetRows(Primitive):
         result = table.copy()
         result[index.clip(0, len(table) - 1)] = rows
         return result
+
+    def vjp(
+        self, grad: Value, out: Value, table: Value, index: Value, rows: Value
+    ) -> tuple[Value, None, Value]:
+        by_rows, count = Take()(grad, index), index.type.size
+        if count != 1:
+            last = LastOccurrence(table.shape[0])(reshape(index, (count,)))
+            wins = reshape(equal(last, iota((count,))), index.shape + (1,) * (table.ndim - 1))
+            by_rows = where(wins, by_rows, 0)
+        return self(grad, index, full(rows.shape, 0, rows.dtype)), None, by_rows
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,11 @@ class LastOccurrence(Primitive):
         backwards = index.clip(0, self.rows - 1)[::-1]
         _, first, inverse = np.unique(backwards, return_index=True, return_inverse=True)
         return (len(index) - 1 - first[inverse][::-1]).astype(INT64)
+
+
+def are_few(index: Value, rows: int) -> bool:
+    """Whether it pays to touch only these of a table's rows."""
+    return 0 < index.type.size * 4 <= rows
 
 
 def checked_indices(index: Value, limit: int) -> Value:
