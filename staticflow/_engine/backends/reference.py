@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import NoReturn
 
 import numpy as np
@@ -62,6 +63,25 @@ class ReferenceRunner:
             for slot, array in self._one_update(update, streams).items():
                 self._state[slot][...] = array
             self.committed += 1
+
+    @functools.cached_property
+    def _offsets(self) -> dict[Value, int]:
+        kept = [x for task in self._plan.tasks for x in task.kept]
+        return dict(zip(kept, accumulate([x.type.nbytes for x in kept], initial=0), strict=False))
+
+    @property
+    def kept_bytes(self) -> int:
+        return sum(x.type.nbytes for x in self._offsets)
+
+    def run_task(self, task: Task, arrays: Mapping[Slot, Array], kept: Array) -> None:
+        def home(x: Value, slot: Slot | Task | None) -> Array:
+            if isinstance(slot, Slot):
+                return arrays[slot] if slot in arrays else np.empty(*slot.type)  # An effect.
+            return np.ndarray(x.shape, x.dtype, kept, self._offsets[x])
+
+        outputs = g.evaluate(task.graph, list(map(home, task.graph.inputs, task.sources)))
+        for value, slot, array in zip(task.graph.outputs, task.destinations, outputs, strict=True):
+            home(value, slot)[...] = array
 
     def _one_update(self, update: int, streams: Mapping[Slot, Array]) -> dict[Slot, Array]:
         """Fill this update's part of the fetches, and return the new state."""

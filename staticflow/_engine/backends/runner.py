@@ -27,6 +27,17 @@ class Runner(Protocol):
         """Run with an array for each of the streams that the runner was made for."""
 
 
+class TaskRunner(Protocol):
+    """Executes a Plan for one worker and one micro-batch, without state, a task at a time."""
+
+    @property
+    def kept_bytes(self) -> int:
+        """How much memory holds what the tasks leave for each other."""
+
+    def run_task(self, task: Task, arrays: Mapping[Slot, Array], kept: Array) -> None:
+        """Run with an array for each stream of the task. It uses up what it reads of `kept`."""
+
+
 class Link(Protocol):
     """Connects a rank's share of a plan to the other ranks."""
 

@@ -67,6 +67,8 @@ class Settings:
     keeps_running_mean: bool = False
     merges_all_reduces: bool = False
     checks_floats: bool = False
+    feeds_weights: bool = False
+    """Whether the weights are fed, so that nothing derived from them lasts between runs."""
     numerics: Numerics = field(default_factory=Numerics)
 
     @property

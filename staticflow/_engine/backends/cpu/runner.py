@@ -21,6 +21,7 @@ from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
 from staticflow._engine.backends.cpu.threads.tapes import (
     WORKER_MEMORY,
     Entry,
+    Tape,
     TapeWriter,
     address_of,
 )
@@ -83,6 +84,7 @@ class NativeRunner:
         self._kept: list[Array] = []
         self._writer = TapeWriter(plan, routines, entries, streams, callbacks, self._keep)
         self.tapes = self._writer.tapes
+        self._stretches: dict[Task, Tape] = {}
         dump("tapes.txt", partial(tapes_text, self.tapes))
 
         scratch = max([CACHE_LINE, *[library.scratch_bytes for library in self._libraries]])
@@ -160,7 +162,7 @@ class NativeRunner:
             if region := self._writer.regions.get(slot):
                 self._regions[region] = address_of(array)
 
-    def run(self, arrays: Sequence[Array]) -> None:
+    def run(self, arrays: Sequence[Array], kept: Array | None = None) -> None:
         self.committed = self._job_words[_COMMITTED] = 0
         for region, array in enumerate(arrays, 1):
             self._region_words[region] = address_of(array)
@@ -173,6 +175,8 @@ class NativeRunner:
         while not self._block.in_use.acquire(False):
             self._find_memory()
         try:
+            if kept is not None:
+                self._regions[WORKER_MEMORY] = address_of(kept)
             pool = self._pool = pools.take()
             if not pool.run(self._job_address, self._check):
                 raise self._fault(pool)
@@ -190,6 +194,25 @@ class NativeRunner:
         for observer in OBSERVERS:
             self._job[Job.IS_OBSERVED] = False
             observer(self)
+
+    @property
+    def kept_bytes(self) -> int:
+        return sum(self.routines.ipu_bytes)
+
+    def run_task(self, task: Task, arrays: Mapping[Slot, Array], kept: Array) -> None:
+        """Play the task's stretch of the tape, with `kept` as the worker's memory."""
+        whole = self.tapes
+        if task not in self._stretches:
+            self._stretches[task] = whole[0].stretch(Run(task, 0))
+        for slot, array in arrays.items():
+            self._region_words[self._writer.regions[slot]] = address_of(array)
+        self.tapes = [self._stretches[task]]
+        self._job[Job.TAPES] = address_of(self.tapes[0].words)
+        try:
+            self.run((), kept)
+        finally:
+            self.tapes = whole
+            self._job[Job.TAPES] = address_of(whole[0].words)
 
     def memory_of(self, exchange: Exchange, replica: int) -> Array:
         storage = self.routines.exchanged[exchange]

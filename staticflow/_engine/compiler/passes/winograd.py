@@ -35,7 +35,7 @@ def choose_winograd(flow: Dataflow, request: Request) -> Dataflow:
     if not (request.settings.numerics.rewrites.enable_winograd and convolves):
         return flow
     trains = any(slot.kind is SlotKind.STATE for slot in flow.writes)
-    return flow.rewritten(partial(_tiled, trains))
+    return flow.rewritten(partial(_tiled, trains or request.settings.feeds_weights))
 
 
 def _tiled(trains: bool, node: Value) -> Value:

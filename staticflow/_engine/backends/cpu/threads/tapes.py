@@ -52,6 +52,11 @@ class Tape(NamedTuple):
     meanings: list[tuple[Order, Instruction | None]]
     """What each instruction is part of, but for the last."""
 
+    def stretch(self, order: Order) -> Tape:
+        """Return a tape of only the instructions of `order`."""
+        rows = [i for i, (owner, _) in enumerate(self.meanings) if owner == order]
+        return Tape(self.words[[*rows, -1]], [self.meanings[i] for i in rows])
+
 
 class _Line(NamedTuple):
     order: Order
