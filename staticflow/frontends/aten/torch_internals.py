@@ -116,3 +116,90 @@ def lazy_clone(tensor: torch.Tensor) -> torch.Tensor:
 
 def shares_storage(first: torch.Tensor, second: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(first, second))
+
+
+# The graphs that Dynamo makes
+
+enter_autocast, exit_autocast = torch.amp._enter_autocast, torch.amp._exit_autocast
+TRACEABLE_SWITCHES = {torch._C._set_grad_enabled, torch._C._log_api_usage_once, enter_autocast}
+"""The calls without operands or tensors that a capture can follow."""
+
+
+def compile_lock() -> Any:
+    """Return what Dynamo holds while it traces."""
+    from torch._dynamo.convert_frame import compile_lock
+
+    return compile_lock
+
+
+def trace_recurrent_layers_for(backend: str) -> None:
+    """Have Dynamo look into RNN, GRU and LSTM for this back end. Its own switch is for all."""
+    from torch._dynamo import config
+    from torch._dynamo.variables.builder import VariableBuilder
+
+    wrap = VariableBuilder.wrap_module
+
+    def wrap_module(builder: Any, module: torch.nn.Module) -> Any:
+        is_ours = getattr(builder.tx.output.compiler_fn, "__name__", None) == backend
+        if not (is_ours and isinstance(module, torch.nn.RNNBase)):
+            return wrap(builder, module)
+        with config.patch(allow_rnn=True):
+            return wrap(builder, module)
+
+    VariableBuilder.wrap_module = wrap_module
+
+
+def hint(size: int | torch.SymInt) -> int | None:
+    """Return its value in the call that was traced, and add no guard."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+def unusual_kind(example: torch.Tensor) -> str:
+    """Name what sets a fake tensor apart from a strided one in the CPU's memory, if anything."""
+    if not isinstance(example, torch._subclasses.FakeTensor):
+        return type(example).__name__
+    if example.is_nested or example.is_quantized:
+        return "nested" if example.is_nested else "quantized"
+    if example.layout is not torch.strided:
+        return str(example.layout)
+    return "" if example.device.type == "cpu" else str(example.device.type)
+
+
+def is_float(node: torch.fx.Node) -> bool:
+    """Whether it is an argument that was a Python float, and comes as a tensor."""
+    argument = node.meta.get("grapharg")
+    is_number = argument and argument.pass_arg_as_tensor and not argument.is_tensor
+    return bool(is_number and node.meta["example_value"].dtype is torch.float64)
+
+
+def checkpoint_policy(body: torch.fx.GraphModule) -> dict[str, Any]:
+    """Return the `context_fn` that `checkpoint` was given, as a keyword."""
+    policy = body.meta.get("_checkpoint_context_fn")
+    return {"context_fn": policy} if policy else {}
+
+
+def is_transform(function: object) -> bool:
+    """Whether it opens a level of vmap, grad or forward-mode differentiation."""
+    return getattr(function, "__name__", "").endswith(("_increment_nesting", "_enter_dual_level"))
+
+
+def is_transforming() -> bool:
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return bool(is_dual or torch._C._are_functorch_transforms_active())
+
+
+# Autograd, for a node of ours in its graph
+
+
+def retains_graph() -> bool:
+    """Whether the backward pass that is running may be run again."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def is_zero_tensor(tensor: torch.Tensor) -> bool:
+    """Whether it is all zeros, without memory for them."""
+    return bool(tensor._is_zerotensor())
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
