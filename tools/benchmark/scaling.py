@@ -15,7 +15,7 @@ from staticflow._engine.graph import FLOAT32, wide
 from staticflow._engine.llvm.target import host
 from staticflow._engine.plan.plan import Plan, Task
 from staticflow._engine.plan.schedule import schedule
-from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.simulator import length_of, simulate
 from staticflow._engine.plan.slots import is_gradient_sum
 from staticflow._engine.runtime.ipu_program import compilation_of
 
@@ -65,9 +65,8 @@ def main() -> None:
         settings = dataclasses.replace(
             compilation_of(program).settings, accumulation=MICRO_BATCHES // replicas
         )
-        actions = [schedule(plan.tasks, ipu, stages, settings) for ipu in stages]
-        events = simulate(actions, cycles.__getitem__, transit.__getitem__)
-        seconds = max(event.finish for event in events) / rate
+        scaled = schedule(plan.tasks, stages, settings)
+        seconds = length_of(simulate(scaled, cycles.__getitem__, transit.__getitem__)) / rate
         seconds += reduction_seconds(plan, replicas, latency, bandwidth)
         samples = MICRO_BATCHES * mini_dalle.L16.micro_batch_size / seconds
         efficiency = alone / rate / workers / seconds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import NoReturn
@@ -14,8 +15,7 @@ from staticflow._engine.backends.cpu.backend import CPU
 from staticflow._engine.backends.runner import Link, Progress, Runner, located
 from staticflow._engine.graph import Array, Value
 from staticflow._engine.plan.estimate import Estimate
-from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task
-from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
 from staticflow._engine.plan.slots import Slot, SlotKind, count_for
 from staticflow._engine.program.store import Ledger
 
@@ -42,7 +42,6 @@ REFERENCE = ReferenceBackend()
 class ReferenceRunner:
     def __init__(self, plan: Plan, streams: Sequence[Slot]) -> None:
         self._plan, self._streams = plan, streams
-        self._actions = [event.action for event in simulate(plan.actions)]
         self._state: Mapping[Slot, Array] = {}
         self.committed = 0
         self.evaluate: Callable[[Task, tuple[int, ...], Sequence[Array]], list[Array]] = (
@@ -90,7 +89,7 @@ class ReferenceRunner:
             {slot: np.zeros(*slot.type) for slot in plan.slots(SlotKind.CARRY)}
             for _ in range(plan.replicas)
         ]
-        results: dict[tuple[Value, int, int], Array] = {}
+        results: dict[tuple[Value, int], Array] = {}
         new_state: dict[Slot, Array] = {}
 
         def read(slot: Slot, micro_batch: int, replica: int) -> Array:
@@ -105,7 +104,7 @@ class ReferenceRunner:
         def execute(run: Run, replica: int) -> None:
             task, m = run
             inputs = [
-                read(source, m, replica) if isinstance(source, Slot) else results[value, m, replica]
+                read(source, m, replica) if isinstance(source, Slot) else results[value, replica]
                 for value, source in zip(task.graph.inputs, task.sources, strict=True)
             ]
             try:
@@ -120,7 +119,7 @@ class ReferenceRunner:
                 task.graph.outputs, task.destinations, outputs, strict=True
             ):
                 if slot is None:
-                    results[value, m, replica] = array
+                    results[value, replica] = array
                 elif slot.kind is SlotKind.STATE:
                     is_state = any(np.may_share_memory(array, operand) for operand in state)
                     new_state[slot] = array.copy() if is_state else array
@@ -129,11 +128,18 @@ class ReferenceRunner:
                 else:
                     streams[slot][(update, m, replica)[: len(plan.copies(slot))]] = array
 
-        for action in self._actions:
-            if isinstance(action, Run):
-                for replica in range(1 if action.task.work.is_per_update else plan.replicas):
-                    execute(action, replica)
-            elif isinstance(action, AllReduce):
-                for slot in action.slots:
-                    carries[0][slot] = functools.reduce(np.add, [own[slot] for own in carries])
+        # One micro-batch at a time, whatever the schedule. The update reads the first's results.
+        passes = [task for task in plan.tasks if not task.work.is_per_update]
+        first: dict[tuple[Value, int], Array] = {}
+        for m in range(plan.micro_batches):
+            for task, replica in itertools.product(passes, range(plan.replicas)):
+                execute(Run(task, m), replica)
+            first = first or dict(results)
+        results.update(first)
+        for action in itertools.chain(*plan.actions):
+            for slot in action.slots if isinstance(action, AllReduce) else ():
+                carries[0][slot] = functools.reduce(np.add, [own[slot] for own in carries])
+        for work, task in itertools.product((Work.PREPARE, Work.UPDATE), plan.tasks):
+            if task.work is work:
+                execute(Run(task), 0)
         return new_state

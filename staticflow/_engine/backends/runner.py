@@ -7,7 +7,7 @@ from typing import Protocol
 
 from staticflow._engine.graph import Array, Origin, TensorType, reworded
 from staticflow._engine.plan.estimate import Estimate
-from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
+from staticflow._engine.plan.plan import Exchange, Plan, Run
 from staticflow._engine.plan.slots import Slot
 from staticflow._engine.program.store import Ledger
 
@@ -40,8 +40,6 @@ class TaskRunner(Protocol):
 
 class Link(Protocol):
     """Connects a rank's share of a plan to the other ranks."""
-
-    in_flight: Mapping[tuple[Task, Task], int]
 
     def serve(self, exchange: Exchange, replica: int) -> None: ...
 

@@ -25,7 +25,6 @@ from staticflow._engine.dumps import dump
 from staticflow._engine.plan.checks import verify_plan
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.schedule import schedule
-from staticflow._engine.plan.simulator import simulate
 from staticflow._engine.plan.text import plan_text
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.progress import report
@@ -57,11 +56,7 @@ def make_plan(request: Request) -> Plan:
 
     ipu_numbers = tuple(sorted(set(placement.ipus)))
     ipus = [ipu_numbers.index(number) for number in placement.ipus]
-    tasks = partition(flow, ipus, settings.schedule)
-    actions = tuple(schedule(tasks, ipu, ipus, settings) for ipu in range(len(ipu_numbers)))
-    simulate(actions)
-    counts = settings.updates, settings.micro_batches, settings.replicas
-    plan = Plan(tuple(tasks), actions, ipu_numbers, *counts)
+    plan = schedule(partition(flow, ipus, settings.schedule), ipu_numbers, settings)
     dump("plan.txt", lambda: plan_text(verify_plan(plan)))
 
     if liberties := "; ".join(_liberties(flow, placement, settings)):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from staticflow._engine.backends.cpu.threads.abi import Instruction
 from staticflow._engine.diagnostics.kernels import KernelProfile, kernel_profile
 from staticflow._engine.diagnostics.units import counted
 from staticflow._engine.graph import Array
@@ -21,9 +20,11 @@ from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Buffer
 from staticflow._engine.plan.plan import AllReduce, Run, Task, Work
 from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.plan.timetable import Timetable
 
 if TYPE_CHECKING:
     from staticflow._engine.backends.cpu.runner import NativeRunner
+    from staticflow._engine.backends.cpu.threads.tapes import Tape
 
 MAX_KERNEL_SPANS = 100_000
 """Past this, later micro-batches show their passes only."""
@@ -40,12 +41,11 @@ WORKS = {
 class Recording(NamedTuple):
     runner: NativeRunner
     clocks: list[Array]
-    """For each worker, when each instruction last started and ended."""
+    """For each worker, its tape's."""
 
 
 def record(runner: NativeRunner) -> Recording:
-    columns = [Instruction.STARTED, Instruction.ENDED]
-    return Recording(runner, [tape.words[:-1, columns] for tape in runner.tapes])
+    return Recording(runner, [tape.clocks for tape in runner.tapes])
 
 
 class KernelSpan(NamedTuple):
@@ -131,11 +131,14 @@ class _Reader:
     def __init__(self, recording: Recording) -> None:
         self._runner = runner = recording.runner
         self._plan, self._routines = runner.plan, runner.routines.by_source
-        origin = min((int(clock[0, 0]) for clock in recording.clocks if len(clock)), default=0)
-        self._visits = [
-            list(_visits(tape.meanings, clock - origin))
-            for tape, clock in zip(runner.tapes, recording.clocks, strict=True)
+        timetable = Timetable.of(self._plan)
+        played = [
+            _played(tape, clocks, timetable)
+            for tape, clocks in zip(runner.tapes, recording.clocks, strict=True)
         ]
+        firsts = [next(_visits(*own), None) for own in played]
+        origin = min((visit.start for visit in firsts if visit), default=0)
+        self._visits = [list(_visits(meanings, clock - origin)) for meanings, clock in played]
         calls = sum(len(visit.calls) for own in self._visits for visit in own)
         count = self._plan.micro_batches
         self._detailed = min(count, max(1, count * MAX_KERNEL_SPANS // (calls or 1)))
@@ -143,6 +146,7 @@ class _Reader:
         self._kernels: list[KernelProfile] = []
         self._live_bytes = cache(_live_bytes)
         self._kept = cache(self._kept_by)
+        self._ends = cache(self._ends_in)
 
     def timeline(self) -> Timeline:
         plan = self._plan
@@ -201,18 +205,21 @@ class _Reader:
     def _kept_by(self, task: Task) -> dict[Buffer, list[Task]]:
         """Return the results that the task leaves for others, with their readers."""
         readers: dict[Buffer, list[Task]] = defaultdict(list)
-        for reader in self._plan.tasks:
-            for value in reader.graph.inputs if task in reader.producers else ():
+        for reader in self._plan.readers[task]:
+            for value in reader.graph.inputs:
                 if value in task.kept:
                     base = self._routines[task].outputs[task.kept[value]].base
                     if isinstance(base, Buffer):
                         readers[base].append(reader)
         return readers
 
-    def _levels(self, worker: int, replica: int) -> list[Level]:
+    def _ends_in(self, replica: int) -> dict[Run | AllReduce, int]:
         ipus = len(self._plan.actions)
         peers = self._visits[replica * ipus : (replica + 1) * ipus]
-        ends = {visit.order: visit.end for own in peers for visit in own}
+        return {visit.order: visit.end for own in peers for visit in own}
+
+    def _levels(self, worker: int, replica: int) -> list[Level]:
+        ends = self._ends(replica)
         changes: dict[int, list[int]] = defaultdict(lambda: [0, 0], {0: [0, 0]})
 
         def hold(nbytes: int, start: int, end: int, column: int) -> None:
@@ -237,6 +244,24 @@ class _Reader:
         moments = sorted(changes)
         totals = np.cumsum([changes[time] for time in moments], axis=0).tolist()
         return [Level(time, *total) for time, total in zip(moments, totals, strict=True)]
+
+
+def _played(
+    tape: Tape, clocks: Array, timetable: Timetable
+) -> tuple[list[tuple[object, object]], Array]:
+    """Return the meanings and the times of a tape's instructions, with its passes unrolled."""
+    top = min((rows.start for rows in tape.passes.values()), default=0)
+    bottom = max((rows.stop for rows in tape.passes.values()), default=0)
+    steps = [(row, 0) for row in range(top)]
+    steps += [(row, m) for task, m in timetable.unrolled(tape.passes) for row in tape.passes[task]]
+    steps += [(row, 0) for row in range(bottom, len(tape.meanings))]
+    steps = [(row, m) for row, m in steps if tape.meanings[row][0] is not None]
+    meanings: list[tuple[object, object]] = []
+    for row, micro_batch in steps:
+        order, call = tape.meanings[row]
+        meanings.append((Run(order.task, micro_batch) if isinstance(order, Run) else order, call))
+    rows, micro_batches = np.array(steps, int).reshape(-1, 2).T
+    return meanings, clocks[rows, micro_batches]
 
 
 def _visits(meanings: Sequence[tuple[object, object]], clock: Array) -> Iterator[_Visit]:

@@ -14,8 +14,8 @@ from staticflow._engine.loops.preparation import Preparation
 from staticflow._engine.loops.routine import Routine, compile_graph
 from staticflow._engine.loops.views import Buffer, Storage, View, external
 from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Run, Task
-from staticflow._engine.plan.simulator import results_in_flight, simulate
 from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.plan.timetable import results_in_flight
 
 
 class Home(NamedTuple):
@@ -28,17 +28,9 @@ class Home(NamedTuple):
     replica: int | None = None
     """Whose memory, if not that of the replica which is running."""
 
-    def offset_for(self, micro_batch: int) -> int:
-        return self.offset + micro_batch % self.copies * self.pitch
-
 
 class Routines:
-    def __init__(
-        self,
-        plan: Plan,
-        lowerings: Lowerings,
-        in_flight: Mapping[tuple[Task, Task], int] | None = None,
-    ) -> None:
+    def __init__(self, plan: Plan, lowerings: Lowerings) -> None:
         self._plan, self._lowerings = plan, lowerings
         self.by_source: dict[Task | AllReduce, Routine] = {}
         self.homes: dict[Storage, Home] = {}
@@ -70,7 +62,7 @@ class Routines:
                     self._reserve(storage, owners[slot])
                 else:
                     self.slots[storage] = slot
-        in_flight = in_flight or results_in_flight(simulate(plan.actions))
+        in_flight = results_in_flight(plan)
         for task in plan.tasks:
             self._keep_results(task, self._compile_task(task), in_flight)
         self._share_arenas()
@@ -115,8 +107,7 @@ class Routines:
         buffers = {x: base for x, base in kept.items() if isinstance(base, Buffer)}
         reads = {
             reader: [buffers[x] for x in reader.graph.inputs if x in buffers]
-            for reader in self._plan.tasks
-            if (task, reader) in in_flight
+            for reader in self._plan.readers[task]
         }
         copies = self.rings[task] = dict.fromkeys(buffers.values(), 1)
         for reader, read in reads.items():

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import staticflow._engine.graph as g
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
-from staticflow._engine.plan.simulator import simulate
 from staticflow._engine.plan.slots import COUNTER, Slot, SlotKind
+from staticflow._engine.plan.timetable import Timetable
+from staticflow._engine.strategy.limits import MAX_STAGES
 
 _READABLE = {
     SlotKind.FEED,
@@ -32,17 +33,20 @@ _FIXED_TYPES = {
 
 def verify_plan(plan: Plan) -> Plan:
     """Return `plan`, whose graphs must be verified already, or raise ValueError."""
-    for defects in (_task_defects, _slot_defects, _schedule_defects):
+    for defects in (_task_defects, _slot_defects, _order_defects, _sum_defects):
         for defect in defects(plan):
             raise ValueError(defect)
-    simulate(plan.actions)
     return plan
 
 
 def _task_defects(plan: Plan) -> Iterator[str]:
+    if not plan.actions:
+        yield "there is no IPU"
     for task in plan.tasks:
         if task.ipu >= len(plan.actions):
             yield f"the {task} is on an IPU that the schedule lacks"
+        if task.stage >= MAX_STAGES:
+            yield f"the {task} is past the limit of {MAX_STAGES:,} stages"
         if len(task.destinations) != len(task.graph.outputs):
             yield f"the {task} does not have a destination for each output"
         for value, source in zip(task.graph.inputs, task.sources, strict=True):
@@ -69,21 +73,24 @@ def _slot_defects(plan: Plan) -> Iterator[str]:
         yield "the fetches need distinct names"
 
 
-def _schedule_defects(plan: Plan) -> Iterator[str]:
-    if not plan.actions:
-        yield "there is no IPU"
-    for ipu, actions in enumerate(plan.actions):
-        own = [task for task in plan.tasks if task.ipu == ipu]
-        done = dict.fromkeys(own, 0)
-        for task, micro_batch in (action for action in actions if isinstance(action, Run)):
-            is_ready = all(done[x] > micro_batch for x in task.producers if x in done)
-            if done.get(task) != micro_batch or not is_ready:
-                yield f"IPU {ipu} runs the {task}, micro-batch {micro_batch}, out of turn"
-            done[task] += 1
-        for task, count in done.items():
-            if count != (1 if task.work.is_per_update else plan.micro_batches):
-                yield f"IPU {ipu} runs the {task} {count} times"
+def _order_defects(plan: Plan) -> Iterator[str]:
+    """All IPUs keep to one order, so nothing deadlocks if each result comes before its readers."""
+    timetable = Timetable.of(plan)
 
+    def turn(task: Task) -> tuple[bool, int]:
+        is_late = task.work.is_per_update
+        return is_late, task.work is Work.UPDATE if is_late else timetable.delay(task)
+
+    for reader in plan.tasks:
+        for producer in reader.producers:
+            is_committed = producer.work is Work.UPDATE and producer.ipu != reader.ipu
+            if turn(producer) > turn(reader) or is_committed:
+                yield f"the schedule would deadlock: the {reader} waits for the {producer}"
+
+
+def _sum_defects(plan: Plan) -> Iterator[str]:
+    for ipu, actions in enumerate(plan.actions):
+        own = [action.task for action in actions if isinstance(action, Run)]
         repeated = [task for task in own if not task.work.is_per_update]
         sums = {x for task in repeated for x in task.destinations if x and x.kind is SlotKind.CARRY}
         for slots in (action.slots for action in actions if isinstance(action, AllReduce)):

@@ -19,9 +19,9 @@ def fingerprint(plan: Plan, *more: object) -> int:
 
 def _parts(plan: Plan) -> Iterator[object]:
     numbers = {task: number for number, task in enumerate(plan.tasks)}
-    yield plan.updates, plan.micro_batches, plan.replicas
+    yield plan.updates, plan.micro_batches, plan.replicas, plan.pipeline
     for actions in plan.actions:
-        yield [(numbers[x.task], x.micro_batch) for x in actions if isinstance(x, Run)]
+        yield [numbers[x.task] for x in actions if isinstance(x, Run)]
     for task in plan.tasks:
         places = *task.sources, *task.destinations
         yield task.work, [x if x is None or isinstance(x, Slot) else numbers[x] for x in places]

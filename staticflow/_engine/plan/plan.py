@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from staticflow._engine.graph import Graph, Value, host_calls_in
 from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
+from staticflow._engine.strategy.options import Schedule
 
 
 class Work(enum.Enum):
@@ -56,20 +57,10 @@ class Task:
 
 
 class Run(NamedTuple):
+    """It waits for the runs of its producers. As an action, it stands for every micro-batch's."""
+
     task: Task
-    micro_batch: int
-
-
-@dataclass(frozen=True)
-class Send:
-    """Make the results of a run available to other IPUs."""
-
-    run: Run
-
-
-@dataclass(frozen=True)
-class Receive:
-    run: Run
+    micro_batch: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,18 +77,29 @@ class Commit:
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
-    """Involves another process. Only a rank's share of a plan has any: see `distribution`."""
+    """Involves another process. Only a rank's share of a plan has any: see `shares`."""
 
     slots: tuple[Slot, ...]
     """Carries, which it gets side by side in one piece of memory."""
     is_per_update: bool
     """If so, only the first replica takes part."""
 
-    may_start_early: ClassVar[bool] = False
-    """Whether it waits only for the kernels that touch its slots, of the run before it."""
+    task: Task | None = field(default=None, kw_only=True)
+    """The task whose runs it goes with."""
+
+    closes_its_task: ClassVar[bool] = False
+    """Whether it follows only the last run, as soon as no later kernel touches its slots."""
 
 
-Action = Run | Send | Receive | AllReduce | Commit | Exchange
+Action = Run | AllReduce | Commit | Exchange
+
+
+class Pipeline(NamedTuple):
+    """What the order of overlapping micro-batches follows from: see `timetable`."""
+
+    kind: Schedule
+    stages: int
+    ipus: int
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,22 @@ class Plan:
     tasks: tuple[Task, ...]
     """Producers come before their readers."""
     actions: tuple[tuple[Action, ...], ...]
-    """By IPU."""
+    """By IPU. The passes come first, as one micro-batch meets them."""
     ipu_numbers: tuple[int, ...]
     """The user's index for each IPU. One without work is left out."""
     updates: int
     micro_batches: int
     replicas: int
+    pipeline: Pipeline | None = None
+    """Without one, each IPU takes one micro-batch at a time."""
+
+    @cached_property
+    def readers(self) -> Mapping[Task, Sequence[Task]]:
+        readers: dict[Task, list[Task]] = {task: [] for task in self.tasks}
+        for task in self.tasks:
+            for producer in task.producers:
+                readers[producer].append(task)
+        return readers
 
     @cached_property
     def read_slots(self) -> tuple[Slot, ...]:
@@ -134,6 +146,10 @@ class Plan:
     def host_calls(self) -> list[Value]:
         """The nodes that Python runs, each with its function as `primitive`, and its `origin`."""
         return [node for task in self.tasks for node in host_calls_in(task.graph)]
+
+    def runs_of(self, task: Task) -> int:
+        """Count how often a replica runs `task` in an update."""
+        return 1 if task.work.is_per_update else self.micro_batches
 
     def slots(self, *kinds: SlotKind) -> list[Slot]:
         return [x for x in dict.fromkeys(self.read_slots + self.written_slots) if x.kind in kinds]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from staticflow._engine.graph import DType, Graph, Value
 from staticflow._engine.plan.plan import Action, AllReduce, Commit, Exchange, Plan, Run, Task, Work
 from staticflow._engine.plan.ranks import Layout
-from staticflow._engine.plan.schedule import actions_around
-from staticflow._engine.plan.simulator import results_in_flight, simulate
 from staticflow._engine.plan.slots import Slot, SlotKind, is_gradient_sum
 
 _BUCKET_BYTES = 1 << 20
@@ -42,7 +40,7 @@ class Bucket(Exchange):
     is_sum: bool
     """If not, they are running statistics, and everyone takes replica 0's."""
 
-    may_start_early = True
+    closes_its_task = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +55,6 @@ class Vote(Exchange):
 class Share(NamedTuple):
     plan: Plan
     """For one update."""
-    in_flight: Mapping[tuple[Task, Task], int]
-    """As in the whole plan. Fewer could leave a task waiting for what only its next run allows."""
     first_replicas: Mapping[Slot, Slot]
     """The keys that its update reads, with those of the whole plan whose replica 0 they take."""
 
@@ -81,6 +77,7 @@ class _Cutter:
         self._tasks: dict[Task, Task] = {}
         own = [task for task in plan.tasks if task.ipu in self._ipus]
         self._read_here = {value for task in own for value in task.graph.inputs}
+        self._read_late = {x for t in plan.tasks if t.work.is_per_update for x in t.sources}
         for task in own:
             self._tasks[task] = self._cut(task)
 
@@ -130,47 +127,44 @@ class _Cutter:
             updates=1,
             micro_batches=plan.micro_batches,
             replicas=len(self._layout.replicas(self._rank)),
+            pipeline=plan.pipeline,
         )
-        counts = results_in_flight(simulate(plan.actions)).items()
-        in_flight = {(tasks[a], tasks[b]): n for (a, b), n in counts if a in tasks and b in tasks}
-        return Share(own, in_flight, {new: old for old, new in self._keys.items()})
+        return Share(own, {new: old for old, new in self._keys.items()})
 
     def _actions(self, ipu: int) -> Iterator[Action]:
-        before, tasks = self._plan.actions[ipu], self._tasks
-        originals = {new: old for old, new in tasks.items() if old.ipu == ipu}
-        runs = [x for x in before if isinstance(x, Run) and not x.task.work.is_per_update]
-        buckets = {task: list(self._buckets(task)) for task in originals.values()}
-        last = self._plan.micro_batches - 1
-        started = tuple(x for task, turn in runs if turn == last for x in buckets[task])
-        reductions: list[Action] = [x for x in before if isinstance(x, AllReduce)]
+        whole = self._plan.actions[ipu]
+        originals = [action.task for action in whole if isinstance(action, Run)]
+        started: list[Bucket] = []
+        for task in (x for x in originals if not x.work.is_per_update):
+            buckets = [replace(x, task=self._tasks[task]) for x in self._buckets(task)]
+            started += buckets
+            yield from self._communicating(task, buckets)
         if len(self._layout.rows) > 1:
-            reductions = [AwaitBuckets((), True, started)]
+            yield AwaitBuckets((), True, tuple(started))
+        else:
+            yield from (action for action in whole if isinstance(action, AllReduce))
+        for task in (x for x in originals if x.work is Work.PREPARE):
+            yield from self._communicating(task, [])
+        if Commit() in whole:
+            updates = [task for task in originals if task.work is Work.UPDATE]
+            yield from (collect for task in updates for collect in self._collects[task])
+            yield from (Vote((), False), Commit(), *[Run(self._tasks[task]) for task in updates])
 
-        local = [Run(tasks[task], turn) for task, turn in runs]
-        for action in actions_around(local, reductions, [*tasks.values()], self._ipus.index(ipu)):
-            if isinstance(action, Commit):
-                updates = [task for task in originals.values() if task.work is Work.UPDATE]
-                yield from (collect for task in updates for collect in self._collects[task])
-                yield Vote((), False)
-            if isinstance(action, Run) and action.task.work is not Work.UPDATE:
-                task = originals[action.task]
-                yield from self._collects[task]
-                yield action
-                yield from buckets[task] if action.micro_batch == last else ()
-                yield from self._posts[task]
-            else:
-                yield action
+    def _communicating(self, original: Task, buckets: list[Bucket]) -> Iterator[Action]:
+        task = self._tasks[original]
+        yield from (replace(collect, task=task) for collect in self._collects[original])
+        yield from (Run(task), *buckets)
+        yield from (replace(post, task=task) for post in self._posts[original])
 
     def _buckets(self, task: Task) -> Iterator[Bucket]:
         """Gather the carries that the update reads, in the order in which the task makes them."""
-        if len(self._layout.rows) == 1 or task.work.is_per_update:
+        if len(self._layout.rows) == 1:
             return
         ipu = self._ipus.index(task.ipu)
-        late = {x for other in self._plan.tasks if other.work.is_per_update for x in other.sources}
         writes = zip(task.graph.outputs, task.destinations, strict=True)
         filling: dict[tuple[bool, DType], list[Slot]] = defaultdict(list)
         for _, slot in sorted(writes, key=lambda pair: pair[0].serial):
-            if slot and slot.kind is SlotKind.CARRY and slot in late:
+            if slot and slot.kind is SlotKind.CARRY and slot in self._read_late:
                 kind = is_gradient_sum(slot), slot.type.dtype
                 filling[kind].append(slot)
                 if sum(x.type.nbytes for x in filling[kind]) >= _BUCKET_BYTES:

@@ -1,100 +1,79 @@
-"""Plays a schedule without running a kernel: to prove it free of deadlock, size it, and draw it."""
+"""Plays a schedule without running a kernel: to time it, and to draw it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from staticflow._engine.plan.plan import (
-    Action,
-    AllReduce,
-    Commit,
-    Plan,
-    Receive,
-    Run,
-    Send,
-    Task,
-    Work,
-)
+from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
+from staticflow._engine.plan.timetable import Timetable
 
 _DIAGRAM_BEATS = 24
+_SETTLING = 32
+"""So many micro-batches, and two for each stage, bring any schedule to its steady state."""
 
 
 class Event(NamedTuple):
     start: int
     finish: int
-    ipu: int
-    action: Action
-
-
-def _passes(task: Task) -> int:
-    return len(task.work.value)
+    run: Run
 
 
 def simulate(
-    actions: Sequence[Sequence[Action]],
-    duration: Callable[[Task], int] = _passes,
-    transit: Callable[[Task], int] = lambda task: 0,
+    plan: Plan, duration: Callable[[Task], int], transit: Callable[[Task], int] = lambda task: 0
 ) -> list[Event]:
-    """Return one replica's events in an order that they can run in. A pass is a beat by default."""
-    events: list[Event] = []
-    clocks, done = [0] * len(actions), [0] * len(actions)
-    sent: dict[Run, int] = {}
-    at_commit: dict[int, int] = {}
+    """Return one replica's events for an update, in an order that they can run in."""
+    events: dict[Run, Event] = {}
+    clocks = [0] * len(plan.actions)
 
-    def ready_at(ipu: int, action: Action) -> int | None:
-        if isinstance(action, Receive):
-            return sent.get(action.run)
-        if isinstance(action, Commit):
-            at_commit.setdefault(ipu, clocks[ipu])
-            return max(at_commit.values()) if len(at_commit) == len(actions) else None
-        return 0
+    def play(run: Run) -> None:
+        task, micro_batch = run
+        remote = [x for x in task.producers if x.ipu != task.ipu]
+        arrivals = [events[Run(x, micro_batch)].finish + transit(x) for x in remote]
+        start = max([clocks[task.ipu], *arrivals])
+        clocks[task.ipu] = start + duration(task)
+        events[run] = Event(start, clocks[task.ipu], run)
 
-    while waiting := [ipu for ipu, own in enumerate(actions) if done[ipu] < len(own)]:
-        before = len(events), len(at_commit)
-        for ipu in waiting:
-            while done[ipu] < len(actions[ipu]):
-                action = actions[ipu][done[ipu]]
-                if (ready := ready_at(ipu, action)) is None:
-                    break
-                start = max(clocks[ipu], ready)
-                clocks[ipu] = start + (duration(action.task) if isinstance(action, Run) else 0)
-                events.append(Event(start, clocks[ipu], ipu, action))
-                done[ipu] += 1
-                if isinstance(action, Send):
-                    sent[action.run] = start + transit(action.run.task)
-        if before == (len(events), len(at_commit)):
-            stuck = "; ".join(f"IPU {i} waits {_awaited(actions[i][done[i]])}" for i in waiting)
-            raise ValueError(f"the schedule would deadlock: {stuck}")
-    return events
+    for run in Timetable.of(plan).unrolled(plan.tasks):
+        play(run)
+    for work in Work.PREPARE, Work.UPDATE:
+        if work is Work.UPDATE:
+            clocks[:] = [max(clocks)] * len(clocks)  # The commit.
+        for task in plan.tasks:
+            if task.work is work:
+                play(Run(task))
+    return list(events.values())
 
 
-def _awaited(action: Action) -> str:
-    if isinstance(action, Receive):
-        return f"for the {action.run.task}, micro-batch {action.run.micro_batch}"
-    return "to commit"
+def length_of(events: list[Event]) -> int:
+    return max((event.finish for event in events), default=0)
 
 
-def results_in_flight(events: Sequence[Event]) -> dict[tuple[Task, Task], int]:
-    """Count, for a producer and a reader, the micro-batches whose results wait at once."""
-    runs = {event.action: event for event in events if isinstance(event.action, Run)}
-    counts: dict[tuple[Task, Task], int] = {}
-    for reader, micro_batch in runs:
-        for producer in reader.producers:
-            count, released = counts.get((producer, reader), 1), runs[Run(reader, micro_batch)]
-            while (later := runs.get(Run(producer, micro_batch + count))) and (
-                later.start < released.finish
-            ):
-                count += 1
-            counts[producer, reader] = count
-    return counts
+def _shortened(plan: Plan, times: int) -> Plan:
+    """Leave out whole groups of micro-batches, beyond so many `times` what it takes to settle."""
+    enough = times * (_SETTLING + 2 * len({task.stage for task in plan.tasks}))
+    spare = max(plan.micro_batches - enough, 0)
+    return replace(
+        plan, micro_batches=plan.micro_batches - spare + spare % Timetable.of(plan).group
+    )
+
+
+def extrapolated(plan: Plan, measure: Callable[[Plan], float]) -> float:
+    """Measure a plan through short ones. In the steady state each micro-batch adds the same."""
+    short, longer = _shortened(plan, 1), _shortened(plan, 2)
+    total = measure(longer)
+    if left_out := plan.micro_batches - longer.micro_batches:
+        total += left_out * (total - measure(short)) / (longer.micro_batches - short.micro_batches)
+    return total
 
 
 def idle_share(plan: Plan, costs: Mapping[Task, int]) -> float:
     """Predict the bubble: the share of an update that the IPUs spend waiting."""
-    events = simulate(plan.actions, costs.__getitem__)
-    available = len(plan.actions) * max((event.finish for event in events), default=0)
-    return 1 - sum(event.finish - event.start for event in events) / available if available else 0
+    length = extrapolated(plan, lambda short: length_of(simulate(short, costs.__getitem__)))
+    busy = sum(costs[task] * plan.runs_of(task) for task in plan.tasks)
+    return 1 - busy / (len(plan.actions) * length) if length else 0
 
 
 def diagram(plan: Plan) -> str:
@@ -103,19 +82,22 @@ def diagram(plan: Plan) -> str:
     if split := {task.stage for task in plan.tasks if task.work is Work.WEIGHT_GRADIENT}:
         whole = [x for x in plan.tasks if x.work is Work.BACKWARD and x.stage not in split]
         letters.update(dict.fromkeys(whole, "BW"))
-    events = simulate(plan.actions, lambda task: len(letters[task]))
-    beats = max((event.finish for event in events), default=0)
-    stages = {(task.ipu, task.stage) for task in plan.tasks}
+    short = _shortened(plan, 1)
+    events = simulate(short, lambda task: len(letters[task]))
+    beats = length_of(events)
+    stages: dict[int, set[int]] = defaultdict(set)
+    for task in plan.tasks:
+        stages[task.ipu].add(task.stage)
     rows = [["."] * beats for _ in plan.actions]
-    for start, _, ipu, action in events:
-        if isinstance(action, Run):
-            task, micro_batch = action
-            primes = "'" * sum(other == ipu and stage < task.stage for other, stage in stages)
-            suffix = "" if task.work.is_per_update else f"{micro_batch}{primes}"
-            for beat, letter in enumerate(letters[task], start):
-                rows[ipu][beat] = letter + suffix
+    for start, _, (task, micro_batch) in events:
+        if 2 * micro_batch >= short.micro_batches:  # What is left out lies in the middle.
+            micro_batch += plan.micro_batches - short.micro_batches
+        primes = "'" * sum(stage < task.stage for stage in stages[task.ipu])
+        suffix = "" if task.work.is_per_update else f"{micro_batch}{primes}"
+        for beat, letter in enumerate(letters[task], start):
+            rows[task.ipu][beat] = letter + suffix
     lines = [
-        f"{len({stage for _, stage in stages})} stage(s) x {plan.replicas} replica(s); "
+        f"{len({task.stage for task in plan.tasks})} stage(s) x {plan.replicas} replica(s); "
         f"{plan.micro_batches} micro-batch(es) on each replica, {plan.updates} time(s) a run"
     ]
     width = max([2, *[len(cell) for row in rows for cell in row]])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from staticflow._engine.backends.cpu.backend import CPU
 from staticflow._engine.backends.cpu.peak import cycles_a_second
 from staticflow._engine.compiler.footprint import footprints
-from staticflow._engine.plan.plan import AllReduce, Plan, Run
-from staticflow._engine.plan.simulator import idle_share, simulate
+from staticflow._engine.plan.plan import AllReduce, Plan, Task
+from staticflow._engine.plan.simulator import extrapolated, idle_share, simulate
 from staticflow._engine.strategy.settings import Settings, Sharding
 
 _HELP = 0.8
@@ -30,23 +31,26 @@ def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Predi
     estimate = CPU.estimate(plan)
     cycles = {source: estimate.cycles(source) for source in estimate.cycles_by_site}
     costs = {task: cycles[task] for task in plan.tasks}
-
-    changes: Counter[int] = Counter()
-    for start, finish, _, action in simulate(plan.actions, costs.__getitem__):
-        if isinstance(action, Run):
-            workers = 1 if action.task.work.is_per_update else plan.replicas
-            changes[start] += workers
-            changes[finish] -= workers
-    total, busy = 0.0, 0
-    for now, then in itertools.pairwise(sorted(changes)):
-        busy += changes[now]
-        total += (then - now) * _stretch(busy, threads)
+    total = extrapolated(plan, lambda short: _cycles_on(threads, short, costs))
     exchanges = sum(amount for source, amount in cycles.items() if isinstance(source, AllReduce))
     total += exchanges * _stretch(1, threads)
 
     settings = settings or Settings(optimizer_sharding=Sharding(plan.replicas))
     held = tuple(x.total for x in footprints(plan, estimate, settings))
     return Prediction(total / cycles_a_second(threads), held, idle_share(plan, costs))
+
+
+def _cycles_on(threads: int, plan: Plan, costs: Mapping[Task, int]) -> float:
+    changes: Counter[int] = Counter()
+    for start, finish, (task, _) in simulate(plan, costs.__getitem__):
+        workers = 1 if task.work.is_per_update else plan.replicas
+        changes[start] += workers
+        changes[finish] -= workers
+    total, busy = 0.0, 0
+    for now, then in itertools.pairwise(sorted(changes)):
+        busy += changes[now]
+        total += (then - now) * _stretch(busy, threads)
+    return total
 
 
 def _stretch(busy: int, threads: int) -> float:

@@ -1,5 +1,6 @@
 """A strategy never changes the answer. Every sample is distinct, so a wrong split shows."""
 
+import dataclasses
 import itertools
 import unittest
 
@@ -8,8 +9,9 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow._engine.plan.plan import AllReduce, Receive, Run, Send
-from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.plan.checks import verify_plan
+from staticflow._engine.plan.plan import AllReduce
+from staticflow._engine.plan.timetable import results_in_flight
 from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.models import (
     ROWS,
@@ -195,7 +197,7 @@ class PlanTest(unittest.TestCase):
         self.assertEqual(memory(8), memory(64))
         self.assertLess(memory(8, auto_recomputation=3)[0], memory(8)[0])
         plan = plan_of(Model().compile(strategy(3, True, A=64)))
-        counts = results_in_flight(simulate(plan.actions))
+        counts = results_in_flight(plan)
         first, second, _, second_backward, first_backward = plan.tasks[:5]
         self.assertEqual([counts[first, first_backward], counts[second, second_backward]], [3, 2])
 
@@ -204,11 +206,11 @@ class PlanTest(unittest.TestCase):
             (actions,) = plan_of(Model().compile(strategy(R=2, **options))).actions
             self.assertEqual(sum(isinstance(action, AllReduce) for action in actions), expected)
 
-    def test_deadlock_is_reported_with_the_waiting_actions(self):
-        first, second = (Run(task, 0) for task in plan_of(Model().compile(strategy(3))).tasks[:2])
-        crossed = [[Receive(second), first, Send(first)], [Receive(first), second, Send(second)]]
-        with self.assertRaisesRegex(ValueError, "IPU 0 waits for the forward of stage 1.*IPU 1"):
-            simulate(crossed)
+    def test_deadlock_is_reported_with_the_waiting_task(self):
+        plan = plan_of(Model().compile(strategy(3, True, A=5)))
+        turning_early = dataclasses.replace(plan, pipeline=plan.pipeline._replace(stages=1))
+        with self.assertRaisesRegex(ValueError, "deadlock: the backward of stage 1 waits for the"):
+            verify_plan(turning_early)
 
 
 def two_layers(first, second):

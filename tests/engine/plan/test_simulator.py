@@ -2,11 +2,13 @@
 
 import itertools
 import unittest
+from functools import cached_property
 
 from staticflow._engine.graph import Graph
-from staticflow._engine.plan.plan import Run, Task, Work
+from staticflow._engine.plan.plan import Task, Work
 from staticflow._engine.plan.schedule import schedule
-from staticflow._engine.plan.simulator import results_in_flight, simulate
+from staticflow._engine.plan.simulator import simulate
+from staticflow._engine.plan.timetable import results_in_flight
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings
 
@@ -30,8 +32,11 @@ class Pipeline:
             if splits:
                 self.add(Work.WEIGHT_GRADIENT, stage, 1, after, *own)
         settings = Settings(accumulation=micro_batches, pipelined=True, schedule=kind)
-        actions = [schedule(self.tasks, ipu, ipus, settings) for ipu in sorted(set(ipus))]
-        self.events = simulate(actions, self.costs.__getitem__)
+        self.plan = schedule(self.tasks, sorted(set(ipus)), settings)
+
+    @cached_property
+    def events(self):
+        return simulate(self.plan, self.costs.__getitem__)
 
     def add(self, work, stage, cost, *sources):
         task = Task(work, stage, self.ipus[stage], Graph((), ()), sources, ())
@@ -40,12 +45,12 @@ class Pipeline:
         return task
 
     def idle_beats(self):
-        busy = sum(x.finish - x.start for x in self.events if x.ipu == 0)
+        busy = sum(x.finish - x.start for x in self.events if x.run.task.ipu == 0)
         return max(x.finish for x in self.events) - busy
 
     def activations_held(self):
         """Count, for each stage, the micro-batches whose activations it keeps at once."""
-        counts = results_in_flight(self.events)
+        counts = results_in_flight(self.plan)
         return [
             max(n for (made, read), n in counts.items() if made is x and read.stage == x.stage)
             for x in self.forward
@@ -84,7 +89,7 @@ class ClosedFormTest(unittest.TestCase):
         for kind, ipus, count in itertools.product(Schedule, placements, (1, 2, 5)):
             if set(ipus) == set(range(max(ipus) + 1)):
                 pipeline = Pipeline(kind, ipus, count)
-                runs = [x.action for x in pipeline.events if isinstance(x.action, Run)]
+                runs = [x.run for x in pipeline.events]
                 for task in pipeline.tasks:
                     order = [run.micro_batch for run in runs if run.task is task]
                     self.assertEqual(order, list(range(count)))

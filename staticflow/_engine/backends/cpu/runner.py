@@ -14,7 +14,7 @@ from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.leftovers import WORTHWHILE_BYTES, release_leftovers
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
-from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Instruction, Job, Pool
+from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
 from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools, interpreter
 from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
@@ -70,7 +70,7 @@ class NativeRunner:
         self._check = link.check if link else None
         sharers = threads if self.workers <= threads else 1
         lowerings = partial(lowering_for, host())
-        self.routines = routines = Routines(plan, lowerings, link.in_flight if link else None)
+        self.routines = routines = Routines(plan, lowerings)
         for source, routine in routines.by_source.items():
             name = (
                 f"{source.work.name.lower()}-{source.stage}" if isinstance(source, Task) else "sum"
@@ -93,17 +93,14 @@ class NativeRunner:
         self._nbytes = PAGE + self._scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
         self._is_linked = link is not None
         self._pool: ThreadPool | None = None
-        self._counter = np.arange(max(plan.micro_batches, plan.replicas), dtype=np.int32)
         self._state: Mapping[Slot, Array] = {}
         self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
         for owner, region in self._writer.regions.items():
             if isinstance(owner, Storage) and owner.contents is not None:
                 self._regions[region] = address_of(owner.contents)
-            elif isinstance(owner, Slot) and owner.kind is SlotKind.COUNTER:
-                self._regions[region] = address_of(self._counter)
         self._prepared = PreparedWeights(routines) if routines.preparations else None
-        period = max(len(tape.words) for tape in self.tapes)
-        header = [self.workers, plan.updates, period, address_of(self._regions), 0, pitch]
+        events = self._writer.events
+        header = [self.workers, plan.updates, events, address_of(self._regions), 0, pitch]
         header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
@@ -169,7 +166,7 @@ class NativeRunner:
         if OBSERVERS:
             self._job[Job.IS_OBSERVED] = True
             for tape in self.tapes:
-                tape.words[:, Instruction.NANOSECONDS :] = 0
+                tape.observe()
         stamp = self._prepared and self._prepared.expire()
         pools = idle_pools(self.threads, self.workers)
         while not self._block.in_use.acquire(False):
@@ -216,8 +213,8 @@ class NativeRunner:
 
     def memory_of(self, exchange: Exchange, replica: int) -> Array:
         storage = self.routines.exchanged[exchange]
-        region, offset, _ = self._writer.bind(storage, 0, replica)
-        start = int(self._regions[region]) + offset - address_of(self._block.memory)
+        offset = self._writer.offset_of(storage, replica)
+        start = int(self._regions[WORKER_MEMORY]) + offset - address_of(self._block.memory)
         return self._block.memory[start : start + storage.nbytes]
 
     def is_aborted(self) -> bool:
@@ -225,11 +222,7 @@ class NativeRunner:
 
     def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
         """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
-        for words, meanings in self.tapes:
-            times = words[:-1, [Instruction.NANOSECONDS, Instruction.VISITS]].tolist()
-            for (_, call), (nanoseconds, visits) in zip(meanings, times, strict=True):
-                if visits and isinstance(call, Call | HostCall | None):
-                    yield call, nanoseconds, visits
+        return (timing for tape in self.tapes for timing in tape.timings())
 
     def _fault(self, pool: ThreadPool) -> BaseException:
         words = pool.words
@@ -248,4 +241,5 @@ class NativeRunner:
             )
         if not isinstance(error, Exception):
             return error
+        run = Run(run.task, words[Pool.FAULT_MICRO_BATCH])
         return self.locate(error, run, replica, words[Pool.FAULT_UPDATE])

@@ -13,11 +13,15 @@ from staticflow._engine.formats.plans.types import decode_dtype, decode_type, en
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.plan.checks import verify_plan
 from staticflow._engine.plan.plan import AllReduce, Plan, Run, Task, Work
-from staticflow._engine.plan.schedule import actions_around
+from staticflow._engine.plan.schedule import schedule
 from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.plan.timetable import Timetable
 from staticflow._engine.strategy.data import options_of, strategy_from
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.settings import Settings
+
+_MOST_LISTED = 64
+"""Format 1 lists every run, which is worth its older readers for so many micro-batches."""
 
 
 class Contents(NamedTuple):
@@ -78,8 +82,10 @@ def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
         for action in actions:
             if isinstance(action, AllReduce):
                 ipu.all_reduces.add(slots=[slots[slot] for slot in action.slots])
-            elif isinstance(action, Run) and not action.task.work.is_per_update:
-                ipu.runs.add(task=tasks[action.task], micro_batch=action.micro_batch)
+        if plan.micro_batches <= _MOST_LISTED:
+            own = [action.task for action in actions if isinstance(action, Run)]
+            for task, micro_batch in Timetable.of(plan).unrolled(own):
+                ipu.runs.add(task=tasks[task], micro_batch=micro_batch)
     message.origins.extend(encoder.origins)
     return message, encoder.tensors
 
@@ -103,17 +109,8 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
     def slots_at(numbers: Iterable[int]) -> tuple[Slot, ...]:
         return tuple(numbered(slots, number, "slot") for number in numbers)
 
-    actions = tuple(
-        actions_around(
-            [Run(numbered(tasks, run.task, "task"), run.micro_batch) for run in ipu.runs],
-            [AllReduce(slots_at(exchange.slots)) for exchange in ipu.all_reduces],
-            tasks,
-            index,
-        )
-        for index, ipu in enumerate(message.ipus)
-    )
-    counts = settings.updates, settings.micro_batches, settings.replicas
-    plan = verify_plan(Plan(tuple(tasks), actions, tuple(x.number for x in message.ipus), *counts))
+    sums = [[AllReduce(slots_at(x.slots)) for x in ipu.all_reduces] for ipu in message.ipus]
+    plan = verify_plan(schedule(tasks, [ipu.number for ipu in message.ipus], settings, sums))
 
     feeds = {slot.name: slot.type for slot in slots if slot.kind is SlotKind.FEED}
     named = [slot for slot in slots if slot.kind in (SlotKind.FEED, SlotKind.STATE)]

@@ -23,7 +23,6 @@ from staticflow._engine.runtime.mpi.world import Withdrawn, World
 class Exchanges:
     def __init__(self, world: World, share: Share, layout: Layout) -> None:
         self._world, self._plan, self._layout = world, share.plan, layout
-        self.in_flight = share.in_flight
         actions = (x for own in share.plan.actions for x in own if isinstance(x, Exchange))
         self._all = list(dict.fromkeys(actions))
         self._lock = threading.Lock()

@@ -7,7 +7,12 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+
+BITS, LINE = 64, 8
+"""The bits of a word, and the words of a cache line."""
 ABORTED_BIT = 1 << 62
+MAX_LANES = BITS
 MAX_ARGUMENTS = 512
 PAUSE_NANOSECONDS = 50_000_000
 """How long the calling thread stays in native code before Python may handle signals."""
@@ -25,9 +30,11 @@ class Op(IntEnum):
     WRITE = 1
     """As CALL, but past the commit, so that it ignores an abort."""
     WAIT = 2
-    """Until worker FIRST has signalled at its instruction SECOND, in this update."""
+    """For the event at FIRST, in this micro-batch less SECOND."""
     SIGNAL = 3
+    """The event at FIRST."""
     COMMIT = 4
+    """As SIGNAL, but the pool's GATE counts how often it has happened."""
     REPEAT = 5
     """Start the tape again for the next update, or finish."""
     JUMP = 6
@@ -36,6 +43,13 @@ class Op(IntEnum):
     """Move regions by the SetCursorsRecord at FIRST, with the bindings at SECOND."""
     SKIP = 8
     """As JUMP, but past the commit, so that it ignores an abort."""
+    AWAIT_COMMIT = 9
+    PASS = 10
+    """Find the micro-batch of the PassRecord at FIRST, by the LoopRecord at SECOND, or skip it."""
+    IF_LAST = 11
+    """Skip an instruction, unless this is the last micro-batch of the LoopRecord at SECOND."""
+    NEXT_BEAT = 12
+    """Go back FIRST instructions, unless the LoopRecord at SECOND has had all its beats."""
 
 
 class Instruction(IntEnum):
@@ -45,10 +59,37 @@ class Instruction(IntEnum):
     NANOSECONDS = 3
     """The time spent on it so far. This and what follows is written only for the profiler."""
     VISITS = 4
-    STARTED = 5
-    """The clock's nanoseconds at its latest visit."""
-    ENDED = 6
-    WORDS = 7
+    CLOCKS = 5
+    """The address of two words for each micro-batch: when its latest visit started and ended."""
+    WORDS = 6
+
+
+class EventRecord(IntEnum):
+    TIMES = 8
+    """How often it has happened in this run."""
+    SIGNALS = 16
+    QUORUM = 24
+    PER_UPDATE = 25
+    COUNT = 26
+    WAITERS = 27
+    """The numbers of COUNT workers."""
+
+
+class LoopRecord(IntEnum):
+    """A worker's timetable, and the counters that its kernels may read."""
+
+    MICRO_BATCH = 8
+    REPLICA = 9
+    MICRO_BATCHES = 10
+    GROUP = 11
+    SPAN = 12
+    BEATS = 13
+    WORDS = 16
+
+
+class PassRecord(IntEnum):
+    DELAY = 0
+    INSTRUCTIONS = 1
 
 
 class CallRecord(IntEnum):
@@ -83,12 +124,17 @@ class CursorRecord(IntEnum):
 
 
 class Binding(IntEnum):
-    """An address: that of a region, plus OFFSET, plus STRIDE for each update done."""
+    """An address: that of a region, plus OFFSET, plus STRIDE for each update done.
+
+    Micro-batches take turns in a ring of COPIES, which lie PITCH apart.
+    """
 
     REGION = 0
     OFFSET = 1
     STRIDE = 2
-    WORDS = 3
+    PITCH = 3
+    COPIES = 4
+    WORDS = 5
 
 
 class Job(IntEnum):
@@ -96,8 +142,8 @@ class Job(IntEnum):
 
     WORKERS = 0
     UPDATES = 1
-    PERIOD = 2
-    """Progress counts this many instructions for each update."""
+    EVENTS = 2
+    """The address of a count, and of so many EventRecords."""
     REGIONS = 3
     SCRATCH = 4
     SCRATCH_PITCH = 5
@@ -109,28 +155,29 @@ class Job(IntEnum):
 
 
 class Pool(IntEnum):
-    EPOCH = 0
-    """Changes whenever a waiting thread might have something to do."""
-    SLEEPERS = 1
-    GATE = 8
-    """Arrivals at commits, and ABORTED_BIT. Once that is set, nobody else can arrive."""
-    FINISHED = 16
-    JOB = 24
-    THREADS = 25
-    HAS_SPARE_CORES = 26
-    SPIN_NANOSECONDS = 27
-    THREAD_WORDS = 28
-    SHARERS = 29
+    GATE = 0
+    """The commits passed, and ABORTED_BIT. Once that is set, no other can be passed."""
+    FINISHED = 8
+    JOB = 16
+    THREADS = 17
+    HAS_SPARE_CORES = 18
+    SPIN_NANOSECONDS = 19
+    SHARERS = 20
     """How many threads may have chunks to take."""
-    RUNNING = 32
-    FAULT_STATUS = 33
-    FAULT_WORKER = 34
-    FAULT_INSTRUCTION = 35
-    FAULT_UPDATE = 36
-    FAULT_CULPRIT = 37
-    MUTEX = 40
-    CONDITION = 56
-    FIRST_THREAD = 72
+    RUNNING = 24
+    FAULT_STATUS = 25
+    FAULT_WORKER = 26
+    FAULT_INSTRUCTION = 27
+    FAULT_UPDATE = 28
+    FAULT_MICRO_BATCH = 29
+    FAULT_CULPRIT = 30
+    OFFERING = 32
+    """A bit for each thread that has unclaimed chunks."""
+    RESTING = OFFERING + MAX_THREADS // BITS
+    """A bit for each sleeper that would take some."""
+    AWAKE = RESTING + MAX_THREADS // BITS
+    """For each core, a cache line that counts the threads last seen there which are not asleep."""
+    FIRST_THREAD = AWAKE + MAX_THREADS * LINE
 
 
 class Thread(IntEnum):
@@ -138,19 +185,33 @@ class Thread(IntEnum):
 
     POOL = 0
     NUMBER = 1
-    INSTRUCTION = 2
-    UPDATE = 3
-    ARRIVED_FOR = 4
-    DEADLINE = 5
-    LAST_LAUNCH = 6
-    TICKET = 8
+    INSTRUCTION = 8
+    UPDATE = 9
+    BEAT = 10
+    MICRO_BATCH = 11
+    DEADLINE = 12
+    LAST_LAUNCH = 13
+    CORE = 14
+    SPINS = 15
+    """Counts the rounds that it has spun instead of sleeping."""
+    TICKET = 16
     """Counts the tapes that it has been asked to play."""
-    PROGRESS = 16
-    CHUNKS_DONE = 24
-    LAUNCH = 32
+    ASLEEP = 24
+    """0, or one more than the core that it fell asleep on."""
+    AWAITED = 25
+    GOAL = 26
+    """It sleeps until the word at AWAITED has reached this."""
+    MUTEX = 32
+    CONDITION = 48
+    CHUNKS_DONE = 64
+    LANE_COUNT = 65
+    OPEN_LANES = 66
+    """A bit for each lane that has chunks."""
+    LAUNCH = 72
     """Identifies its current kernel call among all of the pool's."""
-    KERNEL = 33
-    CHUNKS = 34
-    ARGUMENTS = 35
-    LANES = 40 + MAX_ARGUMENTS
-    """For each thread, a cache line with its unclaimed chunks: first | end << 32."""
+    KERNEL = 73
+    CHUNKS = 74
+    ARGUMENTS = 75
+    LANES = 80 + MAX_ARGUMENTS
+    """Each is a cache line with some unclaimed chunks: first | end << 32."""
+    WORDS = LANES + MAX_LANES * LINE

@@ -35,19 +35,18 @@ class ThreadPool:
         self._start, self._resume = _Entry(symbols["start"]), _Entry(symbols["resume"])
         self._stop = _Entry(symbols["stop"])
 
-        thread_words = Thread.LANES + 8 * threads
-        count = Pool.FIRST_THREAD + threads * thread_words
+        count = Pool.FIRST_THREAD + threads * Thread.WORDS
         # Never freed, because the threads outlive the interpreter's own objects.
         block = _libc.calloc(ctypes.c_size_t(count * 8 + CACHE_LINE), ctypes.c_size_t(1))
         self._address = block + -block % CACHE_LINE
         self.words: Any = (ctypes.c_int64 * count).from_address(self._address)
-        self.words[Pool.THREADS], self.words[Pool.THREAD_WORDS] = threads, thread_words
+        self.words[Pool.THREADS] = self.words[Pool.AWAKE] = threads  # All count as on core 0.
         self.words[Pool.HAS_SPARE_CORES] = has_spare_cores
         self.words[Pool.SPIN_NANOSECONDS] = SPIN_NANOSECONDS if threads <= available_cores() else 0
-        _libc.pthread_mutex_init(self._pointer(Pool.MUTEX), None)
-        _libc.pthread_cond_init(self._pointer(Pool.CONDITION), None)
         for number in range(threads):
-            thread = Pool.FIRST_THREAD + number * thread_words
+            thread = Pool.FIRST_THREAD + number * Thread.WORDS
+            _libc.pthread_mutex_init(self._pointer(thread + Thread.MUTEX), None)
+            _libc.pthread_cond_init(self._pointer(thread + Thread.CONDITION), None)
             self.words[thread + Thread.POOL] = self._address
             self.words[thread + Thread.NUMBER] = self.words[thread + Thread.LAUNCH] = number
             if number:

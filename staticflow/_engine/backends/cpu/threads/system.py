@@ -1,7 +1,8 @@
-"""What depends on the operating system: the cores that the process may use."""
+"""What depends on the operating system: the cores that the process may use, and is using."""
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -15,6 +16,11 @@ def available_cores(root: Path = Path("/")) -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min([cores, *map(math.ceil, _quotas(root))])
+
+
+def core_function() -> str | None:
+    """Name the C function that tells a thread which core it is on, if there is one."""
+    return "sched_getcpu" if hasattr(ctypes.CDLL(None), "sched_getcpu") else None
 
 
 def _quotas(root: Path) -> Iterator[float]:

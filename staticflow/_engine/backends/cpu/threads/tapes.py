@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from staticflow._engine.backends.cpu.threads import abi
-from staticflow._engine.backends.cpu.threads.abi import MAX_ARGUMENTS, Op
+from staticflow._engine.backends.cpu.threads.abi import MAX_ARGUMENTS, EventRecord, LoopRecord, Op
 from staticflow._engine.backends.cpu.threads.callbacks import Callback, run_host_call
-from staticflow._engine.backends.cpu.threads.ordering import Order, Signal, Wait, orders_for
+from staticflow._engine.backends.cpu.threads.ordering import (
+    Event,
+    Order,
+    Orders,
+    Signal,
+    Wait,
+    orders_for,
+)
 from staticflow._engine.graph import Array
 from staticflow._engine.loops.instructions import Address, HostCall, Instruction, Jump, SetCursors
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.plan_memory import Routines
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Storage
-from staticflow._engine.plan.plan import AllReduce, Commit, Exchange, Plan, Run, Work
-from staticflow._engine.plan.slots import Slot, SlotKind, count_for
+from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Run, Task, Work
+from staticflow._engine.plan.slots import REPLICA, Slot, SlotKind
+from staticflow._engine.plan.timetable import Timetable
 
 WORKER_MEMORY = 0
 """The region that holds every worker's memory, one after the other."""
@@ -46,11 +56,35 @@ class Entry(NamedTuple):
     """What the kernel takes after the addresses."""
 
 
-class Tape(NamedTuple):
+Meaning = tuple[Order | None, Instruction | None]
+"""What an instruction is part of. Those that only follow the timetable have no order."""
+
+
+@dataclass
+class Tape:
     words: Array
     """A row for each instruction."""
-    meanings: list[tuple[Order, Instruction | None]]
-    """What each instruction is part of, but for the last."""
+    meanings: list[Meaning]
+    """Of each instruction but the last."""
+    passes: dict[Task, range]
+    """The instructions that each micro-batch repeats."""
+    micro_batches: int
+    clocks: Array = field(init=False)
+    """By instruction and micro-batch, the start and end of its last visit in an observed run."""
+
+    def observe(self) -> None:
+        """Make room for the times of the next run."""
+        self.clocks = np.zeros((len(self.words), self.micro_batches, 2), np.int64)
+        self.words[:, abi.Instruction.NANOSECONDS :] = 0
+        offsets = np.arange(len(self.words)) * self.clocks.strides[0]
+        self.words[:, abi.Instruction.CLOCKS] = address_of(self.clocks) + offsets
+
+    def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
+        """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
+        times = self.words[:-1, [abi.Instruction.NANOSECONDS, abi.Instruction.VISITS]].tolist()
+        for (_, call), (nanoseconds, visits) in zip(self.meanings, times, strict=True):
+            if visits and isinstance(call, Call | HostCall | None):
+                yield call, nanoseconds, visits
 
     def stretch(self, order: Order) -> Tape:
         """Return a tape of only the instructions of `order`."""
@@ -59,10 +93,9 @@ class Tape(NamedTuple):
 
 
 class _Line(NamedTuple):
-    order: Order
-    position: int
-    """Among the instructions of its order."""
-    call: Instruction | None
+    words: tuple[Op, int, int]
+    order: Order | None = None
+    call: Instruction | None = None
 
 
 class _Linked(NamedTuple):
@@ -92,24 +125,95 @@ class TapeWriter:
         self.callbacks: dict[tuple[HostCall | Exchange, int], Callback] = {}
         self.callbacks.update(exchanges.items())
         """By replica."""
-        self._linked = {
-            (source, replica): self._link(routine, replica)
-            for source, routine in routines.by_source.items()
-            for replica in range(plan.replicas)
-        }
+        self._linked: dict[tuple[Task | AllReduce, int], _Linked] = {}
+        self._timetable = Timetable.of(plan)
+        self._ipu_starts = [0, *itertools.accumulate(routines.ipu_bytes)]
+        self._events: dict[Event, Array] = {}
+        everyones = orders_for(plan, routines.lead)
+        self._loops = np.zeros((len(everyones), LoopRecord.WORDS), np.int64)
+        self.tapes = [self._tape(orders, worker) for worker, orders in enumerate(everyones)]
+        self.events = keep([len(self._events), *map(address_of, self._events.values())])
+        """The address of the list of the events' records."""
 
-        workers = [(ipu, r) for r in range(plan.replicas) for ipu in range(len(plan.actions))]
-        lines = [self._lines(orders_for(plan, *worker, routines.lead)) for worker in workers]
-        self._signals = {
-            Wait(worker, order.event): at
-            for worker, own in enumerate(lines)
-            for at, (order, _, _) in enumerate(own)
-            if isinstance(order, Signal)
-        }
-        self.tapes = [
-            Tape(self._words(own, replica), [(order, call) for order, _, call in own])
-            for own, (_, replica) in zip(lines, workers, strict=True)
-        ]
+    def _tape(self, orders: Orders, worker: int) -> Tape:
+        timetable, loop = self._timetable, self._loops[worker]
+        delays = [timetable.delay(task) for task in orders.passes] or [0]
+        loop[LoopRecord.REPLICA] = worker // len(self._plan.actions)
+        loop[LoopRecord.MICRO_BATCHES] = timetable.micro_batches
+        loop[[LoopRecord.GROUP, LoopRecord.SPAN]] = timetable.group, timetable.span
+        loop[LoopRecord.BEATS] = timetable.last_start + delays[-1] - delays[0] + 1
+        repeats = timetable.micro_batches > 1
+
+        lines = self._lines(orders.opening, worker)
+        top, passes = len(lines), {}
+        for (task, own), delay in zip(orders.passes.items(), delays, strict=False):
+            body = self._lines(own, worker)
+            if repeats:
+                record = self._keep([delay - delays[0], len(body)])
+                lines.append(_Line((Op.PASS, record, address_of(loop))))
+            passes[task] = range(len(lines), len(lines) + len(body))
+            lines += body
+        if repeats and passes:
+            lines.append(_Line((Op.NEXT_BEAT, len(lines) - top, address_of(loop))))
+        lines += self._lines(orders.closing, worker)
+
+        words = np.zeros((len(lines) + 1, abi.Instruction.WORDS), np.int64)
+        words[:, :3] = [*(line.words for line in lines), (Op.REPEAT, 0, 0)]
+        return Tape(words, [(x.order, x.call) for x in lines], passes, timetable.micro_batches)
+
+    def _lines(self, orders: Iterable[Order], worker: int) -> list[_Line]:
+        lines: list[_Line] = []
+        replica = worker // len(self._plan.actions)
+        for order in orders:
+            if isinstance(order, Wait):
+                op = Op.AWAIT_COMMIT if order.event.is_commit else Op.WAIT
+                lines.append(_Line((op, self._record_of(order.event), order.lag), order))
+            elif isinstance(order, Signal):
+                op = Op.COMMIT if order.event.is_commit else Op.SIGNAL
+                lines.append(_Line((op, self._record_of(order.event), 0), order))
+            elif isinstance(order, Exchange):
+                record = self._keep([self.callbacks[order, replica].address, 1, 0])
+                line = _Line((Op.CALL, record, 0), order)
+                if order.closes_its_task:
+                    at = self._earliest(order, lines)
+                    lines[at:at] = _Line((Op.IF_LAST, 0, address_of(self._loops[worker]))), line
+                else:
+                    lines.append(line)
+            else:
+                lines += self._calls(order, worker)
+        return lines
+
+    def _record_of(self, event: Event) -> int:
+        if event not in self._events:
+            fixed = [event.quorum, event.per_update, len(event.waiters), *sorted(event.waiters)]
+            self._events[event] = np.array([0] * EventRecord.QUORUM + fixed, np.int64)
+        return address_of(self._events[event])
+
+    def _calls(self, order: Run | AllReduce, worker: int) -> Iterator[_Line]:
+        source = order.task if isinstance(order, Run) else order
+        routine = self._routines.by_source[source]
+        # Replicas share their records, unless those name a callback, which serves one worker.
+        has_callbacks = any(isinstance(x, HostCall) for x in routine.code)
+        replica = worker // len(self._plan.actions) if has_callbacks else 0
+        if (source, replica) not in self._linked:
+            self._linked[source, replica] = self._link(routine, replica)
+        ports, records = self._linked[source, replica]
+        bindings = self._keep([word for x in ports for word in self._bind(x, worker)])
+        writes = isinstance(source, Task) and source.work is Work.UPDATE
+        for (op, record), call in zip(records, routine.code, strict=True):
+            op = _PAST_THE_COMMIT.get(op, op) if writes else op
+            yield _Line((op, record, bindings), order, call)
+
+    def _earliest(self, exchange: Exchange, lines: Sequence[_Line]) -> int:
+        """Go back through the run, to the kernel that last touches the exchange's memory."""
+        storage, at = self._routines.exchanged[exchange], len(lines)
+        if any(isinstance(line.call, Jump) for line in lines):
+            return at
+        while at and isinstance(call := lines[at - 1].call, Call):
+            if any(x.storage is storage for x, _ in call.arguments):
+                break
+            at -= 1
+        return at
 
     def _link(self, routine: Routine, replica: int) -> _Linked:
         ports: dict[Storage, int] = {}
@@ -155,72 +259,32 @@ class TapeWriter:
         )
         return Entry(callback.address, 1)
 
-    def _calls(self, order: Order) -> Sequence[Instruction | None]:
-        if isinstance(order, Run | AllReduce):
-            return self._routines.by_source[order.task if isinstance(order, Run) else order].code
-        return [None]
+    def offset_of(self, storage: Storage, replica: int) -> int:
+        """Return where a replica finds the first copy of a storage, in WORKER_MEMORY."""
+        home = self._routines.homes[storage]
+        owner = replica if home.replica is None else home.replica
+        return owner * self._ipu_starts[-1] + self._ipu_starts[home.ipu] + home.offset
 
-    def _lines(self, orders: Iterable[Order]) -> list[_Line]:
-        lines: list[_Line] = []
-        for order in orders:
-            at = len(lines)
-            if isinstance(order, Exchange) and order.may_start_early:
-                at = self._earliest(order, lines)
-            lines[at:at] = [_Line(order, i, call) for i, call in enumerate(self._calls(order))]
-        return lines
-
-    def _earliest(self, exchange: Exchange, lines: Sequence[_Line]) -> int:
-        """Go back through the last run, to the kernel that last touches the exchange's memory."""
-        storage, at = self._routines.exchanged[exchange], len(lines)
-        run = next(line.order for line in reversed(lines) if isinstance(line.order, Run))
-        if any(isinstance(call, Jump) for call in self._calls(run)):
-            return at
-        while at and lines[at - 1].order == run:
-            call = lines[at - 1].call
-            if not isinstance(call, Call) or any(x.storage is storage for x, _ in call.arguments):
-                break
-            at -= 1
-        return at
-
-    def _words(self, lines: Sequence[_Line], replica: int) -> Array:
-        rows: list[tuple[int, int, int]] = []
-        bindings = 0
-        for order, index, _ in lines:
-            if isinstance(order, Wait):
-                rows.append((Op.WAIT, order.worker, self._signals[order]))
-            elif isinstance(order, Signal | Commit):
-                rows.append((Op.SIGNAL if isinstance(order, Signal) else Op.COMMIT, 0, 0))
-            elif isinstance(order, Exchange):
-                rows.append(
-                    (Op.CALL, self._keep([self.callbacks[order, replica].address, 1, 0]), 0)
-                )
-            else:
-                source, micro_batch = order if isinstance(order, Run) else (order, 0)
-                ports, records = self._linked[source, replica]
-                if index == 0:
-                    bindings = self._keep(
-                        [n for x in ports for n in self.bind(x, micro_batch, replica)]
-                    )
-                op, record = records[index]
-                writes = isinstance(order, Run) and order.task.work is Work.UPDATE
-                rows.append((_PAST_THE_COMMIT.get(op, op) if writes else op, record, bindings))
-        words = np.zeros((len(rows) + 1, abi.Instruction.WORDS), np.int64)
-        words[:, :3] = [*rows, (Op.REPEAT, 0, 0)]
-        return words
-
-    def bind(self, storage: Storage, micro_batch: int, replica: int) -> tuple[int, int, int]:
-        """Return the region, the offset, and how far the offset moves with each update."""
-        plan, sizes = self._plan, self._routines.ipu_bytes
+    def _bind(self, storage: Storage, worker: int) -> tuple[int, int, int, int, int]:
+        """Return the words of a Binding."""
+        plan, replica = self._plan, worker // len(self._plan.actions)
+        unmoved = 0, 0, plan.micro_batches
         if home := self._routines.homes.get(storage):
-            start = (replica if home.replica is None else home.replica) * sum(sizes)
-            return WORKER_MEMORY, start + sum(sizes[: home.ipu]) + home.offset_for(micro_batch), 0
+            steps = (0, home.pitch, home.copies) if home.copies > 1 else unmoved
+            return WORKER_MEMORY, self.offset_of(storage, replica), *steps
         slot = self._routines.slots.get(storage)
-        owner = slot or (storage if storage.contents is not None else (storage, replica))
-        region = self.regions.setdefault(owner, len(self.regions) + 1)
-        if slot is None or slot.kind is SlotKind.STATE:
-            return region, 0, 0
-        if slot.kind is SlotKind.COUNTER:
-            return region, count_for(slot, micro_batch, replica) * slot.type.nbytes, 0
-        per_update = math.prod(plan.copies(slot)[1:])
-        chunk = (micro_batch * plan.replicas + replica) % per_update
-        return region, chunk * slot.type.nbytes, per_update * slot.type.nbytes
+        if slot and slot.kind is SlotKind.COUNTER:
+            word = LoopRecord.REPLICA if slot.name == REPLICA else LoopRecord.MICRO_BATCH
+            region = self._region((self._numbers, replica))
+            return region, address_of(self._loops[worker]) + 8 * word, *unmoved
+        if slot is None:
+            owner = storage if storage.contents is not None else (storage, replica)
+            return self._region(owner), 0, *unmoved
+        if slot.kind is SlotKind.STATE:
+            return self._region(slot), 0, *unmoved
+        nbytes, per_update = slot.type.nbytes, math.prod(plan.copies(slot)[1:])
+        offset, pitch = (replica * nbytes, plan.replicas * nbytes) if per_update > 1 else (0, 0)
+        return self._region(slot), offset, per_update * nbytes, pitch, plan.micro_batches
+
+    def _region(self, owner: Hashable) -> int:
+        return self.regions.setdefault(owner, len(self.regions) + 1)

@@ -13,19 +13,18 @@ from staticflow._engine.plan.plan import Run
 
 def tapes_text(tapes: Sequence[Tape]) -> str:
     lines = []
-    for worker, (words, meanings) in enumerate(tapes):
+    for worker, tape in enumerate(tapes):
         lines.append(f"worker {worker}:")
-        for at, (order, call) in enumerate(meanings):
+        for at, (order, call) in enumerate(tape.meanings):
+            op = Op(tape.words[at, Instruction.OP]).name
             nest = f"nest {call.nest.name}, " if isinstance(call, Call) else ""
-            lines.append(f"{at:6} {Op(words[at, Instruction.OP]).name:12}{nest}{_shown(order)}")
+            lines.append(f"{at:6} {op:13}{nest}{_shown(order) if order else ''}".rstrip())
     return "\n".join(lines)
 
 
 def _shown(order: Order) -> str:
     if isinstance(order, Wait):
-        return f"{_shown(order.event)}, on worker {order.worker}"
+        return f"{order.event.name}" + f", {order.lag} back" * bool(order.lag)
     if isinstance(order, Signal):
-        return _shown(order.event)
-    if isinstance(order, Run):
-        return f"{order.task}, micro-batch {order.micro_batch}"
-    return type(order).__name__
+        return f"{order.event.name}, for worker(s) {sorted(order.event.waiters)}"
+    return str(order.task) if isinstance(order, Run) else type(order).__name__
