@@ -7,7 +7,7 @@ from typing import Protocol
 
 from staticflow._engine.graph import Array, Origin, TensorType, reworded
 from staticflow._engine.plan.estimate import Estimate
-from staticflow._engine.plan.plan import Exchange, Plan, Run
+from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
 from staticflow._engine.plan.slots import Slot
 from staticflow._engine.program.store import Ledger
 

@@ -40,12 +40,12 @@ WORKS = {
 
 class Recording(NamedTuple):
     runner: NativeRunner
-    clocks: list[Array]
-    """For each worker, its tape's."""
+    clocks: list[tuple[Tape, Array]]
+    """Each tape that was played, with its clocks of that run."""
 
 
 def record(runner: NativeRunner) -> Recording:
-    return Recording(runner, [tape.clocks for tape in runner.tapes])
+    return Recording(runner, [(tape, tape.clocks) for tape in runner.tapes])
 
 
 class KernelSpan(NamedTuple):
@@ -132,10 +132,7 @@ class _Reader:
         self._runner = runner = recording.runner
         self._plan, self._routines = runner.plan, runner.routines.by_source
         timetable = Timetable.of(self._plan)
-        played = [
-            _played(tape, clocks, timetable)
-            for tape, clocks in zip(runner.tapes, recording.clocks, strict=True)
-        ]
+        played = [_played(tape, clocks, timetable) for tape, clocks in recording.clocks]
         firsts = [next(_visits(*own), None) for own in played]
         origin = min((visit.start for visit in firsts if visit), default=0)
         self._visits = [list(_visits(meanings, clock - origin)) for meanings, clock in played]

@@ -89,7 +89,7 @@ class Tape:
     def stretch(self, order: Order) -> Tape:
         """Return a tape of only the instructions of `order`."""
         rows = [i for i, (owner, _) in enumerate(self.meanings) if owner == order]
-        return Tape(self.words[[*rows, -1]], [self.meanings[i] for i in rows])
+        return Tape(self.words[[*rows, -1]], [self.meanings[i] for i in rows], {}, 1)
 
 
 class _Line(NamedTuple):
