@@ -10,8 +10,8 @@ from staticflow._engine.graph import (
     Graph,
     Phase,
     Value,
-    originating,
     pruned_values,
+    rewritten_values,
     verify,
 )
 from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
@@ -64,11 +64,8 @@ class Dataflow:
 
     def rewritten(self, rule: Callable[[Value], Value]) -> Dataflow:
         """Replace each node by what `rule` makes of it, once its operands are replaced."""
-        new = {value: value for value in self.reads}
-        for node in self.graph.nodes:
-            with originating(node.provenance):
-                new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
-        return self.renamed(new)
+        new = rewritten_values(self.graph, rule)
+        return self.renamed(new) if new else self
 
     def renamed(self, new: Mapping[Value, Value]) -> Dataflow:
         """Return the flow after a rewrite that has kept its inputs."""

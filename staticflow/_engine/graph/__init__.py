@@ -14,6 +14,7 @@ from staticflow._engine.graph.core import (
     ancestors,
     placeholder,
     rewrite,
+    rewritten_values,
     verify,
 )
 from staticflow._engine.graph.halves import (

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, ClassVar, Union
 
 import numpy as np
@@ -54,8 +55,9 @@ class Primitive:
 
     def check(self, *operands: Value) -> None:
         """Raise ValueError at a flaw of the operands that their types do not show."""
-        if any(x.type is BUNDLE for x in operands):
-            raise ValueError(f"{self} reads a bundle as if it were a tensor")
+        for x in operands:
+            if x.type is BUNDLE:
+                raise ValueError(f"{self} reads a bundle as if it were a tensor")
 
     def may_fail(self, *operands: TensorType) -> bool:
         """Whether bad data can make this raise `failure`."""
@@ -90,6 +92,11 @@ class Placeholder(Primitive):
     name: str
 
 
+def _shortcut(path: str) -> Any:
+    """Return a property that runs no Python. The passes read these for every node."""
+    return property(attrgetter(path))
+
+
 class Value:
     """A tensor in SSA form. It is its own node: it knows what makes it, and from what."""
 
@@ -109,25 +116,11 @@ class Value:
         self.provenance = provenance
         self.serial = next(_serials)
 
-    @property
-    def origin(self) -> Origin:
-        return self.provenance.origin
-
-    @property
-    def site(self) -> Site:
-        return self.provenance.site
-
-    @property
-    def traits(self) -> Trait:
-        return self.provenance.traits
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
+    origin: Origin = _shortcut("provenance.origin")
+    site: Site = _shortcut("provenance.site")
+    traits: Trait = _shortcut("provenance.traits")
+    shape: Shape = _shortcut("type.shape")
+    dtype: DType = _shortcut("type.dtype")
 
     @property
     def ndim(self) -> int:
@@ -218,8 +211,8 @@ def ancestors(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value
         value = pending.pop()
         if value not in found and value not in stop:
             found.add(value)
-            pending.extend(value.operands)
-    return sorted(found, key=lambda value: value.serial)
+            pending += value.operands
+    return sorted(found, key=attrgetter("serial"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,24 +242,39 @@ class Graph:
 
 def verify(graph: Graph) -> Graph:
     """Return `graph` after checking that it is closed and well typed."""
+    inferred: dict[tuple[Any, ...], TensorType] = {}
     for node in graph.nodes:
-        if isinstance(node.primitive, Placeholder):
-            raise ValueError(f"{node} is read, but is no input of the graph")
-        inferred = node.primitive.infer(*[x.type for x in node.operands])
-        if inferred != node.type:
-            raise ValueError(f"{node} of {node.origin} should have type {inferred}")
-        node.primitive.check(*node.operands)
-        for subgraph in node.primitive.subgraphs:
-            verify(subgraph)
+        key = primitive, *types = node.primitive, *[x.type for x in node.operands]
+        if not (type := inferred.get(key)):
+            if isinstance(primitive, Placeholder):
+                raise ValueError(f"{node} is read, but is no input of the graph")
+            type = inferred[key] = primitive.infer(*types)
+            for subgraph in primitive.subgraphs:
+                verify(subgraph)
+        if type != node.type:
+            raise ValueError(f"{node} of {node.origin} should have type {type}")
+        primitive.check(*node.operands)
     if any(x.type is BUNDLE for x in graph.outputs):
         raise ValueError("a bundle cannot be an output")
     return graph
 
 
 def rewrite(graph: Graph, rule: Callable[[Value], Value]) -> Graph:
-    """Rebuild each node on its rewritten operands, and put `rule` of it in its place."""
-    new = {value: value for value in graph.inputs}
-    for node in graph.nodes:
-        with originating(node.provenance):
-            new[node] = rule(node.rebuilt([new[x] for x in node.operands]))
-    return Graph(graph.inputs, tuple(new[x] for x in graph.outputs))
+    """Put `rule` of each node in its place, once its operands are replaced."""
+    new = rewritten_values(graph, rule)
+    return Graph(graph.inputs, tuple(new[x] for x in graph.outputs)) if new else graph
+
+
+def rewritten_values(graph: Graph, rule: Callable[[Value], Value]) -> dict[Value, Value]:
+    """Return what `rewrite` puts in each value's place, or nothing if it changes none.
+
+    After the first change every node is made anew, since nodes run in the order of their making.
+    """
+    new, has_changed = {value: value for value in graph.inputs}, False
+    for provenance, nodes in itertools.groupby(graph.nodes, attrgetter("provenance")):
+        with originating(provenance):
+            for node in nodes:
+                copy = node.rebuilt([new[x] for x in node.operands]) if has_changed else node
+                new[node] = result = rule(copy)
+                has_changed = has_changed or result is not node
+    return new if has_changed else {}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -61,7 +59,10 @@ class Provenance(NamedTuple):
     traits: Trait = Trait.NONE
 
     def at(self, phase: Phase, stage: int | None = None) -> Provenance:
-        site = Site(self.site.position, self.site.stage if stage is None else stage, phase)
+        site = self.site
+        if phase is site.phase and stage in (None, site.stage):
+            return self
+        site = Site(site.position, site.stage if stage is None else stage, phase)
         return Provenance(self.origin, site, self.traits)
 
 
@@ -69,11 +70,16 @@ _current: ContextVar[Provenance] = ContextVar("provenance", default=Provenance()
 current_provenance = _current.get
 
 
-@contextmanager
-def originating(provenance: Provenance) -> Iterator[None]:
+class originating:
     """Give the values made inside this provenance."""
-    token = _current.set(provenance)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+
+    __slots__ = ("_provenance", "_token")
+
+    def __init__(self, provenance: Provenance) -> None:
+        self._provenance = provenance
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._provenance)
+
+    def __exit__(self, *error: object) -> None:
+        _current.reset(self._token)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import DType, Graph, Region, Shape, Span, Value
@@ -11,6 +12,7 @@ from staticflow._engine.loops.instructions import Nested
 from staticflow._engine.loops.loop_ops import AddInto, Lookup
 from staticflow._engine.loops.loops import Loops, literal, loop_order
 from staticflow._engine.loops.nesting import Compiler, lower_bundle
+from staticflow._engine.loops.recipes import Recipes, Tensor, view_of
 from staticflow._engine.loops.views import Counting, Literal, View, external
 from staticflow._engine.progress import report
 
@@ -29,27 +31,37 @@ def build_loops(
     loops: Loops, graph: Graph, inputs: Sequence[View], lowerings: Lowerings, compiler: Compiler
 ) -> list[View]:
     """Append the ops of `graph` to `loops`, and return the views of its outputs."""
-    views = dict(zip(graph.inputs, inputs, strict=True))
-    bundles: dict[Value, list[View]] = {}
+    recipes = Recipes(loops, partial(_lower, loops, lowerings, compiler))
+    tensors = dict(zip(graph.inputs, map(recipes.tensor, inputs), strict=True))
+    bundles: dict[Value, list[Tensor]] = {}
     for done, node in enumerate(graph.nodes):
         if not done % _NODES_BETWEEN_REPORTS:
             report("building loops", done, len(graph.nodes))
         loops.provenance = node.provenance
-        lowering = lowerings(node)
-        if isinstance(node.primitive, g.Bundle) and not lowering:
-            operands = [loops.converted(views[x], x.dtype) for x in node.operands]
-            bundles[node] = lower_bundle(loops, node, operands, compiler)
-        elif node.type is not g.BUNDLE and not node.type.size:
-            views[node] = literal(0, node.type)
-        elif isinstance(node.primitive, g.Result):
-            views[node] = bundles[node.operands[0]][node.primitive.index]
+        if node.type is g.BUNDLE:
+            bundles[node] = recipes.lower(node, [tensors[x] for x in node.operands])
+        elif not isinstance(node.primitive, g.Result):
+            (tensors[node],) = recipes.lower(node, [tensors[x] for x in node.operands])
+        elif node.type.size:
+            tensors[node] = bundles[node.operands[0]][node.primitive.index]
         else:
-            view = (lowering or _lower_node)(loops, node, [views[x] for x in node.operands])
-            if isinstance(view, list):
-                bundles[node] = view
-            else:
-                views[node] = loops.converted(view, node.dtype) if g.is_half(node.dtype) else view
-    return [views[output] for output in graph.outputs]
+            tensors[node] = recipes.tensor(literal(0, node.type))
+    return [view_of(tensors[output]) for output in graph.outputs]
+
+
+def _lower(
+    loops: Loops, lowerings: Lowerings, compiler: Compiler, node: Value, operands: list[View]
+) -> list[View]:
+    lowering = lowerings(node)
+    if isinstance(node.primitive, g.Bundle) and not lowering:
+        pairs = zip(operands, node.operands, strict=True)
+        return lower_bundle(loops, node, [loops.converted(v, x.dtype) for v, x in pairs], compiler)
+    if node.type is not g.BUNDLE and not node.type.size:
+        return [literal(0, node.type)]
+    view = (lowering or _lower_node)(loops, node, operands)
+    if isinstance(view, list):
+        return view
+    return [loops.converted(view, node.dtype) if g.is_half(node.dtype) else view]
 
 
 def _lower_node(loops: Loops, node: Value, operands: Sequence[View]) -> View:

@@ -5,36 +5,74 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Graph, Region, Value
-from staticflow._engine.graph.primitives.subgraphs import closed
 
 StaysWhole = Callable[[Value], bool]
 """Whether the backend has loops of its own for a composite."""
 
 
+_CHEAP = (g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal | g.NotEqual | g.Or | g.Select) | (
+    g.LessEqual | g.And | g.Neg | g.Maximum | g.Minimum | g.Fence
+)
+
+
 def simplify(graph: Graph, stays_whole: StaysWhole = lambda _: False) -> Graph:
     # The rules look at how their operands were made, which must stop at the inputs.
-    graph = g.prune(closed(graph.inputs, graph.outputs))
-    return merge_equal_nodes(g.rewrite(graph, partial(_simplified, stays_whole, {})))
+    inputs = tuple(g.placeholder(x.type) for x in graph.inputs)
+    return Graph(inputs, _Simplifier(stays_whole).copied(g.prune(graph), inputs))
 
 
-def _simplified(stays_whole: StaysWhole, hulls: dict[Value, Region], node: Value) -> Value:
-    primitive, operands = node.primitive, node.operands
-    if isinstance(primitive, g.Composite) and not stays_whole(node):
-        parts = Graph(operands, (primitive.expand(*operands),))
-        return g.rewrite(parts, partial(_simplified, stays_whole, hulls)).outputs[0]
-    if isinstance(primitive, g.Identity) and not isinstance(primitive, g.Contiguous | g.Fence):
-        return operands[0]
-    if isinstance(primitive, g.Mul | g.Div) and _is_one(operands[1]):
-        return operands[0]
-    if isinstance(primitive, g.Reshape) and isinstance(operands[0].primitive, g.Reshape):
-        return g.reshape(operands[0].operands[0], node.shape)  # The first might have to copy.
-    if isinstance(primitive, g.Add):
-        return _joined(node, hulls) or node
-    return node
+class _Simplifier:
+    def __init__(self, stays_whole: StaysWhole) -> None:
+        self._stays_whole = stays_whole
+        self._hulls: dict[Value, Region] = {}
+        self._seen: dict[Hashable, Value] = {}
+        self._first: dict[Value, Value] = {}
+        """For a value that is computed again, the first that equals it."""
+
+    def copied(self, graph: Graph, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """Return the outputs of a simpler `graph` that reads `inputs`."""
+        new = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            operands = tuple([new[x] for x in node.operands])
+            copy = Value(node.type, node.primitive, operands, node.provenance)
+            new[node] = self._simpler(copy) or self._merged(copy)
+        return tuple(new[x] for x in graph.outputs)
+
+    def _simpler(self, node: Value) -> Value | None:
+        primitive, operands = node.primitive, node.operands
+        if isinstance(primitive, (g.Mul, g.Div)):
+            return operands[0] if _is_one(operands[1]) else None
+        if isinstance(primitive, g.Add):
+            return _joined(node, self._hulls)
+        if isinstance(primitive, g.Identity):
+            return None if isinstance(primitive, (g.Contiguous, g.Fence)) else operands[0]
+        if isinstance(primitive, g.Reshape) and isinstance(operands[0].primitive, g.Reshape):
+            (source,) = operands[0].operands  # The first might have to copy.
+            direct = node.rebuilt([source])
+            return source if source.shape == node.shape else self._merged(direct)
+        if isinstance(primitive, g.Composite) and not self._stays_whole(node):
+            with g.originating(node.provenance):
+                parts = Graph(operands, (primitive.expand(*operands),))
+            return self.copied(parts, operands)[0]
+        return None
+
+    def _merged(self, node: Value) -> Value:
+        """Compute equal values once, unless keeping one costs more than computing it again.
+
+        That holds for cheap arithmetic, which fuses into its reader, and for any elementwise value
+        that would have to last from the forward pass to the backward pass.
+        """
+        primitive, operands = node.primitive, node.operands
+        phase = node.site.phase if isinstance(primitive, g.Elementwise) else None
+        key = primitive, phase, *map(self._first.get, operands, operands)
+        first = self._seen.setdefault(key, node)
+        if first is node or not isinstance(primitive, _CHEAP):
+            return first
+        self._first[node] = first
+        return node
 
 
 def _is_one(value: Value) -> bool:
@@ -79,31 +117,4 @@ def _apart(a: g.Span, b: g.Span) -> bool:
     (low, high), (other_low, other_high) = (sorted(x.positions[i] for i in (0, -1)) for x in (a, b))
     return (
         high < other_low or other_high < low or bool((low - other_low) % math.gcd(a.step, b.step))
-    )
-
-
-def merge_equal_nodes(graph: Graph) -> Graph:
-    """Compute equal values once, unless keeping one costs more than computing it again.
-
-    That holds for cheap arithmetic, which fuses into its reader, and for any elementwise value
-    that would have to last from the forward pass to the backward pass.
-    """
-    seen: dict[Hashable, Value] = {}
-    first = {value: value for value in graph.inputs}
-    new = dict(first)
-    for node in graph.nodes:
-        same = tuple([first[x] for x in node.operands])
-        phase = node.site.phase if isinstance(node.primitive, g.Elementwise) else None
-        first[node] = seen.setdefault((node.primitive, same, phase), node)
-        if first[node] is node or _is_cheap(node):
-            new[node] = node.rebuilt([new[x] for x in node.operands])
-        else:
-            new[node] = new[first[node]]
-    return Graph(graph.inputs, tuple(new[x] for x in graph.outputs))
-
-
-def _is_cheap(node: Value) -> bool:
-    cheap = g.Add | g.Sub | g.Mul | g.Cast | g.Less | g.Equal | g.NotEqual | g.Or | g.Select
-    return isinstance(
-        node.primitive, cheap | g.LessEqual | g.And | g.Neg | g.Maximum | g.Minimum | g.Fence
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,6 +33,9 @@ class _Cell(NamedTuple):
     def work(self) -> Work:
         return _WORKS[self.rank]
 
+    def is_per_update(self) -> bool:
+        return self.work.is_per_update
+
 
 def _update(ipu: int) -> _Cell:
     return _Cell(_AFTER_COMMIT, _WORKS.index(Work.UPDATE), ipu)
@@ -45,88 +49,108 @@ class _Partitioner:
     def __init__(self, flow: Dataflow, ipus: Sequence[int], schedule: Schedule) -> None:
         self._flow, self._ipus = flow, ipus
         self._turn = len(ipus) - 1
+        cell_at = functools.cache(self._cell_at)
         self._cells = {
-            node: _Cell(position_of(node.site, len(ipus)), _WORKS.index(work), self._ipu(node))
+            node: cell_at(node.site, work)
             for node, work in work_of_nodes(flow, len(ipus), schedule).items()
         }
         self._first = min(self._cells.values(), default=_Cell(0, 0, ipus[0]))
         self._add_update_cells()
+        self._homes = dict(self._cells)
+        """The cell that computes each node, for any reader that does not do so itself."""
+        self._free: set[Value] = set()
+        for node in flow.graph.nodes:
+            if isinstance(node.primitive, g.Result):  # Only tensors can cross a cut.
+                self._homes[node] = self._homes[node.operands[0]]
+            elif isinstance(node.primitive, g.Fence) or is_free(node, flow.reads):
+                self._free.add(node)
+
+    def _cell_at(self, site: g.Site, work: Work) -> _Cell:
+        return _Cell(position_of(site, len(self._ipus)), _WORKS.index(work), self._ipus[site.stage])
 
     def _ipu(self, value: Value) -> int:
         return self._ipus[value.site.stage]
 
     def _add_update_cells(self) -> None:
         cells = self._cells
-        updating = {node: None for node in self._flow.graph.nodes if node not in cells}
+        updating = {x: self._ipu(x) for x in self._flow.graph.nodes if x not in cells}
         before_commit = self._before_commit(updating)
-        for node in updating:
-            ipu, time = self._ipu(node), 2 * self._turn + 1
-            for cell in (cells[x] for x in node.operands if x in updating):
-                time = max(time, cell.time + (cell.ipu != ipu))
-            is_early = node in before_commit
-            cells[node] = _Cell(time, _WORKS.index(Work.PREPARE), ipu) if is_early else _update(ipu)
+        after_commit = {ipu: _update(ipu) for ipu in self._ipus}
+        for node, ipu in updating.items():
+            if node not in before_commit:
+                cells[node] = after_commit[ipu]
+                continue
+            earlier = [cells[x] for x in node.operands if x in updating]
+            time = max([2 * self._turn + 1, *[x.time + (x.ipu != ipu) for x in earlier]])
+            cells[node] = _Cell(time, _WORKS.index(Work.PREPARE), ipu)
 
-    def _before_commit(self, updating: dict[Value, None]) -> set[Value]:
+    def _before_commit(self, updating: dict[Value, int]) -> set[Value]:
         """After the commit, an IPU can neither fail nor depend on another."""
-        writers = {slot: self._ipu(value) for slot, value in self._flow.writes.items()}
+        reads, writes = self._flow.reads, self._flow.writes
+        writers = {
+            x: self._ipu(writes[slot])
+            for x, slot in reads.items()
+            if slot.kind is SlotKind.STATE and slot in writes
+        }
         early: set[Value] = set()
-        for node in reversed(updating):
-            ipu = self._ipu(node)
-            slots = [self._flow.reads[x] for x in node.operands if x in self._flow.reads]
-            if node.may_fail or any(
-                s.kind is SlotKind.STATE and writers.get(s, ipu) != ipu for s in slots
-            ):
+        for node, ipu in reversed(updating.items()):
+            for x in node.operands:
+                if writers.get(x, ipu) != ipu:
+                    early.add(node)
+            if node.may_fail:
                 early.add(node)
-            early.update(
-                x for x in node.operands if x in updating and (node in early or self._ipu(x) != ipu)
-            )
+            for x in node.operands:
+                if x in updating and (node in early or updating[x] != ipu):
+                    early.add(x)
         return early
-
-    def _home(self, value: Value, reader: _Cell) -> _Cell:
-        """Return the cell that computes `value` for `reader`."""
-        if isinstance(value.primitive, g.Result):  # Only tensors can cross a cut.
-            return self._home(value.operands[0], reader)
-        costs_nothing = isinstance(value.primitive, g.Fence) or is_free(value, self._flow.reads)
-        return reader if costs_nothing and not reader.work.is_per_update else self._cells[value]
 
     def _write_cell(self, slot: Slot, value: Value) -> _Cell:
         if slot.kind is SlotKind.STATE:
             return _update(self._ipu(value))
         return self._cells.get(value) or self._first
 
-    def tasks(self) -> list[Task]:
-        flow, nodes = self._flow, self._flow.graph.nodes
-        wanted: dict[Value, dict[_Cell, None]] = defaultdict(dict)
-        copies: dict[tuple[Value, _Cell], Value] = {}
+    def _makers_of_free_nodes(self) -> dict[Value, dict[_Cell, None]]:
+        """Each cell that runs for every micro-batch computes those that it reads for itself."""
+        makers: dict[Value, dict[_Cell, None]] = {node: {} for node in self._free}
+        is_per_update = functools.cache(_Cell.is_per_update)
 
         def want(value: Value, reader: _Cell) -> None:
-            if value not in flow.reads:
-                wanted[value][self._home(value, reader)] = None
+            makers[value][self._homes[value] if is_per_update(reader) else reader] = None
 
-        def seen_from(value: Value, reader: _Cell) -> Value:
-            return value if value in flow.reads else copies[value, self._home(value, reader)]
+        for slot, value in self._flow.writes.items():
+            if value in makers:
+                want(value, self._write_cell(slot, value))
+        for node in reversed(self._flow.graph.nodes):
+            for x in node.operands:
+                if x in makers:
+                    for cell in makers.get(node) or [self._homes[node]]:
+                        want(x, cell)
+        return makers
 
-        for slot, value in flow.writes.items():
-            want(value, self._write_cell(slot, value))
-        for node in reversed(nodes):
-            for cell in wanted[node]:
-                for operand in node.operands:
-                    want(operand, cell)
-
+    def tasks(self) -> list[Task]:
+        flow, makers = self._flow, self._makers_of_free_nodes()
+        shared = {value: value for value in flow.reads}
+        own: dict[_Cell, dict[Value, Value]] = defaultdict(dict)
         made_at: dict[Value, _Cell] = {}
-        used: dict[_Cell, dict[Value, None]] = defaultdict(dict)
-        for node in nodes:
-            for cell in wanted[node]:
-                copy = copies[node, cell] = node.rebuilt(seen_from(x, cell) for x in node.operands)
-                made_at[copy] = cell
-                used[cell].update(dict.fromkeys(copy.operands))
+        used: dict[_Cell, list[Value]] = defaultdict(list)
+        for node in flow.graph.nodes:
+            home = self._homes[node]
+            for cell in makers.get(node) or [home]:
+                local = own[cell]
+                copy = node.rebuilt([local.get(x) or shared[x] for x in node.operands])
+                (shared if cell == home else local)[node], made_at[copy] = copy, cell
+                used[cell] += copy.operands
         writes: dict[_Cell, list[tuple[Slot | None, Value]]] = defaultdict(list)
         for slot, value in flow.writes.items():
             cell = self._write_cell(slot, value)
-            writes[cell].append((slot, seen_from(value, cell)))
-            used[cell][seen_from(value, cell)] = None
+            copy = own[cell].get(value) or shared[value]
+            writes[cell].append((slot, copy))
+            used[cell].append(copy)
 
-        inputs = {cell: [x for x in used[cell] if made_at.get(x) != cell] for cell in used}
+        inputs = {
+            cell: [x for x in dict.fromkeys(read) if made_at.get(x) != cell]
+            for cell, read in used.items()
+        }
         for value in dict.fromkeys(x for values in inputs.values() for x in values if x in made_at):
             writes[made_at[value]].append((None, value))
         tasks: dict[_Cell, Task] = {}

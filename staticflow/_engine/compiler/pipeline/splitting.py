@@ -43,7 +43,7 @@ def _backward(positions: dict[Value, int], carried: dict[Value, Value], turn: in
     while True:
         count = len(found)
         for node in positions:
-            if any(carried.get(x, x) in found for x in node.operands):
+            if not found.isdisjoint(map(carried.get, node.operands, node.operands)):
                 found.add(node)
         if len(found) == count:
             return found
