@@ -9,6 +9,8 @@ import numpy as np
 from staticflow._engine.graph import Array, TensorType
 
 FACTOR, UPDATES, SKIPPED, STUCK = "factor", "updates", "skipped", "skipped_at_floor"
+HISTOGRAM = "summedHistograms"
+"""A fetch of this name, two int64, is replaced by the counts of small and large gradients."""
 _MARK = "@loss_scaling."
 _STARTS: Mapping[str, np.generic] = {
     FACTOR: np.float32(1),

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import TRACKED, Dataflow
+from staticflow._engine.compiler.passes.staging import position_of
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Graph, Phase, TensorType, Value
 from staticflow._engine.graph.primitives.convolution import Convolving
@@ -20,6 +21,7 @@ from staticflow._engine.ops.math import is_finite
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.scaling_state import (
     FACTOR,
+    HISTOGRAM,
     SKIPPED,
     STUCK,
     UPDATES,
@@ -81,6 +83,8 @@ def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
         check = CheckProgress(gradients=tuple(flow.gradients[x] for x in used))
         new[STUCK] += check(g.where(new[STUCK] >= MAX_SKIPS_AT_FLOOR, first_flaw + 1, 0))
     writes = {slot: x for slot, x in flow.writes.items() if slot.name != TRACKED}
+    for slot in [slot for slot in writes if slot.name == HISTOGRAM]:
+        writes[slot] = _histogram(counts, tracked, request.stages)
     writes |= {reads[state[part]]: value for part, value in new.items()} | {_IS_FINITE: finite}
     summed = {x: f"large gradients of stage {x.site.stage}" for x in counts}
     return Dataflow(reads, writes, {**flow.gradients, **summed})
@@ -91,11 +95,16 @@ def skip_overflows(flow: Dataflow, _: Request) -> Dataflow:
     if _IS_FINITE not in flow.writes:
         return flow
     writes, old = dict(flow.writes), {slot: value for value, slot in flow.reads.items()}
-    finite = writes.pop(_IS_FINITE)
+    finite, kept = writes.pop(_IS_FINITE), {}
     for slot, value in writes.items():
         if slot.kind is SlotKind.STATE and slot in old and not part_of(slot.name):
             with g.originating(value.provenance.at(Phase.UPDATE)):
-                writes[slot] = g.where(finite, value, old[slot])
+                writes[slot] = kept[slot.name] = g.where(finite, value, old[slot])
+    writes |= {
+        x: kept[x.name]
+        for x in writes
+        if x.kind is SlotKind.LATE_FETCH and x.name in kept and x.type == kept[x.name].type
+    }
     return Dataflow(flow.reads, writes, flow.gradients)
 
 
@@ -115,7 +124,10 @@ def _next_state(
 
 def _room(flow: Dataflow, factor: Value) -> Value:
     """Return 2, or 1 if the gradient that a float16 loss starts from could not hold that."""
-    room, scalars = g.full((), 2, g.FLOAT32), {factor}
+    room = g.full((), 2, g.FLOAT32)
+    scalars = {
+        x for x, s in flow.reads.items() if s.kind is SlotKind.STATE and x.type == factor.type
+    }
     for node in flow.graph.nodes:
         if node.type is not g.BUNDLE and node.type.size == 1 and scalars.issuperset(node.operands):
             scalars.add(node)
@@ -123,6 +135,14 @@ def _room(flow: Dataflow, factor: Value) -> Value:
                 size = g.absolute(g.widened(g.reshape(node, ())))
                 room = g.where(size * 2 > LARGEST_FLOAT16, 1, room)
     return room
+
+
+def _histogram(counts: Sequence[Value], tracked: Collection[Value], stages: int) -> Value:
+    """Return how many of a micro-batch's tracked elements are small, and how many large."""
+    with g.originating(max(counts, key=lambda x: position_of(x.site, stages)).provenance):
+        large = functools.reduce(operator.add, counts)
+        small = g.full_like(large, sum(x.type.size for x in tracked)) - large
+        return g.where(g.equal(g.iota((2,), g.INT64), 0), small, large)
 
 
 def _counting(

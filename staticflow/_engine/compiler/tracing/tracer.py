@@ -98,7 +98,8 @@ class Tracer:
         numerics = self.settings.numerics
         if not (numerics.automatic and self.trained):
             return g.full((), numerics.loss_scale, g.FLOAT32)
-        name = name_of(desc_of(self.trained[0]).inputs["Targets"][0], FACTOR)
+        backward = desc_of(self.trained[0])
+        name = name_of(backward.attrs.get("loss", backward.inputs["Targets"][0]), FACTOR)
         return (
             self._input(Slot(SlotKind.STATE, name, TensorType((), g.FLOAT32))) * numerics.loss_scale
         )
