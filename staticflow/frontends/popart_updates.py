@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from staticflow import tensor
-from staticflow._engine.graph import FLOAT32, FLOAT64, Array, DType, TensorType, wide
+from staticflow._engine.graph import FLOAT16, FLOAT32, FLOAT64, Array, DType, TensorType, wide
 from staticflow._engine.ops import dtype_code
 from staticflow._engine.ops.updates import tensor_slot
 from staticflow._engine.program import Operator, Role, Variable, gradients, role_guard
 from staticflow._engine.program.block import declare_variable
+from staticflow._engine.program.operator import desc_of
+from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradByGlobalNorm
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, widened
@@ -30,6 +32,9 @@ ACCL, ACCL1, ACCL2, ACCL3, STEP = "Accl___", "Accl1___", "Accl2___", "Accl3___",
 
 _MOMENTUM_METHODS = "SGD1", "SGD2"
 _ADAM_METHODS = "Adam", "AdaMax", "Lamb"
+_LAST_STEPS = {"assign", "cast", "reduce_mean", "reduce_sum", "reshape2", "scale"}
+_LAST_STEPS |= {f"elementwise_{name}" for name in ("add", "sub", "mul", "div")}
+"""The ops that may lie between a loss op and the loss."""
 
 
 class Setting(NamedTuple):
@@ -148,11 +153,7 @@ def append_training(
     """Append the backward pass, and update those of the optimizer's weights that it reaches."""
     weights = [x for name in optimizer.settings if not (x := loss.block.var(name)).stop_gradient]
     scaling, sources = _factor(loss, LOSS_SCALING, optimizer.scaling), [*weights, *watched]
-    with role_guard(Role.BACKWARD):
-        seed = _as_variable(scaling, loss) if _differs(scaling, 1) else None
-        seed = tensor.expand_as(seed, loss) if seed is not None and loss.ndim else seed
-    found = gradients(loss, sources, [seed]) if sources and not loss.stop_gradient else []
-    raw = {x.name: grad for x, grad in zip(sources, found, strict=False) if grad is not None}
+    raw = _scaled_gradients(loss, sources, scaling) if sources and not loss.stop_gradient else {}
 
     state: dict[str, Array] = {}
     with role_guard(Role.OPTIMIZE):
@@ -166,6 +167,41 @@ def append_training(
                 op._set_attr("summed_gradient", raw[name].name)
                 op._set_attr("sum_dtype", dtype_code(optimizer.rule.sum_type or weight.dtype))
     return Appended(raw, state)
+
+
+def _scaled_gradients(
+    loss: Variable, sources: Sequence[Variable], scaling: Factor
+) -> dict[str, Variable]:
+    """The scale stays float32 until it has multiplied the gradient of a loss op."""
+    twins: dict[str, Variable] = {}
+    target = _wide_twin(loss, twins) if loss.dtype == FLOAT16 else loss
+    with role_guard(Role.BACKWARD):
+        seed = _as_variable(scaling, target) if _differs(scaling, 1) else None
+        seed = tensor.expand_as(seed, target) if seed is not None and target.ndim else seed
+    found = gradients(target, [twins.get(x.name, x) for x in sources], [seed])
+    if target is not loss and any(grad is not None for grad in found):
+        loss.block.ops[-1]._set_attr("loss", loss.name)  # Automatic scaling names its state so.
+    with role_guard(Role.BACKWARD):
+        pairs = zip(sources, found, strict=False)
+        return {x.name: converted(grad, x.dtype) for x, grad in pairs if grad is not None}
+
+
+def _wide_twin(x: Variable, twins: dict[str, Variable]) -> Variable:
+    """Repeat in float32 the last steps to a float16 number, and note each result by its name."""
+    op = x.op if x.dtype == FLOAT16 and type_of(x).size == 1 and not x.stop_gradient else None
+    if x.name in twins:
+        return twins[x.name]
+    if op is None or op.type not in _LAST_STEPS:
+        return widened(x)
+    inputs = {slot: [x.block.var(name) for name in op.input(slot)] for slot in op.input_names}
+    if any(y.persistable for each in inputs.values() for y in each):
+        return widened(x)  # A buffer may have been written since.
+    wide_inputs = {slot: [_wide_twin(y, twins) for y in each] for slot, each in inputs.items()}
+    if op.type == "cast":
+        twins[x.name] = converted(wide_inputs["X"][0], FLOAT32)
+    else:
+        twins[x.name] = emit(op.type, wide_inputs, desc_of(op).attrs)
+    return twins[x.name]
 
 
 def _clipped(grads: Mapping[str, Variable], clip: Clip, scaling: Factor) -> dict[str, Variable]:

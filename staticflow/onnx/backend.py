@@ -45,7 +45,7 @@ class BackendRep(base.BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         Catalogue(model).check()
         graph, weights = model.graph, {x.name for x in model.graph.initializer}
-        proto, arrays = taken_apart(model)  # Its translations share these, and `model` can go.
+        proto, arrays, _ = taken_apart(model)  # Its translations share these, and `model` can go.
         self._model = Model(proto, {name: read_only(x) for name, x in arrays.items()})
         self._inputs = [x.name for x in graph.input if x.name not in weights]
         self._executor = Executor(CPUPlace())

@@ -5,6 +5,7 @@ from staticflow._extras import require as _require
 
 _require("onnx", "staticflow.popart")
 
+from staticflow.popart._builder import DEFAULT_OPSET as defaultAiOnnxOpset
 from staticflow.popart._builder import Builder
 from staticflow.popart._dataflow import AnchorReturnType, DataFlow
 from staticflow.popart._devices import DeviceInfo, DeviceManager
@@ -13,29 +14,49 @@ from staticflow.popart._enums import (
     AdamMode,
     AdaptiveMode,
     AnchorReturnTypeId,
+    AutodiffStitchStrategy,
+    BatchSerializationBatchSchedule,
+    BatchSerializationMethod,
+    BatchSerializationTransformContext,
+    CommGroupType,
     DataType,
     DeviceConnectionType,
     DeviceSelectionCriterion,
     DeviceType,
+    ExchangeStrategy,
+    ExecutionPhaseIOSchedule,
+    ExecutionPhaseSchedule,
     GradientTensorTrackingMethod,
     InitType,
+    Instrumentation,
     MeanReductionStrategy,
     MergeVarUpdateType,
     PatternsLevel,
     RecomputationType,
     RecomputeType,
     ReductionType,
+    ReplicatedStreamMode,
     ReplicatedTensorSharding,
+    ScatterReduction,
     SGDAccumulatorAndMomentum,
     SubgraphCopyingStrategy,
     SyncPattern,
     SyntheticDataMode,
+    TensorRemapType,
     TensorStorage,
     TileSet,
+    VariableRetrievalMode,
     VirtualGraphMode,
     WeightDecayMode,
 )
-from staticflow.popart._errors import OutOfMemoryException, popart_exception, poplar_exception
+from staticflow.popart._errors import (
+    OutOfMemoryException,
+    popart_exception,
+    popart_internal_exception,
+    popart_runtime_error,
+    poplar_exception,
+    poplar_runtime_error,
+)
 from staticflow.popart._io import PyStepIO, PyStepIOCallback, PyWeightsIO
 from staticflow.popart._logs import getLogger
 from staticflow.popart._optimizers import (
@@ -49,27 +70,46 @@ from staticflow.popart._optimizers import (
 )
 from staticflow.popart._options import (
     AccumulateOuterFragmentSettings,
+    AutodiffSettings,
     AutomaticLossScalingSettings,
     BatchSerializationSettings,
+    ExecutionPhaseSettings,
     Patterns,
+    ReplicatedCollectivesSettings,
     SessionOptions,
     TensorLocation,
     TensorLocationSettings,
 )
-from staticflow.popart._sessions import InferenceSession, Session, TrainingSession
+from staticflow.popart._release import VERSION as _VERSION
+from staticflow.popart._release import (
+    OperatorIdentifier,
+    getSupportedOperations,
+    getUnsupportedOperations,
+    packageHash,
+    versionNumber,
+    versionString,
+)
+from staticflow.popart._sessions import InferenceSession, Session
+from staticflow.popart._settings import CommGroup, InputSettings, VariableSettings
 from staticflow.popart._tensors import (
     InputShapeInfo,
     TensorInfo,
+    getTensorInfo,
     reservedAccl1Prefix,
     reservedAccl2Prefix,
     reservedAccl3Prefix,
     reservedAcclPrefix,
     reservedAccumPrefix,
+    reservedDefaultScaledLearningRate0Prefix,
+    reservedDefaultWeightDecayScaleFactor0Prefix,
     reservedGradientPrefix,
+    reservedLossScalingPrefix,
     reservedOptimizerStatePrefixes,
     reservedStepPrefix,
     reservedUpdatedVarPrefix,
 )
+from staticflow.popart._training_session import TrainingSession
+from staticflow.popart._transformer import GraphTransformer
 from staticflow.utils import namespaces as _namespaces
 
 __all__ = [
@@ -82,10 +122,17 @@ __all__ = [
     "AdaptiveMode",
     "AnchorReturnType",
     "AnchorReturnTypeId",
+    "AutodiffSettings",
+    "AutodiffStitchStrategy",
     "AutomaticLossScalingSettings",
+    "BatchSerializationBatchSchedule",
+    "BatchSerializationMethod",
     "BatchSerializationSettings",
+    "BatchSerializationTransformContext",
     "Builder",
     "ClipNormSettings",
+    "CommGroup",
+    "CommGroupType",
     "ConstSGD",
     "DataFlow",
     "DataType",
@@ -94,12 +141,20 @@ __all__ = [
     "DeviceManager",
     "DeviceSelectionCriterion",
     "DeviceType",
+    "ExchangeStrategy",
+    "ExecutionPhaseIOSchedule",
+    "ExecutionPhaseSchedule",
+    "ExecutionPhaseSettings",
     "GradientTensorTrackingMethod",
+    "GraphTransformer",
     "InferenceSession",
     "InitType",
+    "InputSettings",
     "InputShapeInfo",
+    "Instrumentation",
     "MeanReductionStrategy",
     "MergeVarUpdateType",
+    "OperatorIdentifier",
     "Optimizer",
     "OptimizerValue",
     "OutOfMemoryException",
@@ -111,8 +166,11 @@ __all__ = [
     "RecomputationType",
     "RecomputeType",
     "ReductionType",
+    "ReplicatedCollectivesSettings",
+    "ReplicatedStreamMode",
     "ReplicatedTensorSharding",
     "SGDAccumulatorAndMomentum",
+    "ScatterReduction",
     "Session",
     "SessionOptions",
     "SubgraphCopyingStrategy",
@@ -121,26 +179,46 @@ __all__ = [
     "TensorInfo",
     "TensorLocation",
     "TensorLocationSettings",
+    "TensorRemapType",
     "TensorStorage",
     "TileSet",
     "TrainingSession",
+    "VariableRetrievalMode",
+    "VariableSettings",
     "VirtualGraphMode",
     "WeightDecayMode",
+    "defaultAiGraphcoreOpset",
+    "defaultAiOnnxMlOpset",
+    "defaultAiOnnxOpset",
     "getLogger",
+    "getSupportedOperations",
+    "getTensorInfo",
+    "getUnsupportedOperations",
+    "packageHash",
     "popart_exception",
+    "popart_internal_exception",
+    "popart_runtime_error",
     "poplar_exception",
+    "poplar_runtime_error",
     "reservedAccl1Prefix",
     "reservedAccl2Prefix",
     "reservedAccl3Prefix",
     "reservedAcclPrefix",
     "reservedAccumPrefix",
+    "reservedDefaultScaledLearningRate0Prefix",
+    "reservedDefaultWeightDecayScaleFactor0Prefix",
     "reservedGradientPrefix",
+    "reservedLossScalingPrefix",
     "reservedOptimizerStatePrefixes",
     "reservedStepPrefix",
     "reservedUpdatedVarPrefix",
+    "versionNumber",
+    "versionString",
 ]
 
-__version__ = "3.4.0"
+defaultAiOnnxMlOpset = defaultAiGraphcoreOpset = 1
+
+__version__ = _VERSION
 """The release of PopART whose API this is."""
 
 _namespaces.complete(__name__)

@@ -5,45 +5,37 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from staticflow._engine.compiler.passes.slicing.choose import MODES
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.program.transaction import user_line
-from staticflow.frontends.onnx.annotations import (
-    ANNOTATION,
-    IPU,
-    PARTIALS_TYPE,
-    RECOMPUTE,
-    SERIALIZE,
-    STAGE,
-)
 from staticflow.frontends.onnx.catalogue import domain_of, opsets_of
 from staticflow.frontends.onnx.files import type_name
-from staticflow.frontends.onnx.importer import LINE
+from staticflow.frontends.onnx.popart_files import LINE
 from staticflow.frontends.onnx.registry import GRAPHCORE
-from staticflow.popart._enums import DataType, RecomputeType
+from staticflow.popart._annotating import Annotator
+from staticflow.popart._enums import DataType
 from staticflow.popart._errors import as_popart_errors, popart_exception
+from staticflow.popart._external import save_externally
 from staticflow.popart._graphcore import GraphcoreOps
 from staticflow.popart._inference import TypeFinder
-from staticflow.popart._models import Source, read_model, write_model
+from staticflow.popart._models import Source, read_model, tensor_of, write_model
 from staticflow.popart._opsets import OnnxOps, debug_name
+from staticflow.popart._settings import InputSettings, VariableSettings
 from staticflow.popart._tensors import TensorInfo
-
-Ids = str | Iterable[str]
 
 DEFAULT_OPSET = 10
 _IR_VERSION = 6
-_MATMULS, _CONVOLUTIONS = ("MatMul", "Gemm"), ("Conv", "ConvTranspose")
+_INDICES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}
+"""Results that are int32 in PopART, and that ONNX wants declared as int64."""
 
 
-class Builder:
+class Builder(Annotator):
     """Starts empty, or with the model in some bytes or a file."""
 
     def __init__(
@@ -53,6 +45,7 @@ class Builder:
         if modelProtoOrFilename is not None:
             with as_popart_errors():
                 model = read_model(modelProtoOrFilename)
+        super().__init__(model.graph)
         self._model, self._graph = model, model.graph
         asked = {"" if k == "ai.onnx" else k: version for k, version in (opsets or {}).items()}
         self._opsets = {"": DEFAULT_OPSET, GRAPHCORE: 1} | asked | opsets_of(model)
@@ -62,16 +55,12 @@ class Builder:
         self.aiOnnx, self.aiGraphcore = OnnxOps(self, self._opsets[""]), GraphcoreOps(self)
         self.aiGraphcoreOpset1 = self.aiGraphcore
         self._parent: Builder | None = None
-        self._makers = {id: node for node in self._graph.node for id in node.output}
         self._ids = {
             *self._makers,
             *(x.name for x in (*self._graph.input, *self._graph.initializer)),
         }
         self._repeats: Counter[str] = Counter()
-        self._scopes: list[str] = []
-        self._annotations: dict[str, Any] = {}
         self._inherited: list[str] = []
-        self._types: TypeFinder | None = None
 
     def __getattr__(self, name: str) -> OnnxOps:
         version = name.removeprefix("aiOnnxOpset")
@@ -108,26 +97,31 @@ class Builder:
     # Inputs and outputs
 
     def addInputTensor(self, *given: Any, **named: Any) -> str:
-        """Take a TensorInfo, or a type and a shape, and then a name."""
-        first, *rest = (
-            *given,
-            *[named.pop(k) for k in ("tensorInfo", "dataType", "shape") if k in named],
-        )
+        """Take a TensorInfo, or a type and a shape, then perhaps InputSettings, and a name."""
+        keys = "tensorInfo", "dataType", "shape", "settings"
+        first, *rest = (*given, *[named.pop(k) for k in keys if k in named])
         info = first if isinstance(first, TensorInfo) else TensorInfo(first, rest.pop(0))
-        id = self._new_id(debug_name(*rest, **named) or "input")
+        return self._add_input(info, "input", rest, named)
+
+    def _add_input(
+        self, info: TensorInfo, stem: str, given: Sequence[Any], named: Mapping[str, Any]
+    ) -> str:
+        settings = [x for x in given if isinstance(x, InputSettings | VariableSettings)]
+        id = self._new_id(debug_name(*[x for x in given if x not in settings], **named) or stem)
         self._graph.input.append(info._port(id))
+        for each in settings:
+            each._note(self._model, id)
         return id
 
     def addUntypedInputTensor(self, debugContext: str = "") -> str:
         return str(self._graph.input.add(name=self._new_id(debugContext or "input")).name)
 
-    def addInitializedInputTensor(self, initVal: ArrayLike, *name: str, **named: str) -> str:
-        array, id = (
-            np.array(initVal, order="C"),
-            self._new_id(debug_name(*name, **named) or "init_input"),
-        )
-        self._graph.input.append(TensorInfo(array)._port(id))
-        self._graph.initializer.append(onnx.numpy_helper.from_array(array, id))
+    def addInitializedInputTensor(self, initVal: ArrayLike, *name: Any, **named: Any) -> str:
+        """VariableSettings may come before the name."""
+        array = np.array(initVal, order="C")
+        given = [*name, *[named.pop(k) for k in ["variableSettings"] if k in named]]
+        id = self._add_input(TensorInfo(array), "init_input", given, named)
+        self._graph.initializer.append(tensor_of(array, id))
         return id
 
     def addInputTensorFromParentGraph(self, tensorId: str) -> None:
@@ -173,6 +167,8 @@ class Builder:
             doc_string=LINE + user_line(),
         )
         self._makers.update(dict.fromkeys(node.output, node))
+        if op_type == "CopyVarUpdate":  # Its initializer may have been taken for a constant.
+            self._types = None
         return list(node.output)
 
     def reshape_const(
@@ -208,173 +204,6 @@ class Builder:
             x for x in ports if len(ports) == arguments or x.name not in self._inherited
         )
         return graph
-
-    # Annotations
-
-    @contextmanager
-    def _annotating(self, name: str, value: object) -> Iterator[None]:
-        outer, self._annotations = self._annotations, {**self._annotations, name: value}
-        try:
-            yield
-        finally:
-            self._annotations = outer
-
-    def _node(self, ids: Ids) -> onnx.NodeProto:
-        wanted = [ids] if isinstance(ids, str) else list(ids)
-        node = self._makers.get(next(iter(wanted), ""))
-        if node is None or not set(wanted) <= set(node.output):
-            raise popart_exception(f"{user_line()}: no node has the outputs {wanted}")
-        return node
-
-    def _annotate(self, ids: Ids, name: str, value: object) -> None:
-        if self.nodeHasAttribute(name, ids):
-            self.removeNodeAttribute(name, ids)
-        self.addNodeAttribute(name, value, ids)
-
-    def _placing(self, name: str, target: Any, value: int | None) -> Any:
-        if value is None:
-            return self._annotating(name, int(target))
-        return self._annotate(target, name, int(value))
-
-    def virtualGraph(self, nodeOutputNames: Any, value: int | None = None) -> Any:
-        """`with virtualGraph(n)` places new nodes on IPU n, and `virtualGraph(id, n)` one node."""
-        return self._placing(IPU, nodeOutputNames, value)
-
-    def pipelineStage(self, nodeOutputNames: Any, value: int | None = None) -> Any:
-        """Set the stage, in the two ways of `virtualGraph`."""
-        return self._placing(STAGE, nodeOutputNames, value)
-
-    def hasVirtualGraph(self) -> bool:
-        return IPU in self._annotations
-
-    def hasPipelineStage(self) -> bool:
-        return STAGE in self._annotations
-
-    def getVirtualGraph(self, nodeOutputNames: Ids | None = None) -> int:
-        return self._place(IPU, nodeOutputNames)
-
-    def getPipelineStage(self, nodeOutputNames: Ids | None = None) -> int:
-        return self._place(STAGE, nodeOutputNames)
-
-    def _place(self, name: str, ids: Ids | None) -> int:
-        if ids is None and name not in self._annotations:
-            raise popart_exception(f"no context sets {name.removeprefix(ANNOTATION)}")
-        return int(self._annotations[name] if ids is None else self._attribute(name, ids))
-
-    @contextmanager
-    def nameScope(self, name: str) -> Iterator[None]:
-        self._scopes.append(name)
-        try:
-            yield
-        finally:
-            self._scopes.pop()
-
-    def getNameScope(self, name: str = "") -> str:
-        return "/".join([*self._scopes, name])
-
-    def addNodeAttribute(
-        self, attributeName: str, attributeValue: Any, nodeOutputNames: Ids
-    ) -> None:
-        if self.nodeHasAttribute(attributeName, nodeOutputNames):
-            raise popart_exception(f"the node has the attribute {attributeName} already")
-        attribute = onnx.helper.make_attribute(attributeName, attributeValue)
-        self._node(nodeOutputNames).attribute.append(attribute)
-        self._types = self._types if attributeName.startswith(ANNOTATION) else None
-
-    def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> None:
-        self._attribute(attributeName, nodeOutputNames)
-        position = self.getAllNodeAttributeNames(nodeOutputNames).index(attributeName)
-        del self._node(nodeOutputNames).attribute[position]
-        self._types = self._types if attributeName.startswith(ANNOTATION) else None
-
-    def nodeHasAttribute(self, attributeName: str, nodeOutputNames: Ids) -> bool:
-        return attributeName in self.getAllNodeAttributeNames(nodeOutputNames)
-
-    def getAllNodeAttributeNames(self, nodeOutputNames: Ids) -> list[str]:
-        return [x.name for x in self._node(nodeOutputNames).attribute]
-
-    def _attribute(self, attributeName: str, nodeOutputNames: Ids) -> Any:
-        for attribute in self._node(nodeOutputNames).attribute:
-            if attribute.name == attributeName:
-                value = onnx.helper.get_attribute_value(attribute)
-                is_text = attribute.type in (attribute.STRING, attribute.STRINGS)
-                return np.char.decode(value).tolist() if is_text else value
-        raise popart_exception(f"the node has no attribute {attributeName}")
-
-    getInt64NodeAttribute = getInt64VectorNodeAttribute = _attribute
-    getFloatNodeAttribute = getFloatVectorNodeAttribute = _attribute
-    getStringNodeAttribute = getStringVectorNodeAttribute = _attribute
-
-    # How single nodes are computed
-
-    def recomputeOutput(self, value: int = RecomputeType.Recompute) -> AbstractContextManager[None]:
-        """Do `recomputeOutputInBackwardPass` for the nodes added inside."""
-        return self._annotating(RECOMPUTE, int(RecomputeType(value)))
-
-    def recomputeOutputInBackwardPass(
-        self, nodeOutputNames: Ids, value: int = RecomputeType.Recompute
-    ) -> None:
-        """Have the backward pass make the node's outputs again, or with Checkpoint keep them."""
-        self._annotate(nodeOutputNames, RECOMPUTE, int(RecomputeType(value)))
-
-    def setPartialsType(self, nodeOutputName: Ids, partialsType: str) -> None:
-        """Keep the running sums of a float16 product in "HALF" or in "FLOAT"."""
-        self._require_kind("setPartialsType", nodeOutputName, _MATMULS + _CONVOLUTIONS)
-        if str(partialsType).upper() not in ("HALF", "FLOAT"):
-            raise popart_exception(
-                f"{user_line()}: the partials are 'HALF' or 'FLOAT', not {partialsType!r}"
-            )
-        self._annotate(nodeOutputName, PARTIALS_TYPE, partialsType)
-
-    def getPartialsType(self, nodeOutputName: Ids) -> str:
-        is_set = self.nodeHasAttribute(PARTIALS_TYPE, nodeOutputName)
-        return str(self._attribute(PARTIALS_TYPE, nodeOutputName)) if is_set else "FLOAT"
-
-    def setSerializeMatMul(
-        self, nodeOutputName: Ids, mode: str, factor: int = 0, keep_precision: bool = False
-    ) -> None:
-        """Multiply in `factor` slices, as `static.serialized_matmul` does."""
-        self._require_kind("setSerializeMatMul", nodeOutputName, _MATMULS)
-        if mode not in MODES or (mode != "none" and factor < 1):
-            raise popart_exception(
-                f"{user_line()}: a serialized matmul needs one of the modes {MODES} and a factor "
-                f"of at least 1, not {mode!r} and {factor}"
-            )
-        self._annotate(nodeOutputName, SERIALIZE, f"{mode} {factor} {bool(keep_precision)}")
-
-    def _require_kind(self, method: str, ids: Ids, op_types: Sequence[str]) -> None:
-        if (op_type := self._node(ids).op_type) not in op_types:
-            raise popart_exception(
-                f"{user_line()}: {method} applies to {', '.join(op_types)}, and not to {op_type}"
-            )
-
-    # Hints for a chip's compiler, which the model keeps
-
-    def schedulePriority(self, value: float) -> AbstractContextManager[None]:
-        return self._annotating("__schedule_priority", float(value))
-
-    def executionPhase(self, nodeOutputNames: Any, value: int | None = None) -> Any:
-        return self._placing("__execution_phase", nodeOutputNames, value)
-
-    def outlineAttributes(self, attributes: Mapping[str, str]) -> AbstractContextManager[None]:
-        return self._annotating("__outline_attributes", repr(dict(attributes)))
-
-    def setAvailableMemoryProportion(
-        self, nodeOutputName: Ids, availableMemoryProportion: float
-    ) -> None:
-        if not 0 < availableMemoryProportion <= 1:
-            raise popart_exception(
-                f"a proportion must be in (0, 1], not {availableMemoryProportion}"
-            )
-        self._annotate(
-            nodeOutputName, "__available_memory_proportion", float(availableMemoryProportion)
-        )
-
-    def setInplacePreferences(self, nodeOutputName: Ids, prefs: Mapping[str, float]) -> None:
-        self._annotate(nodeOutputName, "__inplace_preferences", repr(dict(prefs)))
-
-    def excludePatterns(self, nodeOutputName: Ids, patternNames: Sequence[str]) -> None:
-        self._annotate(nodeOutputName, "__exclude_patterns", " ".join(patternNames))
 
     # Questions
 
@@ -422,7 +251,17 @@ class Builder:
         for port in self._graph.output:
             if not port.HasField("type"):
                 port.CopyFrom(self._info(port.name)._port(port.name))
+                node = self._makers.get(port.name)
+                if node and _INDICES.get(node.op_type) == list(node.output).index(port.name):
+                    port.type.tensor_type.elem_type = onnx.TensorProto.INT64
         return self._model
+
+    def embedReplicationFactor(self, replicationFactor: int) -> None:
+        """A hint, since no shape here depends on the number of replicas."""
+
+    def saveInitializersExternally(self, ids: Sequence[str], filename: PathLike) -> None:
+        """Move the values of these initializers to one file, which is overwritten."""
+        save_externally(self._model, ids, filename)
 
     def getModelProto(self) -> bytes:
         return bytes(self._finished().SerializeToString())

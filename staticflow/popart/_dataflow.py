@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from staticflow._engine.graph import Array, Shape, wide
-from staticflow.popart._enums import AnchorReturnTypeId
+from staticflow.popart._enums import AnchorReturnTypeId, ExchangeStrategy, TileSet
 from staticflow.popart._errors import popart_exception
 
 _KINDS = {kind.name.lower(): kind for kind in AnchorReturnTypeId}
@@ -23,7 +23,22 @@ class Counts(NamedTuple):
 class AnchorReturnType:
     """ "All", "Final", "Sum", or "EveryN" with a period in batches."""
 
-    def __init__(self, artString: str, returnPeriod: int | None = None) -> None:
+    def __init__(
+        self,
+        anchorReturnTypeString: str = "",
+        returnPeriod: int | None = None,
+        tileSet: TileSet | ExchangeStrategy = TileSet.Compute,
+        exchangeStrategy: ExchangeStrategy = ExchangeStrategy.JustInTime,
+        *,
+        artString: str = "",
+    ) -> None:
+        """The period may be left out before the two hints for a chip."""
+        artString = artString or anchorReturnTypeString
+        if isinstance(tileSet, ExchangeStrategy):
+            tileSet, exchangeStrategy = TileSet.Compute, tileSet
+        if isinstance(returnPeriod, TileSet):
+            returnPeriod, tileSet = None, returnPeriod
+        self._tiles, self._exchange = TileSet(tileSet), ExchangeStrategy(exchangeStrategy)
         if str(artString).lower() not in _KINDS:
             raise popart_exception(f"a return type is All, Final, Sum or EveryN, not {artString!r}")
         self._kind, self._period = _KINDS[artString.lower()], returnPeriod or 1
@@ -35,6 +50,12 @@ class AnchorReturnType:
 
     def id(self) -> AnchorReturnTypeId:
         return self._kind
+
+    def tileSet(self) -> TileSet:
+        return self._tiles
+
+    def exchangeStrategy(self) -> ExchangeStrategy:
+        return self._exchange
 
     def rp(self) -> int:
         if self._kind is not AnchorReturnTypeId.EveryN:
@@ -70,9 +91,6 @@ class DataFlow:
             raise TypeError(
                 f"the anchors must be a list or a dict, not the single {anchorTensors!r}"
             )
-        if batchesPerStep < 1:
-            raise popart_exception(f"batchesPerStep must be at least 1, not {batchesPerStep}")
-        self._batches = int(batchesPerStep)
         self._anchors = dict.fromkeys(
             [*anchorTensors, *anchorIds], anchorReturnType or AnchorReturnType("All")
         )
@@ -80,11 +98,18 @@ class DataFlow:
         for id, kind in self._anchors.items():
             if not isinstance(kind, AnchorReturnType):
                 raise TypeError(f"the anchor '{id}' needs an AnchorReturnType, not {kind!r}")
+        self.setBatchesPerStep(batchesPerStep)
+
+    def setBatchesPerStep(self, batchesPerStep: int) -> None:
+        if batchesPerStep < 1:
+            raise popart_exception(f"batchesPerStep must be at least 1, not {batchesPerStep}")
+        for id, kind in self._anchors.items():
             if batchesPerStep % kind._period:
                 raise popart_exception(
                     f"the return period of '{id}', {kind._period}, must divide batchesPerStep, "
                     f"{batchesPerStep}"
                 )
+        self._batches = int(batchesPerStep)
 
     def batchesPerStep(self) -> int:
         return self._batches

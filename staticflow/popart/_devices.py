@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from staticflow.popart._enums import DeviceType
+from staticflow.popart._enums import DeviceConnectionType, DeviceType
 from staticflow.popart._errors import popart_exception
 
 _TILES = 1472
@@ -14,11 +14,16 @@ _ids = itertools.count()
 
 
 class DeviceInfo:
+    version = ipuVersion = "ipu2"
+    numWorkerContexts = 6
+
     def __init__(self, type: DeviceType, numIpus: int, tilesPerIPU: int = 0) -> None:
         if numIpus < 1:
             raise popart_exception(f"a device needs at least one IPU, not {numIpus}")
         self.type, self.numIpus, self.tilesPerIPU = type, numIpus, tilesPerIPU or _TILES
         self.id, self.isAttached = next(_ids), type is not DeviceType.OfflineIpu
+        self.tilesPerIpu, self.driverIds = self.tilesPerIPU, list(range(numIpus))
+        self.connectionType = DeviceConnectionType["Always" if self.isAttached else "Never"]
 
     def attach(self) -> bool:
         self.isAttached = self.type is not DeviceType.OfflineIpu
@@ -65,12 +70,14 @@ class DeviceManager:
         numIpus: int = 1,
         tilesPerIPU: int = 0,
         pattern: object = None,
-        connectionType: object = None,
+        connectionType: int | None = None,
         selectionCriterion: object = None,
         *,
         tilesPerIpu: int = 0,
     ) -> DeviceInfo:
-        return DeviceInfo(DeviceType.Ipu, numIpus, tilesPerIPU or tilesPerIpu)
+        device = DeviceInfo(DeviceType.Ipu, numIpus, tilesPerIPU or tilesPerIpu)
+        device.connectionType = DeviceConnectionType(connectionType or 0)
+        return device
 
     tryAcquireAvailableDevice = acquireAvailableDevice
 

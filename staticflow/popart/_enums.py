@@ -82,18 +82,49 @@ class InitType(IntEnum):
 class DataType(IntEnum):
     UINT8 = 0
     INT8 = 1
-    UINT16 = 2
-    INT16 = 3
-    INT32 = 4
-    INT64 = 5
-    UINT32 = 6
-    UINT64 = 7
-    BOOL = 8
-    FLOAT = 9
-    FLOAT16 = 10
-    BFLOAT16 = 11
-    DOUBLE = 12
-    UNDEFINED = 13
+    FLOAT8_143 = 2
+    FLOAT8_152 = 3
+    UINT16 = 4
+    INT16 = 5
+    INT32 = 6
+    INT64 = 7
+    UINT32 = 8
+    UINT64 = 9
+    BOOL = 10
+    FLOAT = 11
+    FLOAT16 = 12
+    BFLOAT16 = 13
+    DOUBLE = 14
+    COMPLEX64 = 15
+    COMPLEX128 = 16
+    STRING = 17
+    UNDEFINED = 18
+
+
+class ScatterReduction(IntEnum):
+    Sum = 0
+    Max = 1
+    Min = 2
+    Mul = 3
+    NoReduction = 4
+
+
+class ReplicatedStreamMode(IntEnum):
+    Replicate = 0
+    Broadcast = 1
+
+
+class CommGroupType(IntEnum):
+    All = 0
+    Consecutive = 1
+    Orthogonal = 2
+    Ungrouped = 3
+
+
+class VariableRetrievalMode(IntEnum):
+    OnePerGroup = 0
+    AllReduceReplicas = 1
+    AllReplicas = 2
 
 
 class DeviceType(IntEnum):
@@ -120,3 +151,26 @@ RecomputeType = IntEnum("RecomputeType", "Undefined Checkpoint Recompute Recompu
 ReplicatedTensorSharding = IntEnum("ReplicatedTensorSharding", "Off On", start=0)
 TensorStorage = IntEnum("TensorStorage", "OnChip OffChip", start=0)
 TileSet = IntEnum("TileSet", "Compute IO", start=0)
+ExchangeStrategy = IntEnum(
+    "ExchangeStrategy", "JustInTime OverlapInnerLoop OverlapLoops OverlapStep", start=0
+)
+BatchSerializationMethod = IntEnum(
+    "BatchSerializationMethod", "UnrollDynamic UnrollStatic Loop", start=0
+)
+BatchSerializationBatchSchedule = IntEnum(
+    "BatchSerializationBatchSchedule", "Scheduler Isomorphic OverlapOnIo OverlapOnCompute", start=0
+)
+ExecutionPhaseIOSchedule = IntEnum("ExecutionPhaseIOSchedule", "Preload OnDemand", start=0)
+ExecutionPhaseSchedule = IntEnum(
+    "ExecutionPhaseSchedule", "Interleaving Batch BatchClusteredIO", start=0
+)
+Instrumentation = IntEnum("Instrumentation", "Outer Inner", start=0)
+TensorRemapType = IntEnum("TensorRemapType", "FwdBwdReverse FwdBwd Fwd", start=0)
+AutodiffStitchStrategy = IntEnum(
+    "AutodiffStitchStrategy",
+    "RecomputeMinimal RecomputeAllNonInputs AddFwdOutputs SafeAddFwdOutputs",
+    start=0,
+)
+BatchSerializationTransformContext = IntEnum(
+    "BatchSerializationTransformContext", {"Fwd": 0, "Bwd": 1, "Forward": 0, "Backward": 1}
+)

@@ -6,9 +6,11 @@ import onnx
 
 from staticflow._engine.program import Program
 from staticflow.frontends.onnx.files import array_of
-from staticflow.frontends.onnx.importer import Importer
-from staticflow.popart._models import import_options, make_signed
+from staticflow.frontends.onnx.importer import Importer, overwritten_by
+from staticflow.popart._external import is_external, value_of
+from staticflow.popart._models import import_options, tensor_of
 from staticflow.popart._tensors import TensorInfo
+from staticflow.popart._unsigned import Unsigned
 
 
 class TypeFinder:
@@ -23,6 +25,8 @@ class TypeFinder:
             functions=self._model.functions,
         )
         self._importer = Importer(empty, Program(), import_options())
+        self._importer.overwritten = overwritten_by(self._model.graph.node)
+        self._unsigned = Unsigned()
         self._done = {"initializer": 0, "input": 0, "node": 0}
 
     def info(self, id: str) -> TensorInfo:
@@ -32,12 +36,15 @@ class TypeFinder:
             self._start()
             raise
         found = self._importer.tensor(id)
-        return TensorInfo._of(found.dtype, found.shape)
+        return TensorInfo(self._unsigned.dtype_of(id, found.dtype), found.shape)
 
     def _catch_up(self) -> None:
         graph = self._model.graph
         parts = {field: getattr(graph, field)[done:] for field, done in self._done.items()}
-        new = make_signed(onnx.ModelProto(graph=onnx.GraphProto(**parts))).graph
+        model = onnx.ModelProto(graph=onnx.GraphProto(**parts))
+        for weight in filter(is_external, model.graph.initializer):
+            weight.CopyFrom(tensor_of(value_of(weight), weight.name))
+        new = self._unsigned.widened(model).graph
         weights = {x.name: array_of(x) for x in new.initializer}
         for name, array in weights.items():
             self._importer.add_initializer(name, array)

@@ -31,15 +31,22 @@ class PyStepIO:
 
     def __init__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         self._inputs, self._outputs = dict(inputs), dict(outputs)
+        self._is_checked = True
+        self._positions = dict.fromkeys(self._inputs, 0)
 
     def enableRuntimeAsserts(self, enable: bool) -> None:
-        """Do nothing: the arrays are always checked."""
+        """Without them, an input may hold any number of micro-batches, and is read in a circle."""
+        self._is_checked = bool(enable)
 
-    def _input(self, id: str, count: int) -> Array:
-        """Return `count` micro-batches."""
+    def _input(self, id: str, count: int, size: int) -> Array:
+        """Return `count` micro-batches of `size` elements."""
         if id not in self._inputs:
             raise popart_exception(f"the PyStepIO has no input '{id}', only {list(self._inputs)}")
-        return np.asarray(self._inputs[id])
+        array = np.asarray(self._inputs[id])
+        if self._is_checked or not array.size or array.size % size or array.size == count * size:
+            return array
+        first, self._positions[id] = self._positions[id], self._positions[id] + count
+        return array.reshape(-1, size).take(range(first, first + count), 0, mode="wrap")
 
     def _check_output(self, id: str, like: Array) -> None:
         if id not in self._outputs:
@@ -66,7 +73,7 @@ class PyStepIOCallback:
         self._give, self._given = input_callback, input_complete_callback
         self._take, self._taken = output_callback, output_complete_callback
 
-    def _input(self, id: str, count: int) -> Array:
+    def _input(self, id: str, count: int, size: int) -> Array:
         rows = []
         for _ in range(count):
             rows.append(np.array(self._give(id, False)).ravel())

@@ -14,6 +14,7 @@ from onnx import AttributeProto
 
 from staticflow._engine.program.transaction import user_line
 from staticflow.popart._errors import popart_exception
+from staticflow.popart._models import tensor_of
 from staticflow.popart._tensors import type_code
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     AttributeProto.FLOAT: float,
     AttributeProto.INTS: lambda xs: [int(x) for x in xs],
     AttributeProto.FLOATS: lambda xs: [float(x) for x in xs],
-    AttributeProto.TENSOR: lambda x: onnx.numpy_helper.from_array(np.array(x, order="C")),
+    AttributeProto.TENSOR: lambda x: tensor_of(np.array(x, order="C")),
 }
 
 
@@ -64,7 +65,7 @@ def _signature(schema: onnx.defs.OpSchema) -> inspect.Signature:
                 for name in [*optional, "debugContext"]
                 if name not in leading
             ],
-            *map(keyword, ["debugPrefix", *schema.attributes.keys() & {"auto_pad"}]),
+            *map(keyword, ["debugPrefix", "name", *schema.attributes.keys() & {"auto_pad"}]),
         ]
     )
 
@@ -74,6 +75,9 @@ class OnnxOps:
         if not 6 <= version <= onnx.defs.onnx_opset_version():
             raise popart_exception(f"there is no opset {version}; PopART has 6 to 11")
         self._builder, self.version = builder, version
+
+    def __repr__(self) -> str:
+        return f"AiOnnx{self.version}"
 
     def __dir__(self) -> list[str]:
         return sorted(_schemas(self.version))
@@ -127,7 +131,11 @@ class OnnxOps:
                 if kind == AttributeProto.GRAPH:
                     value = value._as_subgraph(0 if schema.name == "If" else len(inputs))
                 value = _CONVERSIONS.get(kind, lambda x: x)(value)
-                if value != [] or schema.attributes[name].required:
+                is_none = name == "axes" and schema.name.startswith("Reduce")
+                if value != [] or schema.attributes[name].required or is_none:
                     attributes.append(onnx.helper.make_attribute(name, value, attr_type=kind))
-        name = debug_name(arguments.get("debugContext"), arguments.get("debugPrefix") or "")
+        name = debug_name(
+            arguments.get("debugContext"),
+            arguments.get("debugPrefix") or arguments.get("name") or "",
+        )
         return self._builder._add_node(schema.name, "", inputs, count, attributes, name)

@@ -178,6 +178,7 @@ class SGD(Optimizer):
         accumulatorAndMomentum: SGDAccumulatorAndMomentum = SGDAccumulatorAndMomentum.Combined,
         accumType: DataType = DataType.UNDEFINED,
         accl1Type: DataType = DataType.UNDEFINED,
+        debugContext: object = "",
     ) -> None:
         super().__init__(
             pyd,
@@ -188,7 +189,8 @@ class SGD(Optimizer):
         )
 
     momentums, dampenings = _getter("momentum"), _getter("dampening")
-    velocityScalings, nesterovs = _getter("velocityScaling"), _getter("nesterov")
+    velocityScalings = _getter("velocityScaling")
+    nesterov = nesterovs = _getter("nesterov")
 
 
 class ConstSGD(SGD):
@@ -227,6 +229,7 @@ class Adam(Optimizer):
         accl2_type: DataType = DataType.FLOAT,
         clip_norm_settings: Sequence[ClipNormSettings] = (),
         scaled_optimizer_state: bool = False,
+        debugContext: object = "",
     ) -> None:
         super().__init__(
             values,
@@ -262,6 +265,7 @@ class Adaptive(Optimizer):
         accl2_type: DataType = DataType.FLOAT,
         accl3_type: DataType = DataType.UNDEFINED,
         rmsprop_tf_variant: bool = False,
+        debugContext: object = "",
     ) -> None:
         if rmsprop_tf_variant and mode not in (AdaptiveMode.RMSProp, AdaptiveMode.CenteredRMSProp):
             raise popart_exception("rmsprop_tf_variant goes with RMSProp or CenteredRMSProp only")

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import copy
 import difflib
+import operator
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
 from typing import Any, ClassVar
 
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
-from staticflow._engine.strategy.options import HARDWARE_HINTS, OPTIONS, PATTERNS_OFF
+from staticflow._engine.strategy.options import PATTERNS_OFF
+from staticflow.frontends.popart_options import ALIASES, DEFAULTS, LOCATIONS, strategy_options
 from staticflow.popart import _enums as enums
 from staticflow.popart._errors import popart_exception
+from staticflow.popart._settings import CommGroup
 
 
-def _camel(name: str) -> str:
-    first, *rest = name.rpartition(".")[2].split("_")
-    return (
-        (first + "".join(map(str.title, rest))).replace("Matmuls", "MatMuls").replace("IoT", "IOT")
-    )
-
-
-def _defaults(names: Sequence[str]) -> dict[str, Any]:
-    return {_camel(name): OPTIONS[name].default for name in names}
+def _defaults(record: str, **more: object) -> dict[str, Any]:
+    """Return the options of a record, or of the session itself for ""."""
+    named = {tuple(name.rpartition(".")[::2]): x for name, x in DEFAULTS.items()}
+    return {name: x for (owner, name), x in named.items() if owner == record} | more
 
 
 class _Record:
@@ -39,9 +36,11 @@ class _Record:
 
     def __setattr__(self, name: str, value: Any) -> None:
         getattr(self, name)
-        vars(self)[name] = value
+        vars(self)[ALIASES.get(name, name)] = value
 
     def __getattr__(self, name: str) -> Any:
+        if ALIASES.get(name) in self._DEFAULTS:
+            return getattr(self, ALIASES[name])
         hint = "".join(
             f" (is '{x}' meant?)" for x in difflib.get_close_matches(name, self._DEFAULTS, 1)
         )
@@ -51,35 +50,47 @@ class _Record:
         return f"{type(self).__name__}({vars(self)})"
 
 
-_SCALING = "automatic_loss_scaling_settings."
-_SCALING_OPTIONS = [
-    _SCALING + name
-    for name in (
-        *("enabled", "to_track_tensors", "bin_edge_location", "threshold_upper_count_proportion"),
-        *("update_period", "gradient_tensor_tracking_method"),
-    )
-]
-
-
 class AutomaticLossScalingSettings(_Record):
-    _DEFAULTS = _defaults(_SCALING_OPTIONS) | {
-        "gradientTensorTrackingMethod": enums.GradientTensorTrackingMethod(0)
-    }
+    _DEFAULTS = _defaults(
+        "automaticLossScalingSettings",
+        gradientTensorTrackingMethod=enums.GradientTensorTrackingMethod(0),
+    )
 
 
 class BatchSerializationSettings(_Record):
     _DEFAULTS = _defaults(
-        sorted(
-            (x for x in OPTIONS if x.startswith("batch_seri")), key=lambda x: x in HARDWARE_HINTS
-        )
+        "batchSerializationSettings",
+        transformContext=enums.BatchSerializationTransformContext.Fwd,
+        method=enums.BatchSerializationMethod.UnrollDynamic,
+        batchSchedule=enums.BatchSerializationBatchSchedule.Isomorphic,
     )
 
 
 class AccumulateOuterFragmentSettings(_Record):
+    _DEFAULTS = _defaults(
+        "accumulateOuterFragmentSettings", schedule=enums.AccumulateOuterFragmentSchedule.Serial
+    )
+
+
+class ExecutionPhaseSettings(_Record):
     _DEFAULTS: ClassVar = {
-        "schedule": enums.AccumulateOuterFragmentSchedule.Serial,
-        "excludedVirtualGraphs": [],
+        name: enums.ExecutionPhaseIOSchedule(x) if name.endswith("IOSchedule") else x
+        for name, x in _defaults(
+            "executionPhaseSettings", schedule=enums.ExecutionPhaseSchedule.Interleaving
+        ).items()
     }
+
+
+class ReplicatedCollectivesSettings(_Record):
+    _DEFAULTS = _defaults("replicatedCollectivesSettings")
+
+
+class ExperimentalSettings(_Record):
+    _DEFAULTS = _defaults("experimentalSettings")
+
+
+class AutodiffSettings(_Record):
+    _DEFAULTS = _defaults("autodiffSettings")
 
 
 class TensorLocation(_Record):
@@ -88,7 +99,14 @@ class TensorLocation(_Record):
         "loadTileSet": enums.TileSet.Compute,
         "storageTileSet": enums.TileSet.Compute,
         "replicatedTensorSharding": enums.ReplicatedTensorSharding.Off,
+        "shardingDomain": CommGroup(),
     }
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        """The two tile sets may be left out before the sharding."""
+        if len(values) in (2, 3) and not isinstance(values[1], enums.TileSet):
+            values = values[0], enums.TileSet.Compute, enums.TileSet.Compute, *values[1:]
+        super().__init__(*values, **named)
 
 
 class TensorLocationSettings(_Record):
@@ -98,51 +116,40 @@ class TensorLocationSettings(_Record):
         "minElementsForReplicatedTensorSharding": 8192,
     }
 
-
-_PASSED_ON = (
-    *("enable_gradient_accumulation", "accumulation_factor", "enable_replicated_graphs"),
-    *("replicated_graph_count", "virtual_graph_mode", "enable_pipelining", "auto_recomputation"),
-    "accumulation_and_replication_reduction_type",
-    "mean_accumulation_and_replication_reduction_strategy",
-    *("enable_stochastic_rounding", "partials_type_matmuls", "enable_non_stable_softmax"),
-    *("enable_stable_norm", "group_norm_strided_channel_grouping", "enable_serialized_matmuls"),
-    *("enable_floating_point_checks", "synthetic_data_mode", "convolution_options"),
-    *("compilation_progress_logger", "compilation_progress_total", "global_replica_offset"),
-    *("enable_distributed_replicated_graphs", "global_replication_factor"),
-)
-_OTHER_HINTS = {
-    "enableLoadAndOffloadRNGState": False,
-    "enableVariablesCaching": True,
-    "enableInplaceAmbiguityChecking": False,
-    "ensureFp32LossScaleTensor": False,
-    "rearrangeStreamsOnHost": False,
-    "defaultBufferingDepth": 1,
-    "bufferingDepthMap": {},
-    "prefetchBufferingDepthMap": {},
-    "matmulOptions": {},
-    "accumulateOuterFragmentSettings": AccumulateOuterFragmentSettings(),
-    **{
-        f"{kind}TensorLocationSettings": TensorLocationSettings()
-        for kind in ("activation", "weight", "optimizerState", "accumulator")
-    },
-    "tensorLocationSettingsOverride": {},
-}
+    def __init__(self, *values: Any, **named: Any) -> None:
+        """A TensorStorage may stand for the location."""
+        super().__init__(*values, **named)
+        if isinstance(self.location, enums.TensorStorage):
+            self.location: TensorLocation = TensorLocation(self.location)
 
 
 class SessionOptions(_Record):
     """The names are those of IpuStrategy's options, in camel case."""
 
     _DEFAULTS: ClassVar = {
-        **_defaults([*(x for x in HARDWARE_HINTS if "." not in x), *_PASSED_ON]),
-        **_OTHER_HINTS,
-        "virtualGraphMode": enums.VirtualGraphMode.Off,
-        "autoRecomputation": enums.RecomputationType.NoRecompute,
-        "syntheticDataMode": enums.SyntheticDataMode.Off,
-        "accumulationAndReplicationReductionType": enums.ReductionType.Sum,
-        "meanAccumulationAndReplicationReductionStrategy": enums.MeanReductionStrategy.Post,
-        "automaticLossScalingSettings": AutomaticLossScalingSettings(),
-        "batchSerializationSettings": BatchSerializationSettings(),
+        name: x
+        for name, x in _defaults(
+            "",
+            virtualGraphMode=enums.VirtualGraphMode.Off,
+            autoRecomputation=enums.RecomputationType.NoRecompute,
+            syntheticDataMode=enums.SyntheticDataMode.Off,
+            accumulationAndReplicationReductionType=enums.ReductionType.Sum,
+            meanAccumulationAndReplicationReductionStrategy=enums.MeanReductionStrategy.Post,
+            automaticLossScalingSettings=AutomaticLossScalingSettings(),
+            batchSerializationSettings=BatchSerializationSettings(),
+            accumulateOuterFragmentSettings=AccumulateOuterFragmentSettings(),
+            executionPhaseSettings=ExecutionPhaseSettings(),
+            replicatedCollectivesSettings=ReplicatedCollectivesSettings(),
+            experimentalSettings=ExperimentalSettings(),
+            autodiffSettings=AutodiffSettings(),
+            **{name: TensorLocationSettings() for name in LOCATIONS},
+        ).items()
+        if name not in ALIASES
     }
+
+    def enableExplicitIR(self, enable: bool) -> None:
+        """Set three hints at once."""
+        self.useHostCopyOps = self.enableExplicitMainLoops = self.explicitRecomputation = enable
 
     def getAccumulationFactor(self) -> int:
         return int(self.accumulationFactor) if self.enableGradientAccumulation else 1
@@ -154,11 +161,9 @@ class SessionOptions(_Record):
 
 
 def strategy_for(options: SessionOptions, ipus: int, batches: int, training: bool) -> IpuStrategy:
-    scaling = options.automaticLossScalingSettings
-    values = {name: getattr(options, _camel(name)) for name in _PASSED_ON}
-    values |= {name: getattr(scaling, _camel(name)) for name in _SCALING_OPTIONS}
-    values[_SCALING + "to_track_tensors"] = list(scaling.toTrackTensors or ())
-    values["batch_serialization_settings.factor"] = options.batchSerializationSettings.factor
+    values = strategy_options({name: operator.attrgetter(name)(options) for name in DEFAULTS})
+    tracked = "automatic_loss_scaling_settings.to_track_tensors"
+    values[tracked] = list(values.get(tracked, ()))
     replicas = options.replicatedGraphCount
     if replicas > ipus:
         raise popart_exception(f"{replicas} replicas need as many IPUs, but the device has {ipus}")
@@ -175,11 +180,7 @@ def strategy_for(options: SessionOptions, ipus: int, batches: int, training: boo
             "num_ipus": ipus - ipus % max(replicas, 1),
             "batches_per_step": batches,
             "max_weight_norm": float("inf"),  # Lamb has its own.
-            **{
-                k: int(x) if isinstance(x, IntEnum) else x
-                for k, x in values.items()
-                if x is not None
-            },
+            **values,
         }
     )
     return strategy

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from staticflow._engine.formats.files import PathLike
-from staticflow._engine.graph import FLOAT32, Array, DType, TensorType
-from staticflow._engine.plan.slots import LOSS_SCALE
-from staticflow._engine.program import Program, Scope, Variable, names, scaling_state
+from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.program import Program, Scope, Variable
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.store import read_only
@@ -21,61 +21,41 @@ from staticflow._engine.runtime import Executor, IPUPlace
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
+from staticflow._engine.strategy.settings import Settings
 from staticflow.frontends.onnx.importer import drop_dead_ops, translate
-from staticflow.frontends.popart_updates import LOSS_SCALING
+from staticflow.popart._anchors import Derived
 from staticflow.popart._dataflow import Counts, DataFlow
 from staticflow.popart._devices import DeviceInfo
 from staticflow.popart._enums import DeviceType
 from staticflow.popart._errors import as_popart_errors, popart_exception
+from staticflow.popart._external import moved_on
+from staticflow.popart._host import HostWeights, as_dtype
 from staticflow.popart._io import PyStepIO, PyStepIOCallback, PyWeightsIO, fill
 from staticflow.popart._models import (
     Source,
-    copied,
     import_options,
-    make_signed,
     read_model_apart,
-    write_model,
+    with_unsigned_values,
 )
-from staticflow.popart._optimizers import Optimizer
 from staticflow.popart._options import Patterns, SessionOptions, strategy_for
-from staticflow.popart._tensors import (
-    GRADIENT,
-    STATE_PREFIXES,
-    UPDATED,
-    InputShapeInfo,
-    TensorInfo,
-)
-from staticflow.popart._training import Training
+from staticflow.popart._settings import broadcast_inputs, require_shared_weights
+from staticflow.popart._tensors import GRADIENT, InputShapeInfo, TensorInfo, is_state
+from staticflow.popart._unsigned import Unsigned
 
-SCALE_FACTOR = "lossScaleUpdateFactor"
+_EXECUTABLE = "executable.sfplan"
 
 
-def _is_state(id: str) -> bool:
-    return id.startswith(STATE_PREFIXES) or id == SCALE_FACTOR
-
-
-def _without_state(model: onnx.ModelProto) -> onnx.ModelProto:
-    for entries in model.graph.initializer, model.graph.input:
-        for position in reversed(range(len(entries))):
-            if _is_state(entries[position].name):
-                del entries[position]
-    return model
-
-
-def _keeping_gradients(model: onnx.ModelProto, anchors: Collection[str]) -> onnx.ModelProto:
+def _keeping_gradients(model: onnx.ModelProto, watched: Collection[str]) -> onnx.ModelProto:
     """Probabilities have no gradient if their loss is fused with their softmax."""
     for node in model.graph.node:
-        if node.op_type == "Nll" and any(GRADIENT + id in anchors for id in node.input):
+        if node.op_type == "Nll" and any(id in watched for id in node.input):
             node.attribute.append(onnx.helper.make_attribute("fuses", 0))
     return model
 
 
-def _compact(array: Array) -> Array:
-    """Return a copy. That of one number everywhere, as state starts out, takes no memory."""
-    first = array.reshape(-1)[:1].copy()
-    if array.size > 1 and array.min() == array.max():
-        return np.broadcast_to(first, array.shape)
-    return array.copy()
+def _executable_in(path: PathLike) -> PathLike:
+    is_folder = os.path.isdir(path) or os.fspath(path).endswith(os.sep)
+    return os.path.join(path, _EXECUTABLE) if is_folder else path
 
 
 class Session:
@@ -105,27 +85,28 @@ class Session:
             dataFlow.batchesPerStep(), self.accumulationFactor, self.replicationFactor
         )
         self._strategy = strategy_for(options, deviceInfo.numIpus, self._counts.batches, training)
-        self._model, weights = read_model_apart(fnModel)
-        self._saved = {id: x for id, x in weights.items() if _is_state(id)}
-        self._host = {id: x for id, x in weights.items() if not _is_state(id)}
-        """Its arrays are replaced and never edited, so the device shares them until it trains."""
-        self._program, self._scope = Program(), Scope()
-        infos = inputShapeInfo._infos if inputShapeInfo else {}
+        model = read_model_apart(fnModel)
+        require_shared_weights(model.proto, self.replicationFactor)
+        self._host, self._broadcast = HostWeights(model), broadcast_inputs(model.proto)
+        self._program, self._scope, self._unsigned = Program(), Scope(), Unsigned()
+        anchors, infos = dataFlow.anchors(), inputShapeInfo._infos if inputShapeInfo else {}
+        self._watched = [id.removeprefix(GRADIENT) for id in anchors if id.startswith(GRADIENT)]
+        arrays = self._host.arrays.items()
         settings = import_options(
             shapes={id: x.shape() for id, x in infos.items()},
-            weights={
-                id: x for id, x in self._host.items() if x.dtype not in (np.uint16, np.uint32)
-            },
+            weights={id: x for id, x in arrays if x.dtype not in (np.uint16, np.uint32)},
             training=training,
+            watched=self._watched,
+            strides_groups=options.groupNormStridedChannelGrouping,
         )
-        model = _keeping_gradients(copied(_without_state(self._model)), dataFlow.anchors())
-        importer, _ = translate(make_signed(model), self._program, settings)
+        proto = _keeping_gradients(with_unsigned_values(model), self._watched)
+        importer, _ = translate(self._unsigned.widened(proto), self._program, settings)
         self._feeds, self._block = importer.feeds, self._program.global_block()
         self._variables = {id: id for id in self._block.vars if not id.startswith("@")}
         """The name of each tensor's variable, by its id."""
         self._types = {id: type_of(self._block.var(id)) for id in self._variables}
-        self._resident = {id: id for id in importer.weights}
-        """Of the host's tensors, those that the scope holds too. The rest are compiled in."""
+        self._derived: dict[str, Derived] = {}
+        self._host.resident = {id: id for id in importer.weights}
         self._compiled: IpuProgram | None = None
         self._needs_weights = training or not options.constantWeights
         self._seed = int(np.random.SeedSequence().generate_state(1)[0])
@@ -139,31 +120,35 @@ class Session:
     def _variable(self, id: str, role: str) -> Variable:
         if id not in self._variables:
             raise popart_exception(
-                f"the {role} '{id}' is no tensor of the model{suggestion(id, self._variables)}"
+                f"the {role} '{id}' is no tensor of the model{suggestion(id, self._types)}"
             )
         return self._block.var(self._variables[id])
 
-    def _offer(self, id: str, name: str) -> None:
-        """Let `id` be anchored."""
-        self._variables[id], self._types[id] = name, type_of(self._block.var(name))
-
     def _check_anchors(self) -> None:
         for id in self.dataFlow.anchors():
-            if id not in self._variables:
+            if id not in self._derived:
                 self._variable(id, "anchor")
 
-    # Compiling and running
+    def _fetches(self) -> list[str]:
+        groups = [
+            self._derived[id].sources if id in self._derived else [self._variables[id]]
+            for id in self.dataFlow.anchors()
+        ]
+        return list(dict.fromkeys(name for names in groups for name in names))
+
+    # Compiling
 
     def prepareDevice(self, loadEngine: bool = True) -> None:
         """Compile the model."""
-        if self._compiled is not None:
-            return
-        fetches = [self._variables[id] for id in self.dataFlow.anchors()]
-        with as_popart_errors():
-            compiler = IpuCompiledProgram(self._program, self._scope, self._strategy)
-            self._compiled = compiler.compile(self._feeds, fetches)
-        compilation_of(self._compiled).stream = self._stream
-        self._upload()
+        if self._compiled is None:
+            with as_popart_errors():
+                compiler = IpuCompiledProgram(self._program, self._scope, self._strategy)
+                self._adopt(compiler.compile(self._feeds, self._fetches()))
+            self._upload()
+
+    def _adopt(self, compiled: IpuProgram) -> None:
+        self._compiled = compiled
+        compilation_of(compiled).stream = self._stream
 
     def _prepared(self, action: str) -> IpuProgram:
         if self._compiled is None:
@@ -172,53 +157,104 @@ class Session:
             raise popart_exception(f"an offline device only compiles, and cannot serve {action}")
         return self._compiled
 
+    def loadEngineAndConnectStreams(self) -> None:
+        """A session that is prepared is always loaded."""
+        self._prepared("loadEngineAndConnectStreams")
+
+    def compileAndExport(self, filename: PathLike) -> None:
+        """Do `prepareDevice`, and then `saveExecutable`."""
+        self.prepareDevice()
+        self.saveExecutable(filename)
+
+    @as_popart_errors()
+    def saveExecutable(
+        self, path: PathLike, savePopartMetadata: bool = True, saveVariables: bool = True
+    ) -> None:
+        """Write the plan with the device's weights and state, to a file or into a folder."""
+        from staticflow._engine.formats.plans.files import write_plan
+
+        if self._compiled is None:
+            raise popart_exception("Must call prepareDevice before saveExecutable")
+        if not (savePopartMetadata and saveVariables):
+            raise popart_exception("a saved executable always holds its metadata and its variables")
+        write_plan(self._compiled, _executable_in(path))
+
+    @as_popart_errors()
+    def loadExecutable(self, filename: PathLike) -> None:
+        """Take a saved plan in place of compiling, and its weights and state as the host's."""
+        from staticflow._engine.formats.plans.files import LoadedProgram, read_plan
+
+        contents, store = read_plan(_executable_in(filename)), store_of(self._scope)
+        saved, own = Settings.of(contents.strategy), Settings.of(self._strategy)
+        kept = {name: self._types[id] for id, name in self._host.resident.items()}
+        held = {name: TensorType(x.shape, x.dtype) for name, x in contents.state.items()}
+        for what, fits in {
+            "inputs": all(self._types.get(id) == type for id, type in contents.feeds.items()),
+            "anchors": set(self._fetches()) == set(contents.fetches),
+            "weights": all(kept.get(name, type) == type for name, type in held.items()),
+            "options": (saved.batches, saved.accumulation, saved.replicas, saved.numerics)
+            == (own.batches, own.accumulation, own.replicas, own.numerics),
+        }.items():
+            if not fits:
+                raise popart_exception(f"'{os.fspath(filename)}' was compiled with other {what}")
+        scalars = {x: np.array(store.array(x)) for x in held.keys() - kept.keys() if store.has(x)}
+        self._upload()
+        self._adopt(LoadedProgram(contents, self._scope))
+        store.set_all(scalars)  # They are those of this session's optimizer.
+        self._download()
+
+    # Running
+
     def initAnchorArrays(self) -> dict[str, Array]:
         """Return an array of the right shape for each anchor."""
         return {id: np.zeros(*self._anchor_type(id)) for id in self.dataFlow.anchors()}
 
     def _anchor_type(self, id: str) -> TensorType:
-        type = self._types[id]
-        if -1 in type.shape:
+        if -1 in self._types[id].shape:
             self.prepareDevice()
             assert self._compiled is not None
             slots = {x.name: x.type for x in compilation_of(self._compiled).executable.fetches}
             if self._variables[id] not in slots:
                 raise popart_exception(f"the shape of the anchor '{id}' depends on data")
-            type = self._types[id] = slots[self._variables[id]]
-        return type.with_shape(self.dataFlow.art(id)._shape(self._counts, type.shape))
+            self._types[id] = slots[self._variables[id]]
+        shape, dtype = self._types[id]
+        leading = self.dataFlow.art(id)._shape(self._counts, shape)
+        return TensorType(leading, self._unsigned.dtype_of(id, dtype))
 
     def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
         """Take batches x accumulation x replicas micro-batches, and fill the anchors."""
-        program, anchors = self._prepared("run"), self.dataFlow.anchors()
-        if self._needs_weights and self._resident:
+        program, anchors, names = self._prepared("run"), self.dataFlow.anchors(), self._fetches()
+        if self._needs_weights and self._host.resident:
             raise popart_exception(
                 "Must call weightsFromHost before run, as the model has initializers"
             )
         for id in anchors:
             type = self._anchor_type(id)
             stepio._check_output(id, np.broadcast_to(np.zeros((), type.dtype), type.shape))
-        feed = {
-            id: self._fed(id, stepio._input(id, math.prod(self._counts)))
-            for id in program.feed_names
-        }
+        feed = {id: self._fed(id, stepio) for id in program.feed_names}
         with as_popart_errors():
-            arrays = Executor(IPUPlace()).run(
-                program, feed, [self._variables[id] for id in anchors]
-            )
-        for id, array in zip(anchors, arrays, strict=True):
+            fetched = dict(zip(names, Executor(IPUPlace()).run(program, feed, names), strict=True))
+        for id in anchors:
             shape = self._types[id].shape
-            chosen = self.dataFlow.art(id)._chosen(
-                self._anchored(id, array).reshape(self._counts + shape)
-            )
+            chosen = self.dataFlow.art(id)._chosen(self._anchored(id, fetched))
             stepio._output(
                 id, chosen.reshape(math.prod(chosen.shape[: chosen.ndim - len(shape)]), *shape)
             )
 
-    def _anchored(self, id: str, fetched: Array) -> Array:
-        return fetched
-
-    def _fed(self, id: str, array: Array) -> Array:
+    def _anchored(self, id: str, fetched: Mapping[str, Array]) -> Array:
+        """Return the value in every micro-batch."""
         type, counts = self._types[id], self._counts
+        if id not in self._derived:
+            return fetched[self._variables[id]].reshape(counts + type.shape)
+        _, compute, sources = self._derived[id]
+        values = compute(*[fetched[name].reshape(*counts, -1) for name in sources])
+        every = np.broadcast_to(np.asarray(values).astype(type.dtype), (*counts, type.size))
+        return every.reshape(counts + type.shape)
+
+    def _fed(self, id: str, stepio: PyStepIO | PyStepIOCallback) -> Array:
+        type, is_shared = self._types[id], id in self._broadcast
+        counts = self._counts._replace(replicas=1) if is_shared else self._counts
+        array = stepio._input(id, math.prod(counts), type.size)
         if array.size != type.size * math.prod(counts):
             raise popart_exception(
                 f"the input '{id}' needs {type.size * math.prod(counts)} elements, but has shape "
@@ -226,7 +262,9 @@ class Session:
                 f"{counts.accumulation} x replicatedGraphCount {counts.replicas} "
                 f"x {list(type.shape)}"
             )
-        return _as_dtype(f"the input '{id}'", array, type.dtype)
+        if is_shared:
+            array = np.repeat(array.reshape(*counts, *type.shape), self._counts.replicas, 2)
+        return as_dtype(f"the input '{id}'", array, type.dtype)
 
     def setRandomSeed(self, seedValue: int) -> None:
         self._seed = int(seedValue)
@@ -235,10 +273,21 @@ class Session:
     def getRandomSeed(self) -> int:
         return self._seed
 
+    def getRNGState(self) -> list[int]:
+        """Return the position of the random stream, as two words of 32 bits."""
+        return list(divmod(self._stream.position(), 2**32))
+
+    def setRNGState(self, rngValue: Sequence[int]) -> None:
+        if len(rngValue) != 2:
+            raise popart_exception(f"the state has 2 words, as getRNGState's, not {len(rngValue)}")
+        high, low = (int(word) % 2**32 for word in rngValue)
+        self._stream.advance((high << 32 | low) - self._stream.position())
+
     def getInfo(self, id: str) -> TensorInfo:
         if id not in self._types:
             self._variable(id, "id")
-        return TensorInfo._of(self._types[id].dtype, self._types[id].shape)
+        shape, dtype = self._types[id]
+        return TensorInfo(self._unsigned.dtype_of(id, dtype), shape)
 
     def hasInfo(self, id: str) -> bool:
         return id in self._types
@@ -256,90 +305,58 @@ class Session:
 
     def _upload(self) -> None:
         arrays = {}
-        for id, name in self._resident.items():
-            type = self._types[id]
-            array = self._host[id].astype(type.dtype, copy=False).reshape(type.shape)
-            arrays[name] = read_only(array)
+        for id, name in self._host.resident.items():
+            shape, dtype = self._types[id]
+            arrays[name] = read_only(self._host[id].astype(dtype, copy=False).reshape(shape))
         store_of(self._scope).take_all(arrays)
 
     def weightsToHost(self) -> None:
         self._prepared("weightsToHost")
-        for id, name in self._resident.items():
-            old = self._host[id]
-            self._host[id] = np.array(store_of(self._scope).array(name), old.dtype).reshape(
-                old.shape
-            )
+        self._download()
 
-    def _on_host(self, id: str) -> Array:
-        if id not in self._host:
-            raise popart_exception(f"'{id}' is no weight of the model{suggestion(id, self._host)}")
-        return self._host[id]
+    def _download(self) -> None:
+        for id, name in self._host.resident.items():
+            old, array = self._host[id], store_of(self._scope).array(name)
+            self._host.arrays[id] = np.array(array, old.dtype).reshape(old.shape)
 
     def readWeights(self, weightsIo: PyWeightsIO) -> None:
         """Fill the arrays from the host's copy, which `weightsToHost` brings up to date."""
         for id, target in weightsIo._arrays.items():
-            fill(f"the weight '{id}'", target, self._on_host(id))
+            fill(f"the weight '{id}'", target, self._host[id])
 
     def writeWeights(self, weightsIo: PyWeightsIO) -> None:
         """Change the host's copy, which `weightsFromHost` sends to the device."""
-        self._write(weightsIo._arrays)
+        self._host.write(weightsIo._arrays)
 
-    def _write(self, arrays: Mapping[str, Array]) -> None:
-        new = {}
-        for id, given in arrays.items():
-            old, array = self._on_host(id), np.array(given)
-            if array.size != old.size:
-                raise popart_exception(
-                    f"the weight '{id}' has shape {list(old.shape)}, not {list(array.shape)}"
-                )
-            new[id] = _as_dtype(f"the weight '{id}'", array, old.dtype).reshape(old.shape)
-            if id not in self._resident and not np.array_equal(new[id], old):
-                raise popart_exception(
-                    f"'{id}' is a small tensor of integers, which is compiled in and cannot change"
-                )
-        self._host |= new
-
+    @as_popart_errors()
     def resetHostWeights(
         self,
         modelProtoOrFilename: Source,
         ignoreWeightsInModelWithoutCorrespondingHostWeight: bool = False,
     ) -> None:
         """Write the host's copy from the initializers of another model."""
-        with as_popart_errors():
-            arrays = read_model_apart(modelProtoOrFilename).weights
-        ignores = ignoreWeightsInModelWithoutCorrespondingHostWeight
-        self._write(
-            {
-                id: x
-                for id, x in arrays.items()
-                if id in self._host or not (ignores or _is_state(id))
-            }
-        )
+        arrays = read_model_apart(modelProtoOrFilename).weights
+        if ignoreWeightsInModelWithoutCorrespondingHostWeight:
+            arrays = {id: x for id, x in arrays.items() if id in self._host.arrays or is_state(id)}
+        self._restore(arrays)
 
+    def _restore(self, arrays: Mapping[str, Array]) -> None:
+        """State that this session has no use for is left out."""
+        usable = self._host.resident
+        self._host.write({id: x for id, x in arrays.items() if id in usable or not is_state(id)})
+
+    @as_popart_errors()
     def modelToHost(self, fn: PathLike) -> None:
         """Save the model with the device's weights, and the optimizer's state as more of them."""
         self.weightsToHost()
-        model = copied(self._model)
-        del model.graph.initializer[:]
-        for id, array in self._host.items():
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, id))
-            if _is_state(id):
-                model.graph.input.append(TensorInfo(array)._port(id))
-        with as_popart_errors():
-            write_model(model, fn)
+        self._host.save(fn)
 
-
-def _as_dtype(what: str, array: Array, dtype: DType) -> Array:
-    """Integers may have any width, as long as their values fit."""
-    if array.dtype == dtype:
-        return array
-    if (
-        array.dtype.kind in "iu"
-        and dtype.kind in "iu"
-        and np.array_equal(array.astype(dtype), array)
-    ):
-        return array.astype(dtype)
-    raise popart_exception(f"{what} must be {dtype}, but is {array.dtype}; convert it with astype")
+    @as_popart_errors()
+    def updateExternallySavedTensorLocations(
+        self, fromLocation: PathLike, toLocation: PathLike
+    ) -> None:
+        """Have `modelToHost` update a copy of this file of weights from now on."""
+        self._host.places = moved_on(self._host.places, fromLocation, toLocation)
 
 
 class InferenceSession(Session):
@@ -357,78 +374,3 @@ class InferenceSession(Session):
         super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, userOptions, False)
         self._check_anchors()
         drop_dead_ops(self._program, dataFlow.anchors())
-
-
-class TrainingSession(Session):
-    @as_popart_errors()
-    def __init__(
-        self,
-        fnModel: Source,
-        dataFlow: DataFlow,
-        loss: str,
-        optimizer: Optimizer,
-        deviceInfo: DeviceInfo,
-        inputShapeInfo: InputShapeInfo | None = None,
-        patterns: Patterns | None = None,
-        userOptions: SessionOptions | None = None,
-        name: str = "training",
-    ) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"expected one of PopART's optimizers, not {optimizer!r}")
-        super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, userOptions, True)
-        target, anchors = self._variable(loss, "loss"), dataFlow.anchors()
-        tracked = self._strategy.get_option("automatic_loss_scaling_settings.to_track_tensors")
-        wanted = [id.removeprefix(GRADIENT) for id in anchors if id.startswith(GRADIENT)]
-        watched = [self._variable(id, "tensor") for id in [*wanted, *tracked]]
-        drop_dead_ops(self._program, [loss, *anchors, *wanted, *tracked])
-        with names.guard():
-            self._training = Training(target, optimizer, watched, self._scope)
-        state = {id: id for id in self._training.state}
-        for id, name in (self._training.gradients | state).items():
-            self._offer(id, name)
-        for id in list(self._resident):
-            self._offer(UPDATED + id, id)
-        self._keep(state)
-        self._add_scaling(loss)
-        if missing := [id for id in wanted if GRADIENT + id not in self._variables]:
-            raise popart_exception(
-                f"'{missing[0]}' has no gradient to anchor: the loss does not depend on it"
-            )
-        self._check_anchors()
-
-    def _keep(self, state: Mapping[str, str]) -> None:
-        """Give the optimizer's state a copy on the host, which starts as the model has it."""
-        for id, name in state.items():
-            array = _compact(np.asarray(store_of(self._scope).array(name)))
-            self._resident[id], self._host[id] = name, array
-        self._write({id: self._saved.pop(id) for id in state if id in self._saved})
-
-    def _add_scaling(self, loss: str) -> None:
-        scalar = TensorType((), FLOAT32)
-        self._variables[LOSS_SCALE], self._types[LOSS_SCALE] = LOSS_SCALE, scalar
-        if self._block.has_var(LOSS_SCALING):
-            self._offer(LOSS_SCALING, LOSS_SCALING)
-        if not self._strategy.get_option("automatic_loss_scaling_settings.enabled"):
-            return
-        optimizer = self._training.optimizer
-        if optimizer.lossScaling().isConst():
-            raise popart_exception(
-                'automatic loss scaling needs a variable scale: "lossScaling": (value, False)'
-            )
-        if optimizer._form.get("scaled_optimizer_state"):
-            raise popart_exception("scaled_optimizer_state excludes automatic loss scaling")
-        name = scaling_state.name_of(loss, scaling_state.FACTOR)
-        store_of(self._scope).set_all({name: scaling_state.start_of(name)})
-        self._types[SCALE_FACTOR] = scalar
-        self._keep({SCALE_FACTOR: name})
-
-    def _anchored(self, id: str, fetched: Array) -> Array:
-        """The engine knows only the automatic factor of the scale."""
-        return (
-            fetched * self._training.optimizer.getLossScalingVal() if id == LOSS_SCALE else fetched
-        )
-
-    def updateOptimizerFromHost(self, optimizer: Optimizer) -> None:
-        """Take new variable values from the next run on. The state stays, and nothing compiles."""
-        with as_popart_errors():
-            self._training.follow(optimizer)

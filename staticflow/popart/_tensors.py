@@ -8,17 +8,39 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from staticflow._engine.graph import Array, DType
 from staticflow.frontends.onnx.files import code_of, type_name
-from staticflow.frontends.popart_updates import ACCL, ACCL1, ACCL2, ACCL3, STEP
+from staticflow.frontends.onnx.popart_files import onnx_code
+from staticflow.frontends.popart_updates import ACCL, ACCL1, ACCL2, ACCL3, LOSS_SCALING, STEP
 from staticflow.popart._enums import DataType
 from staticflow.popart._errors import popart_exception
 
 GRADIENT, UPDATED, ACCUM = "Gradient___", "UpdatedVar___", "Accum___"
-STATE_PREFIXES = ACCL, ACCL1, ACCL2, ACCL3, ACCUM, STEP
+STATE_PREFIXES = ACCL, ACCL1, ACCL2, ACCL3, STEP
+SCALE_FACTOR, SCALE_COUNTER = "lossScaleUpdateFactor", "Counter___lossScaleUpdateFactor"
+SCALED_RATE = "scaledLearningRate0___default___"
+DECAY_FACTOR = "weightDecayScaleFactor0___default___"
 
 _SYNONYMS = {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
+
+
+def is_state(id: str) -> bool:
+    """Whether an initializer belongs to the optimizer, and not to the model."""
+    return id.startswith((*STATE_PREFIXES, ACCUM)) or id in (SCALE_FACTOR, SCALE_COUNTER)
+
+
+def reservedLossScalingPrefix() -> str:
+    return LOSS_SCALING.removesuffix("FLOAT")
+
+
+def reservedDefaultScaledLearningRate0Prefix() -> str:
+    return SCALED_RATE
+
+
+def reservedDefaultWeightDecayScaleFactor0Prefix() -> str:
+    return DECAY_FACTOR
 
 
 def reservedGradientPrefix() -> str:
@@ -62,21 +84,18 @@ def type_code(given: str | DataType) -> int:
     name = given.name if isinstance(given, DataType) else _SYNONYMS.get(given, given)
     if name not in DataType.__members__:
         raise popart_exception(f"a type is one of {', '.join(DataType.__members__)}, not {given!r}")
-    return int(onnx.TensorProto.DataType.Value(name))
+    return onnx_code(DataType[name])
 
 
 class TensorInfo:
-    """A type and a shape, given as such or by an array."""
+    """A type and a shape, given as such or by an array. The type may be NumPy's."""
 
-    def __init__(self, dataType: str | DataType | Array, shape: Sequence[int] = ()) -> None:
+    def __init__(self, dataType: DataType | DTypeLike | Array, shape: Sequence[int] = ()) -> None:
         if isinstance(dataType, np.ndarray):
-            shape = dataType.shape
-            dataType = type_name(code_of(dataType.dtype))
-        self._code, self._shape = type_code(dataType), [operator.index(n) for n in shape]
-
-    @staticmethod
-    def _of(dtype: DType, shape: Sequence[int]) -> TensorInfo:
-        return TensorInfo(type_name(code_of(dtype)), shape)
+            dataType, shape = dataType.dtype, dataType.shape
+        is_named = isinstance(dataType, str | DataType)
+        self._code = type_code(dataType) if is_named else code_of(np.dtype(dataType))  # type: ignore[arg-type]
+        self._shape = [operator.index(n) for n in shape]
 
     @property
     def _dtype(self) -> DType:
@@ -112,6 +131,10 @@ class TensorInfo:
 
     def __repr__(self) -> str:
         return f"TensorInfo({self.data_type()!r}, {self._shape})"
+
+
+def getTensorInfo(array: Array) -> TensorInfo:
+    return TensorInfo(np.asarray(array))
 
 
 class InputShapeInfo:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from staticflow._engine.graph import FLOAT32, Array, DType
-from staticflow._engine.program import Program, Scope, Variable, program_guard
+from staticflow._engine.graph import FLOAT32, Array, DType, TensorType, wide
+from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.scope import lock_of, store_of
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.popart_updates import (
+    ACCL,
     ACCL1,
     ACCL2,
+    STEP,
     Clip,
     Rule,
     Setting,
@@ -28,7 +30,12 @@ from staticflow.popart._tensors import GRADIENT, type_code
 
 class Training:
     def __init__(
-        self, loss: Variable, optimizer: Optimizer, watched: Sequence[Variable], scope: Scope
+        self,
+        loss: Variable,
+        optimizer: Optimizer,
+        watched: Sequence[Variable],
+        scope: Scope,
+        values: Mapping[str, Array],
     ) -> None:
         """The `watched` variables get gradients too. The initial state goes to `scope`."""
         self.optimizer, self._scope, block = copy.deepcopy(optimizer), scope, loss.block
@@ -41,13 +48,42 @@ class Training:
                 f"the optimizer names '{strays[0]}', which is no weight of the model"
             )
         weights = [x.name for x in block.all_parameters() if x.trainable]
-        with program_guard(block.program, Program()):
-            grads, state = append_training(loss, _translation(optimizer, weights), watched)
+        grads, state = append_training(loss, _translation(optimizer, weights), watched)
         self._weights = [id for id in weights if id in grads]
-        self.state = list(state)
+        self._combined = [id for id in self._weights if ACCL + id in state]
+        counts = {STEP + id: np.ones((), FLOAT32) for id in self._combined}
+        self.state = [id for id in state if id not in counts]
         """The ids of the optimizer's state, which are also the names of its variables."""
         self.gradients = {GRADIENT + name: grad.name for name, grad in grads.items()}
-        store_of(scope).set_all(state | self._scalars(optimizer))
+        self.accumulators = {
+            id: TensorType(values[id].shape, _rule(optimizer).sum_type or values[id].dtype)
+            for id in self._weights
+            if ACCL + id not in state
+        }
+        """The type of each weight's sum of gradients, unless its velocity takes them."""
+        # PopART counts no steps of SGD, so the engine is told that the first is past.
+        starts = self._first_velocities({id: state[ACCL + id] for id in self._combined}, values)
+        store_of(scope).set_all(state | counts | starts | self._scalars(optimizer))
+
+    def _first_velocities(
+        self, zeros: Mapping[str, Array], weights: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """A combined accumulator holds the decay of the next update already."""
+        translation = _translation(self.optimizer, zeros)
+        decays = {id: translation.scalars(id)["scaledWeightDecay1"].value for id in zeros}
+        return {
+            ACCL + id: (weights[id].astype(wide(x.dtype)) * decays[id]).astype(x.dtype)
+            for id, x in zeros.items()
+            if decays[id]
+        }
+
+    def without_step_counts(
+        self, saved: Mapping[str, Array], weights: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """Mend the velocities in a file that says of SGD that it has made no step."""
+        unused = [id for id in self._combined if not saved.get(STEP + id, 1) and ACCL + id in saved]
+        zeros = {id: saved[ACCL + id] for id in unused}
+        return {**saved, **self._first_velocities(zeros, {**weights, **saved})}
 
     def _scalars(self, optimizer: Optimizer) -> dict[str, Array]:
         scalars = _translation(optimizer, self._weights).variable_scalars()

@@ -253,7 +253,7 @@ class SessionTest(Interpreted):
             for session in resumed, reset:
                 np.testing.assert_equal(read(session, w=self.start), read(first, w=self.start))
         names = [x.name for x in onnx.load(path).graph.initializer]
-        self.assertEqual(names, ["w", "Accl___w", "Step___w"])
+        self.assertEqual(names, ["w", "Accl___w"])
         started(popart.InferenceSession(str(path), popart.DataFlow(1, [self.y]), device()))
 
     def test_callbacks_give_and_take_micro_batches(self):

@@ -107,7 +107,7 @@ class MemoryTest(Case):
         automatic = {"autoRecomputation": popart.RecomputationType.Standard}
         usual, expected = self.trained(unmarked)
         for mark, chosen, saves in [
-            (popart.Builder.recomputeOutput, {}, True),
+            (lambda builder: builder.recomputeOutput(popart.RecomputeType.Recompute), {}, True),
             (by_id, {}, True),
             (unmarked, automatic, True),
             (kept, automatic, False),

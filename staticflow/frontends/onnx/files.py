@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from staticflow._engine.formats.files import Reader
 from staticflow._engine.graph import Array, DType, TensorType, bfloat16
+from staticflow.frontends.onnx.popart_files import unpacked
 
 _NUMPY_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "FLOAT16": "float16", "BOOL": "bool"} | {
     name: name.lower() for name in ("INT8", "INT16", "INT32", "INT64", "UINT8")
@@ -42,7 +43,7 @@ def parse(reader: Reader) -> onnx.ModelProto:
         model.ParseFromString(reader.read())
     except DecodeError:
         raise ValueError("it is no ONNX model, or one that is cut short or damaged") from None
-    return model
+    return unpacked(model)
 
 
 def array_of(tensor: onnx.TensorProto, folder: str | None = None) -> Array:

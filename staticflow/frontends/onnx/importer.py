@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -33,17 +33,16 @@ from staticflow.frontends.onnx.catalogue import (
     Catalogue,
     Opsets,
     domain_of,
+    every_node,
     label,
     opsets_of,
     schema_of,
 )
 from staticflow.frontends.onnx.constants import Constants, NotConstant, following
-from staticflow.frontends.onnx.registry import RULES, Item, Node, Subgraph
+from staticflow.frontends.onnx.popart_files import LINE, is_from_builder
+from staticflow.frontends.onnx.registry import DIALECT, GRAPHCORE, RULES, Item, Node, Rule, Subgraph
 from staticflow.frontends.onnx.sizes import constant, shape_of
 from staticflow.tensor.building import emit
-
-LINE = "staticflow:"
-"""Starts a node's doc string that holds the line which made it."""
 
 _MISTAKES = ValueError, TypeError, IndexError, ArithmeticError, onnx.shape_inference.InferenceError
 _DEEPEST_CALL = 32
@@ -67,6 +66,9 @@ class Options:
     is_weight: Callable[[Array], bool] = _has_axes
     """Asked of each float initializer."""
     inputs_have_gradients: bool = False
+    watched: Collection[str] = ()
+    """Tensors whose gradients will be asked for, even if they are constant."""
+    strides_groups: bool = False
 
 
 class _Names(names.UniqueNameGenerator):
@@ -97,6 +99,8 @@ class Importer:
         self._constants.weights = self.weights
         self._frame = _Frame(ChainMap(), self._catalogue.opsets, {}, 0)
         self._block, self._names = program.global_block(), _Names()
+        self.overwritten = overwritten_by(model.graph.node)
+        """Initializers that must be state, whatever their type."""
 
     def run(self) -> list[str]:
         """Translate the whole graph, and return the names of its outputs."""
@@ -138,7 +142,9 @@ class Importer:
     def add_initializer(self, name: str, array: Array) -> None:
         type = TensorType(array.shape, as_dtype(array.dtype))
         is_weight = type.is_float and self._options.is_weight(array)
-        if not is_weight and array.size <= _LARGEST_EMBEDDED:
+        if name in self.overwritten:
+            is_weight = False
+        elif not is_weight and array.size <= _LARGEST_EMBEDDED:
             return self._add_constant(name, array)
         self._declare(Parameter(self._block, _text(name), type, trainable=is_weight))
         self.weights[name] = array
@@ -201,6 +207,8 @@ class Importer:
         for slots in (side for op in ops for side in (desc_of(op).inputs, desc_of(op).outputs)):
             slots.update({k: [name if y == x.name else y for y in v] for k, v in slots.items()})
         rename_result(x, name)
+        if name in self._options.watched and type_of(x).is_float:
+            x.stop_gradient = False
         return x
 
     def _initializers(self, graph: onnx.GraphProto, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -237,10 +245,11 @@ class Importer:
     ) -> Sequence[Item | None]:
         schema = schema_of(node, frame.opsets)
         values = {name: self._value(x, frame) for name, x in attributes.items()}
-        context = Node(
-            schema.since_version if schema else 1, len(node.output), self._options.training
+        version, options = schema.since_version if schema else 1, self._options
+        context = Node(version, len(node.output), options.training, options.strides_groups)
+        results = (_dialect_rule(node) or RULES[domain_of(node), node.op_type]).apply(
+            context, inputs, values
         )
-        results = RULES[domain_of(node), node.op_type].apply(context, inputs, values)
         return results if isinstance(results, tuple) else [results]
 
     def _by_function(
@@ -314,6 +323,19 @@ class Importer:
         return value
 
 
+def overwritten_by(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """Return the initializers that these nodes write."""
+    writers = [
+        x for x in every_node(nodes) if (x.domain, x.op_type) == (GRAPHCORE, "CopyVarUpdate")
+    ]
+    return {name for node in writers for name in node.input[:1]}
+
+
+def _dialect_rule(node: onnx.NodeProto) -> Rule | None:
+    rule = None if domain_of(node) else RULES.get((DIALECT, node.op_type))
+    return rule if rule and is_from_builder(node) else None
+
+
 def _text(name: object) -> str:
     if not isinstance(name, str) or not name:
         raise ValueError(f"{name!r} is no name for a tensor")
@@ -337,7 +359,7 @@ def _read(frame: _Frame, name: str) -> Item | None:
 def _attributes(node: onnx.NodeProto, frame: _Frame) -> dict[str, onnx.AttributeProto]:
     """Return the node's attributes, with those of the function around it filled in and checked."""
     schema, found = schema_of(node, frame.opsets), {}
-    declared = schema.attributes if schema else {}
+    declared, dialect = schema.attributes if schema else {}, _dialect_rule(node)
     for attribute in node.attribute:
         name = str(attribute.name)
         source = (
@@ -345,7 +367,8 @@ def _attributes(node: onnx.NodeProto, frame: _Frame) -> dict[str, onnx.Attribute
         )
         if source is None or name.startswith(ANNOTATION):
             continue
-        if schema and (name not in declared or int(declared[name].type) != source.type):
+        fits = name in declared and int(declared[name].type) == source.type
+        if schema and not fits and not (dialect and name == "nearest_mode"):
             raise ValueError(f"in its opset, {node.op_type} has no attribute '{name}' of this type")
         found[name] = onnx.AttributeProto()
         found[name].CopyFrom(source)
@@ -374,5 +397,6 @@ def drop_dead_ops(program: Program, kept: Sequence[str]) -> None:
     """Keep the inputs, the state, and what these variables or the state need."""
     block = program.global_block()
     kept = [*kept, *(x.name for x in block.vars.values() if x.is_data or x.persistable)]
-    replace_ops(block, needed_by(block.ops, kept))
+    aborts = {op for op in block.ops if any(x.type == "assert" for x in with_nested(op))}
+    replace_ops(block, needed_by(block.ops, kept, aborts))
     drop_unused(program, kept)

@@ -15,6 +15,8 @@ Item = Variable | list[Variable]
 """A tensor, or a sequence of tensors whose length is fixed."""
 
 GRAPHCORE = "ai.graphcore"
+DIALECT = "PopART's dialect"
+"""The domain of the rules that replace the standard's in the nodes of PopART's builder."""
 NEWEST_OPSET = 29
 """The rules know nothing of what a later opset changes."""
 
@@ -26,6 +28,8 @@ class Node(NamedTuple):
     """The opset that last changed the op."""
     outputs: int
     training: bool
+    strides_groups: bool = False
+    """Whether the strategy will put channel c of a group norm in group c mod G."""
 
 
 class Subgraph(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,8 +15,9 @@ from staticflow._engine.formats.files import Reader
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program.store import SMALL_BYTES, aligned_empty
 from staticflow.frontends.onnx.files import dtype_of, parse
+from staticflow.frontends.onnx.popart_files import unpacked
 
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_GRAPH, _INITIALIZER, _RAW_DATA, _FLOAT_DATA = 7, 5, 9, 4
 """The numbers of the fields that lead from a model to the bytes of a weight."""
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -28,6 +29,16 @@ class Model(NamedTuple):
     proto: onnx.ModelProto
     weights: dict[str, Array]
     """The values of those initializers that have only a name and a type in `proto`."""
+    typed: Collection[str] = ()
+    """Those of them that lay in `float_data`, and not in `raw_data`."""
+
+
+def with_floats(tensor: onnx.TensorProto, array: Array) -> onnx.TensorProto:
+    """Fill `float_data` by way of its encoding, which is the array's bytes."""
+    tensor.MergeFromString(
+        _varint(_FLOAT_DATA << 3 | _DELIMITED) + _varint(array.nbytes) + array.tobytes()
+    )
+    return tensor
 
 
 def taken_apart(model: onnx.ModelProto) -> Model:
@@ -42,25 +53,29 @@ def taken_apart(model: onnx.ModelProto) -> Model:
             weights[bare.name] = aligned_empty(type)
             weights[bare.name][...] = np.frombuffer(data, type.dtype).reshape(type.shape)
         proto.graph.initializer.append(bare if type else tensor)
-    return Model(proto, weights)
+    return Model(unpacked(proto), weights)
 
 
 def read_apart(reader: Reader) -> Model:
     """Read a model's file. The bytes of a large weight go straight to its array."""
-    start, weights = reader.stream.tell(), {}
+    start, weights, typed = reader.stream.tell(), {}, set()
 
     def tensor(end: int) -> bytes:
         kept, data = [], (0, 0)
         for number, head, length in _fields(reader, end):
-            if number == _RAW_DATA and length:
-                data, data_head = (reader.stream.tell(), length), head
+            if number in (_RAW_DATA, _FLOAT_DATA) and length:
+                if data[1]:
+                    raise ValueError("the data come in several pieces")
+                data, data_head, is_raw = (reader.stream.tell(), length), head, number == _RAW_DATA
             else:
                 kept.append(head + _varint(length) + reader.read(length) if length else head)
         bare = b"".join(kept)
         described, (at, nbytes) = onnx.TensorProto.FromString(bare), data
         reader.stream.seek(at)
-        if type := _type_if_large(described, nbytes):
+        type = _type_if_large(described, nbytes)
+        if type and (is_raw or described.data_type == described.FLOAT):
             weights[described.name] = reader.read_array(type)
+            typed.update([] if is_raw else [described.name])
             return bare
         return bare + data_head + _varint(nbytes) + reader.read(nbytes) if nbytes else bare
 
@@ -72,7 +87,7 @@ def read_apart(reader: Reader) -> Model:
     except (ValueError, DecodeError):  # Protobuf has the last word on what is damaged.
         reader.stream.seek(start)
         return Model(parse(reader), {})
-    return Model(parse(Reader(io.BytesIO(rest))), weights)
+    return Model(parse(Reader(io.BytesIO(rest))), weights, typed)
 
 
 def _copy_without(message: _M, name: str) -> _M:

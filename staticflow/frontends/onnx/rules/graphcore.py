@@ -8,18 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from staticflow import static, tensor
-from staticflow._engine.graph import FLOAT16, FLOAT32, INT64
-from staticflow._engine.program import Variable
+from staticflow._engine.graph import FLOAT16, FLOAT32, INT64, DType
+from staticflow._engine.program import Parameter, Variable
 from staticflow.frontends.onnx.files import dtype_of
+from staticflow.frontends.onnx.popart_files import SIGNED, onnx_code
 from staticflow.frontends.onnx.registry import GRAPHCORE, RULES, Node, Subgraph, rule
-from staticflow.frontends.onnx.rules.elementwise import modulo, unary
+from staticflow.frontends.onnx.rules.elementwise import modulo, round_to_even, unary
 from staticflow.frontends.onnx.rules.indexing import scatter_elements
 from staticflow.frontends.onnx.rules.losses import NO_LABEL
-from staticflow.frontends.onnx.rules.normalization import moments, uniform
+from staticflow.frontends.onnx.rules.normalization import checked_ratio, uniform
 from staticflow.frontends.onnx.sizes import END, counting, rows_at, size, sizes, sliced
 from staticflow.tensor.arguments import as_choice
-from staticflow.tensor.building import emit
+from staticflow.tensor.building import emit, emit_all
 from staticflow.tensor.creation import converted, widened
+
+ABORT = "the input of Abort"
+"""Is in the message of a run that the op has ended."""
 
 own = functools.partial(rule, domain=GRAPHCORE)
 
@@ -39,9 +43,10 @@ own("Reverse")(lambda x, *, dimensions: tensor.flip(x, dimensions))
 own("Reshape")(lambda x, *, shape=(): tensor.reshape(x, shape))
 own("Subsample")(lambda x, *, strides: sliced(x, {i: (0, END, s) for i, s in enumerate(strides)}))
 own("BitwiseXnor")(lambda x, y: ~(x ^ y))
-own("Init")(lambda *, shape=(), data_type, init_type: tensor.zeros(shape, dtype_of(data_type)))
+own("Round")(lambda x: tensor.round(x))
+own("NearbyInt")(round_to_even)
+own("TensorRemap")(lambda x, *, remap_type=0: x)
 for _name in (
-    "Round",
     "Slice",
     "DepthToSpace",
     "BitwiseAnd",
@@ -65,47 +70,83 @@ def call(*inputs: Variable, callee: Subgraph) -> tuple[Any, ...]:
 
 
 @own("PrintTensor")
-def print_tensor(x: Variable, *, print_gradient: int = 1, title: str = "") -> Variable:
-    return static.Print(x, message=title, print_phase="both" if print_gradient else "forward")
+def print_tensor(
+    x: Variable,
+    *,
+    print_gradient: int = 1,
+    title: str = "",
+    summariseThreshold: int = 1000,
+    **layout: int,
+) -> Variable:
+    """The numbers are laid out in staticflow's own way."""
+    phase = "both" if print_gradient else "forward"
+    return static.Print(x, message=title, summarize=summariseThreshold or -1, print_phase=phase)
+
+
+@own("Abort")
+def abort(flag: Variable | None = None) -> tuple[()]:
+    flag = tensor.ones([], INT64) if flag is None else tensor.reshape(flag, [])
+    goes_on = tensor.logical_not(converted(flag, "bool"))
+    emit_all("assert", {"Cond": goes_on, "Data": [flag]}, {"tensor_names": [ABORT]})
+    return ()
+
+
+@own("Init")
+def initial(
+    *,
+    shape: Sequence[int] = (),
+    data_type: int,
+    init_type: int,
+    tensor_type: int | None = None,
+    batch_axis: int = -1,
+) -> Variable:
+    """Files without a `tensor_type` are early ones of staticflow's, with ONNX's type numbers."""
+    code = data_type if tensor_type is None else onnx_code(data_type)
+    return tensor.zeros(shape, dtype_of(SIGNED.get(code, code)))
+
+
+@own("CopyVarUpdate")
+def overwrite(weight: Variable, value: Variable) -> Variable:
+    if not isinstance(weight, Parameter):
+        raise ValueError(f"only an initializer can be overwritten, and '{weight.name}' is none")
+    tensor.assign(tensor.reshape(converted(value.detach(), weight.dtype), weight.shape), weight)
+    return weight
+
+
+@own("IncrementMod")
+def increment_modulo(x: Variable, *, increment: float, modulus: float) -> Variable:
+    step, period = (tensor.full([], n, x.dtype) for n in (increment, modulus))
+    return modulo(x + step, period)
 
 
 @own("ShapedDropout")
 def shaped_dropout(
     x: Variable, *, shape: Sequence[int], ratio: float = 0.5, node: Node
 ) -> Variable:
+    checked_ratio(ratio)
     if not node.training:
         return x
     kept = uniform(shape, FLOAT32, 0.0, 1.0, None) >= ratio
-    return tensor.where(kept, x / (1 - ratio or 1), 0)
+    return tensor.where(kept, x / (1 - ratio), 0)
 
 
-@own("GroupNormalization")
-def group_norm(
-    x: Variable, scale: Variable, bias: Variable, *, num_groups: int, epsilon: float = 1e-5
-) -> tuple[Variable, ...]:
-    attrs = {"groups": num_groups, "epsilon": epsilon}
-    y = emit("group_norm", {"X": x, "Scale": scale, "Bias": bias}, attrs)
-    centre, variance = moments(tensor.reshape(x, [size(x, 0) * num_groups, -1]), [1], False)
-    return y, converted(centre, x.dtype), converted(tensor.rsqrt(variance + epsilon), x.dtype)
-
-
-def _reduced(losses: Variable, reduction: str, like: Variable, count: Any = None) -> Variable:
+def reduced_loss(losses: Variable, reduction: str, dtype: DType, count: Any = None) -> Variable:
     if as_choice("reduction", reduction, ("Sum", "Mean", "None")) == "Sum":
         losses = tensor.sum(losses)
     elif reduction == "Mean":
         losses = tensor.mean(losses) if count is None else tensor.sum(losses) / count
-    return converted(losses, like.dtype)
+    return converted(losses, dtype)
 
 
 @own("IdentityLoss")
 def identity_loss(x: Variable, *, reduction: str = "Mean") -> Variable:
-    return _reduced(widened(x), reduction, x)
+    return reduced_loss(widened(x), reduction, x.dtype)
 
 
 @own("L1")
 def l1_loss(x: Variable, *, reduction: str = "Mean", **factor: float) -> Variable:
     """Python reserves the factor's name, `lambda`."""
-    return _reduced(tensor.abs(widened(x)) * factor.get("lambda", 1.0), reduction, x)
+    return reduced_loss(tensor.abs(widened(x)) * factor.get("lambda", 1.0), reduction, x.dtype)
 
 
 def _bounded(x: Variable, low: float, high: float) -> Variable:
@@ -137,7 +178,7 @@ def nll_loss(
         settings = {"ignore_index": ignoreIndex, "reduction": "none"}
         losses = emit("nll_loss", {"X": logs, "Label": classes}, settings)
     count = tensor.clip(tensor.sum(converted(classes != ignoreIndex, rows.dtype)), 1)
-    return _reduced(tensor.reshape(losses, sizes(labels)), reduction, x, count)
+    return reduced_loss(tensor.reshape(losses, sizes(labels)), reduction, x.dtype, count)
 
 
 def _offsets(offset: Variable, axes: Sequence[int]) -> list[Variable]:
@@ -146,11 +187,18 @@ def _offsets(offset: Variable, axes: Sequence[int]) -> list[Variable]:
 
 @own("DynamicSlice")
 def dynamic_slice(
-    x: Variable, offset: Variable, *, axes: Sequence[int], sizes: Sequence[int], noOverlap: int = 0
+    x: Variable,
+    offset: Variable,
+    like: Variable | None = None,
+    *,
+    axes: Sequence[int],
+    sizes: Sequence[int],
+    noOverlap: int = 0,
 ) -> Variable:
+    """The result has the shape of `like`, whose values do not count."""
     for axis, length, start in zip(axes, sizes, _offsets(offset, axes), strict=True):
         x = rows_at(x, counting(length) + start, axis)
-    return x
+    return x if like is None else tensor.reshape(x, like.shape)
 
 
 def _spread_out(piece: Variable, like: Variable, offset: Variable, axes: Sequence[int]) -> Variable:

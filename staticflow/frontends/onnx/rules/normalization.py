@@ -214,6 +214,11 @@ def multinomial(
     return converted(emit("multinomial", {"X": emit("softmax", {"X": x})}, attrs), dtype_of(dtype))
 
 
+def checked_ratio(ratio: float) -> None:
+    if not 0 <= ratio < 1:
+        raise ValueError(f"a dropout ratio must be in [0, 1), not {ratio:g}")
+
+
 @rule("Dropout")
 def dropout(
     x: Variable,
@@ -225,6 +230,8 @@ def dropout(
     node: Node,
 ) -> tuple[Variable, Variable]:
     """Before opset 12, the runtime decides whether it drops."""
+    if isinstance(ratio, float):
+        checked_ratio(ratio)
     if node.version < 12:
         drops = node.training and not is_test
     else:

@@ -132,7 +132,7 @@ def _arg_extremum(op_type: str) -> Callable[..., Variable]:
 
 
 arg_max = rule("ArgMax")(_arg_extremum("arg_max"))
-rule("ArgMin")(_arg_extremum("arg_min"))
+arg_min = rule("ArgMin")(_arg_extremum("arg_min"))
 
 
 def _hardmax(x: Variable, axis: int) -> Variable:
