@@ -8,6 +8,7 @@ import functools
 import hashlib
 import math
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,11 +22,17 @@ _warned = False
 
 
 def directory() -> Path:
+    """Raise OSError if there is none. A user without a home gets a temporary folder."""
     if chosen := os.environ.get("STATICFLOW_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        if (expanded := os.path.expanduser(chosen)).startswith("~"):
+            raise FileNotFoundError(errno.ENOENT, "there is no such home directory", chosen)
+        return Path(expanded)
     import platformdirs
 
-    return platformdirs.user_cache_path("staticflow")
+    with contextlib.suppress(RuntimeError, KeyError):
+        if (usual := platformdirs.user_cache_path("staticflow")).is_absolute():
+            return usual
+    return Path(tempfile.gettempdir(), f"staticflow-{os.geteuid()}")
 
 
 @functools.cache
@@ -101,8 +108,11 @@ def write(name: str, payload: bytes) -> None:
     except OSError as error:
         if not _warned:
             _warned = True
+            place = error.filename
+            with contextlib.suppress(OSError):
+                place = directory()
             warnings.warn(
-                f"cannot write to the kernel cache in {directory()} ({error.strerror}), so kernels "
+                f"cannot write to the kernel cache in {place} ({error.strerror}), so kernels "
                 "will be compiled again next time; set STATICFLOW_CACHE_DIR to a writable folder "
                 "of your own",
                 RuntimeWarning,

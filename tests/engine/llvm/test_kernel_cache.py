@@ -26,6 +26,13 @@ NO_LLVM = "import sys; sys.modules['llvmlite.binding.ffi'] = None"
 AN_EMULATOR = "import numpy; numpy.show_config = lambda _: {}"
 IS_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+NO_HOME = """
+import os, pwd
+pwd.getpwuid = {{}}.__getitem__
+for name in ("HOME", "XDG_CACHE_HOME", "STATICFLOW_CACHE_DIR"):
+    os.environ.pop(name, None)
+os.environ["TMPDIR"] = {temporary!r}
+"""
 WARNING = "cannot write to the kernel cache"
 
 
@@ -79,6 +86,13 @@ class CacheTest(unittest.TestCase):
         self.assert_same(self.start(NO_LLVM))
         _, errors = self.start(f"{NO_LLVM}; {AN_EMULATOR}").communicate()
         self.assertIn("llvmlite.binding.ffi", errors)
+
+    def test_a_user_without_a_home_gets_a_temporary_folder(self):
+        temporary = self.folder.with_name("temporary")
+        temporary.mkdir()
+        self.assert_same(self.start(NO_HOME.format(temporary=str(temporary))))
+        self.assertEqual(len(entries_in(temporary)), len(self.entries))
+        self.assert_same(self.start(folder="~nobody-at-all/kernels"), warnings=1)
 
     def test_llvm_links_what_the_loader_refuses(self):
         self.assert_same(self.start("from staticflow._engine.llvm import elf; elf._MAGIC = b''"))
