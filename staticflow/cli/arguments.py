@@ -6,6 +6,7 @@ import argparse
 import json
 from typing import Any, NoReturn
 
+from staticflow._engine.graph import UNKNOWN
 from staticflow._version import VERSION
 
 _MODEL = "an ONNX file, a saved Paddle model (its prefix, its folder, or its .pdmodel or .json)"
@@ -93,7 +94,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     studies = verify, profile, tune
     for builder in (compile, *studies):
-        builder.add_argument("source", metavar="SOURCE", help=f"{_MODEL}, or {_FUNCTION}")
+        sources = "a .sfplan file, " * (builder is profile) + f"{_MODEL}, or {_FUNCTION}"
+        builder.add_argument("source", metavar="SOURCE", help=sources)
+        builder.add_argument(
+            "--checkpoint", metavar="PATH", help="weights and optimizer state, as for static.load"
+        )
         builder.add_argument("--seed", type=int, default=0, help="for weights and dropout (0)")
         _add_strategy_flags(builder)
     for study in studies:
@@ -109,7 +114,7 @@ def make_parser() -> argparse.ArgumentParser:
     predict = command(
         "predict",
         "run a plan or a saved model on the arrays of a .npz file",
-        "A plan takes any whole number of its batches.",
+        "It takes any number of rows, unless that could change the answer.",
     )
     for reader in (inspect, predict):
         reader.add_argument("file", metavar="FILE", help=f"a .sfplan file, or {_MODEL}")
@@ -122,7 +127,7 @@ def make_parser() -> argparse.ArgumentParser:
             default=[],
             type=_named_shape,
             metavar="INPUT=SIZES",
-            help="bind an input's dynamic sizes for one micro-batch, as in image=1,3,640,640",
+            help="an input's sizes for one micro-batch, as in image=1,3,640,640, with -1 if open",
         )
     for reporter in (compile, inspect, predict, *studies):
         reporter.add_argument("--json", action="store_true", help="print JSON in place of text")
@@ -166,9 +171,9 @@ def _count(text: str) -> int:
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, listed = text.rpartition("=")
     sizes = listed.strip("[]()").replace("x", " ").replace(",", " ").split()
-    if not name or not all(size.isdecimal() for size in sizes):
+    if not name or not all(size.isdecimal() or size == "-1" for size in sizes):
         raise argparse.ArgumentTypeError(f"{text!r} is not like image=1,3,640,640")
-    return name, tuple(map(int, sizes))
+    return name, tuple(UNKNOWN if size == "-1" else int(size) for size in sizes)
 
 
 def _named_value(text: str) -> tuple[str, object]:

@@ -5,23 +5,49 @@ from __future__ import annotations
 import argparse
 import json
 import os
+from collections.abc import Mapping
 
 import staticflow
-from staticflow._engine.formats.plans.files import contents_of
-from staticflow.cli.sources import source_model
-from staticflow.cli.strategies import chosen_strategy
-from staticflow.cli.summary import summarize
+from staticflow._engine.graph import Shape, known
+from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow._engine.strategy.settings import Distribution, Settings
+from staticflow.cli.sources import Choice, chosen_model
+from staticflow.cli.summary import has_one_plan, summarize
+from staticflow.cli.text import printable
 
 
 def main(arguments: argparse.Namespace) -> None:
-    staticflow.seed(arguments.seed)
-    model = source_model(arguments.source)
-    compiled = model.compiled(chosen_strategy(arguments, model.trains), dict(arguments.shape))
+    model, strategy, _ = choice = chosen_model(arguments, arguments.output)
+    shapes = dict(arguments.shape)
+    if _keeps_batch_open(choice, shapes):
+        shapes = model.input_shapes | shapes
+    compiled = model.compiled(strategy, shapes, allows_open=True)
+    has_schedule = has_one_plan(compiled)  # Planning finds mistakes, so it comes before saving.
     staticflow.save_plan(compiled, arguments.output)
     size = os.path.getsize(arguments.output)
     if arguments.json:
-        summary = summarize(contents_of(compiled))
-        print(json.dumps({"file": arguments.output, "bytes": size, **summary}, indent=2))
-    else:
-        print(f"Wrote {arguments.output}, {size:,} bytes")
+        print(
+            json.dumps({"file": arguments.output, "bytes": size, **summarize(compiled)}, indent=2)
+        )
+        return
+    print(f"Wrote {arguments.output}, {size:,} bytes")
+    for name, type in compilation_of(compiled).types.items():
+        if not known(*type.shape):
+            print(printable(f"Input '{name}' is {type}: each feed decides a size of -1"))
+    if has_schedule:
         print(compiled.describe_schedule())
+
+
+def _keeps_batch_open(choice: Choice, shapes: Mapping[str, Shape]) -> bool:
+    """It does if a --shape says so, or in plain inference if nothing gives its size."""
+    if any(not known(*shape[:1]) for shape in shapes.values()):
+        return True
+    settings = Settings.of(choice.strategy)
+    return not (
+        settings.training
+        or settings.batches * settings.replicas > 1
+        or settings.distribution is not Distribution.OFF
+        or choice.strategy.get_option("synthetic_data_mode")
+        or "micro_batch_size" in choice.given_options
+        or shapes
+    )

@@ -7,27 +7,35 @@ import json
 import textwrap
 from collections.abc import Iterator, Mapping
 
+from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.diagnostics.units import scaled
-from staticflow._engine.formats.plans.files import contents_of, is_plan, read_plan
+from staticflow._engine.formats.plans.files import is_plan, read_plan
+from staticflow._engine.formats.plans.manifest import Contents
 from staticflow._engine.graph import Shape, known
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.feeds import names_of
-from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow._engine.strategy.data import strategy_from
-from staticflow.cli.sources import Model, saved_model
-from staticflow.cli.summary import Summary, counted, described, summarize
+from staticflow.cli.sources import Model, saved_model, with_shapes
+from staticflow.cli.summary import (
+    Summary,
+    counted,
+    described,
+    summarize,
+    summarize_plan,
+)
 from staticflow.cli.text import printable, table
 
 _WIDTH = 100
 
 
 def main(arguments: argparse.Namespace) -> None:
+    shapes = dict(arguments.shape)
     if not is_plan(arguments.file):
-        summary = _model_summary(saved_model(arguments.file), dict(arguments.shape))
-    elif arguments.shape:
-        raise ValueError("a plan's sizes are bound already, so --shape cannot change them")
+        summary = _model_summary(saved_model(arguments.file, shapes), shapes)
+    elif isinstance(contents := read_plan(arguments.file), Contents) and not shapes:
+        summary = summarize_plan(contents)
     else:
-        summary = summarize(read_plan(arguments.file))
+        summary = summarize(with_shapes(contents, shapes, REFERENCE))
     if arguments.json:
         print(json.dumps(summary, indent=2))
     else:
@@ -46,10 +54,11 @@ def _model_summary(model: Model, shapes: Mapping[str, Shape]) -> Summary:
     }
     if not shapes and not all(known(*type.shape[1:]) for type in inputs.values()):
         return summary
-    compiled = model.compiled(strategy_from({"is_training": False}), shapes)
-    if compilation_of(compiled).executable.plan.is_probe:
+    costs = summarize(
+        model.compiled(strategy_from({"is_training": False}), shapes, allows_open=True)
+    )
+    if "stages" not in costs:
         return summary
-    costs = summarize(contents_of(compiled))
     return (costs | summary) | {key: costs[key] for key in ("inputs", "outputs") if shapes}
 
 
@@ -59,18 +68,22 @@ def _lines(summary: Summary) -> Iterator[str]:
         yield from table([[x["name"], f"{x['dtype']}{x['shape']}"] for x in summary[title]])
     if (count := summary.get("micro_batches_per_run", 1)) > 1:
         yield f"These are one micro-batch; a run takes {count}."
+    if is_open := any(-1 in x["shape"] for x in summary["inputs"]):
+        yield "A size of -1 is open: each feed decides it."
     ops = [f"{op}\0x{count}" for op, count in summary["ops"].items()]
     yield f"\nOps ({sum(summary['ops'].values())}), with {summary['parameters']:,} parameters"
     for line in textwrap.wrap(", ".join(ops), _WIDTH, initial_indent="  ", subsequent_indent="  "):
         yield line.replace("\0", " ")
     if "stages" not in summary:
-        yield "\nThe costs depend on sizes that are not known; --shape binds those of an input."
+        cause = "sizes that are not known; --shape binds those of an input"
+        yield "\nThe costs depend on " + (cause if is_open else "the data") + "."
         return
 
     calls = [[x["op"], x["source"], f"stage {x['stage']}"] for x in summary["host_calls"]]
     yield "Host calls" if calls else "Host calls: none"
     yield from table(calls)
-    yield "\nStages"
+    rows = summary.get("costed_rows")
+    yield "\nStages" + (f", for {rows} row(s) in a micro-batch" if rows else "")
     header = ["stage", "IPU", "parameters", "FLOPs a micro-batch", "peak memory"]
     yield from table([header, *map(_stage_cells, summary["stages"])], align=">")
     yield "\nSchedule"

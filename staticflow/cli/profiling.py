@@ -8,16 +8,18 @@ import json
 import os
 from pathlib import Path
 
-import staticflow
 from staticflow import profiler
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.diagnostics.page import caveats, lane_rows
 from staticflow._engine.diagnostics.units import duration
+from staticflow._engine.formats.plans.files import is_plan, read_plan
 from staticflow._engine.runtime import Executor, IPUPlace
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow._launcher import get_rank, get_world_size
 from staticflow.cli.samples import sample_feed
-from staticflow.cli.sources import source_model
-from staticflow.cli.strategies import chosen_strategy
+from staticflow.cli.sources import chosen_model, with_shapes
+from staticflow.cli.sparing import spare_inputs
+from staticflow.cli.strategies import given_options
 from staticflow.cli.text import model_prints_aside, printable, table
 
 _KERNELS_SHOWN = 10
@@ -29,10 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
     if os.path.realpath(trace) == os.path.realpath(page):
         raise ValueError(f"the page and the trace cannot both be {page}")
     page, trace = _for_this_rank(page), _for_this_rank(trace)
-    staticflow.seed(arguments.seed)
-    model = source_model(arguments.source)
-    strategy = chosen_strategy(arguments, model.trains)
-    compiled = model.compiled(strategy, dict(arguments.shape), current_backend())
+    compiled = _compiled(arguments, page, trace)
     feed, executor = sample_feed(arguments, compiled), Executor(IPUPlace())
     with model_prints_aside():
         executor.run(compiled, feed)  # The first run pays for threads and for pages of memory.
@@ -63,6 +62,17 @@ def main(arguments: argparse.Namespace) -> None:
         f"Wrote {page}, and {trace} for Perfetto",
     ]
     print(printable("\n".join(lines)))
+
+
+def _compiled(arguments: argparse.Namespace, *outputs: str) -> IpuProgram:
+    shapes, backend = dict(arguments.shape), current_backend()
+    if not is_plan(arguments.source):
+        model, strategy, _ = chosen_model(arguments, *outputs)
+        return model.compiled(strategy, shapes, backend, allows_open=True)
+    if given_options(arguments) or arguments.checkpoint:
+        raise ValueError("a plan has its strategy and its weights; to change them, name its model")
+    spare_inputs(list(outputs), [arguments.source, arguments.feed, arguments.strategy])
+    return with_shapes(read_plan(arguments.source), shapes, backend)
 
 
 def _for_this_rank(path: str) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 
 from staticflow._engine.formats.files import replacing
 from staticflow._engine.strategy.data import strategy_from
-from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.options import OPTIONS
 
 if sys.version_info >= (3, 11):
@@ -23,14 +22,14 @@ _SECTIONS = {"graph_config", "pipelining_config", "precision_config", "options"}
 """Tables named after IpuStrategy's setters. Their options may also stand at the top."""
 
 
-def chosen_strategy(arguments: argparse.Namespace, trains: bool) -> IpuStrategy:
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
     flags = {name: x for name, x in vars(arguments).items() if name in OPTIONS and x is not None}
     flags |= dict(arguments.set)
     stored = read_options(Path(arguments.strategy)) if arguments.strategy else {}
-    options = {"is_training": trains} | stored | dict(_switches(flags)) | flags
+    options = stored | dict(_switches(flags)) | flags
     if "replicated_graph_count" in flags:
         options.setdefault("num_ipus", flags["replicated_graph_count"])
-    return strategy_from(options)
+    return options
 
 
 def _switches(flags: dict[str, Any]) -> list[tuple[str, bool]]:

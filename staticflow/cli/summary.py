@@ -8,12 +8,17 @@ from typing import Any
 
 from staticflow._engine.backends.cpu.backend import CPU
 from staticflow._engine.backends.cpu.kernels.cost import graph_flops
+from staticflow._engine.formats.plans.files import planned_contents
 from staticflow._engine.formats.plans.manifest import Contents
+from staticflow._engine.formats.plans.open_state import state_read_by
 from staticflow._engine.graph import Graph, Origin, TensorType
 from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import Task
 from staticflow._engine.plan.simulator import diagram, idle_share
 from staticflow._engine.plan.slots import Slot, SlotKind
+from staticflow._engine.program.operator import with_nested
+from staticflow._engine.program.variable import type_of
+from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow._engine.strategy.data import options_of
 
 Summary = dict[str, Any]
@@ -30,7 +35,36 @@ def counted(op_types: Iterable[str]) -> dict[str, int]:
     return dict(Counter(op_types).most_common())
 
 
-def summarize(contents: Contents) -> Summary:
+def has_one_plan(compiled: IpuProgram) -> bool:
+    """Whether the number of rows decides it. If so, it has now been made for a first run."""
+    compilation = compilation_of(compiled)
+    return compilation.can_plan_unfed and not compilation.executable.plan.is_probe
+
+
+def summarize(compiled: IpuProgram) -> Summary:
+    """An open batch is costed for `micro_batch_size` rows. Other open sizes leave no costs."""
+    compilation = compilation_of(compiled)
+    costs = {}
+    if has_one_plan(compiled):
+        costs = summarize_plan(planned_contents(compiled, compilation.scope))
+    if compilation.is_fixed or not compilation.source:
+        return costs
+    request = compilation.source.request
+    variables = request.block.vars
+    weights = [variables[name] for name in state_read_by(request) if variables[name].is_parameter]
+    summary = {
+        "inputs": described(compilation.types),
+        "outputs": described({name: type_of(variables[name]) for name in compilation.fetches}),
+        "micro_batches_per_run": compilation.count,
+        "strategy": options_of(compilation.strategy),
+        "parameters": sum(type_of(x).size for x in weights),
+        "ops": counted(x.type for op in request.ops for x in with_nested(op)),
+    }
+    rows = {"costed_rows": compilation.strategy.get_option("micro_batch_size")} if costs else {}
+    return costs | summary | rows
+
+
+def summarize_plan(contents: Contents) -> Summary:
     plan = contents.plan
     results = {slot.name: slot.type for slot in plan.slots(SlotKind.FETCH, SlotKind.LATE_FETCH)}
     origins = {x for task in plan.tasks for x in _origins(task.graph)}

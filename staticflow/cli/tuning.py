@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import staticflow
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.diagnostics.layouts import Layout, annotated_ipus, layouts
@@ -18,13 +17,12 @@ from staticflow._engine.diagnostics.trials import Trials
 from staticflow._engine.diagnostics.tuning import Estimate, Tuner, contenders, search
 from staticflow._engine.diagnostics.units import counted, duration, scaled
 from staticflow._engine.graph import Shape, known
-from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.strategy.data import options_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow.cli.samples import sample_feed
-from staticflow.cli.sources import Model, source_model
-from staticflow.cli.strategies import chosen_strategy, write_options
+from staticflow.cli.sources import Model, chosen_model
+from staticflow.cli.strategies import write_options
 from staticflow.cli.text import model_prints_aside, printable, status, table
 
 _ROWS_SHOWN = 12
@@ -35,9 +33,7 @@ _FIELDS = {"stages": ("ipus", "cut"), "micro-batch": ("rows",)}
 def main(arguments: argparse.Namespace) -> None:
     if current_backend() is REFERENCE:
         raise RuntimeError("tune times native kernels; unset STATICFLOW_BACKEND")
-    staticflow.seed(arguments.seed)
-    model, shapes = source_model(arguments.source), dict(arguments.shape)
-    strategy = chosen_strategy(arguments, model.trains)
+    (model, strategy, _), shapes = chosen_model(arguments, arguments.output), dict(arguments.shape)
     fixed_rows = _fixed_rows(model, shapes)
     given = Layout.of(strategy, fixed_rows or strategy.get_option("micro_batch_size"))
     space = _space(arguments, model, strategy, given, bool(fixed_rows))
@@ -72,10 +68,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _fixed_rows(model: Model, shapes: Mapping[str, Shape]) -> int | None:
     """Return the rows of a micro-batch, if no input leaves them to the strategy."""
-    block = model.program.global_block()
-    firsts = [
-        x for name in model.feeds for x in shapes.get(name, type_of(block.vars[name]).shape)[:1]
-    ]
+    firsts = [x for shape in {**model.input_shapes, **shapes}.values() for x in shape[:1]]
     return (firsts or [1])[0] if known(*firsts) else None
 
 

@@ -7,18 +7,14 @@ import dataclasses
 import json
 import sys
 
-import staticflow
 from staticflow._engine.diagnostics.verification import verify_with_shapes
 from staticflow.cli.samples import sample_feed
-from staticflow.cli.sources import source_model
-from staticflow.cli.strategies import chosen_strategy
+from staticflow.cli.sources import chosen_model
 from staticflow.cli.text import model_prints_aside, printable
 
 
 def main(arguments: argparse.Namespace) -> None:
-    staticflow.seed(arguments.seed)
-    model, shapes = source_model(arguments.source), dict(arguments.shape)
-    strategy = chosen_strategy(arguments, model.trains)
+    (model, strategy, _), shapes = chosen_model(arguments), dict(arguments.shape)
     feed = sample_feed(arguments, model.compiled(strategy, shapes))
     with model_prints_aside():
         result = verify_with_shapes(

@@ -69,3 +69,11 @@ def read(source: str | bytes, scope: Scope, options: Options | None = None) -> O
     folder = None if isinstance(source, bytes) else os.path.dirname(source)
     with reading(source) as reader:
         return program_of(read_apart(reader), scope, replace(options or Options(), folder=folder))
+
+
+def read_for(path: str, scope: Scope, shapes: Mapping[str, Sequence[int]]) -> OnnxProgram:
+    """Read a file with the sizes of a feed, which may also hold arrays that are no inputs."""
+    with reading(path) as reader:
+        model = read_apart(reader)
+        own = {x.name: shapes[x.name] for x in model.proto.graph.input if x.name in shapes}
+        return program_of(model, scope, Options(folder=os.path.dirname(path), shapes=own))

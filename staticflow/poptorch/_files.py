@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, cast
@@ -29,12 +30,17 @@ _Path = str | os.PathLike[str]
 
 _PLAN, _DESCRIPTION, _OBJECTS = "program.sfplan", "executor.json", "model.pt"
 _VERSION = 1
+_ENCRYPTED = 0x1
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, UnicodeDecodeError, OverflowError),
+    *(KeyError, TypeError, NotImplementedError),
+)
 
 
 def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: bool) -> None:
     from staticflow._engine.formats.files import replacing
-    from staticflow._engine.formats.plans import container, manifest
-    from staticflow._engine.formats.plans.files import contents_of
+    from staticflow._engine.formats.plans import container
+    from staticflow._engine.formats.plans.files import contents_of, encoded
 
     description = _described(compiled, keeps_random_state)
     with (
@@ -44,7 +50,7 @@ def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: 
     ):
         archive.writestr(_DESCRIPTION, description)
         with archive.open(_PLAN, "w", force_zip64=True) as member:
-            container.write(cast(BinaryIO, member), *manifest.encode(contents_of(compiled.program)))
+            container.write(cast(BinaryIO, member), *encoded(contents_of(compiled.program)))
         if objects is not None:
             with archive.open(_OBJECTS, "w", force_zip64=True) as member:
                 _pickle(objects, member)
@@ -52,15 +58,15 @@ def write(path: _Path, compiled: Compiled, objects: object, keeps_random_state: 
 
 def read_executable(path: _Path) -> Compiled:
     """Run no code of the file's."""
-    from staticflow._engine.formats.plans import container, manifest
-    from staticflow._engine.formats.plans.files import LoadedProgram
+    from staticflow._engine.formats.plans import container
+    from staticflow._engine.formats.plans.files import LoadedProgram, decoded
 
     with _opened(path) as archive:
         described = json.loads(archive.read(_DESCRIPTION))
         if described["version"] != _VERSION:
             raise ValueError(f"it has version {described['version']}, and not {_VERSION}")
         with archive.open(_PLAN) as member:
-            contents = manifest.decode(*container.read(cast(BinaryIO, member)))
+            contents = decoded(*container.read(cast(BinaryIO, member)))
         program = LoadedProgram(contents, Scope())
         if not described["keeps_random_state"]:
             compilation_of(program).stream = RandomStream(torch.initial_seed())
@@ -79,14 +85,20 @@ def read_objects(path: _Path) -> Any:
 
 @contextmanager
 def _opened(path: _Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, NotImplementedError) as error:
-        reason = f"it is damaged, or not from an executor's save() ({error})"
-        raise Error(f"cannot load {os.fspath(path)}: {reason}") from None
-    except ValueError as error:
-        raise Error(f"cannot load {os.fspath(path)}: {error}") from None
+    with open(path, "rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                # A zip is read from its end, so a cut may expose the one that torch.save made.
+                if set(archive.namelist()) - {_OBJECTS} != {_DESCRIPTION, _PLAN}:
+                    raise zipfile.BadZipFile("its list of parts is missing or wrong")
+                if any(x.flag_bits & _ENCRYPTED for x in archive.infolist()):
+                    raise zipfile.BadZipFile("a part is marked as encrypted")
+                yield archive
+        except _DAMAGE as error:
+            reason = f"it is cut short or damaged, or not from an executor's save() ({error})"
+            raise Error(f"cannot load {os.fspath(path)}: {reason}") from None
+        except ValueError as error:
+            raise Error(f"cannot load {os.fspath(path)}: {error}") from None
 
 
 def _pickle(objects: object, stream: IO[bytes]) -> None:

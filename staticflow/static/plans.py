@@ -8,10 +8,17 @@ from staticflow._engine.program import Program, Scope
 from staticflow._engine.runtime.ipu_program import IpuProgram
 
 
-def save_plan(compiled: Program, path: str | os.PathLike[str], scope: Scope | None = None) -> None:
+def save_plan(
+    compiled: Program,
+    path: str | os.PathLike[str],
+    scope: Scope | None = None,
+    *,
+    open_batch: bool = False,
+) -> None:
     """Write a compiled program, with its weights and optimizer state, to one `.sfplan` file.
 
-    The state is that of the scope which it was compiled for, unless another is given.
+    The state is that of the scope which it was compiled for, unless another is given. With
+    `open_batch`, an input's first size of -1 is left to each feed, not to `micro_batch_size`.
     """
     from staticflow._engine.formats.plans.files import write_plan
 
@@ -20,7 +27,7 @@ def save_plan(compiled: Program, path: str | os.PathLike[str], scope: Scope | No
             "save_plan takes what IpuCompiledProgram(...).compile(feeds, fetches) returns, "
             f"not {type(compiled).__name__}"
         )
-    write_plan(compiled, path, _checked(scope))
+    write_plan(compiled, path, _checked(scope), open_batch)
 
 
 def load_plan(path: str | os.PathLike[str], scope: Scope | None = None) -> IpuProgram:
@@ -28,9 +35,9 @@ def load_plan(path: str | os.PathLike[str], scope: Scope | None = None) -> IpuPr
 
     Its state goes into a new scope of its own, unless one is given.
     """
-    from staticflow._engine.formats.plans.files import LoadedProgram, read_plan
+    from staticflow._engine.formats.plans.files import load_program
 
-    return LoadedProgram(read_plan(path), _checked(scope) or Scope())
+    return load_program(path, _checked(scope) or Scope())
 
 
 def _checked(scope: Scope | None) -> Scope | None:

@@ -42,6 +42,23 @@ SCRIPT = f"""
     if __name__ == "__main__":
         raise SystemExit("not to be run")
 """
+CENTRE = """
+    from paddle import static
+
+    def build():
+        x = static.data("x", [-1, 4])
+        return x - x.mean(0)
+"""
+SAVE = """
+    import numpy, model
+    from paddle import static
+
+    model.scores()
+    static.Executor().run(static.default_startup_program())
+    for tensor in static.default_main_program().state_dict().values():
+        tensor.set(2 * numpy.array(tensor))
+    static.save(static.default_main_program(), "saved")
+"""
 
 
 class PlanCommandTestCase(CommandTestCase):
@@ -77,7 +94,7 @@ class ScriptTest(PlanCommandTestCase):
         np.testing.assert_allclose(self.predicted("a.sfplan"), expected, rtol=1e-5, atol=1e-6)
 
         np.savez(self.directory / "in.npz", x=self.x[:11])
-        self.assert_fails("predict a.sfplan --feed in.npz -o b.npz", "'x' needs 6 rows")
+        np.testing.assert_allclose(self.predicted("a.sfplan"), expected[:11], rtol=1e-5, atol=1e-6)
         np.savez(self.directory / "in.npz", x=self.x.T)
         self.assert_fails("predict a.sfplan --feed in.npz -o b.npz", r"rows of shape \[4\]")
         self.assert_fails("predict a.sfplan --feed model.py -o b.npz", "arrays from model.py")
@@ -125,7 +142,8 @@ class SavedModelTest(PlanCommandTestCase, ProgramTestCase):
         np.testing.assert_array_equal(self.predicted("net.pdmodel"), self.x)
         self.assertIn("x  float32[-1, -1]", self.succeed("inspect net"))
         self.assertIn("Predicted bubble", self.succeed("inspect net --shape x=2,4"))
-        self.assert_fails("compile net -o a.sfplan", "--shape")
+        self.succeed("compile net -o open.sfplan")
+        np.testing.assert_array_equal(self.predicted("open.sfplan"), self.x)
         self.succeed("compile net -o a.sfplan --shape x=2,4")
         np.testing.assert_array_equal(self.predicted("a.sfplan"), self.x)
 
@@ -153,3 +171,26 @@ class StrategyFileTest(CommandTestCase):
         ]:
             with self.subTest(content), self.assertRaisesRegex(ValueError, f"{name}.*{message}"):
                 self.read(name, content)
+
+
+class OpenSizesTest(PlanCommandTestCase):
+    def test_a_plain_plan_takes_any_number_of_rows_as_one_batch(self):
+        self.write("centre.py", CENTRE)
+        self.assertIn("'x' is float32[-1, 4]", self.succeed("compile centre.py:build -o a.sfplan"))
+        for rows in (1, 10):
+            np.savez(self.directory / "in.npz", x=(x := self.x[:rows]))
+            np.testing.assert_allclose(self.predicted("a.sfplan"), x - x.mean(0), atol=1e-6)
+        text = self.succeed("inspect a.sfplan")
+        for expected in ("x  float32[-1, 4]", "is open", "for 1 row(s)"):
+            self.assertIn(expected, text)
+        report = json.loads(self.succeed("inspect a.sfplan --shape x=5,4 --json"))
+        self.assertEqual(report["outputs"][0]["shape"], [5, 4])
+        self.assertIn("Wrote profile.html", self.succeed("profile a.sfplan --feed in.npz"))
+        self.assert_fails("profile a.sfplan --replicas 2", "has its strategy")
+
+    def test_weights_come_from_a_checkpoint(self):
+        self.write("save.py", SAVE)
+        self.succeed("run save.py")
+        self.succeed("compile model.py:scores --checkpoint saved -o a.sfplan")
+        expected = np.tanh(self.x @ (2 * FIRST)) @ (2 * SECOND)
+        np.testing.assert_allclose(self.predicted("a.sfplan"), expected, rtol=1e-5, atol=1e-6)

@@ -256,9 +256,13 @@ class LifecycleTest(Case):
         whole = self.path.read_bytes()
         middle = len(whole) // 2
         flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
-        for content in b"", whole[:-30], flipped:
-            self.path.write_bytes(content)
-            self.assertRaisesRegex(poptorch.Error, "cannot load", poptorch.load, self.path)
+        self.path.write_bytes(flipped)
+        self.assertRaisesRegex(poptorch.Error, "cannot load", poptorch.load, self.path)
+        unloaded = poptorch.inferenceModel(Regression())
+        for length in [*range(0, len(whole), 97), *range(len(whole) - 300, len(whole), 5)]:
+            self.path.write_bytes(whole[:length])
+            for load in (poptorch.load, unloaded.loadExecutable):
+                self.assertRaisesRegex(poptorch.Error, "cut short", load, self.path)
 
     def test_staticflow_run_supplies_the_name(self):
         script = self.path.with_suffix(".py")

@@ -133,7 +133,7 @@ def install(
 
 
 def read_at(path: str, weights: list[str] | None = None) -> tuple[Model, dict[str, Array]]:
-    program = _find_program(path)
+    program = find_program(path)
     return read_model(program, weights or _weights_beside(program))
 
 
@@ -162,7 +162,7 @@ def read_model(
     return model, arrays
 
 
-def _find_program(path: str) -> str:
+def find_program(path: str) -> str:
     stem, suffix = os.path.splitext(path)
     candidates = [path + PROGRAM, path + JSON]
     if suffix in (WEIGHTS, PARAMETERS):

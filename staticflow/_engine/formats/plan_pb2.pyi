@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("strategy", "slots", "tasks", "ipus", "origins", "tensors", "random_key")
+    __slots__ = ("strategy", "slots", "tasks", "ipus", "origins", "tensors", "random_key", "program")
     STRATEGY_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class Plan(_message.Message):
     ORIGINS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     RANDOM_KEY_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     strategy: str
     slots: _containers.RepeatedCompositeFieldContainer[Slot]
     tasks: _containers.RepeatedCompositeFieldContainer[Task]
@@ -23,7 +24,8 @@ class Plan(_message.Message):
     origins: _containers.RepeatedCompositeFieldContainer[Origin]
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     random_key: int
-    def __init__(self, strategy: _Optional[str] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ..., tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., ipus: _Optional[_Iterable[_Union[Ipu, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., random_key: _Optional[int] = ...) -> None: ...
+    program: Program
+    def __init__(self, strategy: _Optional[str] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ..., tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., ipus: _Optional[_Iterable[_Union[Ipu, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., random_key: _Optional[int] = ..., program: _Optional[_Union[Program, _Mapping]] = ...) -> None: ...
 
 class Type(_message.Message):
     __slots__ = ("dtype", "shape")
@@ -164,7 +166,7 @@ class Node(_message.Message):
     def __init__(self, primitive: _Optional[str] = ..., attributes: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ..., operands: _Optional[_Iterable[int]] = ..., origin: _Optional[int] = ...) -> None: ...
 
 class Attribute(_message.Message):
-    __slots__ = ("flag", "integer", "real", "text", "raw", "dtype", "items", "graph", "tensor")
+    __slots__ = ("flag", "integer", "real", "text", "raw", "dtype", "items", "graph", "tensor", "list", "large_integer")
     class Items(_message.Message):
         __slots__ = ("items",)
         ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +181,8 @@ class Attribute(_message.Message):
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    LIST_FIELD_NUMBER: _ClassVar[int]
+    LARGE_INTEGER_FIELD_NUMBER: _ClassVar[int]
     flag: bool
     integer: int
     real: float
@@ -188,7 +192,9 @@ class Attribute(_message.Message):
     items: Attribute.Items
     graph: Graph
     tensor: int
-    def __init__(self, flag: _Optional[bool] = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., raw: _Optional[bytes] = ..., dtype: _Optional[str] = ..., items: _Optional[_Union[Attribute.Items, _Mapping]] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., tensor: _Optional[int] = ...) -> None: ...
+    list: Attribute.Items
+    large_integer: int
+    def __init__(self, flag: _Optional[bool] = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., raw: _Optional[bytes] = ..., dtype: _Optional[str] = ..., items: _Optional[_Union[Attribute.Items, _Mapping]] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., tensor: _Optional[int] = ..., list: _Optional[_Union[Attribute.Items, _Mapping]] = ..., large_integer: _Optional[int] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("op", "source", "position", "stage", "phase")
@@ -211,3 +217,80 @@ class Origin(_message.Message):
     stage: int
     phase: Origin.Phase
     def __init__(self, op: _Optional[str] = ..., source: _Optional[str] = ..., position: _Optional[int] = ..., stage: _Optional[int] = ..., phase: _Optional[_Union[Origin.Phase, str]] = ...) -> None: ...
+
+class Program(_message.Message):
+    __slots__ = ("blocks", "inputs", "fetches")
+    class Input(_message.Message):
+        __slots__ = ("name", "shape")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    FETCHES_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[Block]
+    inputs: _containers.RepeatedCompositeFieldContainer[Program.Input]
+    fetches: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[Program.Input, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("parent", "variables", "ops")
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    parent: int
+    variables: _containers.RepeatedCompositeFieldContainer[Variable]
+    ops: _containers.RepeatedCompositeFieldContainer[Op]
+    def __init__(self, parent: _Optional[int] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
+
+class Variable(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "is_data", "is_persistable", "is_parameter", "is_array", "stops_gradient", "tensor")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    IS_DATA_FIELD_NUMBER: _ClassVar[int]
+    IS_PERSISTABLE_FIELD_NUMBER: _ClassVar[int]
+    IS_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    IS_ARRAY_FIELD_NUMBER: _ClassVar[int]
+    STOPS_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    is_data: bool
+    is_persistable: bool
+    is_parameter: bool
+    is_array: bool
+    stops_gradient: bool
+    tensor: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_data: _Optional[bool] = ..., is_persistable: _Optional[bool] = ..., is_parameter: _Optional[bool] = ..., is_array: _Optional[bool] = ..., stops_gradient: _Optional[bool] = ..., tensor: _Optional[int] = ...) -> None: ...
+
+class Op(_message.Message):
+    __slots__ = ("type", "inputs", "outputs", "attributes", "source")
+    class Operands(_message.Message):
+        __slots__ = ("slot", "variables")
+        SLOT_FIELD_NUMBER: _ClassVar[int]
+        VARIABLES_FIELD_NUMBER: _ClassVar[int]
+        slot: str
+        variables: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, slot: _Optional[str] = ..., variables: _Optional[_Iterable[str]] = ...) -> None: ...
+    class Setting(_message.Message):
+        __slots__ = ("name", "value")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        value: Attribute
+        def __init__(self, name: _Optional[str] = ..., value: _Optional[_Union[Attribute, _Mapping]] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    inputs: _containers.RepeatedCompositeFieldContainer[Op.Operands]
+    outputs: _containers.RepeatedCompositeFieldContainer[Op.Operands]
+    attributes: _containers.RepeatedCompositeFieldContainer[Op.Setting]
+    source: str
+    def __init__(self, type: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Op.Operands, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Op.Operands, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[Op.Setting, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...

@@ -10,8 +10,9 @@ from staticflow._engine import ops
 from staticflow._engine.compiler.tracing.selection import check_supported
 from staticflow._engine.formats.attributes import FromTensors
 from staticflow._engine.formats.dialect.rewriting import distrusting, result_types
+from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Program, Variable
-from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SELECT_OP
+from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SCAN_OP, SELECT_OP
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
 from staticflow._engine.program.variable import _check_limits, is_tensor_array, set_type, type_of
 
@@ -21,6 +22,7 @@ _STRUCTURES = {
     LOOP_OP: ("Condition", "X", "Out*"),
     SELECT_OP: ("Mask", "X", "Out"),
     CUSTOM_OP: ("", "X Captures", "Out*"),
+    SCAN_OP: ("", "Sequences States X", "Stacks LastStates Out*"),
     BACKWARD_OP: ("", "Targets TargetGrads Sources", "Grads*"),
     "write_to_array": ("X I Array", "", "Out"),
     "read_from_array": ("X I", "", "Out"),
@@ -28,6 +30,11 @@ _STRUCTURES = {
     "tensor_array_to_tensor": ("X", "", "Out OutIndex"),
 }
 _ARRAY_SLOTS = {name: "X" for name in _STRUCTURES if "array" in name} | {"write_to_array": "Array"}
+# The attributes that list variables of an op's blocks.
+_NAME_LISTS = {
+    CUSTOM_OP: ("results", "result_grads", "operand_grads"),
+    SCAN_OP: ("rows", "states", "new_states", "outputs"),
+}
 
 
 def verify(program: Program, fetches: Collection[str] = ()) -> None:
@@ -48,6 +55,7 @@ def verify(program: Program, fetches: Collection[str] = ()) -> None:
     ready = {
         x.name for x in program.list_vars() if x.is_data or x.persistable or is_tensor_array(x)
     }
+    ready.add(LOSS_SCALE)
     _verify_block(program.global_block(), ready, writers)
     for name in fetches:
         if is_tensor_array(program.global_block().var(name)):
@@ -72,6 +80,8 @@ def _verify_block(block: Block, ready: set[str], writers: Counter[str]) -> None:
             elif op.type != "assign" or not is_tensor_array(block._var_recursive(*op.input("X"))):
                 _check_types(op, writers)
         given = [*desc_of(op).attrs.get("result_grads", ())] if op.type == CUSTOM_OP else []
+        if op.type == SCAN_OP:
+            ready.update(op.attr("rows"), op.attr("states"))
         for inner in sub_blocks_of(op):
             _verify_block(inner, ready, writers)
             ready.update(given)
@@ -87,7 +97,7 @@ def _check_structure(op: Operator) -> None:
         or any(
             len(names) != 1 and not output.endswith("*") for names in desc_of(op).outputs.values()
         )
-        or op.has_attr("sub_block") != (op.type in (BRANCH_OP, LOOP_OP, CUSTOM_OP))
+        or op.has_attr("sub_block") != (op.type in (BRANCH_OP, LOOP_OP, CUSTOM_OP, SCAN_OP))
     ):
         raise ValueError("it has the wrong inputs, outputs or blocks")
     if op.type == SELECT_OP and len(op.input("X")) != 2:
@@ -97,6 +107,8 @@ def _check_structure(op: Operator) -> None:
             slot == _ARRAY_SLOTS.get(op.type)
         ):
             raise ValueError(f"its input {slot} confuses a tensor and an array")
+    if op.type in _NAME_LISTS:
+        _check_name_lists(op)
     if op.type == BACKWARD_OP and (
         len(op.attr("seeded")) != len(op.input("Targets"))
         or sum(op.attr("seeded")) != len(desc_of(op).inputs.get("TargetGrads", ()))
@@ -104,6 +116,16 @@ def _check_structure(op: Operator) -> None:
         or not all(isinstance(name, str) for name in op.attr("no_grad"))
     ):
         raise ValueError("its targets, sources and gradients do not pair up")
+
+
+def _check_name_lists(op: Operator) -> None:
+    has_gradient = op.has_attr("backward_block")
+    needed = ["results"] if op.type == CUSTOM_OP and not has_gradient else _NAME_LISTS[op.type]
+    for attribute in needed:
+        block = sub_blocks_of(op)[-1 if attribute.endswith("_grads") else 0]
+        for name in op.attr(attribute):
+            if name != "" or attribute != "operand_grads":  # An operand may have no gradient.
+                block._var_recursive(name)
 
 
 def _check_types(op: Operator, writers: Counter[str]) -> None:

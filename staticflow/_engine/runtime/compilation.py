@@ -3,24 +3,45 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.backends.runner import Backend
+from staticflow._engine.compiler.request import Request
+from staticflow._engine.graph import Array, Shape, TensorType, known
 from staticflow._engine.plan.ranks import in_this_job
 from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.program import Program
 from staticflow._engine.program.random_stream import GLOBAL_STREAM, RandomStream
 from staticflow._engine.program.scope import Scope, lock_of
+from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.runtime.batches import looks_transposed, rows_in
+from staticflow._engine.runtime.compiling import Executables, compile_program
 from staticflow._engine.runtime.executable import Executable
-from staticflow._engine.runtime.feeds import Inputs
+from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy, only_evaluates
 from staticflow._engine.strategy.options import UNSET_SEED
 from staticflow._engine.strategy.settings import Settings
 
-Finder = Callable[[Sequence[Array], Scope, RandomStream], Executable]
+
+class Source:
+    """The ops behind a compiled program, which can be compiled for other sizes."""
+
+    def __init__(
+        self, request: Request, inputs: Mapping[str, TensorType], backend: Backend
+    ) -> None:
+        """The `inputs` are the request's feeds, or those that synthetic data stands in for."""
+        self.request, self.inputs, self.backend = request, inputs, backend
+        self.executables = Executables(backend)
+
+    def request_for(self, shapes: Sequence[Shape]) -> Request:
+        pairs = zip(self.request.feeds.items(), shapes, strict=True)
+        feeds = {name: type.with_shape(shape) for (name, type), shape in pairs}
+        refuse_training_on_nothing(feeds, self.request.ops)
+        return replace(self.request, feeds=feeds)
 
 
 class Compilation:
@@ -29,24 +50,24 @@ class Compilation:
         program: Program,
         scope: Scope,
         strategy: IpuStrategy,
-        executable: Executable,
+        executable: Executable | None,
         types: Mapping[str, TensorType],
         fetches: Sequence[str],
-        find: Finder | None = None,
+        source: Source | None = None,
     ) -> None:
-        """The `types` are those of one micro-batch's inputs.
-
-        If sizes depend on data, `find` gives the executable that suits a run.
-        """
-        self._find, self.has_probes = find, find is not None
-        self.scope, self.executable, self.types = scope, executable, types
+        """The `types` are those of one micro-batch's inputs. Open ones have no executable."""
+        self.scope, self._executable, self.types, self.source = scope, executable, types, source
+        self.is_fixed = executable is not None and not executable.plan.is_probe
+        """Whether one plan serves every run."""
         self._live_strategy, self.strategy = strategy, in_this_job(strategy)
         self.settings = settings = Settings.of(self.strategy)
         self.inputs, self.fetches = Inputs(program, types), dict.fromkeys(fetches)
         option = self.strategy.get_option
         self._replicas = option("replicated_graph_count")
         self.count = settings.batches * settings.accumulation * self._replicas
-        self._sizes = [self.count * type.size for type in types.values()]
+        self._last_shapes: tuple[list[Shape] | None, list[Shape]] = None, []
+        """Of the last feed that was accepted, and of its micro-batches."""
+        self._suspected: set[str] = set()
 
         seed = option("random_seed")
         self.stream = GLOBAL_STREAM if seed == UNSET_SEED else RandomStream(seed)
@@ -57,12 +78,36 @@ class Compilation:
             *([settings.batches] if settings.batches > 1 else []),
         )
 
+    @property
+    def can_plan_unfed(self) -> bool:
+        return all(known(*type.shape[1:]) for type in self.types.values())
+
+    @property
+    def executable(self) -> Executable:
+        """That of the last run. Before any, an open first size counts as `micro_batch_size`."""
+        if self._executable is None:
+            if not (self.source and self.can_plan_unfed):
+                raise RuntimeError("this program has open sizes, and no plan before its first run")
+            rows = self.strategy.get_option("micro_batch_size")
+            shapes = [with_rows(type, rows).shape for type in self.types.values()]
+            self._executable = compile_program(self.source.request_for(shapes), self.source.backend)
+        return self._executable
+
     def executable_for(
         self, arrays: Sequence[Array], scope: Scope, stream: RandomStream
     ) -> Executable:
-        if [array.size for array in arrays] != self._sizes:
-            self._refuse_sizes(arrays)
-        return self._find(arrays, scope, stream) if self._find else self.executable
+        fed, (accepted, shapes) = [array.shape for array in arrays], self._last_shapes
+        if fed != accepted:
+            shapes = list(map(self._micro_batch_shape, self.types, fed))
+            self._last_shapes = fed, shapes
+        if self.is_fixed and self._executable:
+            return self._executable
+        source = self.source
+        assert source
+        # Only a run of one micro-batch may have probes, so the first stands for all.
+        pairs = zip(arrays, shapes, strict=True)
+        firsts = [array.reshape(self.count, *shape)[0, ...] for array, shape in pairs]
+        return source.executables.find(lambda: source.request_for(shapes), firsts, scope, stream)
 
     def run(
         self, feed: Mapping[str, Any], fetches: Sequence[str], scope: Scope | None
@@ -79,7 +124,7 @@ class Compilation:
         scope, fetched = scope or self.scope, {}
         evaluates = only_evaluates(self._live_strategy)
         with lock_of(scope):
-            executable = self.executable = self.executable_for(arrays, scope, self.stream)
+            executable = self._executable = self.executable_for(arrays, scope, self.stream)
             results = executable.run(arrays, scope, self.stream, not evaluates)
         for slot, array in zip(executable.fetches, results, strict=True):
             if slot.kind is SlotKind.LATE_FETCH:  # Every micro-batch reports its update's value.
@@ -87,17 +132,49 @@ class Compilation:
             fetched[slot.name] = array.reshape(self.leading_axes + slot.type.shape)
         return fetched
 
-    def _refuse_sizes(self, arrays: Sequence[Array]) -> None:
-        settings = self.settings
-        for (name, type), array in zip(self.types.items(), arrays, strict=True):
-            rows = math.prod(type.shape[:1])
-            if array.size != self.count * type.size:
-                raise ValueError(
-                    f"input '{name}' needs {self.count * rows} rows of shape "
-                    f"{list(type.shape[1:])} ({self.count * type.size} elements): "
-                    f"batches_per_step {settings.batches} x "
-                    f"accumulation_factor {settings.accumulation} x "
-                    f"replicated_graph_count {self._replicas} x micro-batch size {rows}. "
-                    f"It was fed shape {list(array.shape)} ({array.size} elements); "
-                    "drop or fill a short batch"
-                )
+    def _micro_batch_shape(self, name: str, fed: Shape) -> Shape:
+        shape = self.types[name].shape
+        if not known(*shape):
+            shape = self._with_open_sizes(name, fed)
+        if math.prod(fed) != self.count * math.prod(shape):
+            rows = math.prod(shape[:1])
+            raise ValueError(
+                f"input '{name}' needs {self.count * rows} rows of shape {list(shape[1:])} "
+                f"({self.count * math.prod(shape)} elements): {self._factors} x micro-batch size "
+                f"{rows}. It was fed shape {list(fed)} ({math.prod(fed)} elements); "
+                "drop or fill a short batch"
+            )
+        if name not in self._suspected and looks_transposed(fed, shape, self.count):
+            self._suspected.add(name)
+            warn_user(
+                f"input '{name}' takes rows of shape {list(shape[1:])}, but was fed shape "
+                f"{list(fed)}, which looks transposed. Its elements are read in the order in which "
+                "they lie; transpose it, or reshape it if that order is meant"
+            )
+        return shape
+
+    def _with_open_sizes(self, name: str, fed: Shape) -> Shape:
+        rows, *row = self.types[name].shape
+        if not (found := rows_in(fed, tuple(row))):
+            raise ValueError(
+                f"input '{name}' takes rows of shape {row}, but was fed shape {list(fed)}"
+            )
+        total, fed_row = found
+        if not known(rows) and total % self.count:
+            raise ValueError(
+                f"input '{name}' needs a multiple of {self.count} rows: {self._factors}. "
+                f"It was fed shape {list(fed)}; drop or fill a short batch"
+            )
+        return rows if known(rows) else total // self.count, *fed_row
+
+    @property
+    def _factors(self) -> str:
+        return (
+            f"batches_per_step {self.settings.batches} x accumulation_factor "
+            f"{self.settings.accumulation} x replicated_graph_count {self._replicas}"
+        )
+
+
+def with_rows(type: TensorType, rows: int) -> TensorType:
+    """Bind the first size, if it is open."""
+    return type if known(*type.shape[:1]) else type.with_shape((rows, *type.shape[1:]))

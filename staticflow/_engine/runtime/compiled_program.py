@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.backends.runner import Backend, Progress
+from staticflow._engine.compiler.placement import place
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import (
+    check_supported,
     inputs_of,
     needed_by,
     with_effects,
@@ -23,13 +24,14 @@ from staticflow._engine.program.block import is_name_taken
 from staticflow._engine.program.scope import Scope, global_scope
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
-from staticflow._engine.runtime.compilation import Compilation
-from staticflow._engine.runtime.compiling import Executables, compile_program
+from staticflow._engine.runtime.compilation import Compilation, Source, with_rows
+from staticflow._engine.runtime.compiling import compile_program
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_backend import IpuBackend
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
-from staticflow._engine.strategy.settings import Settings
+from staticflow._engine.strategy.settings import Distribution, Settings
+from staticflow._launcher import get_world_size
 
 
 class IpuCompiledProgram:
@@ -52,9 +54,12 @@ class IpuCompiledProgram:
     def compile(
         self, feed_list: Sequence[Variable | str], fetch_list: Sequence[Variable | str]
     ) -> IpuProgram:
-        """Return a Program for `Executor.run`. The options, and the ops, are fixed from now on."""
+        """Return a Program for `Executor.run`. The options, and the ops, are fixed from now on.
+
+        A first size of -1 becomes `micro_batch_size`. Each feed decides any other -1.
+        """
         given = self._program, self._scope, self._strategy
-        return compile_for_ipus(*given, feed_list, fetch_list, {}, current_backend())
+        return compile_for_ipus(*given, feed_list, fetch_list, {}, current_backend(), True)
 
 
 def compile_for_ipus(
@@ -65,8 +70,9 @@ def compile_for_ipus(
     fetch_list: Sequence[Variable | str],
     shapes: Mapping[str, Shape],
     backend: Backend,
+    allows_open: bool = False,
 ) -> IpuProgram:
-    """The `shapes` bind the dynamic sizes of some inputs, for one micro-batch."""
+    """The `shapes` give some inputs' sizes for one micro-batch, in which the first may be open."""
     settings, program = Settings.of(in_this_job(strategy)), program.clone()
     block = program.global_block()
     if settings.training and not is_name_taken(block, LOSS_SCALE):
@@ -85,38 +91,58 @@ def compile_for_ipus(
     ops = essential if unfed else ops
 
     rows = strategy.get_option("micro_batch_size")
-    declared = _bound({name: type_of(block.vars[name]) for name in needed}, shapes)
-    types = {name: _micro_batch_type(name, type, rows) for name, type in declared.items()}
+    if strays := [name for name in shapes if name not in feeds]:
+        raise ValueError(f"there is no input '{strays[0]}'; the inputs are {needed}")
+    given = {name: type_of(block.vars[name]) for name in (*needed, *shapes)}
+    bound = {name: with_rows(type, rows) for name, type in given.items()} | _bound(given, shapes)
+    types = inputs = {name: bound[name] for name in needed}
+    is_open = not all(known(*type.shape) for type in inputs.values())
+    if is_open:
+        _check_open_sizes(inputs, strategy, settings, allows_open)
     if mode := strategy.get_option("synthetic_data_mode"):
         ops, types = [*synthetic_inputs(block, types, mode), *ops], {}
 
     request = Request(block, ops, types, fetches, settings)
     progress = _progress_reporter(strategy)
     progress(0, 1)
-    executable = compile_program(request, backend, progress)
+    if is_open:  # Report now the mistakes that need no sizes.
+        check_supported(ops)
+        place(ops, settings)
+    executable = None if is_open else compile_program(request, backend, progress)
     progress(1, 1)
-    find = partial(Executables(backend).find, lambda: request) if executable.plan.is_probe else None
+    source = Source(request, inputs, backend)
     return IpuProgram(
-        program, Compilation(program, scope, strategy, executable, types, fetches, find)
+        program, Compilation(program, scope, strategy, executable, types, fetches, source)
     )
 
 
 def _bound(types: Mapping[str, TensorType], shapes: Mapping[str, Shape]) -> dict[str, TensorType]:
     for name, shape in shapes.items():
-        if name not in types:
-            raise ValueError(f"there is no input '{name}'; the inputs are {list(types)}")
-        if not shapes_agree(types[name].shape, shape):
-            raise ValueError(f"input '{name}' is {types[name]}, and cannot be {list(shape)}")
-    return {name: type.with_shape(shapes.get(name, type.shape)) for name, type in types.items()}
-
-
-def _micro_batch_type(name: str, declared: TensorType, rows: int) -> TensorType:
-    if not known(*declared.shape[1:]):
-        raise ValueError(
-            f"input '{name}' has shape {list(declared.shape)}, but only the first size of a "
-            "compiled input may be -1; declare the others, or give `staticflow compile` a --shape"
+        declared = types[name].shape
+        opens = any(
+            known(old) and not known(new) for old, new in zip(declared, shape, strict=False)
         )
-    return declared if known(*declared.shape) else declared.with_shape((rows, *declared.shape[1:]))
+        if opens or not shapes_agree(declared, shape):
+            raise ValueError(f"input '{name}' is {types[name]}, and cannot be {list(shape)}")
+    return {name: types[name].with_shape(shape) for name, shape in shapes.items()}
+
+
+def _check_open_sizes(
+    types: Mapping[str, TensorType], strategy: IpuStrategy, settings: Settings, are_allowed: bool
+) -> None:
+    if not are_allowed:
+        needer = "measuring or verifying a strategy"
+    elif strategy.get_option("synthetic_data_mode"):
+        needer = "synthetic_data_mode"
+    elif settings.distribution is not Distribution.OFF and get_world_size() > 1:
+        needer = "a job of several ranks"
+    else:
+        return
+    name = next(name for name, type in types.items() if not known(*type.shape))
+    raise ValueError(
+        f"input '{name}' has shape {list(types[name].shape)}, but {needer} needs fixed sizes; "
+        "declare them, or give the command a --shape"
+    )
 
 
 def _progress_reporter(strategy: IpuStrategy) -> Progress:

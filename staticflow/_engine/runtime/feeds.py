@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from staticflow._engine.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
-from staticflow._engine.program import Program, Variable
+from staticflow._engine.program import Operator, Program, Role, Variable
+from staticflow._engine.program.operator import role_of, with_nested
 from staticflow._engine.program.program import are_related
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
@@ -83,6 +84,12 @@ class Inputs:
                 )
             fitted[name] = type.with_shape(array.shape)
         return fitted
+
+
+def refuse_training_on_nothing(types: Mapping[str, TensorType], ops: Iterable[Operator]) -> None:
+    empty = [name for name, type in types.items() if not type.size]
+    if empty and any(role_of(x) is Role.OPTIMIZE for op in ops for x in with_nested(op)):
+        raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
 
 
 def _converted(name: str, given: Any, dtype: DType) -> Array:

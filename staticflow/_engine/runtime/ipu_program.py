@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from staticflow._engine.plan.simulator import diagram
-from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.program import Program
-from staticflow._engine.program.scaling_state import SKIPPED, part_of
+from staticflow._engine.program.scaling_state import SKIPPED, part_of, types_among
 from staticflow._engine.program.scope import (
     Scope,
     Tensor,
@@ -41,12 +40,11 @@ class IpuProgram(Program):
     @property
     def skipped_updates(self) -> int:
         """How many updates automatic loss scaling has left out, for gradients that overflowed."""
-        names = [x.name for x in self._compilation.executable.plan.slots(SlotKind.STATE)]
-        counts = [
-            store_of(self._compilation.scope).array(name)
-            for name in names
-            if part_of(name) == SKIPPED
-        ]
+        scope, settings = self._compilation.scope, self._compilation.settings
+        if not (settings.training and settings.numerics.automatic):
+            return 0
+        names = types_among(scope.local_var_names(), self.global_block().vars)
+        counts = [store_of(scope).array(name) for name in names if part_of(name) == SKIPPED]
         return sum(int(count) for count in counts if count is not None)
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:

@@ -158,12 +158,11 @@ class RoundTripTest(PlanTestCase):
             return static.py_func(lambda x: np.ones(1, "float32"), x, result) + y.sum()
 
         old = self.saved(Model().compile(strategy()).program)
-        for forward, message in [
-            (with_python, r"py_func \(.*test_plans.py:\d+\) calls a Python function"),
-            (lambda x, y: x[y > 0].sum(), "sizes that depend on its data"),
-        ]:
+        message = r"py_func \(.*test_plans.py:\d+\) calls a Python function"
+        compiled = Model(with_python, None).compile(strategy()).program
+        for open_batch in (False, True):
             with self.assertRaisesRegex(ValueError, message):
-                self.saved(Model(forward, None).compile(strategy()).program)
+                paddle.save_plan(compiled, self.path, open_batch=open_batch)
         with self.assertRaisesRegex(TypeError, "compile"):
             self.saved(Model().main)
         with self.assertRaisesRegex(RuntimeError, "run the startup program"):
@@ -226,7 +225,7 @@ class DamageTest(PlanTestCase):
         return header + struct.pack("<I", zlib.crc32(header)) + self.bytes[28:]
 
     def test_a_newer_version(self):
-        self.assert_refused(self.with_header(7, 100), "version 7.*version 1")
+        self.assert_refused(self.with_header(7, 100), "version 7.*version 2")
 
     def test_a_length_beyond_the_file(self):
         self.assert_refused(self.with_header(1, 1 << 60), "cut short")

@@ -17,7 +17,8 @@ from staticflow._engine.graph import BOOL, Array, TensorType
 from staticflow._engine.program.store import aligned_empty
 
 MAGIC = b"\x89SFPLAN\n"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. A file gets the oldest version that can hold it, which more releases read."""
 
 _FIELDS = struct.Struct("<IQI")
 """The format version, and the manifest's length and checksum. No version may change these."""
@@ -35,7 +36,8 @@ def write(stream: BinaryIO, manifest: pb.Plan, tensors: Sequence[Array]) -> None
         type = encode_type(TensorType(array.shape, array.dtype))
         manifest.tensors.add(type=type, crc32=zlib.crc32(_bytes_of(array).data))
     encoded = manifest.SerializeToString(deterministic=True)
-    header = MAGIC + _FIELDS.pack(FORMAT_VERSION, len(encoded), zlib.crc32(encoded))
+    version = 2 if manifest.HasField("program") else 1
+    header = MAGIC + _FIELDS.pack(version, len(encoded), zlib.crc32(encoded))
     stream.write(header + _CHECKSUM.pack(zlib.crc32(header)) + encoded)
     for array in tensors:
         stream.write(_bytes_of(array).data)

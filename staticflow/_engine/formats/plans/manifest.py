@@ -25,7 +25,7 @@ _MOST_LISTED = 64
 
 
 class Contents(NamedTuple):
-    """All that a file holds."""
+    """All that a file of fixed sizes holds."""
 
     plan: Plan
     strategy: IpuStrategy
@@ -72,7 +72,7 @@ def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
         )
 
     message = pb.Plan(
-        strategy=json.dumps(options_of(contents.strategy), sort_keys=True),
+        strategy=encode_strategy(contents.strategy),
         slots=map(slot_message, slots),
         tasks=map(task_message, tasks),
         random_key=contents.random_key,
@@ -92,11 +92,8 @@ def encode(contents: Contents) -> tuple[pb.Plan, list[Array]]:
 
 def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
     """Raise ValueError unless the contents are safe to generate code from, and to run."""
-    try:
-        strategy = strategy_from(json.loads(message.strategy))
-        settings = Settings.of(strategy)
-    except (TypeError, NotImplementedError, RecursionError) as error:
-        raise ValueError(f"its strategy cannot be used: {error}") from None
+    strategy = decode_strategy(message.strategy)
+    settings = Settings.of(strategy)
     slots = [_slot(x) for x in message.slots]
     decoder = GraphDecoder(message.origins, tensors)
     tasks: list[Task] = []
@@ -121,6 +118,19 @@ def decode(message: pb.Plan, tensors: Sequence[Array]) -> Contents:
     state = _state(plan, dict(zip(slots, message.slots, strict=True)), tensors)
     parameters = {x.name for x in message.slots if x.is_parameter and x.name in state}
     return Contents(plan, strategy, feeds, fetches, state, parameters, message.random_key)
+
+
+def encode_strategy(strategy: IpuStrategy) -> str:
+    return json.dumps(options_of(strategy), sort_keys=True)
+
+
+def decode_strategy(text: str) -> IpuStrategy:
+    try:
+        strategy = strategy_from(json.loads(text))
+        Settings.of(strategy)
+    except (TypeError, NotImplementedError, RecursionError) as error:
+        raise ValueError(f"its strategy cannot be used: {error}") from None
+    return strategy
 
 
 def _slot(message: pb.Slot) -> Slot:
