@@ -25,7 +25,7 @@ _Shapes = Mapping[str, Shape]
 def run_on_rows(compilation: Compilation, feed: Mapping[str, Array]) -> dict[str, Array]:
     """Return results whose rows follow the feed's, with no axes for runs or micro-batches."""
     arrays = dict(zip(compilation.types, compilation.inputs.arrays(feed), strict=True))
-    shapes = {name: _micro_batch(compilation, name, x.shape) for name, x in arrays.items()}
+    shapes: _Shapes = {name: _micro_batch(compilation, name, x.shape) for name, x in arrays.items()}
     cut = [name for name, shape in shapes.items() if math.prod(shape)]
     if compilation.count == 1 and (batched := _with_open_batch(compilation)):
         smaller = _within_memory(compilation, shapes, batched)
