@@ -8,7 +8,7 @@ from staticflow import tensor
 from staticflow._engine.program import Variable, builder
 from staticflow.tensor.arguments import as_float
 from staticflow.tensor.building import emit
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 ParamsGrads = list[tuple[Variable, Variable]]
 
@@ -59,8 +59,9 @@ class ClipGradByGlobalNorm(ClipGradBase):
         self.group_name, self.auto_skip_clip = group_name, auto_skip_clip
 
     def _clip(self, grads: list[Variable]) -> list[Variable]:
-        widest = max(grad.dtype for grad in grads)
-        squares = [converted(emit("squared_l2_norm", {"X": grad}), widest) for grad in grads]
+        squares = [emit("squared_l2_norm", {"X": widened(grad)}) for grad in grads]
+        widest = max(square.dtype for square in squares)
+        squares = [converted(square, widest) for square in squares]
         norm = tensor.sqrt(tensor.add_n(squares))
         factor = tensor.where(norm <= self.clip_norm, 1, self.clip_norm / norm)
         return [grad * converted(factor, grad.dtype) for grad in grads]

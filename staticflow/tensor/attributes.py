@@ -17,7 +17,7 @@ from staticflow.tensor.building import emit, emit_integer, method
 
 @builder
 def shape(input: Variable) -> Variable:
-    """Return the sizes that a tensor has in each run, as int32."""
+    """Return the sizes that a tensor has in each run: as int32, unless one is too large."""
     return emit("shape", {"Input": input})
 
 

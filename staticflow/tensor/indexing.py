@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from staticflow._engine.graph import BOOL, INT64
+from staticflow._engine.ops.slicing import FARTHEST
 from staticflow._engine.program import Variable, builder
 from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import Size, as_size, as_variable
@@ -31,8 +32,6 @@ from staticflow.tensor.manipulation import (
     unsqueeze,
 )
 
-_FARTHEST = 2**31 - 1
-
 
 @dataclass
 class _Index:
@@ -47,7 +46,7 @@ class _Index:
 
     @property
     def bounds(self) -> dict[int, tuple[Size, Size, Size]]:
-        singles = {axis: (i, i + 1 or _FARTHEST, 1) for axis, i in self.integers.items()}
+        singles = {axis: (i, i + 1 or FARTHEST, 1) for axis, i in self.integers.items()}
         return dict(sorted({**singles, **self.slices}.items()))
 
 
@@ -77,9 +76,9 @@ def _slice_bounds(entry: slice) -> tuple[Size, Size, Size]:
     first: Size
     last: Size
     if isinstance(step, Variable):
-        first, last = select(step < 0, _FARTHEST, 0), select(step < 0, -1, _FARTHEST)
+        first, last = select(step < 0, FARTHEST, 0), select(step < 0, -1, FARTHEST)
     else:
-        first, last = (_FARTHEST, -1) if step < 0 else (0, _FARTHEST)
+        first, last = (FARTHEST, -1) if step < 0 else (0, FARTHEST)
     return (
         first if entry.start is None else as_size("a bound", entry.start),
         last if entry.stop is None else as_size("a bound", entry.stop),

@@ -74,7 +74,9 @@ def nanmean(
     x: Variable, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Variable:
     """Average what is not NaN."""
-    count = sum(logical_not(isnan(x)), axis, x.dtype, keepdim)
+    if is_half(as_variable(x).dtype):
+        return cast(nanmean(widened(x), axis, keepdim, name), x.dtype)
+    count = cast(sum(logical_not(isnan(x)), axis, keepdim=keepdim), x.dtype)
     return divide(nansum(x, axis, keepdim=keepdim), count, name)
 
 

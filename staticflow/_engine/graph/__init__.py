@@ -105,6 +105,7 @@ from staticflow._engine.graph.primitives.indexing import (
     are_few,
     argmax,
     checked_indices,
+    index_dtype,
     take,
 )
 from staticflow._engine.graph.primitives.movement import (

@@ -10,7 +10,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.graph import Array, TensorType, Value
 from staticflow._engine.ops.axes import flattened, moved, part
 from staticflow._engine.ops.cumulative import running
-from staticflow._engine.ops.dtypes import dtype_from_code
+from staticflow._engine.ops.dtypes import as_positions, dtype_from_code
 from staticflow._engine.ops.gathering import add_rows, gather
 from staticflow._engine.ops.manipulation import repeated
 from staticflow._engine.ops.registry import op
@@ -53,7 +53,8 @@ def _groups(x: Value, axis: list[int], dtype: int, consecutive: bool) -> list[Va
     (count,) = g.sizes_of(total)
     firsts = part(firsts, 0, 0, count)
     indices = [
-        g.cast(each, dtype_from_code(dtype)) for each in (firsts, groups, _tally(groups, count))
+        as_positions(each, x.shape[along], dtype_from_code(dtype))
+        for each in (firsts, groups, _tally(groups, count))
     ]
     return [gather(x, firsts, axis=along), *indices]
 

@@ -41,7 +41,7 @@ def assign_value(*, shape: list[int], dtype: int, values: ArrayLike) -> Value:
 
 @op("shape", "Input")
 def shape_of(x: Value) -> Value:
-    return g.constant(np.array(x.shape, g.INT32))
+    return g.constant(np.array(x.shape, g.index_dtype(max(x.shape, default=0))))
 
 
 @op("size", "Input")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Value
 from staticflow._engine.ops.axes import counting_along, flattened, moved, part, with_an_axis
-from staticflow._engine.ops.dtypes import dtype_from_code, require_float
+from staticflow._engine.ops.dtypes import as_positions, dtype_from_code, require_float
 from staticflow._engine.ops.math import is_nan
 from staticflow._engine.ops.reduction import safe_shift
 from staticflow._engine.ops.registry import op
@@ -86,7 +86,8 @@ def _running_extremum(op_type: str, combine: Combine, end: int) -> None:
         best = running(combine, g.value_range(x.dtype)[end], values, axis)
         is_best = g.equal(values, best) | is_nan(values)
         index = running(g.maximum, 0, g.where(is_best, counting_along(values.shape, axis), 0), axis)
-        return g.reshape(best, x.shape), g.reshape(g.cast(index, dtype_from_code(dtype)), x.shape)
+        index = as_positions(index, values.shape[axis] - 1, dtype_from_code(dtype))
+        return g.reshape(best, x.shape), g.reshape(index, x.shape)
 
 
 _running_extremum("cummax", g.maximum, 0)

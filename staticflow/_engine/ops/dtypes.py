@@ -70,3 +70,10 @@ def as_scalar(x: Value, dtype: DType) -> Value:
     if not g.sizes_agree(x.type.size, 1):
         raise ValueError(f"a tensor in place of a number must have one element, but is {x.type}")
     return g.cast(g.reshape(x, ()), dtype)
+
+
+def as_positions(x: Value, largest: int, dtype: DType) -> Value:
+    """Give positions or counts the dtype that was asked for, which must hold the `largest`."""
+    if dtype == g.INT32 and largest > np.iinfo(dtype).max:
+        raise ValueError(f"int32 cannot hold positions or counts up to {largest}; ask for int64")
+    return g.cast(x, dtype)

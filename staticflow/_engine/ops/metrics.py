@@ -16,8 +16,9 @@ def accuracy(scores: Value | None, guesses: Value, label: Value) -> tuple[Value,
     if label.dtype.kind not in "iu":
         raise TypeError(f"labels must be integers, not {label.dtype}")
     labels = g.cast(g.reshape(label, (label.shape[0], 1)), guesses.dtype)
-    correct = g.reduce_sum(g.cast(g.equal(guesses, labels), g.INT32))
-    total = g.reduce_sum(g.full(label.shape, 1, g.INT32))
+    dtype = g.index_dtype(label.shape[0])
+    correct = g.reduce_sum(g.cast(g.equal(guesses, labels), dtype))
+    total = g.reduce_sum(g.full(label.shape, 1, dtype))
     return g.cast(correct, g.FLOAT32) / g.cast(g.maximum(total, 1), g.FLOAT32), correct, total
 
 

@@ -26,7 +26,6 @@ Cover = Callable[[Value, float], Value]
 
 _KSIZE = "KSize KSizeList"
 _EMPTY_MAXIMUM = float(np.finfo(np.float32).min)
-_NO_POSITION = np.iinfo(np.int32).max
 
 
 def _sliding(windows: Sequence[Window], widths: Widths) -> Cover:
@@ -216,8 +215,9 @@ def max_pool_with_index(
     maxima = _maxima(patches, taps)
     is_largest = g.equal(patches, g.reshape(maxima, maxima.shape + (1,) * len(taps)))
     found = is_largest | g.not_equal(patches, patches)
-    places = cover(positions(x, tuple(axes)), _NO_POSITION)
-    mask = g.reduce_min(g.where(found, places, _NO_POSITION), taps)
+    places = positions(x, tuple(axes))
+    nowhere = g.value_range(places.dtype)[1]
+    mask = g.reduce_min(g.where(found, cover(places, nowhere), nowhere), taps)
     return maxima, mask
 
 

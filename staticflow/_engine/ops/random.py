@@ -12,7 +12,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.graph import Array, DType, TensorType, Value
 from staticflow._engine.ops.axes import require_sizes
 from staticflow._engine.ops.creation import SHAPE_SLOTS
-from staticflow._engine.ops.dtypes import as_scalar, dtype_from_code, require_float
+from staticflow._engine.ops.dtypes import as_positions, as_scalar, dtype_from_code, require_float
 from staticflow._engine.ops.registry import Attrs, op
 from staticflow._engine.ops.search import sorted_positions
 
@@ -65,7 +65,7 @@ def random_integers(*, key: Value, shape: list[int], dtype: int, low: int, high:
 
 @op("randperm", inputs="", draws=_always)
 def permutation(*, key: Value, n: int, dtype: int) -> Value:
-    return g.cast(sorted_positions(_random_bits(key, [n]), 0), dtype_from_code(dtype))
+    return as_positions(sorted_positions(_random_bits(key, [n]), 0), n - 1, dtype_from_code(dtype))
 
 
 @op("bernoulli", draws=_always)

@@ -28,7 +28,7 @@ _RESIZE_INPUTS = "X OutSize? SizeTensor*? Scale?"
 
 
 def _counting(count: int, dtype: DType) -> Value:
-    return g.cast(g.iota([count], g.INT32), dtype)
+    return g.cast(g.iota([count], g.index_dtype(count)), dtype)
 
 
 def _cubic_weights(t: Value) -> list[Value]:

@@ -16,7 +16,7 @@ from staticflow._engine.ops.axes import (
     resized,
     with_an_axis,
 )
-from staticflow._engine.ops.dtypes import dtype_from_code
+from staticflow._engine.ops.dtypes import as_positions, dtype_from_code
 from staticflow._engine.ops.elementwise import inverted
 from staticflow._engine.ops.gathering import take_along
 from staticflow._engine.ops.math import is_nan
@@ -39,7 +39,8 @@ def _arg_extremum(op_type: str, largest: bool) -> None:
         if any(x.shape[each] == 0 for each in g.normalize_axes(along, x.ndim)):
             raise ValueError("there are no elements to choose from")
         position = g.argmax(x if largest else _descending(x), along, keepdims)
-        return g.cast(position, dtype_from_code(dtype))
+        count = x.type.size if along is None else x.shape[along]
+        return as_positions(position, count - 1, dtype_from_code(dtype))
 
 
 _arg_extremum("arg_max", largest=True)
@@ -165,7 +166,7 @@ def search_sorted(
     ):
         raise ValueError("there must be one sequence, or one for each row of the values")
     (found,) = g.host_call(SearchSorted(right), sequences, values)
-    return g.cast(found, g.INT32 if out_int32 else g.INT64)
+    return as_positions(found, sequences.shape[-1], g.INT32 if out_int32 else g.INT64)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from staticflow._engine.graph import Region, Shape, Span, Value
 from staticflow._engine.ops.axes import part
 from staticflow._engine.ops.registry import op
 
+FARTHEST = 2**62
+"""The bound of a slice that is open on that side."""
 _STARTS, _ENDS = "StartsTensor StartsTensorList", "EndsTensor EndsTensorList"
 
 
@@ -105,7 +107,8 @@ def crop(x: Value, *, shape: Sequence[int], offsets: Sequence[int]) -> Value:
 def triangle(x: Value, *, diagonal: int = 0, lower: bool) -> Value:
     if x.ndim < 2:
         raise ValueError("a triangle needs at least two axes")
-    offset = g.iota((1, x.shape[-1]), g.INT32) - g.iota((x.shape[-2], 1), g.INT32)
+    dtype = g.index_dtype(x.shape[-1] + x.shape[-2] + abs(diagonal))
+    offset = g.iota((1, x.shape[-1]), dtype) - g.iota((x.shape[-2], 1), dtype)
     return g.where(offset <= diagonal if lower else offset >= diagonal, x, 0)
 
 

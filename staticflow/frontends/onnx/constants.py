@@ -101,7 +101,7 @@ class Constants:
             return {}
         if op.type == "shape":
             sizes = [OPEN if n == -1 else n for n in find(op.input("Input")[0]).shape]
-            return {op.output("Out")[0]: np.array(sizes, g.INT32)}
+            return {op.output("Out")[0]: np.array(sizes, find(op.output("Out")[0]).dtype)}
         if op.type == "assign_value":
             return {op.output("Out")[0]: desc_of(op).attrs["values"]}
         moves = op.type in _MOVES and find(op.output_arg_names[0]).dtype in _INDEX_DTYPES

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from staticflow import tensor
 from staticflow._engine.graph import INT64, normalize_axis
+from staticflow._engine.ops.slicing import FARTHEST
 from staticflow._engine.program import Variable
 from staticflow.frontends.onnx.constants import OPEN, NotConstant, current, required
 from staticflow.tensor.building import emit
@@ -26,7 +27,7 @@ Size: TypeAlias = Any
 Ints = Variable | Sequence[int]
 """An attribute that later opsets turned into an input."""
 
-END = 2**31 - 1
+END = FARTHEST
 
 
 def constant(values: ArrayLike) -> Variable:

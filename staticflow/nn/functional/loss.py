@@ -11,7 +11,7 @@ from staticflow.nn.functional.activation import log_sigmoid, sigmoid
 from staticflow.nn.functional.common import one_hot, size_of
 from staticflow.tensor.arguments import as_choice, as_float, as_variable
 from staticflow.tensor.building import emit
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 __all__ = [
     "binary_cross_entropy",
@@ -194,7 +194,7 @@ def dice_loss(
         raise ValueError(
             f"labels for {type_of(input)} need a last axis of 1, but are {type_of(label)}"
         )
-    truth = converted(one_hot(tensor.squeeze(label, -1), size_of(input, -1)), input.dtype)
-    axes = list(range(1, input.ndim))
-    overlap, total = tensor.sum(input * truth, axes), tensor.sum(input + truth, axes)
-    return tensor.mean(1 - overlap * 2 / (total + epsilon), name=name)
+    wide, axes = widened(input), list(range(1, input.ndim))
+    truth = converted(one_hot(tensor.squeeze(label, -1), size_of(input, -1)), wide.dtype)
+    overlap, total = tensor.sum(wide * truth, axes), tensor.sum(wide + truth, axes)
+    return converted(tensor.mean(1 - overlap * 2 / (total + epsilon), name=name), input.dtype)

@@ -15,7 +15,7 @@ from staticflow.nn.functional.common import dropout
 from staticflow.nn.functional.loss import reduced
 from staticflow.tensor.arguments import as_int, as_variable
 from staticflow.tensor.building import emit
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 __all__ = ["ctc_loss", "scaled_dot_product_attention", "sequence_mask"]
 
@@ -56,7 +56,9 @@ def ctc_loss(
     attrs = {"blank": as_int("blank", blank), "norm_by_times": bool(norm_by_times)}
     losses = tensor.squeeze(emit("warpctc", inputs, attrs), -1)
     if reduction == "mean":
-        losses = losses / tensor.cast(tensor.flatten(label_lengths), losses.dtype)
+        wide = widened(losses)
+        shares = wide / tensor.cast(tensor.flatten(label_lengths), wide.dtype)
+        losses = converted(shares, losses.dtype)
     return reduced(losses, reduction, None)
 
 

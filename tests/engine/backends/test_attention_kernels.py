@@ -1,6 +1,7 @@
 """The kernels of attention and its gradient, against the same formula in simpler primitives."""
 
 import math
+from unittest import mock
 
 import numpy as np
 
@@ -41,6 +42,10 @@ class AttentionKernelTest(KernelTestCase):
         bias, by_query = self.normal(140, 150), self.normal(140, 1)
         function = attending((-140, 30), (None, -1e9, None), dropout=0.25)
         self.check(function, *self.tensors((2,), 140, 150, 8), bias, padding, by_query)
+
+    def test_dropout_over_more_scores_than_one_key_serves(self):
+        with mock.patch("staticflow._engine.backends.cpu.kernels.attention.PERIOD", 100):
+            self.check(attending(dropout=0.25), *self.tensors((2,), 20, 30, 8))
 
     def test_skipping_hidden_blocks_changes_nothing_even_for_a_query_that_sees_no_key(self):
         keep = np.tri(270, dtype=bool)

@@ -155,7 +155,8 @@ def _counting(
         if node in tracked:
             with g.originating(node.provenance):
                 is_large = g.logical_not(g.absolute(g.widened(new[node])) < edge)
-                count, stage = g.reduce_sum(g.cast(is_large, g.INT32)), node.site.stage
+                count = g.reduce_sum(g.cast(is_large, g.index_dtype(node.type.size)))
+                stage = node.site.stage
                 counts[stage] = g.cast(count, g.INT64) + counts.get(stage, 0)
     return flow.renamed(new), list(counts.values())
 

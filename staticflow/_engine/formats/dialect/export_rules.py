@@ -87,6 +87,11 @@ def _linspace(out: Rewriter, op: Operator) -> None:
 
 @rule("slice", "strided_slice")
 def _slice(out: Rewriter, op: Operator) -> None:
+    shape, attrs = out.type_of(*op.input("Input")).shape, desc_of(op).attrs
+    for name in ("starts", "ends"):
+        for axis, bound in zip(attrs["axes"], attrs.get(name, ()), strict=False):
+            if 2**31 - 1 <= abs(bound) < shape[axis]:
+                raise NotImplementedError(f"with the bound {bound}, which needs more than 32 bits")
     is_fixed = set(desc_of(op).inputs) == {"Input"}
     desc_of(op).attrs["infer_flags"] = [1 if is_fixed else -1] * len(op.attr("axes"))
     out.keep(op)

@@ -185,7 +185,7 @@ def _converted(name: str, value: Any, type: str) -> Any:
         return value
     plain = np.asarray(value)
     if type in ("INT", "INTS") and plain.size and np.abs(plain).max() >= 2**31:
-        if name in ("starts", "ends"):  # No axis is that long.
+        if name in ("starts", "ends"):  # These stand for an open bound, in Paddle too.
             return plain.clip(-(2**31), 2**31 - 1).tolist()
         raise NotImplementedError(f"with {name}={value}, which needs more than 32 bits")
     return plain.astype({"BOOL": bool, "INT": int}.get(type, plain.dtype)).tolist()

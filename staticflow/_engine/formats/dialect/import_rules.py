@@ -10,6 +10,7 @@ from staticflow._engine import ops
 from staticflow._engine.formats.attributes import FromTensors
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
 from staticflow._engine.graph import BOOL, INT32, INT64
+from staticflow._engine.ops.slicing import FARTHEST
 from staticflow._engine.program import Operator
 from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP, outer_reads, outer_writes
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
@@ -212,6 +213,16 @@ def _sum(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
+@rule("slice", "strided_slice")
+def _open_bounds(out: Rewriter, op: Operator) -> None:
+    """Paddle writes the ends of int32 for a bound that is open."""
+    attrs, meant = desc_of(op).attrs, {2**31 - 1: FARTHEST, -(2**31): -FARTHEST}
+    for name in ("starts", "ends"):
+        if isinstance(attrs.get(name), list):
+            attrs[name] = [meant.get(bound, bound) for bound in attrs[name]]
+    out.keep(op)
+
+
 @rule("set_value")
 def _set_value(out: Rewriter, op: Operator) -> None:
     numbers, shape, new_axes = (desc_of(op).attrs.pop(x) for x in ("values", "shape", "none_axes"))
@@ -231,7 +242,7 @@ def _set_value(out: Rewriter, op: Operator) -> None:
         desc_of(op).inputs["ValueTensor"] = [
             out.emit("squeeze2", {"X": op.input("ValueTensor")}, axes=axes)
         ]
-    out.keep(op)
+    _open_bounds(out, op)
 
 
 @rule("index_put")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,11 +25,14 @@ from staticflow._engine.graph.primitives.sources import full, iota
 from staticflow._engine.graph.types import (
     INT32,
     INT64,
+    DType,
     TensorType,
     normalize_axes,
     shapes_agree,
     types_agree,
 )
+
+_LARGEST_INT32 = 2**31 - 1
 
 
 class Take(Primitive):
@@ -140,14 +144,21 @@ def take(table: Value, index: Value) -> Value:
     return Take()(table, index)
 
 
+def index_dtype(largest: int) -> DType:
+    """Return int32, which is faster, if it has room above `largest` for a mark of "none"."""
+    return INT32 if largest < _LARGEST_INT32 else INT64
+
+
 def positions(x: Value, axes: tuple[int, ...]) -> Value:
     """Return row-major positions within `axes`, shaped to broadcast against `x`."""
-    return iota([size if axis in axes else 1 for axis, size in enumerate(x.shape)], INT32)
+    shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    return iota(shape, index_dtype(math.prod(shape)))
 
 
 def positions_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
-    """Return `positions` where `x` equals `wanted` or is NaN, and the largest int32 elsewhere."""
-    return where(equal(x, wanted) | not_equal(x, x), positions(x, axes), np.iinfo(INT32).max)
+    """Return `positions` where `x` equals `wanted` or is NaN, and the largest integer elsewhere."""
+    places = positions(x, axes)
+    return where(equal(x, wanted) | not_equal(x, x), places, np.iinfo(places.dtype).max)
 
 
 def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
@@ -156,7 +167,7 @@ def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
 
 
 def argmax(x: Value, axis: int | None, keepdim: bool = False) -> Value:
-    """Return the int32 position of the first maximum along `axis`, or within the whole."""
+    """Return the position of the first maximum along `axis`, or within the whole."""
     axes = normalize_axes(axis, x.ndim)
     first = first_position_of(x, reduce_max(x, axes, keepdim=True), axes)
     return first if keepdim else reshape(first, [n for i, n in enumerate(x.shape) if i not in axes])

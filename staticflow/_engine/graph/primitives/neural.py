@@ -39,7 +39,6 @@ from staticflow._engine.graph.primitives.reduction import (
 )
 from staticflow._engine.graph.primitives.sources import full
 from staticflow._engine.graph.types import (
-    INT32,
     known,
     normalize_axes,
     normalize_axis,
@@ -201,7 +200,8 @@ def pick(x: Value, labels: Value, axis: int = -1) -> Value:
     axis = normalize_axis(axis, x.ndim)
     if not shapes_agree(labels.shape, (*x.shape[:axis], 1, *x.shape[axis + 1 :])):
         raise ValueError(f"labels of shape {list(labels.shape)} do not match {list(x.shape)}")
-    chosen = equal(cast(checked_indices(labels, x.shape[axis]), INT32), positions(x, (axis,)))
+    places = positions(x, (axis,))
+    chosen = equal(cast(checked_indices(labels, x.shape[axis]), places.dtype), places)
     return reduce_sum(where(chosen, x, 0), axis, keepdim=True)
 
 

@@ -27,6 +27,8 @@ from staticflow._engine.graph.types import (
 )
 
 KEY = TensorType((), UINT64)
+PERIOD = 2**32
+"""After so many positions, the bits of one key repeat."""
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
@@ -78,6 +80,11 @@ def hashed(position: Any, low: Any, high: Any) -> Any:
     return _scramble(_scramble(position ^ low) + high)
 
 
+def key_at(position: Any, key: Any) -> Any:
+    """Give each `PERIOD` of uint64 positions a key of its own, in a graph or in a kernel."""
+    return (position >> 32) * _GOLDEN_RATIO + key
+
+
 class RandomBits(Elementwise):
     """Operands (position, key): the 32 bits that the key gives to each position."""
 
@@ -91,6 +98,9 @@ class RandomBits(Elementwise):
 
 
 def bits(key: Value, shape: Iterable[int]) -> Value:
+    shape = tuple(shape)
+    if math.prod(shape) > PERIOD:
+        key = key_at(iota(shape, UINT64), key)
     return RandomBits().of(iota(shape, UINT32), key)
 
 

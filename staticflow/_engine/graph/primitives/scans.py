@@ -24,7 +24,19 @@ from staticflow._engine.graph.core import (
 )
 from staticflow._engine.graph.primitives.bundles import require_types
 from staticflow._engine.graph.primitives.contraction import Contract
-from staticflow._engine.graph.primitives.elementwise import Add, Cast, Identity, Mul, Neg, Sub
+from staticflow._engine.graph.primitives.elementwise import (
+    Add,
+    Cast,
+    Div,
+    Identity,
+    Mul,
+    Neg,
+    Sub,
+    absolute,
+    cast,
+    stop_gradient,
+    where,
+)
 from staticflow._engine.graph.primitives.indexing import ScatterAdd
 from staticflow._engine.graph.primitives.movement import Assemble
 from staticflow._engine.graph.primitives.sources import full, full_like
@@ -37,7 +49,7 @@ from staticflow._engine.graph.primitives.subgraphs import (
     restricted_body,
 )
 from staticflow._engine.graph.reference import evaluate
-from staticflow._engine.graph.types import BUNDLE, INT64, TensorType, sizes_agree
+from staticflow._engine.graph.types import BUNDLE, INT64, TensorType, is_half, sizes_agree, wide
 
 Body = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
@@ -109,7 +121,9 @@ class Scan(ControlFlow):
         carries = {}
         for i in carried:
             zero = full_like(seeds[i], 0)
-            carries[i] = _Carry(seeds[i], grads.get(i, zero), inner[i] or zero)
+            after = inner[i] or zero
+            after = _without_subnormals(after, seeds[i]) if self.is_partial else after
+            carries[i] = _Carry(seeds[i], grads.get(i, zero), after)
 
         rows = [grad for grad in inner[first:end] if grad]
         products: list[tuple[int, Value]] = []
@@ -119,6 +133,8 @@ class Scan(ControlFlow):
             products += [(i, term) for term in late]
             rows += [x for term in late for x in term.operands if x not in sequences]
             if early := [x for x in terms if x not in late]:
+                # In 16 bits, a sum would stop growing after some hundred turns.
+                early = [cast(x, wide(x.dtype)) for x in early]
                 total = placeholder(early[0].type)
                 carries[i] = _Carry(total, full_like(total, 0), sum(early, total))
 
@@ -127,12 +143,25 @@ class Scan(ControlFlow):
         stack_of = sequences | dict(zip(rows, stacks, strict=True))
         parts: list[list[Value]] = [[] for _ in operands]
         for i, final in zip(carries, finals, strict=True):
-            parts[i].append(final)
+            parts[i].append(cast(final, operands[i].dtype))
         for i, grad in enumerate(inner[first:end], first):
             parts[i] += [stack_of[grad]] if grad else []
         for i, term in products:
             parts[i].append(_summed_over_rows(term, [stack_of[x] for x in term.operands]))
         return [None, *[functools.reduce(operator.add, x) if x else None for x in parts]]
+
+
+def _without_subnormals(grad: Value, before: Value) -> Value:
+    """A fading gradient sticks at the smallest subnormal, where arithmetic is many times slower.
+
+    That of a table, of which a turn multiplies only some rows, is not worth a pass.
+    """
+    steps = ancestors([grad], stop=Earlier(before.serial))
+    sizes = [x.type.size for x in steps if isinstance(x.primitive, Mul | Div | Contract)]
+    if is_half(grad.dtype) or not any(size >= grad.type.size for size in sizes):
+        return grad
+    is_subnormal = absolute(grad) < float(np.finfo(grad.dtype).tiny)
+    return grad - stop_gradient(where(is_subnormal, grad, 0))
 
 
 def _terms(total: Value) -> Iterator[Value]:

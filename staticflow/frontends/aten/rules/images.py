@@ -15,7 +15,7 @@ from staticflow._engine.program import Variable
 from staticflow.frontends.aten.rules.shapes import reshaped
 from staticflow.frontends.aten.table import rewrite, rule
 from staticflow.tensor.building import emit, emit_all
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 Sizes = Sequence[int]
 
@@ -76,7 +76,7 @@ def _enter_pools(rank: int) -> None:
         size, stride, padding, rounds_up, counts_padding, divisor = options
         attrs = _sliding(rank, size, stride, padding, [1], rounds_up)
         if divisor:
-            return reshaped(_pool(_batched(x, rank), "sum", **attrs) / divisor, out.shape)
+            return reshaped(_pool(_batched(widened(x), rank), "sum", **attrs) / divisor, out.shape)
         return reshaped(
             _pool(_batched(x, rank), "avg", exclusive=not counts_padding, **attrs), out.shape
         )

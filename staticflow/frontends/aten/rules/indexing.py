@@ -47,6 +47,7 @@ def embedding_bag(
         bags = torch.where(ids == padding[0] % len(table), count, bags)  # One more bag, to drop.
     rows = torch.embedding(table, ids, -1, scales_by_frequency)
     rows = rows if weights is None else rows * weights[:, None]
+    rows = rows.to(torch.promote_types(rows.dtype, torch.float32))  # A bag's size may be large.
     pooled, how = rows.new_zeros(count + 1, rows.shape[1]), ("sum", "mean", "amax")[mode]
     if how == "amax":
         places = bags[:, None].expand_as(rows)
@@ -56,7 +57,7 @@ def embedding_bag(
     if how == "mean":
         sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))
         pooled = pooled / sizes.clamp(min=1)[:, None]
-    return pooled[:count], bags, bags, bags
+    return pooled[:count].to(table.dtype), bags, bags, bags
 
 
 def _vector(x: Variable) -> Variable:

@@ -41,7 +41,9 @@ def mean(x: Variable, axes: list[int], keep: bool) -> Variable:
     if type_of(x).is_float:
         return _reducing("reduce_mean")(x, axes, keep)
     count = product(size(x, axis) for axis in axes)
-    return tensor.divide(total(x, axes, keep), tensor.full([], count, x.dtype))
+    wide = converted(x, INT64) if x.dtype.itemsize < INT64.itemsize else x
+    sums = total(wide, axes, keep)
+    return converted(tensor.divide(sums, tensor.full([], count, wide.dtype)), x.dtype)
 
 
 def _in_floats(reduce: Reduce) -> Reduce:

@@ -31,7 +31,7 @@ from staticflow.frontends.onnx.sizes import (
 )
 from staticflow.tensor.arguments import as_choice
 from staticflow.tensor.building import emit, emit_all
-from staticflow.tensor.creation import converted
+from staticflow.tensor.creation import converted, widened
 
 Numbers = Sequence[int]
 Widths = list[tuple[Size, Size]]
@@ -278,7 +278,8 @@ def norm_pool(
     strides: Numbers = (),
 ) -> Variable:
     windows = Windows(kernel_shape, strides, dilations, pads, auto_pad)
-    return windows.pooled(tensor.abs(x) ** p, "sum", ceil_mode) ** (1 / p)
+    sums = windows.pooled(tensor.abs(widened(x)) ** p, "sum", ceil_mode)
+    return converted(sums ** (1 / p), x.dtype)
 
 
 def _space(x: Variable) -> list[int]:
@@ -287,7 +288,11 @@ def _space(x: Variable) -> list[int]:
 
 rule("GlobalAveragePool")(lambda x: mean(x, _space(x), True))
 rule("GlobalMaxPool")(lambda x: largest(x, _space(x), True))
-rule("GlobalLpPool")(lambda x, *, p=2: total(tensor.abs(x) ** p, _space(x), True) ** (1 / p))
+
+
+@rule("GlobalLpPool")
+def global_norm_pool(x: Variable, *, p: int = 2) -> Variable:
+    return converted(total(tensor.abs(widened(x)) ** p, _space(x), True) ** (1 / p), x.dtype)
 
 
 @rule("MaxUnpool")

@@ -13,6 +13,7 @@ from staticflow._engine.backends.cpu.kernels.emit.attention_forward import Forwa
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.standalone import StandaloneKernel
 from staticflow._engine.graph import Shape, Value
+from staticflow._engine.graph.primitives.random import PERIOD
 from staticflow._engine.llvm.builder import Pointer
 from staticflow._engine.loops.loop_ops import ceil_div
 from staticflow._engine.loops.loops import Loops
@@ -123,4 +124,5 @@ def _problem(attention: g.Attention, operands: Sequence[View]) -> Problem:
         key.shape[-1],
         value.shape[-1],
     )
-    return Problem(attention, *sizes, tuple(map(_strides, tensors)))
+    changes_key = bool(attention.dropout) and math.prod(sizes[:3]) > PERIOD
+    return Problem(attention, *sizes, tuple(map(_strides, tensors)), changes_key)

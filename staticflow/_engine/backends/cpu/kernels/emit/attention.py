@@ -24,9 +24,9 @@ from staticflow._engine.backends.cpu.kernels.emit.tiles import (
     spread_pitch,
     transpose,
 )
-from staticflow._engine.graph import FLOAT32, INT32, UINT32
+from staticflow._engine.graph import FLOAT32, INT32, INT64, UINT32
 from staticflow._engine.graph.primitives.attention import HIDING
-from staticflow._engine.graph.primitives.random import hashed
+from staticflow._engine.graph.primitives.random import hashed, key_at
 from staticflow._engine.llvm import half
 from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, smaller
 from staticflow._engine.loops.loop_ops import ceil_div, round_up
@@ -55,6 +55,8 @@ class Problem(NamedTuple):
     values: int
     operands: tuple[Strides, ...]
     """Of the query, the key, the value and the masks."""
+    changes_key: bool = False
+    """Whether dropout has more scores to draw for than one key serves."""
 
     @property
     def visible(self) -> int:
@@ -285,9 +287,11 @@ class AttentionEmitter:
         row = self.first_query + query + self.batch * problem.queries
         steps = f.constants([i * problem.keys % 2**32 for i in range(self.lanes)], UINT32)
         position = (row * problem.keys + self.first_key + key).cast(UINT32) + steps
-        bits = hashed(
-            position, self._random_key.cast(UINT32), (self._random_key >> 32).cast(UINT32)
-        )
+        dice = self._random_key
+        if problem.changes_key:
+            rows = f.constants(range(self.lanes), INT64) + row
+            dice = key_at((rows * problem.keys + self.first_key + key).cast(dice.dtype), dice)
+        bits = hashed(position, dice.cast(UINT32), (dice >> 32).cast(UINT32))
         least = math.ceil(float(FLOAT32.type(self.attention.dropout)) * 2**24)
         survives = (bits >> 8).cast(INT32) >= least
         return [survives.select(vector, 0) for vector in vectors]
