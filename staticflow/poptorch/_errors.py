@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from staticflow._engine.strategy.limits import past_the_limit
+
 Checked = TypeVar("Checked")
 
 
@@ -29,9 +31,11 @@ def instance(what: str, given: object, kind: type[Checked]) -> Checked:
     return given
 
 
-def whole(what: str, given: int, at_least: int) -> int:
+def whole(what: str, given: int, at_least: int, limit: int | None = None) -> int:
     if isinstance(given, bool) or not hasattr(given, "__index__"):
         raise TypeError(f"{what} must be an integer, not {given!r}")
     if given < at_least:
         raise ValueError(f"{what} must be at least {at_least}, but is {given}")
+    if limit is not None and given > limit:
+        raise ValueError(past_the_limit(what, operator.index(given), limit))
     return operator.index(given)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import torch
 
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
+from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS, MAX_MICRO_BATCHES
 from staticflow.poptorch._enums import (
     ConnectionType,
     MeanReductionStrategy,
@@ -115,7 +116,7 @@ class _Training(_Section):
 
     def gradientAccumulation(self, gradient_accumulation: int) -> _Training:
         """Give each replica this many micro-batches for one update."""
-        count = whole("gradientAccumulation", gradient_accumulation, at_least=1)
+        count = whole("gradientAccumulation", gradient_accumulation, 1, MAX_MICRO_BATCHES)
         return self._set(gradient_accumulation=count)
 
     def accumulationAndReplicationReductionType(self, reduction_type: ReductionType) -> _Training:
@@ -231,11 +232,12 @@ class Options(_Section):
 
     def deviceIterations(self, device_iterations: int) -> Options:
         """Make each call this many updates, or in inference this many micro-batches."""
-        return self._set(device_iterations=whole("deviceIterations", device_iterations, at_least=1))
+        count = whole("deviceIterations", device_iterations, 1, MAX_MICRO_BATCHES)
+        return self._set(device_iterations=count)
 
     def replicationFactor(self, replication_factor: int) -> Options:
         """Run this many copies of the model side by side."""
-        count = whole("replicationFactor", replication_factor, at_least=1)
+        count = whole("replicationFactor", replication_factor, 1, MAX_IPUS_IN_A_PROCESS)
         return self._set(replication_factor=count)
 
     def outputMode(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from staticflow._engine.program import Operator, Role
 from staticflow._engine.program.operator import desc_of, role_of, with_nested
+from staticflow._engine.strategy.limits import MAX_STAGES, past_the_limit
 from staticflow._engine.strategy.settings import Settings
 
 
@@ -44,6 +45,8 @@ def place(all_ops: Sequence[Operator], settings: Settings) -> Placement:
     spots = _complete(ops, given, settings.pipelined)
 
     runs = [list(run) for _, run in itertools.groupby(sorted(set(spots.values())), lambda s: s.ipu)]
+    if len(runs) > MAX_STAGES:
+        raise PlacementError(past_the_limit("the count of stages", len(runs), MAX_STAGES))
     stage_of = {spot: stage for stage, run in enumerate(runs) for spot in run}
     liberties = []
     if bare := [op for op in ops if op not in given and op.type != "assign_value"]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from staticflow._engine.strategy import numerics
+from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS, past_the_limit
 from staticflow._engine.strategy.option_types import one_of
 from staticflow._engine.strategy.options import GROUP_SIZES, SHARDS, Schedule
 
@@ -73,6 +74,11 @@ def conflicts(values: Values) -> Iterator[str]:
             f"num_ipus ({ipus}) counts the IPUs of all replicas, "
             f"so it must be a multiple of replicated_graph_count ({replicas})."
         )
+    name, together = "num_ipus", ipus
+    if values["enable_distribution"]:
+        name, together = "num_ipus / replicated_graph_count", ipus // replicas
+    if together > MAX_IPUS_IN_A_PROCESS:
+        yield f"{past_the_limit(name, together, MAX_IPUS_IN_A_PROCESS)}: each needs a thread."
     is_global = values["enable_distributed_replicated_graphs"]
     for name, default in ("global_replication_factor", 1), ("global_replica_offset", 0):
         if values[name] != default and not is_global:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.strategy.limits import past_the_limit
+
 LARGEST_INT = 2**64 - 1
 
 
@@ -43,6 +45,16 @@ class Whole(OptionType):
             largest = "2**64 - 1" if self.largest == LARGEST_INT else self.largest
             raise mismatch(name, f"an int from 0 to {largest}", given)
         return int(given)
+
+
+@dataclass(frozen=True)
+class Count(OptionType):
+    limit: int
+
+    def assign(self, name: str, current: Any, given: object) -> int:
+        if isinstance(given, int | np.integer) and given > self.limit:
+            raise ValueError(f"IpuStrategy: {past_the_limit(name, int(given), self.limit)}.")
+        return Whole(self.limit).assign(name, current, given)
 
 
 class Real(OptionType):

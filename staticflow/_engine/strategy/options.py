@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
+from staticflow._engine.strategy.limits import MAX_IPUS, MAX_MICRO_BATCHES, MAX_ROWS, MAX_SLICES
 from staticflow._engine.strategy.option_types import (
     LARGEST_INT,
+    Count,
     Flag,
     Function,
     OptionType,
@@ -70,13 +72,13 @@ def _location(*, on_chip: int, sharded: int) -> Option:
 # Options that decide what a compiled program computes.
 SEMANTIC: dict[str, Option] = {
     "is_training": _scalar(True),
-    "num_ipus": _scalar(1),
-    "micro_batch_size": _scalar(1),
-    "batches_per_step": _scalar(1),
+    "num_ipus": Option(Count(MAX_IPUS), 1),
+    "micro_batch_size": Option(Count(MAX_ROWS), 1),
+    "batches_per_step": Option(Count(MAX_MICRO_BATCHES), 1),
     "enable_gradient_accumulation": _scalar(False),
-    "accumulation_factor": _scalar(1),
+    "accumulation_factor": Option(Count(MAX_MICRO_BATCHES), 1),
     "enable_replicated_graphs": _scalar(False),
-    "replicated_graph_count": _scalar(1),
+    "replicated_graph_count": Option(Count(MAX_IPUS), 1),
     "virtual_graph_mode": _enum(0, largest=3),
     "enable_manual_shard": _scalar(False),
     "enable_pipelining": _scalar(False),
@@ -85,7 +87,7 @@ SEMANTIC: dict[str, Option] = {
     "mean_accumulation_and_replication_reduction_strategy": _enum(1, largest=1),
     "enable_distribution": _scalar(False),
     "enable_distributed_replicated_graphs": _scalar(False),
-    "global_replication_factor": _scalar(1),
+    "global_replication_factor": Option(Count(MAX_IPUS), 1),
     "global_replica_offset": _scalar(0),
     "pipeline_schedule": _scalar(Schedule.ONE_F_ONE_B.value),
     "auto_recomputation": _enum(0, largest=4),
@@ -121,7 +123,7 @@ SEMANTIC: dict[str, Option] = {
     "group_norm_strided_channel_grouping": _scalar(False),
     "enable_floating_point_checks": _scalar(False),
     "synthetic_data_mode": _enum(0, largest=3),
-    "batch_serialization_settings.factor": _scalar(0),
+    "batch_serialization_settings.factor": Option(Count(MAX_SLICES), 0),
     "location_optimizer": _location(on_chip=0, sharded=1),
     "location_weight": _location(on_chip=1, sharded=0),
     "location_accumulator": _location(on_chip=1, sharded=0),

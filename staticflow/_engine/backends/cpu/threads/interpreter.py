@@ -22,7 +22,8 @@ from staticflow._engine.backends.cpu.threads.abi import (
     Thread,
 )
 from staticflow._engine.backends.cpu.threads.atomics import now
-from staticflow._engine.backends.cpu.threads.waiting import Manner, advance, is_aborted
+from staticflow._engine.backends.cpu.threads.system import COARSE_CLOCK
+from staticflow._engine.backends.cpu.threads.waiting import Manner, advance, is_aborted, is_overdue
 from staticflow._engine.backends.cpu.threads.words import PARAMETERS, Record, call, thread_at
 from staticflow._engine.graph import BOOL, INT64
 from staticflow._engine.llvm.builder import Function, Module, Reg, Variable
@@ -134,7 +135,9 @@ def _play(f: Function) -> None:
     thread = Record(f.parameters[0])
     pool = thread.follow(Thread.POOL)
     job = pool.follow(Pool.JOB)
-    tape, clock = job.follow(thread[Thread.NUMBER] + Job.TAPES), Variable(now(f))
+    tape, clock = job.follow(thread[Thread.NUMBER] + Job.TAPES), Variable(f.index(0))
+    with f.when(job[Job.IS_OBSERVED].differs(0)):
+        clock.set(now(f))
     with f.forever() as (again, _):
         at, update = thread[Thread.INSTRUCTION], thread[Thread.UPDATE]
         instruction = tape.part(at * Instruction.WORDS)
@@ -163,14 +166,14 @@ def _play(f: Function) -> None:
             thread[Thread.INSTRUCTION], thread[Thread.UPDATE] = 0, update + 1
             f.jump(again)
 
-        moment = now(f)
         with f.when(job[Job.IS_OBSERVED].differs(0)):
+            moment = now(f)
             _note_visit(instruction, thread[Thread.MICRO_BATCH], clock.get(), moment)
-        clock.set(moment)
+            clock.set(moment)
         with f.when(status.get().differs(Status.DONE)):
             f.finish(status.get())
         thread[Thread.INSTRUCTION] = following.get()
-        with f.when(thread[Thread.DEADLINE].differs(0) & (moment > thread[Thread.DEADLINE])):
+        with f.when(thread[Thread.DEADLINE].differs(0)), f.when(is_overdue(f, thread)):
             f.finish(Status.PAUSED)
 
 
@@ -218,7 +221,7 @@ def _resume(f: Function) -> None:
     pool, patience = Record(f.parameters[0]), f.parameters[1]
     thread, job = thread_at(pool, 0), pool.follow(Pool.JOB)
     finished, others = pool.part(Pool.FINISHED), job[Job.WORKERS] - 1
-    thread[Thread.DEADLINE] = patience.equals(0).select(0, now(f) + patience)
+    thread[Thread.DEADLINE] = patience.equals(0).select(0, now(f, COARSE_CLOCK) + patience)
     with f.when(call(f, "play", thread).equals(Status.PAUSED)):
         f.finish(Status.PAUSED)
     with f.when(

@@ -5,10 +5,16 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
-MAX_THREADS = 1024
+from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS
+
+MAX_THREADS = MAX_IPUS_IN_A_PROCESS
+COARSE_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
+"""Linux's CLOCK_MONOTONIC_COARSE is right to a few milliseconds, and much quicker to read."""
 
 
 def available_cores(root: Path = Path("/")) -> int:

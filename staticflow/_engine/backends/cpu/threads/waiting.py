@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, LINE, Job, Pool, Status, Thread
 from staticflow._engine.backends.cpu.threads.atomics import current_core, now, park, relax, unpark
-from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+from staticflow._engine.backends.cpu.threads.system import COARSE_CLOCK, MAX_THREADS
 from staticflow._engine.backends.cpu.threads.words import Record, ThreadSet, call, thread_at
 from staticflow._engine.llvm.builder import Function, Reg, Variable
 from staticflow._engine.llvm.target import Target
@@ -27,6 +27,10 @@ class Manner(IntFlag):
 
 def is_aborted(pool: Record) -> Reg:
     return pool.acquire(Pool.GATE) >= ABORTED_BIT
+
+
+def is_overdue(f: Function, thread: Record) -> Reg:
+    return now(f, COARSE_CLOCK) > thread[Thread.DEADLINE]
 
 
 def has_reached(word: Record, goal: Reg) -> Reg:
@@ -64,7 +68,7 @@ def await_word(f: Function, target: Target) -> None:
     with f.when(has_reached(word, goal)):
         f.finish(Status.DONE)
     with f.forever() as (again, _):
-        with f.when(waiter.is_timed), f.when(now(f) > thread[Thread.DEADLINE]):
+        with f.when(waiter.is_timed), f.when(is_overdue(f, thread)):
             f.finish(Status.PAUSED)
         with f.loop(0, _LOOKS_BETWEEN_CLOCKS):
             aborted = is_aborted(pool)

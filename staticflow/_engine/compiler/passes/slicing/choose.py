@@ -20,6 +20,7 @@ from staticflow._engine.plan.slots import SlotKind
 from staticflow._engine.program import Operator
 from staticflow._engine.program.operator import desc_of, with_nested
 from staticflow._engine.program.variable import type_of
+from staticflow._engine.strategy.limits import MAX_SLICES, past_the_limit
 
 _LETTERS = {"input_channels": "m", "reducing_dim": "k", "output_channels": "n"}
 MODES = (*_LETTERS, "none")
@@ -48,6 +49,8 @@ def _is_marked(owner: Operator) -> bool:
             continue
         if not isinstance(factor, int) or factor < 1:
             raise ValueError(f"{where}: serialize_factor must be at least 1, not {factor!r}")
+        if factor > MAX_SLICES:
+            raise ValueError(f"{where}: {past_the_limit('serialize_factor', factor, MAX_SLICES)}")
         if g.Trait.MATMUL not in traits_of(op.type):
             raise ValueError(f"{where}: only matmuls take a serialize_factor")
         if op is not owner:
