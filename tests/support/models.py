@@ -112,3 +112,16 @@ def assert_close_state(actual, expected):
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(actual[name], expected[name], 1e-5, 1e-6, err_msg=name)
+
+
+def chain(stages, ipus=None):
+    """A layer on each stage. The stages go round the IPUs."""
+
+    def model(x, y):
+        for stage in range(stages):
+            with on(stage % (ipus or stages), stage):
+                x = paddle.tanh(nn.Linear(WIDTH, WIDTH)(x))
+                if stage == stages - 1:
+                    return F.cross_entropy(x, y)
+
+    return model

@@ -7,8 +7,8 @@ from functools import cached_property
 from staticflow._engine.graph import Graph
 from staticflow._engine.plan.plan import Task, Work
 from staticflow._engine.plan.schedule import schedule
-from staticflow._engine.plan.simulator import simulate
-from staticflow._engine.plan.timetable import results_in_flight
+from staticflow._engine.plan.simulator import idle_share, length_of, simulate
+from staticflow._engine.plan.timetable import Timetable, results_in_flight
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings
 
@@ -93,3 +93,20 @@ class ClosedFormTest(unittest.TestCase):
                 for task in pipeline.tasks:
                     order = [run.micro_batch for run in runs if run.task is task]
                     self.assertEqual(order, list(range(count)))
+
+    def test_a_result_is_read_before_its_place_in_the_ring_is_needed_again(self):
+        placements = (0, 1), (0, 1, 0), (1, 0, 0, 1), (0, 1, 2, 0, 1, 2), (0, 1, 2, 3)
+        for kind, ipus in itertools.product(Schedule, placements):
+            plan = Pipeline(kind, ipus, 23).plan
+            turn = {run: i for i, run in enumerate(Timetable.of(plan).unrolled(plan.tasks))}
+            for (producer, reader), copies in results_in_flight(plan).items():
+                for m in range(23):
+                    self.assertLess(turn[producer, m], turn[reader, m])
+                    self.assertLess(turn[reader, m], turn.get((producer, m + copies), len(turn)))
+
+    def test_the_bubble_of_a_long_schedule_follows_from_short_ones(self):
+        for kind, ipus in itertools.product(Schedule, [(0, 1, 2), (0, 1, 2, 0, 1, 2), (0, 1, 0)]):
+            pipeline = Pipeline(kind, ipus, 301)
+            busy = sum(x.finish - x.start for x in pipeline.events)
+            expected = 1 - busy / (len(set(ipus)) * length_of(pipeline.events))
+            self.assertAlmostEqual(idle_share(pipeline.plan, pipeline.costs), expected, 3)
