@@ -148,12 +148,15 @@ class _Cutter:
         if Commit() in whole:
             updates = [task for task in originals if task.work is Work.UPDATE]
             yield from (collect for task in updates for collect in self._collects[task])
-            yield from (Vote((), False), Commit(), *[Run(self._tasks[task]) for task in updates])
+            yield Vote((), False)
+            yield Commit()
+            yield from (Run(self._tasks[task]) for task in updates)
 
     def _communicating(self, original: Task, buckets: list[Bucket]) -> Iterator[Action]:
         task = self._tasks[original]
         yield from (replace(collect, task=task) for collect in self._collects[original])
-        yield from (Run(task), *buckets)
+        yield Run(task)
+        yield from buckets
         yield from (replace(post, task=task) for post in self._posts[original])
 
     def _buckets(self, task: Task) -> Iterator[Bucket]:
