@@ -91,8 +91,9 @@ def _opened(path: _Path) -> Iterator[zipfile.ZipFile]:
                 # A zip is read from its end, so a cut may expose the one that torch.save made.
                 if set(archive.namelist()) - {_OBJECTS} != {_DESCRIPTION, _PLAN}:
                     raise zipfile.BadZipFile("its list of parts is missing or wrong")
-                if any(x.flag_bits & _ENCRYPTED for x in archive.infolist()):
-                    raise zipfile.BadZipFile("a part is marked as encrypted")
+                # A comment would be the entries that follow, taken in by a damaged length.
+                if any(x.flag_bits & _ENCRYPTED or x.comment for x in archive.infolist()):
+                    raise zipfile.BadZipFile("an entry in its list of parts is wrong")
                 yield archive
         except _DAMAGE as error:
             reason = f"it is cut short or damaged, or not from an executor's save() ({error})"
