@@ -10,6 +10,7 @@ from staticflow import load_plan
 from staticflow._engine.formats.npz import read_npz, write_npz
 from staticflow._engine.formats.plans.files import is_plan
 from staticflow._engine.graph import Array, TensorType
+from staticflow._engine.program.scope import lock_of
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_program import compilation_of
@@ -32,8 +33,10 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _run_plan(arguments: argparse.Namespace) -> dict[str, Array]:
     compilation = compilation_of(load_plan(arguments.file))
+    ledger = lock_of(compilation.scope)
+    changes_before = ledger.changes
     results = run_on_rows(compilation, read_npz(arguments.feed))
-    if compilation.executable.plan.writes_state:
+    if ledger.changes != changes_before:
         warnings.warn(
             "this plan updates its state as it runs, as training does, and the file keeps the old "
             "state; for predictions, compile with --inference",

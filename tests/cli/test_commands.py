@@ -188,6 +188,12 @@ class OpenSizesTest(PlanCommandTestCase):
         self.assertIn("Wrote profile.html", self.succeed("profile a.sfplan --feed in.npz"))
         self.assert_fails("profile a.sfplan --replicas 2", "has its strategy")
 
+    def test_only_a_plan_that_trains_warns_of_it(self):
+        for function, warnings in [("scores", 0), ("training", 1)]:
+            self.succeed(f"compile model.py:{function} --shape x=-1,4 -o a")
+            status, _, errors = self.staticflow("predict", "a", "--feed", "in.npz", "-o", "b.npz")
+            self.assertEqual((status, errors.count("updates its state")), (0, warnings), errors)
+
     def test_weights_come_from_a_checkpoint(self):
         self.write("save.py", SAVE)
         self.succeed("run save.py")
