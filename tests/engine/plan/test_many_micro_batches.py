@@ -9,6 +9,7 @@ import unittest
 import numpy as np
 
 import staticflow as paddle
+from staticflow._engine.formats.plans import container
 from staticflow._engine.plan.fingerprint import fingerprint
 from staticflow._engine.plan.ranks import Layout
 from staticflow._engine.plan.shares import share_of
@@ -54,6 +55,14 @@ class ManyMicroBatchesTest(unittest.TestCase):
         self.addCleanup(tracemalloc.stop)
         Model(chain(4, ipus=2)).compile(strategy(2, True, A=MAX_MICRO_BATCHES))
         self.assertLess(tracemalloc.get_traced_memory()[1], MAX_MICRO_BATCHES)
+
+    def test_only_a_short_schedule_is_written_in_the_format_that_lists_it(self):
+        for count, version, runs in (64, 1, 3 * 64), (65, 2, 0):
+            paddle.save_plan(Model(chain(2)).compile(strategy(2, True, A=count)).program, self.path)
+            with open(self.path, "rb") as stream:
+                self.assertEqual(stream.read(9)[8], version)
+                stream.seek(0)
+                self.assertEqual(sum(len(x.runs) for x in container.read(stream)[0].ipus), runs)
 
     def test_the_diagram_ends_with_the_last_micro_batch(self):
         program = Model(chain(2)).compile(strategy(2, True, A=10**6)).program

@@ -36,7 +36,7 @@ def write(stream: BinaryIO, manifest: pb.Plan, tensors: Sequence[Array]) -> None
         type = encode_type(TensorType(array.shape, array.dtype))
         manifest.tensors.add(type=type, crc32=zlib.crc32(_bytes_of(array).data))
     encoded = manifest.SerializeToString(deterministic=True)
-    version = 2 if manifest.HasField("program") else 1
+    version = 1 if any(ipu.runs for ipu in manifest.ipus) else 2  # Format 1 lists its runs.
     header = MAGIC + _FIELDS.pack(version, len(encoded), zlib.crc32(encoded))
     stream.write(header + _CHECKSUM.pack(zlib.crc32(header)) + encoded)
     for array in tensors:
