@@ -6,7 +6,7 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import static
-from staticflow.static.nn import case, switch_case
+from staticflow.static.nn import case, cond, switch_case
 from tests.support.building import BothPlacesTestCase, FilesTestCase
 
 
@@ -66,6 +66,19 @@ class GrowthTest(FilesTestCase):
             loaded, _, fetches = static.load_inference_model(str(self.prefix), self.executor)
             results += self.fetch(*fetches, program=loaded, **feed)
         np.testing.assert_array_equal(results, np.array([[1, 4], [2, 4], [1, 4]]) * k)
+
+    def test_the_deepest_nest_runs_and_is_saved_and_a_deeper_one_is_refused(self):
+        x = static.data("x", [1])
+        is_positive = x > 0
+
+        def nest(depth):
+            return cond(is_positive, lambda: nest(depth - 1) + 1, lambda: x) if depth else x
+
+        with self.assertRaisesRegex(ValueError, "more than 100 deep"):
+            nest(100)
+        static.save_inference_model(str(self.prefix), [x], [nest(99)], self.executor)
+        loaded, _, fetches = static.load_inference_model(str(self.prefix), self.executor)
+        self.assertEqual(self.fetch(*fetches, program=loaded, x=[1]), [100])
 
     def test_eight_times_the_branches(self):
         self.through_a_file(10)  # Imports and caches are not to count.

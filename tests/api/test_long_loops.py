@@ -119,6 +119,33 @@ def reading_in_a_branch(x, turns):
     return while_loop(lambda i, *_: i < turns, turn, start)[2]
 
 
+def writing_in_branches(x, turns):
+    def turn(i, h, table):
+        h = paddle.tanh(h + x[at(i)])
+        write = lambda row: lambda: static.setitem(table, at(i), row)  # noqa: E731
+        table = cond(i % 3 == 0, write(h), lambda: cond(i % 3 == 1, write(h), lambda: table))
+        cond(i % 3 == 2, lambda: (paddle.assign(write(h)(), table), None)[1])
+        return i + 1, h, table
+
+    start = [count(), zeros(x, SIDE, SIDE), zeros(x, *x.shape)]
+    return while_loop(lambda i, *_: i < turns, turn, start)[2]
+
+
+def appending_in_a_branch(x, turns):
+    states = tensor.create_array(x.dtype)
+
+    def turn(i, h):
+        def append():
+            tensor.array_write(after, tensor.array_length(states), states)
+
+        after = paddle.tanh(h + x[at(i // 2)])
+        cond(i % 2 == 1, append)
+        return i + 1, paddle.where(i % 2 == 1, after, h)
+
+    while_loop(lambda i, _: i < 2 * turns, turn, [count(), zeros(x, SIDE, SIDE)])
+    return paddle.stack(states)
+
+
 class GrowthTest(BothPlacesTestCase):
     def work(self, build, turns, is_fed, dtype):
         """Check the results, and return the bytes touched and the kernels in the program."""
@@ -160,8 +187,10 @@ class GrowthTest(BothPlacesTestCase):
             with self.subTest(build.__name__):
                 self.assert_linear(build, is_fed=True)
 
-    def test_reads_in_a_branch(self):
-        self.assert_linear(reading_in_a_branch)
+    def test_reads_and_writes_in_branches(self):
+        for build in (reading_in_a_branch, writing_in_branches, appending_in_a_branch):
+            with self.subTest(build.__name__):
+                self.assert_linear(build)
 
     def test_a_gradient_replays_each_turn_a_fixed_number_of_times(self):
         def work(turns):

@@ -18,13 +18,13 @@ from staticflow._engine.graph import UNKNOWN, TensorType, wide
 from staticflow._engine.ops import dtype_code, dtype_from_code
 from staticflow._engine.program import Block, Operator, Parameter, Program, Role, Variable
 from staticflow._engine.program.block import add_op, add_variable, enclosing_blocks, find_variable
+from staticflow._engine.program.nesting import MAX_NESTING
 from staticflow._engine.program.operator import BLOCK_ATTRS, desc_of
 from staticflow._engine.program.variable import is_tensor_array, set_tensor_array
 
 PADDLE_VERSION = 2_006_002
 NEWEST_VERSION = 3_003_001
 """Paddle 3 still writes this format on request, with the same ops."""
-MAX_NESTING = 32
 
 AttrTypes = Callable[[Operator], Mapping[str, Attr.Type]]
 
@@ -197,11 +197,17 @@ def _build_op(block: Block, desc: OpDesc) -> Operator:
         attrs["op_role"] = int(_PADDLE_ROLES[role])
     if desc.type == "assign_value":
         attrs = _with_constant_as_array(attrs)
-    children = [x.idx for x in block.program.blocks if x.parent_idx == block.idx]
-    if any(attrs[name] not in children for name in BLOCK_ATTRS if name in attrs):
+    if not all(_is_child(attrs[name], block) for name in BLOCK_ATTRS if name in attrs):
         raise ValueError(f"{desc.type} names a block that is no child of its own")
     inputs, outputs = (_build_slots(block, slots) for slots in (desc.inputs, desc.outputs))
     return Operator(block, desc.type, inputs, outputs, attrs, desc.source)
+
+
+def _is_child(index: object, block: Block) -> bool:
+    blocks = block.program.blocks
+    if not (isinstance(index, int) and 0 <= index < len(blocks)):
+        return False
+    return blocks[index].parent_idx == block.idx
 
 
 def _build_slots(block: Block, slots: Iterable[OpDesc.Slot]) -> dict[str, list[str]]:

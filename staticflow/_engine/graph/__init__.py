@@ -32,6 +32,7 @@ from staticflow._engine.graph.primitives.control import (
     Cond,
     When,
     While,
+    choice,
     cond,
     replaced_when,
     while_loop,

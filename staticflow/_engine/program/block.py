@@ -93,15 +93,16 @@ class Block:
 
 def enclosing_blocks(block: Block) -> list[Block]:
     """Return the block and those around it, from the inside out."""
-    return (
-        [block, *enclosing_blocks(block.program.blocks[block.parent_idx])] if block.idx else [block]
-    )
+    blocks = [block]
+    while blocks[-1].idx:
+        blocks.append(block.program.blocks[blocks[-1].parent_idx])
+    return blocks
 
 
 def find_variable(block: Block, name: str) -> Variable | None:
-    if name in block.vars or not block.idx:
-        return block.vars.get(name)
-    return find_variable(block.program.blocks[block.parent_idx], name)
+    while block.idx and name not in block.vars:
+        block = block.program.blocks[block.parent_idx]
+    return block.vars.get(name)
 
 
 def is_name_taken(block: Block, name: str) -> bool:

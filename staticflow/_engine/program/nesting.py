@@ -14,12 +14,19 @@ from staticflow._engine.program.variable import Variable
 
 BRANCH_OP, SELECT_OP, LOOP_OP, CUSTOM_OP = "conditional_block", "select_input", "while", "custom_op"
 SCAN_OP = "scan"
+MAX_NESTING = 100
+"""Counts the global block too. The compiler recurses, within Python's usual limit."""
 
 
 @contextmanager
 def sub_block(program: Program) -> Iterator[Block]:
     """Send the ops made inside to a new child of the current block."""
     parent = program.current_block()
+    if len(enclosing_blocks(parent)) == MAX_NESTING:
+        raise ValueError(
+            f"branches and loops are nested more than {MAX_NESTING} deep; "
+            "case and switch_case take any number of branches"
+        )
     block = Block(program, len(program.blocks), parent.idx)
     program.blocks.append(block)
     on_failure(program.blocks.pop)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.tracing import arrays
 from staticflow._engine.compiler.tracing.assumptions import assume
+from staticflow._engine.compiler.tracing.patches import Patch, either
 from staticflow._engine.compiler.tracing.tracer import NeedsUnrolling, Tracer, rule
 from staticflow._engine.graph import Phase, Value
 from staticflow._engine.program import Operator
@@ -102,28 +103,48 @@ def _conditional_block(tracer: Tracer, op: Operator) -> None:
 
 
 def _as_cond(tracer: Tracer, op: Operator) -> None:
-    flag = _flag(*tracer.inputs(op, "Cond"))
-    before = [tracer.read(x) if x in tracer.versions else None for x in desc_of(op).outputs["Out"]]
-    after: list[Value] = []
-    effects: list[Value] = []
+    names, flag = desc_of(op).outputs["Out"], _flag(*tracer.inputs(op, "Cond"))
+    before = [tracer.read(name) if name in tracer.versions else None for name in names]
     facts: list[Value] | None = None if tracer.assumptions is None else []
+    earlier = g.Earlier()
+    with _subgraph(tracer, tracer.key, is_branch=True, assumptions=facts) as effects:
+        after = _block_results(tracer, op)
+    olds, news = _as_tensors(before, after)
+    _require_fixed_types(olds, news)
 
-    def taken() -> list[Value]:
-        with _subgraph(tracer, tracer.key, is_branch=True, assumptions=facts) as inner:
-            after.extend(_block_results(tracer, op))
-        _require_fixed_types(before, after)
-        effects.extend(inner)
-        return [_all_of(inner), _all_of(facts or ()), *after]
+    # What the branch gives, each with what stands for it if the branch is skipped.
+    pairs = [(_all_of(bools), _all_of([])) for bools in (effects, facts or ())]
+    patches: list[Patch | None] = []
+    for old, new in zip(olds, news, strict=True):
+        patch = None if facts is None else Patch.of(new, {old} if old else earlier)
+        given = patch.parts if patch else [new]
+        pairs += [(x, old if old and not patch else g.full_like(x, 0)) for x in given]
+        patches.append(patch)
 
-    def skipped() -> list[Value]:
-        pairs = zip(before, after, strict=True)
-        return [_all_of([]), _all_of([]), *[old or g.full_like(new, 0) for old, new in pairs]]
-
-    effect, holds, *results = g.cond(flag, taken, skipped)
+    taken, skipped = zip(*pairs, strict=True)
+    results = iter(g.choice(flag, taken, skipped, earlier))
+    effect, holds = next(results), next(results)
+    tracer.effects += [effect] if effects else []
     if facts:
         assume(tracer, holds)
-    tracer.effects += [effect] if effects else []
-    _write_results(tracer, op, results)
+    tensors = [x.applied(x.base, flag, results) if x else next(results) for x in patches]
+    bases = {x: patch.base for x, patch in zip(tensors, patches, strict=True) if patch}
+    for name, x in zip(names, arrays.restored(tensors, after), strict=True):
+        written = tracer.write(name, x)
+        if x in bases:
+            tracer.patches[written] = Patch.of(written, {bases[x]})
+
+
+def _as_tensors(
+    before: Sequence[Value | None], after: Sequence[Value]
+) -> tuple[list[Value | None], list[Value]]:
+    """Put their tables and lengths in the place of the arrays that a loop carries."""
+    olds: list[Value | None] = []
+    news: list[Value] = []
+    for old, new in zip(before, after, strict=True):
+        olds += arrays.carried([old], [old]) if old else [None]
+        news += arrays.carried([new], [old]) if old else [new]
+    return olds, news
 
 
 @rule(SELECT_OP)
@@ -132,7 +153,9 @@ def _select_input(tracer: Tracer, op: Operator) -> None:
     choices = [tracer.read(name) for name in names if name in tracer.versions]
     is_uniform = len(choices) == 2 and choices[0].type == choices[1].type != g.BUNDLE
     if is_uniform and tracer.folder.constant(mask) is None:
-        chosen = g.where(_flag(mask), choices[1], choices[0])
+        (if_false, if_true), flag = choices, _flag(mask)
+        patched = either(flag, tracer.patches.get(if_true), tracer.patches.get(if_false))
+        chosen = patched or g.where(flag, if_true, if_false)
     else:
         chosen = tracer.read(names[tracer.value_of(mask).item()])
     _write_results(tracer, op, [chosen])

@@ -12,6 +12,7 @@ import staticflow._engine.graph as g
 from staticflow._engine import ops as op_definitions
 from staticflow._engine.compiler.tracing.attention import with_attention_fused
 from staticflow._engine.compiler.tracing.folding import Folder
+from staticflow._engine.compiler.tracing.patches import Patch
 from staticflow._engine.graph import Array, Origin, Phase, Provenance, Site, TensorType, Value
 from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.plan.slots import LOSS_SCALE, Slot, SlotKind
@@ -83,6 +84,8 @@ class Tracer:
         """Bools that must hold in each turn of the open loop. None if nothing may be assumed."""
         self.regions: dict[Operator, g.Region] = {}
         """What each slice selected when its bounds were last known."""
+        self.patches: dict[Value, Patch | None] = {}
+        """The results of branches that differ from an older table in some rows only."""
 
     def _input(self, slot: Slot) -> Value:
         value = g.placeholder(slot.type, slot.name)

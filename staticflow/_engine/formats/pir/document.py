@@ -8,7 +8,6 @@ from typing import Any
 
 from staticflow._engine import ops
 from staticflow._engine.formats.dialect.rewriting import new_variable
-from staticflow._engine.formats.program_desc import MAX_NESTING
 from staticflow._engine.graph import UNKNOWN, TensorType
 from staticflow._engine.program import Block, Operator, Parameter, Program, Variable
 from staticflow._engine.program.block import (
@@ -18,7 +17,7 @@ from staticflow._engine.program.block import (
     enclosing_blocks,
 )
 from staticflow._engine.program.labels import LABELS
-from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP
+from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP, MAX_NESTING
 from staticflow._engine.program.operator import BLOCK_ATTRS
 from staticflow._engine.program.variable import is_tensor_array, set_tensor_array, type_of
 

@@ -83,9 +83,15 @@ class Cond(ControlFlow):
 def cond(flag: Value, if_true: Branch, if_false: Branch) -> list[Value]:
     """Return the results of one of two functions, which are both traced and may use any value."""
     earlier = Earlier()
-    results = if_true(), if_false()
-    captures = captures_of([*results[0], *results[1]], (), earlier)
-    return results_of(Cond(*[closed(captures, own) for own in results])(flag, *captures))
+    return choice(flag, if_true(), if_false(), earlier)
+
+
+def choice(
+    flag: Value, if_true: Sequence[Value], if_false: Sequence[Value], earlier: Earlier
+) -> list[Value]:
+    """As `cond`, for results that are traced already. What is not `earlier` goes inside."""
+    captures = captures_of([*if_true, *if_false], (), earlier)
+    return results_of(Cond(closed(captures, if_true), closed(captures, if_false))(flag, *captures))
 
 
 @dataclass(frozen=True)
