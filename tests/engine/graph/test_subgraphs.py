@@ -167,6 +167,66 @@ class WhileTest(SubgraphTestCase):
                 self.assert_equivalent(function, plain, arrays, order)
 
 
+class RowWriteTest(SubgraphTestCase):
+    def random_body(self, seed):
+        """Return a turn that reads, sets and adds rows of two tables, in any layout."""
+
+        def turn(i, tables):
+            draw, tables, total = np.random.default_rng(seed), list(tables), 0
+            versions = list(tables)
+            for _ in range(5):
+                which, order = draw.integers(2), draw.permutation(3).tolist()
+                source = g.transpose(versions[draw.integers(len(versions))], order)
+                target = g.transpose(tables[which], order)
+                if draw.integers(2):
+                    matrix = source.shape[0] * source.shape[1], source.shape[2]
+                    source, target = g.reshape(source, matrix), g.reshape(target, matrix)
+                index = g.constant(draw.integers(2, size=draw.integers(1, 3))) + i
+                rows = g.sin(g.Take()(source, index))
+                total = g.reduce_sum(rows) + total
+                if draw.integers(2):
+                    new = g.SetRows()(target, index, rows)
+                else:
+                    new = target + g.ScatterAdd(target.shape[0])(rows, index)
+                new = g.reshape(new, [tables[0].shape[axis] for axis in order])
+                tables[which] = g.transpose(new, np.argsort(order).tolist())
+                versions.append(tables[which])
+            return tables[:: draw.choice([1, -1])], total
+
+        return turn
+
+    def test_random_bodies_agree_with_their_turns_written_out(self):
+        for seed in range(6):
+            turn = self.random_body(seed)
+
+            def looped(a, b, total, turn=turn):
+                def body(carries):
+                    tables, more = turn(carries[0], carries[1:3])
+                    return carries[0] < 2, [carries[0] + 1, *tables, carries[3] + more]
+
+                start = [g.full((), 0, g.INT64), a, b, total]
+                return g.while_loop(g.full((), True, g.BOOL), body, start)[1:]
+
+            def plain(a, b, total, turn=turn):
+                for i in range(3):
+                    (a, b), more = turn(g.full((), i, g.INT64), [a, b])
+                    total += more
+                return a, b, total
+
+            with self.subTest(seed=seed):
+                self.assert_equivalent(looped, plain, self.doubles((8, 9, 10), (8, 9, 10), ()), 1)
+
+    def test_the_gradient_of_written_rows_goes_to_the_last_of_equal_indices(self):
+        index = g.constant(np.array([[2, 0], [2, 5]]))
+        arrays = self.doubles((6, 3), (2, 2, 3))
+        graph = trace(lambda t, r: g.gradients([g.SetRows()(t, index, r)], [t], [t, r]), arrays)
+        by_table, by_rows = g.evaluate(graph, arrays)
+        np.testing.assert_array_equal(by_table, arrays[0] * np.c_[[0, 1, 0, 1, 1, 0]])
+        np.testing.assert_array_equal(
+            by_rows, arrays[0][[[2, 0], [2, 5]]] * [[[0], [1]], [[1], [1]]]
+        )
+
+
 @dataclass(frozen=True)
 class Sorted(g.HostFunction):
     def result_types(self, x):
