@@ -18,7 +18,7 @@ from staticflow._engine.graph import Graph, Shape, Value
 class _Rows(NamedTuple):
     """Some rows of a tensor that is read, in row-major order, as a matrix of their width."""
 
-    index: Value
+    numbers: Value
     rows: Value
 
     @staticmethod
@@ -39,7 +39,7 @@ class _Rows(NamedTuple):
         strides = {
             x: math.prod(shape[y] for y in order[i + 1 : moved]) for i, x in enumerate(order)
         }
-        rest = g.minimum(g.maximum(self.index, 0), self.matrix(shape)[0] - 1)
+        rest = g.minimum(g.maximum(self.numbers, 0), self.matrix(shape)[0] - 1)
         index = g.full_like(rest, 0)
         for axis in reversed(range(indexed)):
             outer = rest / shape[axis] if axis else g.full_like(rest, 0)
@@ -186,7 +186,7 @@ def _is_zero(x: Value) -> bool:
 
 
 def _spread(part: _Rows, type: g.TensorType) -> Value:
-    matrix = g.ScatterAdd(part.matrix(type.shape)[0])(part.rows, part.index)
+    matrix = g.ScatterAdd(part.matrix(type.shape)[0])(part.rows, part.numbers)
     return g.cast(g.reshape(matrix, type.shape), type.dtype)
 
 
