@@ -62,6 +62,8 @@ class Rule(NamedTuple):
     is_tensorflow: bool = False
     scales_state: bool = False
     """Whether Adam's moments are those of the gradient times the loss scale."""
+    keeps_maximum: bool = False
+    """Whether Adam divides by the largest second moment so far, as AMSGrad does."""
 
 
 class Clip(NamedTuple):
@@ -265,6 +267,7 @@ class _Update:
         else:
             op_type = "lamb" if rule.method == "Lamb" else "adamw" if rule.decouples else "adam"
             state |= {"Moment1": first, "Moment2": second, "Beta2Pow": state["Beta1Pow"]}
+            state["Moment2Max"] = self._accumulator(ACCL3) if rule.keeps_maximum else None
             attrs["bias_correction"] = rule.debiases
         if op_type == "lamb":
             cap = scalars["maxWeightNorm"]

@@ -71,18 +71,20 @@ def adam_rule(
     norm: Literal["square", "max", "max_with_epsilon"] = "square",
     decay: Hyper = 0,
     trust_cap: Hyper = 0,
+    peak: Value | None = None,
 ) -> tuple[Value, Value, Value]:
     """Return the new weight and moments.
 
     A moment's bias is corrected if its beta's power is given. A `trust_cap` of 0 turns the trust
-    ratio off.
+    ratio off. With the `peak` of the earlier second moments, the step divides by the largest.
     """
     first = _average(first, grad, beta1)
     root = 1 if beta2_power is None else g.sqrt(1 - beta2_power)
     gain = root if beta1_power is None else root / (1 - beta1_power)
     if norm == "square":
         second = _average(second, grad * grad, beta2)
-        direction = first / (g.sqrt(second) + root * epsilon)
+        spread = second if peak is None else g.maximum(peak, second)
+        direction = first / (g.sqrt(spread) + root * epsilon)
     elif norm == "max":
         second = g.maximum(second * beta2, g.absolute(grad))
         direction = first / (second + epsilon)

@@ -134,7 +134,7 @@ def _power(beta: Hyper, stored: Value, step: Value | None) -> Value:
     return stored if step is None else g.power(g.full_like(step, 0) + beta, step + 1)
 
 
-_ADAM_STATE = "Moment1 Moment2 Beta1Pow Beta2Pow Step?"
+_ADAM_STATE = "Moment1 Moment2 Beta1Pow Beta2Pow Step? Moment2Max?"
 
 
 @_update_op("adam", _ADAM_STATE)
@@ -148,6 +148,7 @@ def adam(
     beta1_power: Value,
     beta2_power: Value,
     step: Value | None,
+    peak: Value | None,
     *,
     beta1: Hyper,
     beta2: Hyper,
@@ -177,12 +178,13 @@ def adam(
         beta2_power=_scalar(power2) if bias_correction else None,
         decay=coeff if with_decay else 0,
         trust_cap=trust_cap,
+        peak=peak,
     )
     if lazy_mode:
         is_idle = g.equal(g.reshape(g.reduce_max(g.absolute(grad), 1), (w.shape[0], 1)), 0)
         decayed = w * (1 - rate * lr_ratio * coeff) if with_decay else w
         moved = tuple(map(functools.partial(g.where, is_idle), (decayed, first, second), moved))
-    return *moved, next1, next2, step and step + 1
+    return *moved, next1, next2, step and step + 1, peak and g.maximum(peak, moved[2])
 
 
 @_update_op("lamb", _ADAM_STATE)
