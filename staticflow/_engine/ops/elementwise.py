@@ -94,6 +94,14 @@ def cast(x: Value, *, out_dtype: int) -> Value:
     return g.cast(x, dtype_from_code(out_dtype))
 
 
+@op("view_dtype", takes_halves=True)
+def view_dtype(x: Value, *, out_dtype: int) -> Value:
+    """Read the same bits as another dtype of their size."""
+    dtype = dtype_from_code(out_dtype)
+    are_integers = {x.dtype.kind, dtype.kind} <= {"i", "u"} and x.dtype.itemsize == dtype.itemsize
+    return g.cast(x, dtype) if are_integers else g.Reinterpret(dtype)(x)
+
+
 @op("scale", "X ScaleTensor?")
 def scale(
     x: Value,

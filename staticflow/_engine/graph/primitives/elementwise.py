@@ -17,7 +17,6 @@ from staticflow._engine.graph.primitives.sources import full
 from staticflow._engine.graph.types import (
     BOOL,
     FLOAT32,
-    UINT32,
     DType,
     TensorType,
     broadcast_shapes,
@@ -111,12 +110,17 @@ class Cast(Elementwise):
 
 @dataclass(frozen=True)
 class Reinterpret(Elementwise):
-    """Reads the bits of a float32 as a uint32, or the other way round."""
+    """Reads the bits of a float of 32 or 64 bits as an integer, or the other way round."""
 
     dtype: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
-        if {operands[0].dtype, self.dtype} != {FLOAT32, UINT32}:
+        float_, integer = sorted([operands[0].dtype, self.dtype], key=lambda x: x.kind)
+        if (
+            float_.kind != "f"
+            or integer.kind not in "iu"
+            or not 2 < float_.itemsize == integer.itemsize
+        ):
             raise TypeError(f"cannot read the bits of {operands[0].dtype} as {self.dtype}")
         return TensorType(operands[0].shape, self.dtype)
 
