@@ -44,6 +44,7 @@ from staticflow.poptorch._functions import (
 from staticflow.poptorch._loader import AsynchronousDataAccessor, DataLoader
 from staticflow.poptorch._log import setLogLevel
 from staticflow.poptorch._options import Options, TensorLocationSettings
+from staticflow.poptorch._parsers import ICustomArgParser, registerCustomArgParser
 from staticflow.poptorch._stages import (
     ParallelPhasedExecution,
     Phase,
@@ -64,6 +65,7 @@ __all__ = [
     "DataLoader",
     "DataLoaderMode",
     "Error",
+    "ICustomArgParser",
     "MatMulSerializationMode",
     "MeanReductionStrategy",
     "MultiConv",
@@ -98,6 +100,7 @@ __all__ = [
     "nop",
     "optim",
     "recomputationCheckpoint",
+    "registerCustomArgParser",
     "removeBlocks",
     "serializedMatMul",
     "setLogLevel",

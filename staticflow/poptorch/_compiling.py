@@ -10,15 +10,16 @@ import torch
 
 from staticflow._engine.program import Program, Scope, Variable, names, program_guard
 from staticflow._engine.program.scope import store_of
+from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.compiled_program import IpuCompiledProgram
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.frontends.aten import Capture, capture
-from staticflow.frontends.aten.torch_internals import pytree
+from staticflow.frontends.aten.structures import outline
 from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error, as_poptorch_error
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe
-from staticflow.poptorch._signature import Call, Fetch, Signature, outline
+from staticflow.poptorch._signature import Call, Fetch, Signature, layout_of
 from staticflow.poptorch._strategy import Placer, strategy_for
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._updates import Layout
@@ -43,20 +44,30 @@ def compile_model(
     forward: inspect.Signature,
     options: Options,
     trainer: Trainer | None,
+    shared: Scope | None = None,
 ) -> Compiled:
-    """The program's scope has the optimizer's initial state, and no weights yet."""
+    """Unless it is `shared`, the scope has the optimizer's initial state, and no weights yet."""
     arguments = call.described(forward)
     example = call.first_micro_batch(arguments, options._micro_batches)
     refresh(tensors_of(model).values())
-    program, scope, placer, optimizer = Program(), Scope(), Placer(), None
+    program, scope, placer, optimizer = Program(), shared or Scope(), Placer(), None
     with as_poptorch_error(), program_guard(program, Program()), names.guard():
-        traced = capture(model, *example, wants_loss=bool(trainer), shard_of=placer.shard_of)
+        traced = capture(
+            model,
+            *example,
+            wants_loss=bool(trainer),
+            shard_of=placer.shard_of,
+            moves_statistics=bool(trainer),
+        )
+        _require_fit_batching(traced, options)
         shards = placer.place(program, traced.blocks, options)
         strategy = strategy_for(options, bool(trainer), shards, program)
         if trainer and traced.loss is not None:
-            layout, state = trainer.append_updates(traced.loss)
+            layout, state = trainer.append_updates(traced.loss, traced.ties)
             optimizer = layout, trainer.recipe
-            store_of(scope).set_all(state)
+            store_of(scope).set_all({} if shared else state)
+            if traced.has_hooks:
+                _warn_of_scaled_hooks(trainer.recipe, options)
         signature = _signature(call, arguments, traced, options, program, bool(trainer))
         compiler = IpuCompiledProgram(program, scope, strategy)
         compiled = compiler.compile(traced.inputs, signature.fetch_names)
@@ -64,6 +75,28 @@ def compile_model(
     written = {name for op in program.global_block().ops for name in op.output_arg_names}
     trained = [name for name in weights if trainer and name in written]
     return Compiled(compiled, signature, weights, trained, optimizer)
+
+
+def _require_fit_batching(traced: Capture, options: Options) -> None:
+    if options._micro_batches == 1:
+        return
+    if traced.changes.reshapes or traced.changes.objects:
+        raise Error(
+            "forward changes the shape of an argument, or assigns to an attribute of one, which "
+            "has no meaning for several micro-batches; do so to a copy"
+        )
+    if traced.returns_selections and options.output_mode is OutputMode.Sum:
+        raise Error("results whose sizes depend on data cannot be added by OutputMode.Sum")
+    if traced.hooked_after_accumulation and options.Training.gradient_accumulation > 1:
+        raise Error(
+            f"'{traced.hooked_after_accumulation[0]}' has a hook on its accumulated gradient, but "
+            "hooks see one micro-batch at a time; use register_hook"
+        )
+
+
+def _warn_of_scaled_hooks(recipe: Recipe, options: Options) -> None:
+    if recipe.overall["lossScaling"].value != 1 or options.Training.automatic_loss_scaling:
+        warn_user("the model's gradient hooks see gradients that are multiplied by the loss scale")
 
 
 def tensor_names(program: Program) -> dict[str, str]:
@@ -102,13 +135,19 @@ def _signature(
         if name not in known:
             raise Error(f"cannot anchor '{name}', which is none of the model's getTensorNames()")
         anchors[short_name] = fetch(known[name], mode, period)
-    outputs, results = pytree.tree_flatten(traced.outputs)
+    (leaves, structure), changes = call.leaves(), traced.changes
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor) and traced.depends_on_strides]
     return Signature(
-        outline(call.leaves()[1]),
+        outline(structure),
         arguments,
         [x.name for x in traced.inputs],
-        [(position, x.name) for position, x in traced.mutated.items()],
-        results,
-        [output(x) for x in outputs],
+        [(position, x.name) for position, x in changes.values.items()],
+        traced.structure,
+        [output(x) for x in traced.leaves],
         anchors,
+        [changes.lines.get(position, "") for position in changes.values],
+        changes.replaced,
+        changes.reshapes,
+        changes.objects,
+        list(map(layout_of, tensors)),
     )

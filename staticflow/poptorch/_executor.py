@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
 
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import lock_of
+from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.executable import state_in
 from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow.frontends.aten.torch_internals import without_functions
 from staticflow.poptorch import _files, optim
 from staticflow.poptorch._compiling import Compiled, compile_model, tensor_names
 from staticflow.poptorch._enums import ConnectionType
 from staticflow.poptorch._errors import Error, instance
+from staticflow.poptorch._hook_watch import HookWatch
 from staticflow.poptorch._ir import popart_ir
 from staticflow.poptorch._options import Options
-from staticflow.poptorch._signature import Call, Fetch, FlatCalls
+from staticflow.poptorch._signature import Call, FlatCalls, layout_of
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._weights import Weights, refresh, tensors_of
 
 _Path = str | os.PathLike[str]
 
+_RUN_THE_MODEL = "forward", "generate"
+
 _in_training: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+
+
+class _FailedCheck(Error, ValueError):
+    """The data breaks a condition of the model's."""
 
 
 class PoplarExecutor:
@@ -49,7 +60,10 @@ class PoplarExecutor:
                 "Model has already been wrapped in 'poptorch.trainingModel'. "
                 "Call destroy() on that wrapper before wrapping it again"
             )
-        self._options, self._forward = given.clone()._freeze(), inspect.signature(model.forward)
+        self._options, self._forward = given.clone()._freeze(), _signature_of(model)
+        self._modes = {model: model.training}
+        """Those that modules are compiled in, whatever becomes of their own."""
+        self._modes_at_wrapping = [x.training for x in model.modules()]
         self._trainer: Trainer | None = None
         if training:
             chosen = optim.SGD(model.parameters(), lr=0.01) if optimizer is None else optimizer
@@ -61,6 +75,9 @@ class PoplarExecutor:
 
     def _forget_program(self) -> None:
         self._compiled: Compiled | None = None
+        self._variants: dict[tuple[str, ...], Compiled] = {}
+        """For arguments with other strides, if those count. They share the scope."""
+        self._modes = {self._model: self._modes[self._model]}
         self._weights: Weights | None = None
         self._is_attached = False
         self._anchored: dict[str, torch.Tensor] = {}
@@ -69,7 +86,8 @@ class PoplarExecutor:
     def __getattr__(self, name: str) -> Any:
         if name == "_model" or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._model, name)
+        found = getattr(self._model, name)
+        return _announcing(found) if name in _RUN_THE_MODEL and callable(found) else found
 
     def __getstate__(self) -> NoReturn:
         raise TypeError(
@@ -96,31 +114,58 @@ class PoplarExecutor:
         if self._compiled is None:
             self._compile(Call.of(self._forward, args, kwargs))
         compiled, weights = self._parts("it is run")
+        tensors, stream = self._calls.tensors(args, kwargs), compilation_of(compiled.program).stream
+        if compiled.signature.layouts:
+            compiled = self._for_layouts(tuple(map(layout_of, tensors)), args, kwargs)
+            compilation_of(compiled.program).stream = stream
         signature, compilation = compiled.signature, compilation_of(compiled.program)
-        tensors = self._calls.tensors(args, kwargs)
         started = time.perf_counter()
         if not self._is_attached:
             self.attachToDevice()
+        if signature.mutated:
+            with without_functions():  # A trained parameter would fetch its values.
+                signature.check_sharing(tensors, weights.tensors)
         feed = signature.feed(tensors)
         with lock_of(compilation.scope):
             if self._trainer:
+                self._hooks.check(self._trainer.optimizer)
                 self._upload_optimizer_state()
             weights.before_step()
             if self._trainer:
                 self._trainer.note_step()
-            fetched = compilation.run_on(compilation.inputs.needed_of(feed))
+            try:
+                fetched = compilation.run_on(compilation.inputs.needed_of(feed))
+            except ValueError as error:
+                raise _FailedCheck(str(error)) from error
         axes, replicas = len(compilation.leading_axes), compilation.settings.replicas
-        if signature.mutated:
+        if signature.mutated or signature.reshapes:
             signature.write_back(tensors, fetched, axes)
-
-        def collected(x: Any) -> Any:
-            return x.collect(fetched[x.name], axes, replicas) if isinstance(x, Fetch) else x
-
         if signature.anchors:
-            self._anchored = {name: collected(x) for name, x in signature.anchors.items()}
-        results = list(map(collected, signature.outputs))
+            self._anchored = {
+                name: x.collect(fetched[x.name], axes, replicas)
+                for name, x in signature.anchors.items()
+            }
+        call = Call.of(self._forward, args, kwargs) if signature.objects else None
+        result = signature.returned(fetched, axes, replicas, call)
         self._seconds = time.perf_counter() - started
-        return results[0] if signature.results.is_leaf() else signature.results.unflatten(results)
+        return result
+
+    def _for_layouts(self, layouts: tuple[str, ...], args: Any, kwargs: Any) -> Compiled:
+        """Whether `reshape` copies goes by strides, and with it what a later write reaches."""
+        first, _ = self._parts("it is run")
+        if list(layouts) == first.signature.layouts:
+            return first
+        if layouts not in self._variants:
+            call, scope = Call.of(self._forward, args, kwargs), compilation_of(first.program).scope
+            with self._in_its_modes():
+                variant = compile_model(
+                    self._model, call, self._forward, self._options, self._trainer, scope
+                )
+            was, now = first.signature, variant.signature
+            if (first.trained, was.structure) != (variant.trained, now.structure):
+                raise Error("arguments with these strides need another wrapper; pass clones")
+            self._variants[layouts] = variant
+        return self._variants[layouts]
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, and run nothing."""
@@ -139,6 +184,8 @@ class PoplarExecutor:
     def train(self, mode: bool = True) -> PoplarExecutor:
         """Set the model's mode. An executable keeps the one that it was compiled in."""
         self._model.train(mode)
+        if self._compiled is None:
+            self._modes[self._model] = self._model.training
         return self
 
     def eval(self) -> PoplarExecutor:
@@ -279,7 +326,29 @@ class PoplarExecutor:
 
     def _compile(self, call: Call) -> None:
         self._require_alive()
-        self._adopt(compile_model(self._model, call, self._forward, self._options, self._trainer))
+        modes, is_training = [x.training for x in self._model.modules()], self._modes[self._model]
+        if modes[0] != is_training and modes[1:] != self._modes_at_wrapping[1:]:
+            wrapped, now = ("train", "eval") if is_training else ("eval", "train")
+            warn_user(
+                f"the model was wrapped in {wrapped}() mode, which its top module keeps, but the "
+                f"modules inside are compiled in the {now}() mode that they have now; set the "
+                "mode before wrapping, or on the wrapper"
+            )
+        with self._in_its_modes():
+            compiled = compile_model(self._model, call, self._forward, self._options, self._trainer)
+            self._modes = {x: x.training for x in self._model.modules()}
+        self._adopt(compiled)
+
+    @contextmanager
+    def _in_its_modes(self) -> Iterator[None]:
+        own = {x: x.training for x in self._modes}
+        try:
+            for module, mode in self._modes.items():
+                module.training = mode
+            yield
+        finally:
+            for module, mode in own.items():
+                module.training = mode
 
     def _adopt(self, compiled: Compiled) -> None:
         scope = compilation_of(compiled.program).scope
@@ -290,12 +359,15 @@ class PoplarExecutor:
         plan = compilation_of(compiled.program).executable.plan
         state_in(scope, plan)  # Starts that of automatic loss scaling.
         self._compiled, self._weights = compiled, weights
+        self._hooks = HookWatch(self._model)
         self._calls = FlatCalls(compiled.signature, self._forward)
         self._is_attached = not self._options._is_offline
         if self._is_attached:
             self._upload_optimizer_state()
 
     def _upload_optimizer_state(self) -> None:
+        if self._trainer and self._trainer.has_host_state:
+            self._trainer.upload_host_state()
         if self._trainer and self._trainer.has_saved_state:
             self.copyWeightsToHostIfNeeded()
             self._trainer.upload_saved_state()
@@ -321,6 +393,24 @@ class PoplarExecutor:
         return weights
 
 
+def _signature_of(model: torch.nn.Module) -> inspect.Signature:
+    is_scripted = isinstance(model, torch.jit.ScriptModule)  # Its `forward` claims a `self`.
+    return inspect.signature((lambda *args, **kwargs: None) if is_scripted else model.forward)
+
+
+def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def announced(*args: Any, **kwargs: Any) -> Any:
+        warn_user(
+            f"{method.__name__}() is the wrapped model's own, and runs it in eager PyTorch; only "
+            "a call of the wrapper itself is compiled. torch.compile(backend='staticflow') serves "
+            "code that calls the model"
+        )
+        return method(*args, **kwargs)
+
+    return announced
+
+
 def inferenceModel(model: Any, options: Options | None = None) -> PoplarExecutor:
     """Wrap a module, so that a call runs its forward pass on virtual IPUs."""
     return PoplarExecutor(model, options, training=False)
@@ -344,5 +434,7 @@ def load(filename: _Path, edit_opts_fn: Callable[[Options], None] | None = None)
         if before != (options._micro_batches, options.replication_factor, options.output_mode):
             raise Error("edit_opts_fn cannot change the batching or the outputs of an executable")
     executor = PoplarExecutor(model, options, optimizer is not None, optimizer)
+    if executor._trainer:
+        executor._trainer.has_host_state = False  # The plan has what came of it.
     executor.loadExecutable(filename)
     return executor

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -45,6 +46,27 @@ def for_loop(
         result = body(*values)
         values = [result] if isinstance(result, torch.Tensor) else list(result)
     return values
+
+
+def cond(
+    condition: torch.Tensor,
+    then_body: Callable[..., Any],
+    then_inps: list[torch.Tensor],
+    else_body: Callable[..., Any],
+    else_inps: list[torch.Tensor],
+) -> list[torch.Tensor]:
+    """Return the results of one of the bodies, on its own inputs. Only that one is run."""
+    if not (isinstance(then_inps, list) and isinstance(else_inps, list)):
+        raise ValueError("cond takes the inputs of each body in a list")
+
+    def branch(body: Callable[..., Any], inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        result = body(*inputs)
+        return [result] if isinstance(result, torch.Tensor) else list(result)
+
+    branches = partial(branch, then_body, then_inps), partial(branch, else_body, else_inps)
+    if marks.is_capturing():
+        return list(torch.cond(condition, *branches))
+    return branches[0 if condition else 1]()
 
 
 def dynamic_slice(
@@ -128,5 +150,4 @@ def _refused(name: str, remedy: str) -> Callable[..., NoReturn]:
 
 custom_op = _refused("custom_op", "it loads code for a chip. Write the op with torch's functions")
 CPU = _refused("CPU", "run that module between two wrapped models")
-cond = _refused("cond", "compute both branches, and choose with torch.where")
 ctc_beam_search_decoder = _refused("ctc_beam_search_decoder", "decode the returned probabilities")

@@ -34,7 +34,7 @@ ATTRIBUTES = {
 """The attribute that each setting comes from."""
 
 _SWITCHES = "nesterov", "maximize"
-_CONSTANT_IN_TORCH = "betas", "alpha"
+_CONSTANT_IN_TORCH = "betas", "alpha", "rho"
 _FRACTIONS = "beta1", "beta2"
 _SCALES = "lossScaling", "velocityScaling"
 
@@ -43,7 +43,7 @@ class Form(NamedTuple):
     """What decides the ops of an update."""
 
     kind: str
-    """SGD1, SGD2, ADAM, ADAMW, LAMB or RMSPROP, and after it any variants: ADAMW_NO_BIAS."""
+    """A rule, such as SGD1, SGD2, ADAM or RMSPROP, and after it any variants: ADAMW_NO_BIAS."""
     max_grad_norm: float | None
     accum_type: str
     first_order_type: str
@@ -116,7 +116,7 @@ def recipe_of(optimizer: Any) -> Recipe:
     is_constant = _constancy(optimizer)
 
     def read(values: Mapping[str, Any], name: str) -> Setting:
-        attribute = ATTRIBUTES[name]
+        attribute = "rho" if (kind, name) == ("ADADELTA", "alpha") else ATTRIBUTES[name]
         given = values.get(attribute, optimizer.defaults.get(attribute, 0))
         number = float(given[_FRACTIONS.index(name)] if name in _FRACTIONS else given)
         _check(name, number)
@@ -153,20 +153,26 @@ def _kind_of(optimizer: Any) -> tuple[str, list[str]]:
         kind = "RMSPROP" + "_CENTERED" * _shared_flag(optimizer, "centered")
         kind += "_TF" * bool(getattr(optimizer, "use_tf_variant", False))
         return kind, [*common, "momentum", "alpha", "eps"]
+    if isinstance(optimizer, torch.optim.Adagrad | torch.optim.Adadelta):
+        if any(group.get("lr_decay") for group in optimizer.param_groups):
+            raise Error("Adagrad's lr_decay is not supported; use a scheduler and setOptimizer")
+        kind = "ADAGRAD" if isinstance(optimizer, torch.optim.Adagrad) else "ADADELTA"
+        return kind, [*common, "momentum", "alpha", "eps"]
     names = [*common, "beta1", "beta2", "eps"]
+    if isinstance(optimizer, torch.optim.Adamax):
+        return "ADAMAX", names
     bias = "" if getattr(optimizer, "bias_correction", True) else "_NO_BIAS"
     if isinstance(optimizer, LAMB):
         return "LAMB" + bias, [*names, "maxWeightNorm"]
     if not isinstance(optimizer, torch.optim.Adam):
         raise Error(
-            f"Unsupported optimizer type {type(optimizer).__name__}; use SGD, Adam, AdamW or "
-            "RMSprop of torch.optim or poptorch.optim, or poptorch.optim.LAMB"
+            f"Unsupported optimizer type {type(optimizer).__name__}; use one of poptorch.optim, "
+            "or SGD, Adam, AdamW, Adamax, RMSprop, Adagrad or Adadelta of torch.optim"
         )
-    if _shared_flag(optimizer, "amsgrad"):
-        raise ValueError("amsgrad is not supported; leave it False")
+    maximum = "_AMSGRAD" * _shared_flag(optimizer, "amsgrad")
     decouples = isinstance(optimizer, torch.optim.AdamW)
     decouples = decouples or _shared_flag(optimizer, "decoupled_weight_decay")
-    return ("ADAMW" + bias if decouples else "ADAM"), names
+    return ("ADAMW" + bias if decouples else "ADAM") + maximum, names
 
 
 def _shared_flag(optimizer: Any, name: str) -> bool:
@@ -186,7 +192,7 @@ def _constancy(optimizer: Any) -> Callable[[str, object], bool]:
     def is_constant(attribute: str, value: object) -> bool:
         if attribute == "lr" or attribute in _CONSTANT_IN_TORCH:
             return attribute != "lr"
-        return bool(value == parameters[attribute].default)
+        return attribute not in parameters or bool(value == parameters[attribute].default)
 
     return is_constant
 

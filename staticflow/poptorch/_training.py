@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+import weakref
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from staticflow._engine.program import Scope, Variable
 from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.scope import lock_of, store_of
 from staticflow.frontends.aten import torch_internals
+from staticflow.frontends.aten.state import Tie
 from staticflow.frontends.aten.tensors import as_array, as_tensor
 from staticflow.frontends.popart_updates import LOSS_SCALING
+from staticflow.poptorch import _host_state as host_state
 from staticflow.poptorch import _log as log
 from staticflow.poptorch import optim
 from staticflow.poptorch._enums import MeanReductionStrategy, ReductionType
 from staticflow.poptorch._errors import Error, instance
+from staticflow.poptorch._hook_watch import refuse_step_hooks
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe, SavedState, recipe_of
 from staticflow.poptorch._updates import Layout, append_recipe
@@ -39,6 +43,12 @@ class Trainer:
         self._is_overridden = False
         """Whether a loaded state has left scalars on the device that the recipe does not give."""
         self.layout: Layout | None = None
+        self.has_host_state = True
+        """Whether the optimizer's own `state` is yet to be uploaded."""
+        self._host_updates = 0
+        """How many updates the device has made since it and that `state` were alike."""
+        self._has_moved = False
+        self._handles: list[Any] = []
 
         instance("the optimizer", optimizer, torch.optim.Optimizer)
         self._expected = set(vars(optimizer)) | {"variable_attrs"}
@@ -53,6 +63,7 @@ class Trainer:
 
     def follow(self, optimizer: Any) -> None:
         """Take an optimizer's settings, and upload those that differ."""
+        refuse_step_hooks(optimizer)
         asked, groups = recipe_of(optimizer), self._groups_of(optimizer)
         self._report_strays(optimizer)
         if asked.needs_running_mean:
@@ -68,6 +79,8 @@ class Trainer:
             self.recipe = self.recipe.following(asked)
             if asked != self._asked or self._is_overridden:
                 self._upload_scalars()
+        if optimizer is not self.optimizer:
+            self._watch(optimizer)
         self.optimizer, self._groups = optimizer, groups
         self._asked: Recipe = asked
         if isinstance(optimizer, optim.Optimizer):
@@ -75,8 +88,81 @@ class Trainer:
             if saved := optimizer._saved:
                 saved.is_outdated = asked != saved.recipe
 
-    def append_updates(self, loss: Variable) -> tuple[Layout, dict[str, Array]]:
-        return append_recipe(loss, self._groups, self.recipe, self._terms())
+    def _watch(self, optimizer: Any) -> None:
+        """Have its `state_dict()` and `load_state_dict()` reach the device."""
+        if self.optimizer is not None and host_state.is_news(optimizer, self.optimizer):
+            self.has_host_state = True
+        self._stop_watching()
+        this = weakref.ref(self)
+
+        def fetch(_: object) -> None:
+            if trainer := this():
+                trainer._fetch_host_state()
+
+        def note_load(_: object) -> None:
+            if trainer := this():
+                trainer.has_host_state = True
+
+        self._handles = [
+            optimizer.register_state_dict_pre_hook(fetch),
+            optimizer.register_load_state_dict_post_hook(note_load),
+        ]
+
+    def _stop_watching(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def append_updates(
+        self, loss: Variable, ties: Sequence[Tie]
+    ) -> tuple[Layout, dict[str, Array]]:
+        groups = self._groups
+        if ties:  # The order of their updates counts.
+            weights = [id(x) for group in self.optimizer.param_groups for x in group["params"]]
+            turns = {key: turn for turn, key in enumerate(weights)}
+            named = self._parameters()
+            groups = {x: groups[x] for x in sorted(groups, key=lambda x: turns[id(named[x])])}
+        return append_recipe(loss, groups, self.recipe, self._terms(), ties)
+
+    def upload_host_state(self) -> None:
+        """Go on from the moments that eager steps, or a checkpoint of such, have left."""
+        assert self._scope and self.layout
+        store, kind, named = store_of(self._scope), self.recipe.form.kind, self._parameters()
+        starts_anew, tensors = not isinstance(self.optimizer, optim.Optimizer), {}
+        for name, group in () if self.has_saved_state else self.layout.groups.items():
+            state = self.optimizer.state.get(named[name], {})
+            stored = host_state.as_stored(kind, state, named[name], self.recipe.groups[group])
+            for key, slot in host_state.device_names(kind, name).items():
+                if (held := store.array(slot)) is None:
+                    continue
+                if key in stored:
+                    tensors[slot] = stored[key].reshape(()) if key == "step" else stored[key]
+                elif starts_anew and self._has_moved:
+                    tensors[slot] = torch.zeros(held.shape)
+        store.set_all(self._fitted(tensors))
+        self.has_host_state, self._host_updates, self._snapshot = False, 0, None
+
+    def _fetch_host_state(self) -> None:
+        """Write the device's state into that of a torch optimizer, which has no other place."""
+        is_torchs = not isinstance(self.optimizer, optim.Optimizer)
+        if self.has_host_state or not (is_torchs and self._host_updates and self._scope):
+            return
+        assert self.layout
+        kind, named = self.recipe.form.kind, self._parameters()
+        with lock_of(self._scope), torch.inference_mode(False):
+            for name in self.layout.groups:
+                state = dict(self.optimizer.state.get(named[name], {}))
+                if kind != "SGD2":
+                    state["step"] = torch.tensor(float(state.get("step", 0)) + self._host_updates)
+                for key, slot in host_state.device_names(kind, name).items():
+                    if (held := store_of(self._scope).array(slot)) is not None:
+                        dtype = torch.float32 if key == "step" else named[name].dtype
+                        state[key] = as_tensor(np.array(held)).to(dtype)
+                if state:
+                    self.optimizer.state[named[name]] = state
+        self._host_updates = 0
+
+    def _parameters(self) -> dict[str, torch.Tensor]:
+        return dict(self._model.named_parameters())
 
     def check_fit(self, layout: Layout, compiled: Recipe) -> Recipe:
         """Return the optimizer's values in the recipe of an executable that was loaded."""
@@ -92,9 +178,11 @@ class Trainer:
             dict.fromkeys(layout.variable_scalars(recipe), np.zeros((), np.float32))
         )
         self._upload_scalars()
+        self._watch(self.optimizer)
 
     def note_step(self) -> None:
-        self._snapshot = None
+        self._snapshot, self._has_moved = None, True
+        self._host_updates += self._options.device_iterations
         torch_internals.note_step(self.optimizer)
 
     @property
@@ -124,9 +212,12 @@ class Trainer:
     def release(self) -> None:
         """Leave the optimizer with its state, and without a device."""
         self.put_state_aside(is_final=True)
+        self._fetch_host_state()
+        self._stop_watching()
         if getattr(self.optimizer, "_trainer", None) is self:
             self.optimizer._trainer = None
         self._scope = self._snapshot = None
+        self.has_host_state, self._has_moved = True, False
 
     def upload_saved_state(self) -> None:
         """What the saved state lacks keeps its value on the device."""

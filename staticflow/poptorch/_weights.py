@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program.scope import Scope, lock_of, store_of
-from staticflow.frontends.aten.tensors import as_array, type_of
+from staticflow.frontends.aten.tensors import as_array, as_real, type_of
 from staticflow.frontends.aten.torch_internals import pytree, without_subclass_functions
 from staticflow.poptorch import _lending as lending
 from staticflow.poptorch import _log as log
@@ -31,7 +31,8 @@ _METADATA |= {"size", "dim", "numel"}
 def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Return the parameters and buffers, a shared one under each of its names."""
     named = model.named_parameters(remove_duplicate=False)
-    return dict(itertools.chain(named, model.named_buffers(remove_duplicate=False)))
+    buffers = model.named_buffers(remove_duplicate=False)
+    return {name: as_real(x) for name, x in itertools.chain(named, buffers)}
 
 
 def refresh(values: Iterable[object]) -> None:
@@ -91,6 +92,10 @@ class Weights:
         self._stale: dict[str, tuple[type, torch.Tensor | None]] = {}
         """With the class that each had, and its memory if it must return there."""
         self._seen = Weights._clock
+
+    @property
+    def tensors(self) -> Mapping[str, torch.Tensor]:
+        return self._tensors
 
     def to_device(self, names: Collection[str] | None = None) -> None:
         if unknown := [name for name in names or () if name not in self._names]:

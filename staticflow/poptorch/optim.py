@@ -71,8 +71,6 @@ class Optimizer:
         """Take a constructor's `locals()`. `own` lists extra arguments that each group has."""
         known = {name: x for name, x in arguments.items() if name not in ("self", "params")}
         given = {name: x for name, x in known.items() if x is not None}
-        if given.get("amsgrad"):
-            raise ValueError("amsgrad is not supported; leave it False")
         torchs = {name: x for name, x in given.items() if name not in [*self._ATTRIBUTES, *own]}
         self._start(arguments["params"], torchs)
         for name, default in self._ATTRIBUTES.items():
@@ -155,6 +153,8 @@ class Optimizer:
         step = self.state[weight].setdefault("step", torch.zeros(())).add_(1).item()
         first = self._moment(weight, "exp_avg").lerp_(grad, 1 - beta1)
         second = self._moment(weight, "exp_avg_sq").lerp_(grad.square(), 1 - beta2)
+        if group.get("amsgrad"):
+            second = self._moment(weight, "max_exp_avg_sq").clamp_(min=second)
         if debiases:
             first, second = first / (1 - beta1**step), second / (1 - beta2**step)
         return first / (second.sqrt() + group["eps"]) + group["weight_decay"] * weight

@@ -63,9 +63,9 @@ class ArgumentTest(CaptureTest):
         captured = Captured(forward, *given)
         torch.testing.assert_close(given, expected, rtol=0, atol=0)
         forward(*expected[:2], expected[2].resize_(0))
-        self.assertEqual(list(captured.capture.mutated), [1, 2])
+        self.assertEqual(list(captured.capture.changes.values), [1, 2])
         for ours, theirs in zip(
-            captured.run(captured.capture.mutated.values()), expected[1:], strict=True
+            captured.run(captured.capture.changes.values.values()), expected[1:], strict=True
         ):
             np.testing.assert_allclose(ours, theirs.numpy(), 1e-5, strict=True)
 
@@ -293,7 +293,7 @@ class RefusalTest(CaptureTest):
         def forward(x):
             x = torch.special.bessel_j0(x)
             x = torch.linalg.matrix_exp(x) + torch.special.bessel_j0(x)
-            return x[x > 0]
+            return x.unique()
 
         with self.assertRaises(NotImplementedError) as caught:
             Captured(forward, torch.ones(2, 2))
@@ -302,7 +302,7 @@ class RefusalTest(CaptureTest):
             [
                 f"  aten.special_bessel_j0.default at {here(-9)}, {here(-8)}",
                 f"  aten.linalg_matrix_exp.default at {here(-9)}",
-                f"  aten.index.Tensor (Python or a shape would depend on data) at {here(-9)}",
+                f"  aten._unique2.default (Python or a shape would depend on data) at {here(-9)}",
             ],
         )
 

@@ -149,13 +149,14 @@ class OneCopyTest(Case):
                     self.assert_same_weights(model, twin)
 
     def test_an_inference_model_changes_its_own_buffers_only(self):
-        model = nn.BatchNorm1d(2)
+        model = Function(lambda x: model.total.add_(x.sum(0)) * 1)
+        model.register_buffer("total", torch.zeros(2))
         wrapped = poptorch.inferenceModel(model)
         wrapped(torch.ones(3, 2))
-        self.assertEqual(model.running_mean.tolist(), [0, 0])
+        self.assertEqual(model.total.tolist(), [0, 0])
         wrapped.copyWeightsToHost()
         wrapped(torch.ones(3, 2))
-        self.assert_close(model.running_mean, torch.full([2], 0.1))
+        self.assertEqual(model.total.tolist(), [3, 3])
 
     def test_a_repeated_call_is_still_checked_and_ordered(self):
         class Difference(nn.Module):

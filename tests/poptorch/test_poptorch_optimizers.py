@@ -219,12 +219,11 @@ class ChangeTest(Case):
             (optim.AdamW(model.parameters()), "compiled as ADAM"),
             (optim.Adam(two_groups(model)), "groups"),
             (optim.Adam(Regression().parameters()), "belongs to the model"),
-            (torch.optim.Adagrad(model.parameters()), "Unsupported optimizer"),
+            (torch.optim.Rprop(model.parameters()), "Unsupported optimizer"),
         ]:
             self.assertRaisesRegex(poptorch.Error, message, wrapped.setOptimizer, other)
         with self.assertRaisesRegex(ValueError, "is already compiled"):
             wrapped.setOptimizer(optim.Adam(model.parameters(), accum_type=torch.half))
-        self.assertRaises(ValueError, optim.Adam, model.parameters(), amsgrad=True)
 
     def test_warnings(self):
         class Custom(torch.optim.SGD):

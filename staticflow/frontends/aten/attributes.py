@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -42,18 +42,18 @@ class Attributes:
     def _is_on_device(self, x: object) -> bool:
         return self._tracer.has_met(x) and not self._tracer.is_constant(x)
 
-    def assigned_buffers(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Return each buffer that was replaced, with the tensor that the next step is to see."""
-        pairs = []
+    def assigned_buffers(self, state: Collection[torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Return what takes the place of each replaced buffer, by that one's id."""
+        found, registered = {}, set(map(id, state))
         for _, _, name, old, new in self._assignments():
-            if self._is_on_device(old) and (old.shape, old.dtype) == (new.shape, new.dtype):
-                pairs.append((old, new))
+            if id(old) in registered and (old.shape, old.dtype) == (new.shape, new.dtype):
+                found[id(old)] = new
             elif self._tracer.has_met(old):
                 raise NotImplementedError(
                     f"forward replaces the tensor '{name}', but only a registered buffer "
                     "that keeps its shape and dtype lasts from one step to the next"
                 )
-        return pairs
+        return found
 
     def close(self) -> None:
         """Take the assignments back, since their tensors have no values."""

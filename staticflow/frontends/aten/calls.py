@@ -42,11 +42,24 @@ def traits_of(op: OpOverload) -> Traits:
     )
 
 
+@functools.cache
+def name_of(op: OpOverload) -> str:
+    """Return "add" for any overload of ATen's, and "space::name" for another's."""
+    name: str = schema_of(op).name.removeprefix("aten::")
+    return name
+
+
 def each_tensor(function: Callable[[torch.Tensor], Any], given: Any) -> Any:
     """Map the tensors of an argument or a result, which holds them at most in lists."""
     if isinstance(given, list | tuple):
         return [each_tensor(function, item) for item in given]
     return function(given) if isinstance(given, torch.Tensor) else given
+
+
+def tensors_in(given: Any) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+    each_tensor(found.append, given)
+    return found
 
 
 @dataclass(frozen=True)
@@ -56,9 +69,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def tensors(self) -> list[torch.Tensor]:
-        found: list[torch.Tensor] = []
-        each_tensor(found.append, [self.args, list(self.kwargs.values())])
-        return found
+        return tensors_in([self.args, list(self.kwargs.values())])
 
     def run(self) -> Any:
         return self.op(*self.args, **self.kwargs)
@@ -84,6 +95,18 @@ class Call:
         """Return the positional arguments, with the defaults that PyTorch leaves out."""
         declared = [x for x in schema_of(self.op).arguments if not x.kwarg_only]
         return [*self.args, *(x.default_value for x in declared[len(self.args) :])]
+
+    def named(self) -> dict[str, Any]:
+        """Return every argument by its name in the schema, with the defaults."""
+        declared = schema_of(self.op).arguments
+        given = dict(zip((x.name for x in declared), self.args, strict=False)) | self.kwargs
+        return {x.name: given.get(x.name, x.default_value) for x in declared}
+
+    def replacing(self, /, **changes: Any) -> Call:
+        """Return the call with other values for the arguments of these names."""
+        names = [x.name for x in schema_of(self.op).arguments if not x.kwarg_only]
+        args = [changes.pop(name, x) for name, x in zip(names, self.positional(), strict=True)]
+        return Call(self.op, tuple(args), self.kwargs | changes)
 
     def arguments(self, convert: Callable[[torch.Tensor], Any]) -> tuple[list[Any], dict[str, Any]]:
         """Return every positional argument, and the keywords that say more than the result does."""

@@ -10,32 +10,48 @@ from typing import Any
 import torch
 
 from staticflow import tensor as sf
-from staticflow._engine.program import Parameter, Variable, default_main_program
-from staticflow._engine.program.block import declare_variable, unused_name
-from staticflow.frontends.aten import marks
-from staticflow.frontends.aten.aliasing import Alias, Memory, detached
+from staticflow._engine.program import Variable
+from staticflow.frontends.aten import marks, selection_ops, structures  # noqa: F401  (A table.)
+from staticflow.frontends.aten.aliasing import unshared
+from staticflow.frontends.aten.arguments import Arguments, Changes
 from staticflow.frontends.aten.attributes import Attributes
-from staticflow.frontends.aten.functions import tracing
-from staticflow.frontends.aten.tensors import type_of
+from staticflow.frontends.aten.branches import Draws
+from staticflow.frontends.aten.complex_numbers import ComplexNumbers
+from staticflow.frontends.aten.hooks import Hooks
+from staticflow.frontends.aten.model_functions import tracing_model
+from staticflow.frontends.aten.objective import only_loss, warn_of_arithmetic_after
+from staticflow.frontends.aten.selections import Selections
+from staticflow.frontends.aten.state import State, Tie
 from staticflow.frontends.aten.torch_internals import pytree, without_functions
 from staticflow.frontends.aten.tracer import Tracer
-from staticflow.static.inputs import data
+from staticflow.frontends.aten.wrapper_rules import WrapperRules
 
 
 @dataclass(frozen=True)
 class Capture:
     inputs: list[Variable]
-    """One for each tensor among the arguments, in pytree order."""
-    outputs: Any
-    """The model's result, with Variables in place of tensors."""
+    """One for each tensor among the arguments, in the order of `structures.flatten_arguments`."""
+    leaves: list[Any]
+    """Those of the model's result, with Variables in place of tensors."""
+    structure: pytree.TreeSpec
+    """The result's. If `changes` has objects, it is a pair: the result, and a list of those."""
     loss: Variable | None
     """A scalar: the sum of what was marked."""
     state: dict[str, Variable]
-    """Parameters and buffers by qualified name. Tied ones share the Variable of the first name."""
-    mutated: dict[int, Variable]
-    """The final value of each changed input, by position in `inputs`. `out=` may resize one."""
+    """Parameters and buffers by qualified name. One under several names has one Variable."""
+    ties: list[Tie]
+    changes: Changes
     blocks: list[object]
     """The tags that were entered, each once, in order."""
+    depends_on_strides: bool
+    returns_selections: bool
+    has_hooks: bool
+    hooked_after_accumulation: list[str]
+
+    @property
+    def outputs(self) -> Any:
+        """The model's result, with Variables in place of real tensors."""
+        return self.structure.unflatten(self.leaves)
 
 
 def capture(
@@ -45,119 +61,69 @@ def capture(
     *,
     wants_loss: bool,
     shard_of: Callable[[object], tuple[int, int]],
+    moves_statistics: bool = True,
 ) -> Capture:
     """Append one forward pass to the default Program. The model and arguments stay as they are.
 
-    `shard_of` gives the IPU and the stage for a block's tag.
+    `shard_of` gives the IPU and the stage for a block's tag. Without `moves_statistics`, batch
+    norms leave their running ones alone.
     """
     tracer = Tracer(shard_of)
     with without_functions():
-        state = _declare_state(model, tracer)
-        inputs: list[Variable] = []
-        stand_ins: list[torch.Tensor] = []
-
-        def declare_input(example: torch.Tensor) -> torch.Tensor:
-            type, block = type_of(example), default_main_program().global_block()
-            inputs.append(data(unused_name(block, "input"), type.shape, type.dtype))
-            dense = torch.empty(example.shape, dtype=example.dtype, device="meta")
-            stand_ins.append(tracer.stand_in(dense, inputs[-1]))
-            return stand_ins[-1]
-
-        args, kwargs = pytree.tree_map_only(torch.Tensor, declare_input, (args, kwargs))
-    given = [tracer.alias_of(x) for x in stand_ins]
+        state, arguments = State(model, tracer, wants_loss), Arguments(args, kwargs, tracer)
+    hooks, selections = Hooks(tracer, wants_loss), Selections(tracer)
+    tracer.add_layer(WrapperRules(tracer, moves_statistics))
+    for layer in selections, ComplexNumbers(tracer, state.complex), arguments, Draws(tracer):
+        tracer.add_layer(layer)
 
     with marks.collecting() as marked, closing(Attributes(model, tracer)) as attributes:
         try:
-            with tracing(tracer):
+            hooks.follow_model(model)
+            with tracing_model(tracer, hooks, selections):
+                args, kwargs = arguments.for_forward()
                 result = model(*args, **kwargs)
-            assigned = attributes.assigned_buffers()
+                if objects := arguments.changed_objects():
+                    result = result, objects
+                leaves, structure = structures.flatten_results(result, selections.as_result)
+                terms = [(selections.filled(x, 0), line) for x, line in marked.losses]
+            assigned = attributes.assigned_buffers(state.tensors.values())
+            tracer.check_support()
+
+            with without_functions(), tracer.placed(marked.block):
+                leaves = [unshared(tracer.read(x)) if torch.is_tensor(x) else x for x in leaves]
+                arguments.note_values()
+                losses = [(tracer.read(x), line) for x, line in terms if wants_loss]
+                unchanging = [] if moves_statistics else _batch_counters(model)
+                state.write_back(assigned, arguments.examples, unchanging)
+            if hooks.are_wanted:
+                with tracing_model(tracer, hooks, selections):
+                    hooks.finish()
         except Exception:
             tracer.check_support()  # The zeros that stood in for a result may be the cause.
             raise
     tracer.check_support()
 
-    with without_functions(), tracer.placed(marked.block):
-
-        def final(tensor: torch.Tensor) -> Variable:
-            return _unshared(tracer.read(tensor))
-
-        outputs = pytree.tree_map_only(torch.Tensor, final, result)
-        mutated = {}
-        for position, (tensor, alias) in enumerate(zip(stand_ins, given, strict=True)):
-            if tracer.alias_of(tensor).memory is not alias.memory:
-                mutated[position] = final(tensor)
-            elif alias.memory.version:
-                mutated[position] = _unshared(alias.read())
-        losses = [(tracer.read(x), line) for x, line in marked.losses]
-        loss = sf.sum(_only_loss(losses)) if wants_loss else None
-        tracer.reassign(assigned)
-        _write_back(state, tracer, wants_loss)
-    variables = {name: variable for name, (variable, _) in state.items()}
-    return Capture(inputs, outputs, loss, variables, mutated, marked.blocks)
-
-
-State = dict[str, tuple[Variable, Memory]]
-
-
-def _declare_state(model: torch.nn.Module, tracer: Tracer) -> State:
-    block = default_main_program().global_block()
-    parameters = dict(model.named_parameters(remove_duplicate=False))
-    first_names: dict[int, str] = {}
-    state: State = {}
-    for name, tensor in (parameters | dict(model.named_buffers(remove_duplicate=False))).items():
-        if (first := first_names.setdefault(id(tensor), name)) != name:
-            state[name] = state[first]
-            continue
-        if torch.nn.parameter.is_lazy(tensor):
-            raise ValueError(f"'{name}' has no shape yet; call the model once in PyTorch")
-        variable = declare_variable(
-            block,
-            Parameter(block, name, type_of(tensor), trainable=tensor.requires_grad)
-            if name in parameters
-            else Variable(block, name, type_of(tensor), persistable=True, stop_gradient=True),
-        )
-        state[name] = variable, Memory(variable)
-        tracer.bind(tensor, Alias(state[name][1]))
-    return state
+    loss = None
+    if wants_loss:
+        loss, line = only_loss(losses)
+        warn_of_arithmetic_after(loss, line, [x for x in leaves if isinstance(x, Variable)])
+        with tracer.placed(marked.block):
+            loss = sf.sum(loss)
+    return Capture(
+        arguments.inputs,
+        leaves,
+        structure,
+        loss,
+        state.variables,
+        state.ties,
+        arguments.changes,
+        marked.blocks,
+        tracer.depends_on_strides,
+        selections.are_returned,
+        hooks.are_wanted,
+        hooks.after_accumulation,
+    )
 
 
-def _unshared(x: Variable) -> Variable:
-    """Copy a value that is an input or state: the one is no op's result, the other may change."""
-    return sf.clone(x) if x.persistable or x.is_data else x
-
-
-def _write_back(state: State, tracer: Tracer, is_training: bool) -> None:
-    changed = {name: entry for name, entry in state.items() if entry[0].name == name}
-    writes = []
-    for name, (variable, memory) in changed.items():
-        if memory.variable is None or memory.variable is variable:
-            continue
-        if is_training and not variable.stop_gradient:
-            raise NotImplementedError(
-                f"forward changes the trainable parameter '{name}' in place; make it a buffer"
-            )
-        with tracer.placed(memory.written_in):
-            writes.append((_unshared(detached(memory.variable)), variable, memory.written_in))
-    for value, variable, block in writes:
-        with tracer.placed(block):
-            sf.assign(value, variable)
-
-
-def _only_loss(marked: list[tuple[Variable, str]]) -> Variable:
-    """Drop each loss that feeds another. One must be left."""
-    losses = {x.name: (x, line) for x, line in marked}
-    feeding: set[str] = set()
-    for op in reversed(default_main_program().global_block().ops):
-        if any(name in losses or name in feeding for name in op.output_arg_names):
-            feeding.update(op.input_arg_names)
-    left = [entry for name, entry in losses.items() if name not in feeding]
-    if not left:
-        raise ValueError(
-            "the model computes no loss; call a loss function or identity_loss in forward"
-        )
-    if len(left) > 1:
-        raise ValueError(
-            f"the model computes {len(left)} losses, at {', '.join(line for _, line in left)}; "
-            "combine them, and pass the result to identity_loss"
-        )
-    return left[0][0]
+def _batch_counters(model: torch.nn.Module) -> list[str]:
+    return [name for name, _ in model.named_buffers() if name.endswith("num_batches_tracked")]

@@ -1,16 +1,19 @@
-"""Subclasses of `torch.autograd.Function`, whose own backward becomes a custom op's gradient."""
+"""Autograd functions and `torch.library` ops, whose own backward is a custom op's gradient."""
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
 from staticflow._engine.program import Variable
+from staticflow._engine.program.transaction import user_line
+from staticflow.frontends.aten.calls import Call
 from staticflow.frontends.aten.marks import current_block, is_capturing
 from staticflow.frontends.aten.tensors import type_of
-from staticflow.frontends.aten.torch_internals import apply_in_torch
+from staticflow.frontends.aten.torch_internals import LibraryOp, apply_in_torch
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.static.custom import custom_op
 from staticflow.tensor.creation import converted
@@ -41,6 +44,32 @@ def traced_apply(tracer: Tracer) -> Any:
     return classmethod(apply)
 
 
+def apply_library_op(tracer: Tracer, op: LibraryOp, call: Call) -> Any:
+    """Trace the op's Python body."""
+    named = call.named()
+    args = tuple(call.positional())
+    kwargs = dict(list(named.items())[len(args) :])
+    if op.backward is None:
+        return op.forward(*args, **kwargs)
+
+    def set_up(context: _Context, inputs: Any, output: Any) -> None:
+        keywords = {"keyword_only_inputs": kwargs} if kwargs else {}
+        if op.setup_context:
+            op.setup_context(ctx=context, inputs=inputs, output=output, **keywords)
+
+    if any(isinstance(x, list | tuple) and any(map(torch.is_tensor, x)) for x in args):
+        raise NotImplementedError(
+            f"{call.op} ({user_line()}) has a backward of its own and takes a list of tensors"
+        )
+    function = SimpleNamespace(
+        __name__=str(call.op),
+        forward=lambda *args: op.forward(*args, **kwargs),
+        setup_context=set_up,
+        backward=op.backward,
+    )
+    return _apply(tracer, function, args)
+
+
 def _apply(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
     read = {i: tracer.read(x) for i, x in enumerate(args) if isinstance(x, torch.Tensor)}
     operands = {i: x for i, x in read.items() if torch.is_grad_enabled() and not x.stop_gradient}
@@ -57,6 +86,7 @@ def _apply(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
     if context.dirty_tensors:
         raise NotImplementedError(f"{function.__name__} changes an input in place; return a copy")
 
+    @tracer.in_gradient()
     def gradient(seeds: list[Variable], *_: object) -> list[Variable | None]:
         given = [torch.zeros_like(x) if isinstance(x, torch.Tensor) else None for x in results]
         for i, seed in zip(values, seeds, strict=True):

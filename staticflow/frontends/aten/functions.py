@@ -32,28 +32,38 @@ _LOSSES = {
 _READ_MEMORY = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
 
 
-class _Functions(TorchFunctionMode):
+class Functions(TorchFunctionMode):
     """Any such mode also keeps PyTorch's layers off their fused fast paths."""
 
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
-        self._tracer = tracer
+        self.tracer = tracer
+        self.twins: dict[object, Callable[..., Any]] = {
+            torch.Tensor.__getitem__: self._getitem,
+            torch.Tensor.data.__set__: self._replace_data,
+            F.gaussian_nll_loss: _gaussian_nll_loss,
+        }
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in _READ_MEMORY and not self._tracer.is_constant(args[0]):
+        if function in _READ_MEMORY and not self.is_known(args[0]):
             raise NotImplementedError(
                 f"{function.__name__} ({user_line()}) needs values that exist only on the device"
             )
-        if function == torch.Tensor.data.__set__:
-            with torch.no_grad():
-                return args[0].copy_(args[1])
-        if function is torch.Tensor.__getitem__:
-            return self._getitem(*args)
-        twin = _gaussian_nll_loss if function is F.gaussian_nll_loss else function
-        result = twin(*args, **(kwargs or {}))
+        result = self.call(function, args, kwargs or {})
         return mark_loss(result) if function in _LOSSES else result
+
+    def is_known(self, x: torch.Tensor) -> bool:
+        """Whether Python may read its values."""
+        return self.tracer.is_constant(x)
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return self.twins.get(function, function)(*args, **kwargs)
+
+    def _replace_data(self, x: torch.Tensor, value: torch.Tensor) -> None:
+        with self.tracer.placed(current_block()):
+            self.tracer.replace_data(x, value)
 
     def _getitem(self, x: torch.Tensor, index: Any) -> torch.Tensor:
         """PyTorch reads the value of a tensor without axes, to index with a number."""
@@ -67,7 +77,7 @@ class _Functions(TorchFunctionMode):
 
     def _is_position(self, x: Any) -> bool:
         is_scalar = isinstance(x, torch.Tensor) and not x.ndim and x.dtype != torch.bool
-        return is_scalar and not self._tracer.is_constant(x)
+        return is_scalar and not self.tracer.is_constant(x)
 
 
 def _cond(
@@ -110,13 +120,19 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def tracing(tracer: Tracer) -> Iterator[None]:
-    """Send the PyTorch calls made inside to `tracer`."""
+def tracing(
+    tracer: Tracer,
+    functions: Functions | None = None,
+    replacements: Sequence[tuple[object, str, object]] = (),
+) -> Iterator[None]:
+    """Send the PyTorch calls made inside to `tracer`. The attributes are replaced meanwhile."""
     replacements = [
+        *replacements,
         *torch_internals.SWITCHES_FOR_CAPTURE,
         (torch, "cond", partial(_cond, tracer)),
         (torch_internals.FUNCTION_BASE, "apply", traced_apply(tracer)),
     ]
+    torch_internals.load_dynamo()
     with ExitStack() as stack:
         for replacement in replacements:
             stack.enter_context(_replaced(*replacement))
@@ -124,7 +140,8 @@ def tracing(tracer: Tracer) -> Iterator[None]:
             torch.inference_mode(False),
             torch.enable_grad(),
             torch_internals.below_autograd(),
-            _Functions(tracer),
+            torch.jit.optimized_execution(False),
+            functions or Functions(tracer),
             tracer,
         ):
             yield

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from staticflow._engine.program import Variable
-from staticflow.frontends.aten.torch_internals import OpOverload, overload_name, schema_of
+from staticflow.frontends.aten.calls import name_of
+from staticflow.frontends.aten.torch_internals import OpOverload, overload_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Entry = TypeVar("Entry")
@@ -42,7 +43,7 @@ REWRITES: dict[str, Callable[..., Any]] = {}
 """Ops written as other PyTorch calls, which are traced in turn. They too may decline."""
 
 
-def _entering(
+def entering(
     table: dict[str, Any], names: str, make: Callable[[Any], object] = lambda function: function
 ) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
@@ -61,17 +62,17 @@ def rule(
         out = inspect.signature(function).parameters.get("out")
         return Rule(function, promotion, out is not None and out.kind is out.KEYWORD_ONLY, types)
 
-    return _entering(RULES, names, make)
+    return entering(RULES, names, make)
 
 
 def inverse(names: str) -> Callable[[Function], Function]:
-    return _entering(INVERSES, names)
+    return entering(INVERSES, names)
 
 
 def rewrite(names: str) -> Callable[[Function], Function]:
-    return _entering(REWRITES, names)
+    return entering(REWRITES, names)
 
 
 def find(table: dict[str, Entry], op: OpOverload) -> Entry | None:
-    name = schema_of(op).name.removeprefix("aten::")
+    name = name_of(op)
     return table.get(f"{name}.{overload_name(op)}", table.get(name))

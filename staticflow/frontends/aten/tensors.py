@@ -59,6 +59,11 @@ def type_of(tensor: torch.Tensor) -> TensorType:
     return TensorType(tuple(tensor.shape), dtype_of(tensor.dtype))
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor, or a complex one's memory as pairs of real numbers."""
+    return torch.view_as_real(tensor.detach()) if tensor.dtype.is_complex else tensor
+
+
 def without_values(tensor: torch.Tensor) -> torch.Tensor:
     """Return a twin on the meta device, where an op works out only the types of its results."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

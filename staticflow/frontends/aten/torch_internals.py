@@ -6,11 +6,14 @@ Nothing else in the package imports a private module of torch's, or reads a priv
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._decomp import decomposition_table
+from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload as OpOverload
+from torch._ops import OpOverloadPacket
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree as pytree  # noqa: F401
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -63,15 +66,59 @@ def wrapper_like(subclass: type, model: torch.Tensor) -> torch.Tensor:
     )
 
 
+def _call_scripted(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """In an export, TorchScript would call the module's Python source, and get that wrong."""
+    was_exporting, torch.compiler._is_exporting_flag = torch.compiler.is_exporting(), False
+    try:
+        return torch.nn.Module.__call__(module, *args, **kwargs)
+    finally:
+        torch.compiler._is_exporting_flag = was_exporting
+
+
 SWITCHES_FOR_CAPTURE: list[tuple[object, str, object]] = [
     # Libraries skip their checks of values when they are told that this is an export.
     (torch.compiler, "_is_compiling_flag", True),
     (torch.compiler, "_is_exporting_flag", True),
+    (torch.jit.ScriptModule, "__call__", _call_scripted),
     (torch.distributions.Distribution, "_validate_args", False),
     # It compares the mask with a causal one, only to give attention a hint.
     (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, hint, size: bool(hint)),
 ]
 """Attributes, each with its owner and the value that it has during a capture."""
+
+
+def load_dynamo() -> None:
+    """Meta kernels import it, and it would remember what capture puts in place of functions."""
+    import torch._dynamo  # noqa: F401
+
+
+CHECK_OF_ALL = torch, "_check_tensor_all_with"
+"""The function in which `torch._check_tensor_all` ends."""
+ASSERT = torch._assert
+
+
+class LibraryOp(NamedTuple):
+    """The Python functions of a `torch.library.custom_op`."""
+
+    forward: Callable[..., Any]
+    setup_context: Callable[..., Any] | None
+    backward: Callable[..., Any] | None
+
+
+def library_op(op: OpOverload) -> LibraryOp | None:
+    definition = OPDEFS.get(schema_of(op).name)
+    if definition is None:
+        return None
+    forward = definition._backend_fns.get("cpu", definition._init_fn)
+    return LibraryOp(forward, definition._setup_context_fn, definition._backward_fn)
+
+
+def overload_called(function: object) -> OpOverload | None:
+    """Return the op that this is, or the only overload of the packet that it is."""
+    if isinstance(function, OpOverloadPacket) and function.overloads() == ["default"]:
+        return function.default
+    return function if isinstance(function, OpOverload) else None
+
 
 # Autograd
 
@@ -81,6 +128,35 @@ FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
 
 def apply_in_torch(function: type, *args: Any) -> Any:
     return vars(torch._C._FunctionBase)["apply"].__get__(None, function)(*args)
+
+
+def gradient_hooks(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values())
+
+
+def accumulation_hooks(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    """Return those that run once the gradient is in `tensor.grad`."""
+    return list((tensor._post_accumulate_grad_hooks or {}).values())
+
+
+class BackwardHooks(NamedTuple):
+    before: list[Callable[..., Any]]
+    full: list[Callable[..., Any]]
+    deprecated: list[Callable[..., Any]]
+
+
+def backward_hooks(module: torch.nn.Module) -> BackwardHooks:
+    """Return a module's own, with those that are registered for all modules."""
+    base = torch.nn.Module  # A scripted module refuses its own methods.
+    return BackwardHooks(base._get_backward_pre_hooks(module), *base._get_backward_hooks(module))
+
+
+BACKWARD_HOOK = torch.nn.modules.module, "BackwardHook"
+"""The class that a module's call makes from its full hooks and those before them."""
+
+
+def hooks_ever_registered() -> int:
+    return int(torch.utils.hooks.RemovableHandle.next_id)
 
 
 # Modules and optimizers
@@ -95,6 +171,12 @@ def own_buffers(module: torch.nn.Module) -> dict[str, Any]:
 def forward_pre_hooks(module: torch.nn.Module) -> dict[int, Any]:
     hooks: dict[int, Any] = module._forward_pre_hooks
     return hooks
+
+
+def step_hooks(optimizer: torch.optim.Optimizer) -> list[Callable[..., Any]]:
+    own = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    shared = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+    return [hook for hooks in (*own, *shared) for hook in hooks.values()]
 
 
 def note_step(optimizer: torch.optim.Optimizer) -> None:

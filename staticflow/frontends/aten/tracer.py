@@ -15,11 +15,19 @@ import torch
 
 from staticflow import tensor as sf
 from staticflow._engine.graph import wide
-from staticflow._engine.program import Variable, ipu_shard_guard
+from staticflow._engine.program import Variable, default_main_program, ipu_shard_guard
 from staticflow._engine.program.transaction import count_as_library, user_line
 from staticflow.frontends.aten import rules, table  # noqa: F401  (`rules` fills the tables.)
-from staticflow.frontends.aten.aliasing import Alias, Memory, View, detached, unseen_write
-from staticflow.frontends.aten.calls import Call, each_tensor, traits_of
+from staticflow.frontends.aten.aliasing import (
+    DETACHED,
+    Alias,
+    Memory,
+    View,
+    detached,
+    repeats_elements,
+    unseen_write,
+)
+from staticflow.frontends.aten.calls import Call, each_tensor, name_of, traits_of
 from staticflow.frontends.aten.marks import current_block
 from staticflow.frontends.aten.tensors import Traced, dtype_of, type_of, untraced, without_values
 from staticflow.frontends.aten.torch_internals import DispatchMode, OpOverload, decompositions_of
@@ -28,6 +36,11 @@ from staticflow.tensor.creation import converted
 count_as_library(os.path.dirname(torch.__file__))
 
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_COPY_BY_STRIDES = {"contiguous", "reshape", "reshape_as", "flatten", "ravel"}
+
+Proceed = Callable[[Call], Any]
+Layer = Callable[[Call, Proceed], Any]
+"""Sees a call before the tables do. It gives the result, or passes a call on."""
 
 
 class Unsupported(NotImplementedError):
@@ -44,6 +57,26 @@ class Tracer(DispatchMode):
         """By the tensor's id, which stays its own because the tensor is kept."""
         self._open_calls: list[Call] = []
         self._refusals: dict[str, list[str]] = {}
+        self._translate: Proceed = self._trace
+        self._outer_writes: dict[Memory, Variable | None] | None = None
+        """In a gradient's block, what each memory from outside held before it was written."""
+        self.alias_in_state: Callable[[torch.Tensor], Alias | None] = lambda tensor: None
+        self.unreadable: dict[int, str] = {}
+        """Why a tensor has no one Variable, by its id. Only a layer knows what it means."""
+        self.used: set[int] = set()
+        """The ids of the tensors that the model has passed to an op."""
+        self.depends_on_strides = False
+        """Whether arguments with other strides could give another Program."""
+
+    def add_layer(self, layer: Layer) -> None:
+        """Put it before those that there are."""
+        proceed = self._translate
+        self._translate = lambda call: layer(call, proceed)
+
+    @property
+    def is_outermost(self) -> bool:
+        """Whether the present call is the model's, and no part of another."""
+        return len(self._open_calls) == 1
 
     def bind(self, tensor: torch.Tensor, alias: Alias) -> torch.Tensor:
         self._aliases[id(tensor)] = tensor, alias
@@ -61,24 +94,69 @@ class Tracer(DispatchMode):
         if not self.has_met(tensor):
             if isinstance(tensor, Traced):
                 raise ValueError(f"a tensor at {user_line()} was kept from an earlier capture")
-            self._bind_constant(tensor, is_foreign=True)
+            if alias := self.alias_in_state(tensor):
+                self.bind(tensor, alias)
+            else:
+                self._bind_constant(tensor, is_foreign=True)
         return self._aliases[id(tensor)][1]
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         return self.alias_of(tensor).memory.variable is None
 
     def read(self, tensor: torch.Tensor) -> Variable:
+        if reason := self.unreadable.get(id(tensor)):
+            raise NotImplementedError(f"{reason}, and cannot be used as it is at {user_line()}")
+        return self._read(tensor)
+
+    def _read(self, tensor: torch.Tensor) -> Variable:
         return self.alias_of(tensor).read(tensor)
 
     def stand_in(self, model: torch.Tensor, variable: Variable) -> torch.Tensor:
         return self.bind(Traced.like(model), Alias(Memory(variable, written_in=current_block())))
 
-    def reassign(self, pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-        """Give the first tensor of each pair the value of the second, all at once."""
-        values = [(self.read(new), self.alias_of(new).memory.written_in) for _, new in pairs]
-        for (old, _), (value, block) in zip(pairs, values, strict=True):
-            self.alias_of(old).write(value)
-            self.alias_of(old).memory.written_in = block
+    def replace_data(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        """Do `tensor.data = value`. Earlier views keep the old memory, and autograd the history."""
+        if self.alias_of(tensor).memory.is_foreign:
+            raise NotImplementedError(
+                f"{user_line()} assigns the data of a tensor that is no input or registered buffer"
+            )
+        if self.is_constant(tensor) and self.is_constant(value):
+            with untraced():
+                tensor.data = value
+            self.bind(tensor, self.alias_of(value))
+            return
+        old, new = self.read(tensor), self.read(value)
+        is_alike = (old.shape, old.dtype) == (new.shape, new.dtype)
+        if not is_alike and not (isinstance(tensor, Traced) and old.stop_gradient):
+            raise NotImplementedError(f"{user_line()} assigns data of another shape or dtype")
+        value = self.stand_in(value, new) if self.is_constant(value) else value
+        if isinstance(tensor, Traced):
+            with untraced():
+                tensor.data = Traced.like(value)
+        if self.alias_of(tensor).is_view and not old.stop_gradient:
+            for each in tensor, value:  # PyTorch's autograd would still take it for a view.
+                self.alias_of(
+                    each
+                ).memory.frozen_because = "a view whose data was assigned, or its base"
+        self.bind(tensor, self.alias_of(value).viewed(DETACHED))
+        self.alias_of(tensor).remember(unseen_write(new, old))
+
+    def note_copy_by_strides(self, *tensors: torch.Tensor) -> None:
+        for tensor in tensors:
+            self.alias_of(tensor).memory.may_be_copied = True
+
+    @contextmanager
+    def in_gradient(self) -> Iterator[None]:
+        """Trace code of the backward pass. The forward pass, which goes on, sees no write of it."""
+        outer, self._outer_writes = self._outer_writes, {}
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for memory, variable in self._outer_writes.items():
+                memory.variable = variable
+                memory.version += 1
+            self._outer_writes = outer
 
     @contextmanager
     def placed(self, block: object) -> Iterator[None]:
@@ -98,9 +176,17 @@ class Tracer(DispatchMode):
             self.check_support()
         call = Call(op, args, kwargs or {})
         self._open_calls.append(call)
+        if self.is_outermost:
+            self.used.update(map(id, call.tensors()))
         try:
             with self.placed(current_block()):
-                return self._trace(call)
+                result = self._translate(call)
+            name = name_of(op)
+            has_format = name == "to" and call.named()["memory_format"] is not None
+            if self.is_outermost and (name in _COPY_BY_STRIDES or has_format):
+                self.note_copy_by_strides(args[0], result)
+            self.depends_on_strides |= name == "as_strided"
+            return result
         except Unsupported:
             raise
         except NotImplementedError as error:
@@ -120,13 +206,13 @@ class Tracer(DispatchMode):
         if traits.is_view and not traits.is_composite:
             return self._view(call)
         if is_constant and not traits.is_composite and not traits.is_mutating:
-            return self._fold(call)
+            return self.fold(call)
         rule = None if is_constant else table.find(table.RULES, call.op)
         if rule and (result := self._apply(rule, call)) is not NotImplemented:
             return result
         return self._decompose(call)
 
-    def _fold(self, call: Call) -> Any:
+    def fold(self, call: Call) -> Any:
         results = call.run()
         each_tensor(self._bind_constant, results)
         return results
@@ -152,14 +238,14 @@ class Tracer(DispatchMode):
         self, promotion: table.Promotion, call: Call, result: torch.Tensor
     ) -> Callable[[torch.Tensor], Variable]:
         if promotion == "none":
-            return self.read
+            return self._read
         if promotion == "operands":
             dtype = dtype_of(torch.result_type(*each_tensor(without_values, call.args[:2])))
         else:
             dtype = dtype_of(result.dtype)
         if promotion == "result" and any(isinstance(x, float | int) for x in call.args[:2]):
             dtype = wide(dtype)  # A number may be beyond the range of 16 bits.
-        return lambda x: converted(self.read(x), dtype)
+        return lambda x: converted(self._read(x), dtype)
 
     def _decompose(self, call: Call) -> Any:
         op, args, kwargs = call.op, call.args, call.kwargs
@@ -181,13 +267,14 @@ class Tracer(DispatchMode):
         result = call.run() if holds_values else Traced.like(call.view_type())
         (_, *args), kwargs = call.arguments(lambda x: None)
         keywords = kwargs | {"out": type_of(result)} if rule.wants_out else kwargs
-        inverse, is_recorded = table.find(table.INVERSES, call.op), torch.is_grad_enabled()
-
-        def read(x: Variable) -> Variable:
-            seen: Variable = rule.function(x, *args, **keywords)
-            return seen if is_recorded else detached(seen)
-
-        alias = base.viewed(View(read, inverse and (lambda *both: inverse(*both, *args, **kwargs))))
+        inverse = table.find(table.INVERSES, call.op)
+        view = View(
+            lambda x: rule.function(x, *args, **keywords),
+            inverse and (lambda *both: inverse(*both, *args, **kwargs)),
+            repeats=repeats_elements(result),
+            is_detached=name_of(call.op) == "detach" or not torch.is_grad_enabled(),
+        )
+        alias = base.viewed(view)
         if base.memory.variable is not None:
             alias.read()  # Now, so that its ops get this line and block.
         return self.bind(result, alias)
@@ -197,6 +284,9 @@ class Tracer(DispatchMode):
         with self:
             computed = compute()
         if torch.Tag.inplace_view in call.op.tags:
+            memory = self.alias_of(call.args[0]).memory
+            if memory.has_views and self.alias_of(computed).memory is not memory:
+                raise NotImplementedError("the tensor has views, which would not follow it")
             return self._become(call.args[0], computed)
         targets = [call.kwargs[name] for name in outs] or [call.args[0]]
         values = computed if len(targets) > 1 else [computed]
@@ -218,15 +308,31 @@ class Tracer(DispatchMode):
                 f"a tensor of shape {list(target.shape)} ({user_line()}) "
                 f"cannot hold a result of shape {list(value.shape)}"
             )
-        if memory.is_foreign:
-            raise NotImplementedError("it changes a tensor that is no input or registered buffer")
-        memory.written_in = current_block()
-        if self.is_constant(target) and self.is_constant(value):
+        is_local = self._check_write(target, memory)
+        memory.written_in, memory.written_at = current_block(), user_line()
+        self.depends_on_strides |= memory.may_be_copied
+        if is_local and self.is_constant(target) and self.is_constant(value):
             target.copy_(value)
             memory.version += 1
             return
-        new = converted(self.read(value), type_of(target).dtype)
-        alias.write(new if torch.is_grad_enabled() else unseen_write(new, self.read(target)))
+        new = converted(self._read(value), type_of(target).dtype)
+        alias.write(new if torch.is_grad_enabled() else unseen_write(new, self._read(target)))
+
+    def _check_write(self, target: torch.Tensor, memory: Memory) -> bool:
+        """Return whether the memory was made in the Program's present block."""
+        if memory.is_foreign:
+            raise NotImplementedError("it changes a tensor that is no input or registered buffer")
+        if memory.frozen_because:
+            raise NotImplementedError(f"it changes {memory.frozen_because}; clone that first")
+        if repeats_elements(target):
+            raise NotImplementedError("several elements of its target have one address")
+        if memory.home is default_main_program().current_block():
+            return True
+        if self._outer_writes is None or memory.outlasts_the_call:
+            where = "a branch" if self._outer_writes is None else "the backward pass"
+            raise NotImplementedError(f"{where} changes a tensor that was made outside it")
+        self._outer_writes.setdefault(memory, memory.variable)
+        return False
 
     def _become(self, tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
         """Give `tensor` the sizes and the memory of `other`."""

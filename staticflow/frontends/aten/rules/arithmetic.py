@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from staticflow import tensor as sf
@@ -18,7 +19,7 @@ from staticflow.tensor.creation import as_tensor, converted
 
 _UNARY = """
     abs acos acosh asin asinh atan atanh cos cosh digamma erf erfinv exp expm1 lgamma log log10
-    log1p log2 neg reciprocal rsqrt sigmoid sin sinh sqrt square tan tanh bitwise_not
+    log1p log2 reciprocal rsqrt sigmoid sin sinh sqrt square tan tanh bitwise_not
 """
 for _name in _UNARY.split():
     rule(_name, "result")(getattr(sf, _name))
@@ -33,6 +34,14 @@ def _pair(x: Number, y: Number) -> tuple[Variable, Variable]:
     return as_tensor("an operand", x, dtype), as_tensor("an operand", y, dtype)
 
 
+def _wrapped_pair(x: Number, y: Number) -> tuple[Variable, Variable]:
+    """In sums and products, an integer that the dtype cannot hold wraps around."""
+    dtype = next(each.dtype for each in (x, y) if isinstance(each, Variable))
+    if dtype.kind in "iu":
+        x, y = (np.int64(n).astype(dtype).item() if type(n) is int else n for n in (x, y))
+    return _pair(x, y)
+
+
 def _binary(combine: Callable[[Variable, Variable], Variable]) -> Callable[..., Variable]:
     return lambda x, y: combine(*_pair(x, y))
 
@@ -44,24 +53,28 @@ for _name in "bitwise_and", "bitwise_or", "bitwise_xor", "atan2", "remainder", "
 for _name in "fmax", "fmin":
     rule(_name, "result")(_binary(getattr(sf, _name)))
 
-rule("mul", "result")(_binary(sf.multiply))
+rule("mul", "result")(lambda x, y: sf.multiply(*_wrapped_pair(x, y)))
+rule("neg", "result")(lambda x: sf.neg(x) if type_of(x).is_float else sf.subtract(*_pair(0, x)))
 rule("polygamma", "result")(lambda n, x: sf.polygamma(x, n))
 rule("logit", "result")(sf.logit)
 
 
 def _scaled(x: Any, factor: float) -> Any:
-    return x if factor == 1 else x * factor
+    if factor == 1:
+        return x
+    is_integer = isinstance(x, Variable) and not type_of(x).is_float and x.dtype != BOOL
+    return sf.multiply(*_wrapped_pair(x, factor)) if is_integer else x * factor
 
 
 @rule("add", "result")
 def add(x: Number, y: Number, factor: float = 1, *, alpha: float = 1) -> Variable:
-    x, y = _pair(x, _scaled(y, factor * alpha))
+    x, y = _wrapped_pair(x, _scaled(y, factor * alpha))
     return sf.logical_or(x, y) if x.dtype == BOOL else sf.add(x, y)
 
 
 @rule("sub", "result")
 def subtract(x: Number, y: Number, factor: float = 1, *, alpha: float = 1) -> Variable:
-    return sf.subtract(*_pair(x, _scaled(y, factor * alpha)))
+    return sf.subtract(*_wrapped_pair(x, _scaled(y, factor * alpha)))
 
 
 @rule("rsub", "result")

@@ -11,7 +11,9 @@ import torch
 
 from staticflow import tensor as sf
 from staticflow._engine.graph import TensorType
+from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Variable
+from staticflow._engine.program.variable import type_of
 from staticflow.frontends.aten.aliasing import detached, unseen_write
 from staticflow.frontends.aten.table import inverse, rewrite, rule
 from staticflow.static.marks import recomputation_checkpoint
@@ -37,8 +39,24 @@ def view(x: Variable, *_: object, out: TensorType) -> Variable:
 
 
 inverse(_RESHAPES)(lambda new, base, *_: reshaped(new, base.shape))
-rule("detach")(detached)
-inverse("detach")(unseen_write)
+rule("detach")(lambda x: x)  # The tracer knows it for a view that stops gradients.
+inverse("detach")(lambda new, base: new)
+
+
+@rule("view.dtype")
+def same_bits(x: Variable, dtype: object, *, out: TensorType) -> Variable:
+    if x.dtype == out.dtype:
+        return x
+    return emit("view_dtype", {"X": detached(x)}, {"out_dtype": dtype_code(out.dtype)})
+
+
+inverse("view.dtype")(
+    lambda new, base, dtype: (
+        unseen_write(same_bits(new, dtype, out=type_of(base)), base)
+        if new.dtype != base.dtype
+        else new
+    )
+)
 
 
 @rule("expand")
@@ -121,9 +139,9 @@ def windows(x: Variable, axis: int, size: int, step: int, *, out: TensorType) ->
 
 
 @rewrite("as_strided")
-def check_dense(x: torch.Tensor, *_: object) -> Any:
-    if not x.is_contiguous() or x.storage_offset():
-        raise NotImplementedError("its input must be contiguous")
+def check_dense(x: torch.Tensor, sizes: object, strides: object, offset: int | None) -> Any:
+    if not x.is_contiguous() or (x.storage_offset() and offset is not None):
+        raise NotImplementedError("its input must be contiguous, from the start of its memory")
     return NotImplemented
 
 
