@@ -163,7 +163,10 @@ def positions_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
 
 def first_position_of(x: Value, wanted: Value, axes: tuple[int, ...]) -> Value:
     """Return where `x` first equals `wanted`, or is NaN, within `axes`, which keep size 1."""
-    return reduce_min(positions_of(x, wanted, axes), axes, keepdim=True)
+    places = positions_of(x, wanted, axes)
+    if places.dtype == INT64:  # Along one axis it always fuses, so these gigabytes are not stored.
+        places = reduce_min(places, max(axes, key=x.shape.__getitem__), keepdim=True)
+    return reduce_min(places, axes, keepdim=True)
 
 
 def argmax(x: Value, axis: int | None, keepdim: bool = False) -> Value:
