@@ -213,6 +213,26 @@ class GrowthTest(BothPlacesTestCase):
             work(1201)  # Now several stretches share a checkpoint.
 
 
+class ConstantTurnsTest(BothPlacesTestCase):
+    def test_they_need_no_probe_so_a_run_may_take_several_micro_batches(self):
+        x, sums = static.data("x", [1, 8]), tensor.create_array("float32")
+
+        def turn(i):
+            tensor.array_write(x[:, i : i + 2].sum(1), i, sums)
+            return i + 1
+
+        (i,) = while_loop(lambda i: i < 6, turn, [count()])
+        last = tensor.array_read(sums, i - 1)
+        options = static.IpuStrategy()
+        options.set_graph_config(is_training=False)
+        options.set_pipelining_config(batches_per_step=2)
+        compiled = static.IpuCompiledProgram(self.main, ipu_strategy=options)
+        (result,) = self.fetch(
+            last, program=compiled.compile(["x"], [last]), x=np.arange(16, dtype="f").reshape(2, 8)
+        )
+        self.assertEqual(result.tolist(), [[5 + 6], [13 + 14]])
+
+
 class BrokenAssumptionTest(BothPlacesTestCase):
     def test_slices_that_change_their_length(self):
         x, n = static.data("x", [10]), static.data("n", [1], "int64")

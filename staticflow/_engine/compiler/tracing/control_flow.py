@@ -200,6 +200,7 @@ def _as_assuming_loop(tracer: Tracer, op: Operator) -> None:
         needed = dict(zip(room, lengths, strict=True))
         if holds:
             loop = _loop(tracer, op, [], needed) if room else loop
+            loop.results.update(_counters(tracer, loop) if answers else {})
             loop.results.update({x: arrays.filled(loop.results[x]) for x in room})
             break
         if all(needed[name] <= room[name] for name in room):
@@ -207,6 +208,16 @@ def _as_assuming_loop(tracer: Tracer, op: Operator) -> None:
         room = {name: max(rows, needed[name] * 8) for name, rows in room.items()}
         loop = _loop(tracer, op, [], room)
     _adopt(tracer, op, loop)
+
+
+def _counters(tracer: Tracer, loop: _Loop) -> dict[str, Value]:
+    """Return the integers that constants decide, so that using one as a size needs no probe."""
+    scalars = {name: x for name, x in loop.results.items() if x.type.size == 1}
+    return {
+        name: g.constant(found[0])
+        for name, x in scalars.items()
+        if x.dtype.kind in "iu" and (found := tracer.folder.constant_results([x]))
+    }
 
 
 def _probed(tracer: Tracer, scalars: Sequence[Value]) -> list[g.Array]:
