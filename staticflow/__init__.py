@@ -19,6 +19,7 @@ from staticflow._engine.graph import DType as _DType
 from staticflow._engine.ops import as_dtype as _as_dtype
 from staticflow._engine.program.random_stream import seed
 from staticflow._engine.runtime import CPUPlace
+from staticflow._engine.runtime.compilation_log import compilation_count, compilations
 from staticflow._version import VERSION as __version__
 from staticflow.device import *
 from staticflow.nn.parameters import ParamAttr, create_parameter
@@ -63,6 +64,8 @@ __all__ = [
     "batch",
     "bfloat16",
     "bool",
+    "compilation_count",
+    "compilations",
     "create_parameter",
     "datasets",
     "device",

@@ -123,10 +123,10 @@ def _write(path: PathLike, text: str) -> None:
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record every run inside the block. The kernels are the same ones that run without it."""
+    """Record every run inside the block. Each shape is compiled for itself, to count its work."""
     if current_backend() is REFERENCE:
         raise RuntimeError("the profiler times native kernels; unset STATICFLOW_BACKEND")
-    from staticflow._engine.backends.cpu.runner import OBSERVERS
+    from staticflow._engine.backends.cpu.backend import OBSERVERS
 
     report = Profile()
     OBSERVERS.append(report._record)

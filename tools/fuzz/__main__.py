@@ -1,4 +1,4 @@
-"""Compare the kernels with the NumPy oracle on random programs, between guard pages."""
+"""Compare the kernels with the NumPy oracle on random programs and shapes, between guard pages."""
 
 from __future__ import annotations
 

@@ -22,7 +22,8 @@ from staticflow import static
 from staticflow._engine.graph import reference
 from staticflow._engine.loops.loops import MIN_PARTIAL_SIZE
 from tools.fuzz.guards import guard_pages
-from tools.fuzz.programs import Draw
+from tools.fuzz.programs import REFUSALS, Draw
+from tools.fuzz.shapes import other_feeds
 
 ULPS = 4
 SHORT_SUM = 1024
@@ -33,6 +34,9 @@ _SUMS = g.Sum | g.Contract | g.Fold | g.ScatterAdd
 _ATTENTION = g.Attention | g.AttentionGradient
 _WINOGRAD = g.WinogradConv | g.WinogradFilterGradient
 _ROUNDED_EXACTLY = g.Add | g.Sub | g.Mul | g.Div | g.Sqrt | g.Cast
+
+
+_Outcome = list[np.ndarray] | type[Exception]
 
 
 class Verdict(enum.Enum):
@@ -87,10 +91,12 @@ def _disturbed(seed: int) -> Iterator[None]:
         yield
 
 
-def _run(draw: Draw, backend: str) -> list[np.ndarray] | type[Exception]:
+def _run(draw: Draw, backend: str) -> _Outcome:
     with mock.patch.dict(os.environ, STATICFLOW_BACKEND=backend):
         try:
-            fetched = static.Executor().run(None, draw.feed, draw.fetches, use_prune=True)
+            fetched = static.Executor().run(
+                None, draw.feed, [x.name for x in draw.fetches], use_prune=True
+            )
         except (IndexError, ZeroDivisionError) as error:
             if "programs.py" not in str(error):  # Only a fault in the data names the user's line.
                 raise
@@ -112,16 +118,13 @@ def _last_places(array: np.ndarray) -> np.ndarray | float:
     return ULPS * float(ml_dtypes.finfo(array.dtype).eps) * size
 
 
-def _compare(draw: Draw) -> Verdict:
-    with guard_pages():
-        actual = _run(draw, "native")
+def _compare(draw: Draw, actual: _Outcome) -> Verdict:
     expected = _run(draw, "reference")
     if isinstance(actual, type) or isinstance(expected, type):
         assert isinstance(actual, type), f"only the oracle raises {expected}"
         assert isinstance(expected, type), f"only the kernels raise {actual}"
         return Verdict.REFUSED
-    for a, b, declared in zip(actual, expected, draw.fetches, strict=True):
-        assert (a.shape, a.dtype) == (b.shape, b.dtype) and a.shape == tuple(declared.shape)
+    assert [(a.shape, a.dtype) for a in actual] == [(b.shape, b.dtype) for b in expected]
     excess = [_distance(a, b) for a, b in zip(actual, expected, strict=True)]
     excess = [np.where(x > _last_places(b), x, 0) for x, b in zip(excess, expected, strict=True)]
     for attempt in range(DISTURBED_RUNS):
@@ -150,4 +153,33 @@ def check(seed: int, show: bool = False) -> Verdict:
         draw = Draw(seed)
         if show:
             print(static.default_main_program(), *[x.name for x in draw.fetches], flush=True)
-        return _compare(draw)
+        with guard_pages():
+            actual = _run(draw, "native")
+        verdict = _compare(draw, actual)
+        if not isinstance(actual, type):
+            assert [a.shape for a in actual] == [tuple(x.shape) for x in draw.fetches]
+        # Guards take the temporaries apart, so half of the programs keep their planned memory.
+        with guard_pages() if seed % 2 else contextlib.nullcontext():
+            _vary_shapes(draw, static.default_main_program().clone())
+        return verdict
+
+
+def _vary_shapes(draw: Draw, program: static.Program) -> None:
+    """Feed other shapes to one program. The last must give the bits of a fresh compilation."""
+    actual, last = None, draw.feed
+    with static.program_guard(program):
+        for feed in other_feeds(draw, program):
+            draw.feed = feed
+            try:
+                _run(draw, "reference")
+            except REFUSALS:  # An op has fixed one of the sizes.
+                continue
+            actual, last = _run(draw, "native"), feed
+            _compare(draw, actual)
+    if isinstance(actual, list):
+        draw.feed = last
+        with static.program_guard(program.clone()):
+            fresh = _run(draw, "native")
+        assert isinstance(fresh, list)
+        for a, b, declared in zip(actual, fresh, draw.fetches, strict=True):
+            assert not _distance(a, b).any(), f"{declared.name} depends on the shapes before it"

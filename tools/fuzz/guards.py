@@ -19,10 +19,12 @@ from staticflow._engine.loops.loop_ops import round_up
 from staticflow._engine.loops.memory import CACHE_LINE
 from staticflow._engine.loops.routine import Routine, compile_graph
 from staticflow._engine.loops.views import Storage
+from staticflow._engine.sizes import expected
 
 GUARD = 16 * mmap.PAGESIZE
 POISON = 0xFF
 """Memory that nothing has written reads as NaN, or -1."""
+_UNWRITTEN = np.empty(0, np.uint8)
 
 _mprotect = ctypes.CDLL(None, use_errno=True).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -52,8 +54,8 @@ def _compile_apart(*arguments: Any) -> Routine:
     for buffer, _ in [argument for part in routine.parts for argument in part.arguments]:
         if buffer.storage is routine.arena:
             nbytes = buffer.type.nbytes
-            own = Storage(nbytes, np.full(nbytes, POISON, np.uint8))
-            buffer.storage, buffer.offset = storages.setdefault((buffer.offset, nbytes), own), 0
+            place, own = (expected(buffer.offset), nbytes), Storage(nbytes, _UNWRITTEN)
+            buffer.storage, buffer.offset = storages.setdefault(place, own), 0
     return routine
 
 
@@ -74,13 +76,15 @@ class GuardedRunner(runner.NativeRunner):
             return copy
 
         inner = {
-            region: moved(owner.contents)
+            region: guarded(int(owner.nbytes), at_end)[0]
+            if owner.contents is _UNWRITTEN
+            else moved(owner.contents)
             for owner, region in self._writer.regions.items()
             if isinstance(owner, Storage) and owner.contents is not None
         }
         for region, copy in inner.items():
             self._regions[region] = address_of(copy)
-        nbytes = max([CACHE_LINE, *[x.scratch_bytes for x in self._libraries]])
+        nbytes = max([CACHE_LINE, *map(int, self._scratch_needs)])
         scratch = guarded(round_up(nbytes, CACHE_LINE), at_end, self.threads + 1)
         self._job[[Job.SCRATCH, Job.SCRATCH_PITCH]] = address_of(scratch), scratch.strides[0]
         copies = [moved(array) for array in arrays]

@@ -22,6 +22,7 @@ from staticflow._engine.program.store import Ledger
 
 class ReferenceBackend:
     threads = 1
+    takes_open_sizes = False
 
     def estimate(self, plan: Plan) -> Estimate:
         """Placement goes by the estimate, and an oracle must get the same plan as the kernels."""

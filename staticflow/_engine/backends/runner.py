@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from staticflow._engine.graph import Array, Origin, TensorType, reworded
 from staticflow._engine.plan.estimate import Estimate
@@ -38,6 +38,13 @@ class TaskRunner(Protocol):
         """Run with an array for each stream of the task. It uses up what it reads of `kept`."""
 
 
+class OpenRunner(Runner, Protocol):
+    """Executes a Plan with open sizes."""
+
+    def sized(self, values: Sequence[Any]) -> Callable[[], None]:
+        """Return a function that readies it for the shape whose recording has these values."""
+
+
 class Link(Protocol):
     """Connects a rank's share of a plan to the other ranks."""
 
@@ -63,6 +70,10 @@ class Backend(Protocol):
 
     @property
     def threads(self) -> int: ...
+
+    @property
+    def takes_open_sizes(self) -> bool:
+        """Whether, for now, it loads a plan with open sizes, as an `OpenRunner`."""
 
     def estimate(self, plan: Plan) -> Estimate: ...
 

@@ -128,6 +128,7 @@ from staticflow._engine.graph.primitives.movement import (
     slice_axes,
     transpose,
     unfold,
+    vector_of,
 )
 from staticflow._engine.graph.primitives.neural import (
     first_max,
@@ -188,7 +189,15 @@ from staticflow._engine.graph.primitives.subgraphs import (
     with_subgraphs_rewritten,
 )
 from staticflow._engine.graph.primitives.winograd import WinogradConv, WinogradFilterGradient
-from staticflow._engine.graph.provenance import Origin, Phase, Provenance, Site, Trait, originating
+from staticflow._engine.graph.provenance import (
+    Origin,
+    Phase,
+    Provenance,
+    Site,
+    Trait,
+    current_provenance,
+    originating,
+)
 from staticflow._engine.graph.queries import answering, sizes_of, value_of
 from staticflow._engine.graph.reference import blame, evaluate, reworded
 from staticflow._engine.graph.types import (
@@ -200,6 +209,7 @@ from staticflow._engine.graph.types import (
     INT32,
     INT64,
     UINT32,
+    UINT64,
     UNKNOWN,
     DType,
     Shape,

@@ -25,7 +25,8 @@ def answering(answer: Callable[[Value], Array] | None) -> Iterator[None]:
 def value_of(x: Value) -> Array | None:
     """Return what `x` holds in the run that is being compiled, or None while a Program is built.
 
-    The program is compiled again for each value, so ask for a size, never for the data itself.
+    It costs a run of all that `x` follows from, so ask for a size, never for the data itself.
+    An array with open numbers holds objects.
     """
     answer = _answer.get()
     return None if answer is None else answer(x)
@@ -37,7 +38,7 @@ def sizes_of(x: Value) -> list[int]:
         raise TypeError(f"a size or position must be an integer, not {x.dtype}")
     array = value_of(x)
     if array is not None:
-        return [int(size) for size in array.flat]
+        return list(array.ravel().tolist())
     if not known(x.type.size):
         raise ValueError(f"a tensor of sizes must have a fixed length, not shape {list(x.shape)}")
     return [UNKNOWN] * x.type.size

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from staticflow._engine.sizes import Size
+
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
@@ -57,7 +59,7 @@ class _Unknown(int):
     """Equal to -1, and absorbing like NaN, so that shape arithmetic needs no special cases."""
 
     def _absorb(self, other: object = None) -> Any:
-        return self if other is None or isinstance(other, int) else NotImplemented
+        return self if other is None or isinstance(other, int | Size) else NotImplemented
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
@@ -77,8 +79,13 @@ def sizes_agree(a: int, b: int) -> bool:
     return a == b or not known(a, b)
 
 
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Tuples compare their items before their lengths, which would assume things of open sizes."""
+    return len(a) == len(b) and a == b
+
+
 def shapes_agree(a: Shape, b: Shape) -> bool:
-    return a == b or (len(a) == len(b) and all(map(sizes_agree, a, b)))
+    return len(a) == len(b) and (a == b or all(map(sizes_agree, a, b)))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -86,11 +93,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        fixed = {size for size in sizes if size != 1 and known(size)}
-        if len(fixed) > 1:
+        fixed = [size for size in sizes if size != 1 and known(size)]
+        if any(size != fixed[0] for size in fixed[1:]):
             listed = " and ".join(str(list(shape)) for shape in shapes)
             raise ValueError(f"shapes {listed} do not broadcast")
-        result.append(fixed.pop() if fixed else 1 if known(*sizes) else UNKNOWN)
+        result.append(fixed[0] if fixed else 1 if known(*sizes) else UNKNOWN)
     return tuple(result)
 
 

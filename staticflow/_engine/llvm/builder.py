@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
@@ -215,6 +215,44 @@ class Reg:
         return Pointer(self if self.dtype == ADDRESS else self.reinterpret(ADDRESS), dtype)
 
 
+class Extent(Reg):
+    """An integer that a function is given, or that follows from such alone.
+
+    It stands where an emitter otherwise has an int. It is computed once, as the function begins.
+    """
+
+    def binary(self, other: Scalar, floats: str, signed: str, unsigned: str = "") -> Reg:
+        if not isinstance(other, int | Extent):
+            return super().binary(other, floats, signed, unsigned)
+        a, b = self.function.matched(self, other)
+        return self.function.extent(f"{signed} {a}, {b.name}", BOOL if "cmp" in signed else a.dtype)
+
+    def select(self, if_true: Scalar, if_false: Scalar) -> Reg:
+        if not (isinstance(if_true, int | Extent) and isinstance(if_false, int | Extent)):
+            return super().select(if_true, if_false)
+        a, b = self.function.matched(if_true, if_false)
+        return self.function.extent(f"select {self}, {a}, {b}", a.dtype)
+
+    def _after(self, number: object, operation: Callable[[Reg, Reg], Reg]) -> Any:
+        if not isinstance(number, int):
+            return NotImplemented
+        return operation(Extent(self.function, str(number), self.dtype), self)
+
+    def __rsub__(self, other: object) -> Any:
+        return self._after(other, Reg.__sub__)
+
+    def __rfloordiv__(self, other: object) -> Any:
+        return self._after(other, Reg.__floordiv__)
+
+    def __rmod__(self, other: object) -> Any:
+        return self._after(other, Reg.__mod__)
+
+    def __bool__(self) -> bool:
+        if self.dtype == BOOL:
+            raise TypeError("a kernel's code cannot depend on the value of an open size")
+        return True
+
+
 def _mangled(dtype: DType, lanes: int) -> str:
     element = f"{'f' if dtype.kind == 'f' else 'i'}{dtype.itemsize * 8}"
     return element if lanes == 1 else f"v{lanes}{element}"
@@ -299,6 +337,7 @@ class Function:
         self.module, self.name = module, name
         self.parameters = [Reg(self, f"%p{i}", dtype) for i, dtype in enumerate(parameters)]
         self._slots: list[str] = []
+        self._extents: dict[str, Extent] = {}
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
@@ -317,6 +356,20 @@ class Function:
         name = f"%v{next(self._numbers)}"
         self._lines.append(f"{name} = {text}")
         return Reg(self, name, dtype, lanes)
+
+    def extent(self, text: str, dtype: DType = INT64) -> Extent:
+        if text not in self._extents:
+            name = f"%v{next(self._numbers)}"
+            self._slots.append(f"{name} = {text}")
+            self._extents[text] = Extent(self, name, dtype)
+        return self._extents[text]
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Put what is emitted inside before all else but the extents."""
+        body, self._lines = self._lines, []
+        yield
+        self._lines += body
 
     def stack(self, type: str) -> Reg:
         name = f"%v{next(self._numbers)}"
@@ -347,6 +400,12 @@ class Function:
         dtype = registers[0].dtype if registers else INT64
         lanes = max([lanes, *[x.lanes for x in registers]])
         return [(x if isinstance(x, Reg) else self.constant(x, dtype)).splat(lanes) for x in values]
+
+    def multiples(self, step: Index, lanes: int, dtype: DType) -> Reg:
+        """Return 0, step, 2 * step and so on."""
+        if isinstance(step, int) and abs(step) * lanes <= np.iinfo(dtype).max:
+            return self.constants([i * step for i in range(lanes)], dtype)
+        return self.constants(range(lanes), dtype) * self.index(step).cast(dtype)
 
     def vector(self, elements: Sequence[Reg], lanes: int = 0) -> Reg:
         lanes = lanes or len(elements)
@@ -406,11 +465,11 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Index, stop: Index, step: int = 1, nonempty: bool = False
+        self, start: Index, stop: Index, step: Index = 1, nonempty: bool = False
     ) -> Iterator[Index]:
         """Count like `range`. A loop that is known to run once is no loop, and yields an int."""
         if isinstance(start, int) and isinstance(stop, int) and start < stop:
-            if stop - start <= step:
+            if isinstance(step, int) and stop - start <= step:
                 yield start
                 return
             nonempty = True
@@ -424,17 +483,23 @@ class Function:
         self.emit(f"br {following < stop}, label %{body}, label %{after}\n{after}:")
 
 
-def smaller(a: Index, b: int) -> Index:
-    return min(a, b) if isinstance(a, int) else a.at_most(b)
+def smaller(a: Index, b: Index) -> Index:
+    if isinstance(a, Reg):
+        return a.at_most(b)
+    return b.at_most(a) if isinstance(b, Reg) else min(a, b)
+
+
+def may_reach(size: Index, least: int) -> bool:
+    return isinstance(size, Reg) or size >= least
 
 
 def unravel(flat: Index, sizes: Sequence[int]) -> list[Index]:
     """Split a row-major position into an index for each size."""
     indices: list[Index] = []
     for size in reversed(sizes[1:]):
-        indices.append(flat % size if size > 1 else 0)
+        indices.append(flat % size if size != 1 else 0)
         flat = flat // size
-    return [flat if sizes[0] > 1 else 0, *reversed(indices)] if sizes else []
+    return [flat if sizes[0] != 1 else 0, *reversed(indices)] if sizes else []
 
 
 def dot(indices: Sequence[Index], strides: Sequence[int]) -> Index:

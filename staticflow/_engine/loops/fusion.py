@@ -22,6 +22,7 @@ from staticflow._engine.loops.loop_ops import (
 )
 from staticflow._engine.loops.loops import WIDEST_VECTOR
 from staticflow._engine.loops.views import Access, Base, Buffer, Dims, cuts_of, volume
+from staticflow._engine.sizes import decided, for_all_shapes
 
 MAX_STEPS = 96
 MAX_SERIAL_ROW = 8192
@@ -89,10 +90,15 @@ def _constraints_of(op: LoopOp) -> LoopConstraints:
 
 def _overlapping(dims: Dims) -> int:
     """Count the innermost iterations among which two may write the same element."""
+    return volume(dims[_first_overlapping(dims) :])
+
+
+@decided
+def _first_overlapping(dims: Dims) -> int:
     for i, (_, stride) in enumerate(dims):
         if abs(stride) <= sum((n - 1) * abs(s) for n, s in dims[i + 1 :]):
-            return volume(dims[i:])
-    return 1
+            return i
+    return len(dims)
 
 
 @dataclass(eq=False)
@@ -129,7 +135,8 @@ class Group:
 
 def fuse(ops: Sequence[LoopOp]) -> list[Group]:
     """Return groups in an order that they can run in."""
-    return _merge_neighbours(_sink_into_readers(ops))
+    with for_all_shapes():
+        return _merge_neighbours(_sink_into_readers(ops))
 
 
 def _sink_into_readers(ops: Sequence[LoopOp]) -> list[Group]:

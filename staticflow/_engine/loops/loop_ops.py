@@ -20,6 +20,15 @@ class Lookup:
 
 
 @dataclass(frozen=True)
+class Series:
+    """Combines `count` elements in order: that of its operand, and one every `stride` further."""
+
+    combine: Elementwise
+    count: int
+    stride: int
+
+
+@dataclass(frozen=True)
 class AddInto:
     """Operands (value) or (value, index): adds to what the result holds, offset as in Lookup."""
 
@@ -77,7 +86,7 @@ class Product:
 
     @property
     def slices(self) -> int:
-        return -(-self.depth // self.slice_depth)
+        return ceil_div(self.depth, self.slice_depth)
 
 
 class Standalone(ABC):
@@ -96,7 +105,7 @@ class Standalone(ABC):
         return 0
 
 
-Operation = Standalone | Elementwise | Reduce | PartialReduce | Lookup | AddInto | Product
+Operation = Standalone | Elementwise | Reduce | PartialReduce | Lookup | Series | AddInto | Product
 
 
 @dataclass(eq=False)
@@ -148,11 +157,11 @@ def tables_of(operation: Operation) -> int:
     """Count the leading operands that are not read one element to an iteration."""
     if isinstance(operation, Standalone):
         return sys.maxsize
-    return 2 if isinstance(operation, Product) else 1 if isinstance(operation, Lookup) else 0
+    return 2 if isinstance(operation, Product) else int(isinstance(operation, (Lookup, Series)))
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + b - 1) // b
 
 
 def round_up(a: int, multiple: int) -> int:

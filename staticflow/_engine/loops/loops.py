@@ -20,11 +20,13 @@ from staticflow._engine.loops.loop_ops import (
     Operation,
     PartialReduce,
     Product,
+    Series,
     Standalone,
     ceil_div,
     round_up,
 )
-from staticflow._engine.loops.views import Access, Base, Buffer, Literal, View, volume
+from staticflow._engine.loops.views import Access, Base, Buffer, Literal, Stack, View, volume
+from staticflow._engine.sizes import for_all_shapes, is_open, per_shape
 
 if TYPE_CHECKING:
     from staticflow._engine.loops.instructions import Nested
@@ -35,11 +37,29 @@ MAX_PARTIALS = 32
 MIN_PARTIAL_SIZE = 8192
 MIN_PARTIAL_TERMS = 16
 WIDEST_VECTOR = 64
+# The error of a running sum grows with its length. These count the terms of one lane.
+SHORT_RUN, MAX_RUN = 1 << 12, 1 << 15
+_SUMMING_LANES = 16
 
 
 def literal(number: float, type: TensorType) -> View:
-    element = np.array(number).astype(type.dtype).tobytes()
+    return _filled_with(_converted(number, type.dtype), type)
+
+
+@per_shape
+def _converted(number: float, dtype: DType) -> bytes:
+    return np.array(number).astype(dtype).tobytes()
+
+
+def _filled_with(element: bytes, type: TensorType) -> View:
     return View(Literal(element), type.dtype, type.shape, (0,) * len(type.shape))
+
+
+@per_shape
+def _folded(primitive: g.Elementwise, dtype: DType, *operands: tuple[bytes, DType, DType]) -> bytes:
+    arrays = [np.frombuffer(element, held).astype(used) for element, held, used in operands]
+    with np.errstate(all="ignore"):
+        return np.asarray(primitive.reference(*arrays)).astype(dtype).tobytes()
 
 
 def computed_type(view: View) -> TensorType:
@@ -48,6 +68,8 @@ def computed_type(view: View) -> TensorType:
 
 def loop_order(operands: Sequence[View]) -> Shape:
     """Follow the largest operand in memory, so that layouts spread from producers to readers."""
+    if is_open(tuple([x.shape for x in operands])) and len({x.order for x in operands}) == 1:
+        return operands[0].order  # Which one is the largest need not be assumed.
     return max(operands, key=lambda view: (view.distinct, isinstance(view.base, Buffer))).order
 
 
@@ -58,10 +80,16 @@ def terms(view: View, axes: Sequence[int]) -> Iterator[View]:
         yield view.sliced(g.region_of(view.shape, spans))
 
 
+def first_term(view: View, axes: Sequence[int]) -> View:
+    return view.sliced(g.region_of(view.shape, dict.fromkeys(axes, g.Span(0, 1))))
+
+
 def is_window(view: View, axes: Sequence[int]) -> bool:
     """Whether `axes` span so few scattered elements that a loop over them is not worth having."""
     count = math.prod(view.shape[axis] for axis in axes)
-    return count <= MAX_UNROLLED_TERMS and not view.is_dense(view.order)
+    order = [axis for axis in view.order if view.shape[axis] != 1]
+    runs = sum(is_reduced for is_reduced, _ in itertools.groupby(order, axes.__contains__))
+    return (runs > 1 or not view.is_dense(order)) and count <= MAX_UNROLLED_TERMS
 
 
 class Loops:
@@ -78,15 +106,20 @@ class Loops:
     def allocate(self, type: TensorType, order: Sequence[int] | None = None) -> View:
         return View.dense(Buffer(type, self.provenance), type, order)
 
+    def allocate_stack(self, height: int, type: TensorType, order: Sequence[int]) -> Stack:
+        buffer = Buffer(type.with_shape((height, *type.shape)), self.provenance)
+        return Stack(View.dense(buffer, type, order), height)
+
     def allocate_together(
-        self, shapes: Sequence[Shape], orders: Sequence[Sequence[int]], dtype: DType
-    ) -> tuple[View, list[View]]:
-        """Return one buffer, and the tensors that lie in it, each on whole vectors."""
-        ends = [0, *itertools.accumulate(round_up(math.prod(x), WIDEST_VECTOR) for x in shapes)]
-        whole = self.allocate(TensorType((ends[-1],), dtype))
+        self, parts: Sequence[tuple[int, Shape, Sequence[int]]], dtype: DType
+    ) -> tuple[View, list[Stack]]:
+        """Return a buffer with stacks of these heights, shapes and orders, on whole vectors."""
+        sizes = (round_up(height * math.prod(shape), WIDEST_VECTOR) for height, shape, _ in parts)
+        *starts, end = itertools.accumulate(sizes, initial=0)
+        whole = self.allocate(TensorType((end,), dtype))
         return whole, [
-            View.dense(whole.base, TensorType(shape, dtype), order)._replace(offset=start)
-            for shape, order, start in zip(shapes, orders, ends, strict=False)
+            Stack(View.dense(whole.base, TensorType(shape, dtype), order)._replace(offset=at), n)
+            for (n, shape, order), at in zip(parts, starts, strict=True)
         ]
 
     def append(
@@ -97,10 +130,15 @@ class Loops:
         order: Sequence[int],
         shares_buffer: bool = False,
     ) -> None:
-        if result.type.size:
-            accesses = tuple([operand.access(order) for operand in operands])
-            op = LoopOp(operation, accesses, result.access(order), self.provenance, shares_buffer)
-            self.ops.append(op)
+        if not result.type.size:
+            return
+        if is_open(result.shape):  # Equal sizes can be different polynomials.
+            with for_all_shapes():
+                accesses = [x._replace(shape=result.shape).access(order) for x in operands]
+                written = result.access(order)
+        else:
+            accesses, written = [x.access(order) for x in operands], result.access(order)
+        self.ops.append(LoopOp(operation, tuple(accesses), written, self.provenance, shares_buffer))
 
     def standalone(self, operation: Standalone, operands: Sequence[View], result: View) -> View:
         """The operands must be `in_memory`. Several results go side by side in one buffer."""
@@ -117,17 +155,21 @@ class Loops:
         bases = [x.base for x in operands if isinstance(x.base, Literal)]
         if len(bases) == len(operands) and not primitive.may_fail(*types):
             parts = zip(bases, operands, types, strict=True)
-            arrays = [np.frombuffer(b.element, x.dtype).astype(t.dtype) for b, x, t in parts]
-            with np.errstate(all="ignore"):
-                return literal(primitive.reference(*arrays)[0], type)
+            elements = [(base.element, x.dtype, used.dtype) for base, x, used in parts]
+            return _filled_with(_folded(primitive, type.dtype, *elements), type)
+        return self._each(primitive, type, operands)
+
+    def _each(
+        self, operation: Operation, type: TensorType, operands: Sequence[View], order: Shape = ()
+    ) -> View:
         # Along an axis where every operand repeats, so does the result.
         moves = map(any, zip(*[operand.strides for operand in operands], strict=True))
         shape = tuple([n if moving else 1 for n, moving in zip(type.shape, moves, strict=True)])
         if shape != type.shape:
             operands = tuple(operand.restrided(shape, operand.strides) for operand in operands)
-        order = loop_order(operands)
+        order = order or loop_order(operands)
         result = self.allocate(type.with_shape(shape), order)
-        self.append(primitive, operands, result, order)
+        self.append(operation, operands, result, order)
         return self.derived(result, *operands).broadcast(type.shape)
 
     def derived(self, result: View, *operands: View) -> View:
@@ -190,29 +232,52 @@ class Loops:
         type, order = primitive.infer(computed_type(view)), view.order
         if not view.type.size:
             return literal(primitive.neutral(type.dtype), type)
-        if type.shape == view.shape or is_window(view, primitive.axes):
-            return self.combine(primitive.combine, terms(view, primitive.axes))
+        axes = [axis for axis in order if axis in primitive.axes and view.shape[axis] != 1]
+        if not axes or is_window(view, axes):
+            return self.combine_window(primitive.combine, view, sorted(axes))
         result = self.derived(self.allocate(type, order), view)
         source, spread = view.access(order), result.broadcast(view.shape).access(order)
         kind = primitive.__class__(())  # The strides say which axes, and equal kernels are shared.
-        split = _split(kind, source, spread, type.size)
+        side_by_side = type.size * (1 if spread.dims[-1].stride else _SUMMING_LANES)
+        split = _split(kind, source, spread, type.size, side_by_side)
+        is_rounded = isinstance(primitive, g.Sum) and type.is_float
+        if is_rounded and (split.grain if split else view.type.size) > MAX_RUN * side_by_side:
+            return self._sum_in_steps(view, axes)
         if split is None:
             self.ops.append(LoopOp(kind, (source,), spread, self.provenance))
             return result
-        count = ceil_div(view.type.size, split.grain)
-        partials = self.derived(self.allocate_stack(count, type, order), view)
-        self.ops.append(
-            LoopOp(split, (source,), spread._replace(base=partials.base), self.provenance)
-        )
+        partials = self.allocate_stack(ceil_div(view.type.size, split.grain), type, order)
+        written = spread._replace(base=self.derived(partials.first, view).base)
+        self.ops.append(LoopOp(split, (source,), written, self.provenance))
         return self.combine_stack(primitive.combine, partials)
 
-    def allocate_stack(self, count: int, type: TensorType, order: Sequence[int]) -> View:
-        stack = type.with_shape((count, *type.shape))
-        return self.allocate(stack, (0, *[axis + 1 for axis in order]))
+    def _sum_in_steps(self, view: View, axes: Sequence[int]) -> View:
+        """Sum over one axis after another, from the innermost, or over a single one in blocks."""
+        *outer, axis = axes
+        if outer:
+            return self.reduce(g.Sum(tuple(sorted(outer))), self.reduce(g.Sum((axis,)), view))
+        count, rest = divmod(view.shape[axis], SHORT_RUN)
+        blocks = self.reduce(g.Sum((len(view.shape),)), view.unfolded([_block_along(axis)]))
+        blocks = blocks.restrided(blocks.shape[:-1], blocks.strides[:-1])
+        total = self.reduce(g.Sum((axis,)), blocks)
+        tail = view.sliced(g.region_of(view.shape, {axis: g.Span(count * SHORT_RUN, rest)}))
+        return self.map(g.Add(), total, self.reduce(g.Sum((axis,)), tail))
 
-    def combine_stack(self, primitive: g.Elementwise, stack: View) -> View:
-        total = self.combine(primitive, terms(stack, [0]))
-        return total.restrided(total.shape[1:], total.strides[1:])
+    def combine_window(
+        self, primitive: g.Elementwise, view: View, axes: Sequence[int], order: Shape = ()
+    ) -> View:
+        """Combine the few terms along `axes` in their order."""
+        if len(axes) != 1 or not is_open(view.shape[axes[0]]) or not isinstance(view.base, Buffer):
+            return self.combine(primitive, terms(view, axes))
+        first = first_term(view, axes)
+        series = Series(primitive, view.shape[axes[0]], view.strides[axes[0]])
+        return self._each(series, computed_type(first), [first], order)
+
+    def combine_stack(self, primitive: g.Elementwise, stack: Stack) -> View:
+        first, height = stack
+        if not is_open(height) and height == 1:
+            return first
+        return self._each(Series(primitive, height, first.type.size), first.type, [first])
 
     def filled(self, number: float, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
         """Allocate a tensor that later ops write into."""
@@ -221,14 +286,29 @@ class Loops:
         return result
 
 
-def _split(reduce: g.Reduce, source: Access, result: Access, kept: int) -> PartialReduce | None:
+def _block_along(axis: int) -> g.Window:
+    return g.Window(axis, SHORT_RUN, SHORT_RUN)
+
+
+def _split(
+    reduce: g.Reduce, source: Access, result: Access, kept: int, side_by_side: int
+) -> PartialReduce | None:
     """Share a reduction among chunks if its outermost loop is one that it reduces."""
     outer, size = result.dims[0], volume(result.dims)
     if outer.stride:
         return None
     unit = size // outer.size
-    if unit == 1 and len(source.dims) > 1:
+    has_shorter_rows = unit == 1 and len(source.dims) > 1
+    if has_shorter_rows:
         unit = source.dims[-1].size
+    grain = _grain(size, kept, side_by_side, unit)
+    # A single part gives the bits of an unsplit sum, so open sizes need not assume either.
+    is_alike = is_open(size) and not has_shorter_rows
+    return PartialReduce(reduce, unit, grain) if is_alike or grain < size else None
+
+
+@per_shape
+def _grain(size: int, kept: int, side_by_side: int, unit: int) -> int:
     wanted = max(MIN_PARTIAL_SIZE, MIN_PARTIAL_TERMS * kept, ceil_div(size, MAX_PARTIALS))
-    grain = round_up(wanted, unit if unit > 1 else WIDEST_VECTOR)
-    return PartialReduce(reduce, unit, grain) if grain < size else None
+    run = min(max(SHORT_RUN, math.isqrt(size // side_by_side)), MAX_RUN // 2)
+    return round_up(min(wanted, run * side_by_side), unit if unit > 1 else WIDEST_VECTOR)

@@ -9,15 +9,18 @@ from staticflow._engine.loops.loop_ops import round_up
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.packing import Lifetime, offsets_for
 from staticflow._engine.loops.views import Buffer, Storage
+from staticflow._engine.sizes import for_all_shapes, per_shape
 
 CACHE_LINE = 64
 PAGE = 4096
+STAGGER = 5 * CACHE_LINE
 
 
+@per_shape
 def footprint(nbytes: int) -> int:
     """Round up to cache lines. Whole pages get a few more, or streams would share cache sets."""
     nbytes = round_up(nbytes, CACHE_LINE)
-    return nbytes + 5 * CACHE_LINE if nbytes and nbytes % PAGE == 0 else nbytes
+    return nbytes + STAGGER if nbytes and nbytes % PAGE == 0 else nbytes
 
 
 def pack(buffers: Iterable[Buffer]) -> Storage:
@@ -41,6 +44,29 @@ def plan_arena(calls: Sequence[Call | Nested]) -> Storage:
 
 def overlay(calls: Sequence[Call | Nested], storages: Collection[Storage]) -> None:
     """Lay out storages that start at one address, and whose buffers only `calls` use."""
+    with for_all_shapes():
+        blocks, block_of = _lifetimes(calls, storages)
+    members = [{i for x, i in block_of.items() if x.storage is storage} for storage in storages]
+    offsets, extents = _placed(tuple(blocks), tuple(map(frozenset, members)))
+    for storage, nbytes in zip(storages, extents, strict=True):
+        storage.nbytes = nbytes
+    for buffer, block in block_of.items():
+        buffer.offset = offsets[block]
+
+
+@per_shape
+def _placed(
+    blocks: tuple[Lifetime, ...], groups: tuple[frozenset[int], ...]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the offset of each block, and where the last of each group ends."""
+    offsets = offsets_for(blocks)
+    ends = [max((offsets[i] + blocks[i].nbytes for i in group), default=0) for group in groups]
+    return tuple(offsets), tuple(ends)
+
+
+def _lifetimes(
+    calls: Sequence[Call | Nested], storages: Collection[Storage]
+) -> tuple[list[Lifetime], dict[Buffer, int]]:
     last_use = {
         buffer: i
         for i, call in enumerate(calls)
@@ -63,10 +89,4 @@ def overlay(calls: Sequence[Call | Nested], storages: Collection[Storage]) -> No
             else:
                 block_of[new] = len(blocks)
                 blocks.append(Lifetime(footprint(new.type.nbytes), i, last_use[new]))
-    offsets = offsets_for(blocks)
-    for storage in storages:
-        storage.nbytes = 0
-    for buffer, block in block_of.items():
-        assert buffer.storage
-        buffer.offset = offsets[block]
-        buffer.storage.nbytes = max(buffer.storage.nbytes, buffer.offset + blocks[block].nbytes)
+    return blocks, block_of

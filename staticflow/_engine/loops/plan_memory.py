@@ -16,6 +16,7 @@ from staticflow._engine.loops.views import Buffer, Storage, View, external
 from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Run, Task
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.plan.timetable import results_in_flight
+from staticflow._engine.sizes import largest
 
 
 class Home(NamedTuple):
@@ -153,4 +154,4 @@ class Routines:
             if self._handovers[ipu]:
                 overlay([part for routine in routines for part in routine.parts], storages)
             self.homes.update(dict.fromkeys(storages, Home(ipu, self.ipu_bytes[ipu])))
-            self.ipu_bytes[ipu] += max((footprint(x.nbytes) for x in storages), default=0)
+            self.ipu_bytes[ipu] += largest(0, *[footprint(x.nbytes) for x in storages])

@@ -12,6 +12,7 @@ from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.memory import pack
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.loops.views import Buffer, Storage
+from staticflow._engine.sizes import is_open
 
 
 class Preparation(NamedTuple):
@@ -25,7 +26,8 @@ def take_fixed_ops(loops: Loops, kept: set[Buffer]) -> list[LoopOp]:
     varying = kept.union(*[nested.writes for _, nested in loops.nested])
     for op in loops.ops:
         touched = {op.buffer, *(x.base for x in op.operands if isinstance(x.base, Buffer))}
-        if not (touched <= loops.fixed and touched.isdisjoint(varying)):
+        is_fixed = touched <= loops.fixed and touched.isdisjoint(varying)
+        if not is_fixed or is_open((op.operation, op.operands, op.result)):
             varying.add(op.buffer)
     is_taken = [op.buffer not in varying for op in loops.ops]
     taken = [op for op in loops.ops if op.buffer not in varying]

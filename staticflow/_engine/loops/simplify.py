@@ -104,7 +104,7 @@ def _joined(total: Value, hulls: dict[Value, Region]) -> Value | None:
 
 def _hull(regions: Sequence[Region]) -> Region:
     def covering(spans: Sequence[g.Span]) -> g.Span:
-        ends = [x.positions[i] for x in spans if x.length for i in (0, -1)]
+        ends = [end for x in spans if x.length for end in (x.start, x.last)]
         return g.Span(min(ends), max(ends) - min(ends) + 1) if ends else g.Span(0, 0)
 
     return tuple(map(covering, zip(*regions, strict=True)))
@@ -114,7 +114,7 @@ def _apart(a: g.Span, b: g.Span) -> bool:
     """Whether they follow each other, or interleave. Other disjoint spans are rare."""
     if not (a.length and b.length):
         return True
-    (low, high), (other_low, other_high) = (sorted(x.positions[i] for i in (0, -1)) for x in (a, b))
+    (low, high), (other_low, other_high) = (sorted((x.start, x.last)) for x in (a, b))
     return (
         high < other_low or other_high < low or bool((low - other_low) % math.gcd(a.step, b.step))
     )

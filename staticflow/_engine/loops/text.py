@@ -10,6 +10,7 @@ from staticflow._engine.loops.instructions import Address, HostCall, Instruction
 from staticflow._engine.loops.nests import Call, Local, Memory, Number, Source
 from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.views import Buffer
+from staticflow._engine.sizes import expected
 
 
 def routine_text(routine: Routine) -> str:
@@ -43,7 +44,7 @@ def _call_lines(call: Call, arguments: list[str]) -> Iterator[str]:
         if isinstance(x, Local):
             return f"%{x.statement}"
         if isinstance(x, Number):
-            return str(np.frombuffer(x.element, x.dtype)[0])
+            return str(np.frombuffer(expected(x.element), x.dtype)[0])
         base = arguments[x.argument] if isinstance(x, Memory) else f"position+{x.offset}"
         return f"{base}{list(x.strides)}"
 

@@ -186,6 +186,18 @@ class View(NamedTuple):
         )
 
 
+class Stack(NamedTuple):
+    """Dense tensors of one layout, side by side. The height may be 1 for some shapes only."""
+
+    first: View
+    height: int
+
+    @property
+    def whole(self) -> View:
+        size = self.height * self.first.type.size
+        return self.first._replace(shape=(size,), strides=(1,))
+
+
 def external(type: TensorType, contents: Array | None = None) -> View:
     """Return a row-major view of a storage of its own."""
     return View.dense(Buffer(type, storage=Storage(type.nbytes, contents)), type)

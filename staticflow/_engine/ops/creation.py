@@ -41,7 +41,7 @@ def assign_value(*, shape: list[int], dtype: int, values: ArrayLike) -> Value:
 
 @op("shape", "Input")
 def shape_of(x: Value) -> Value:
-    return g.constant(np.array(x.shape, g.index_dtype(max(x.shape, default=0))))
+    return g.vector_of(x.shape, max(map(g.index_dtype, x.shape), default=g.INT32))
 
 
 @op("size", "Input")
@@ -62,9 +62,13 @@ def arange(start: Value, end: Value, step: Value, *, length: int = -1) -> Value:
     exact = g.FLOAT64 if start.type.is_float else g.INT64
     if length < 0:
         span, stride = as_scalar(end, dtype) - as_scalar(start, dtype), as_scalar(step, dtype)
-        wide = dtype if start.type.is_float else g.FLOAT64
-        count = g.maximum(g.ceil(g.cast(span, wide) / g.cast(stride, wide)), 0)
-        (length,) = g.sizes_of(g.where(g.equal(stride, 0), -1, g.cast(count, g.INT64)))
+        is_stuck = g.equal(stride, 0)
+        if start.type.is_float:
+            count = g.cast(g.ceil(span / stride), g.INT64)
+        else:
+            span, stride = g.cast(span, g.INT64), g.cast(g.where(is_stuck, 1, stride), g.INT64)
+            count = (span + stride - g.sign(stride)) / stride
+        (length,) = g.sizes_of(g.where(is_stuck, -1, g.maximum(count, 0)))
         if g.known(length) and length < 0:
             raise ValueError("the step must not be 0")
     steps = g.cast(g.iota((length,)), exact) * as_scalar(step, exact)

@@ -22,6 +22,7 @@ from staticflow._engine.ops.windows import (
     space_axes,
     to_channels_last,
 )
+from staticflow._engine.sizes import per_shape
 
 _CUBIC_SLOPE = -0.75
 _RESIZE_INPUTS = "X OutSize? SizeTensor*? Scale?"
@@ -29,6 +30,16 @@ _RESIZE_INPUTS = "X OutSize? SizeTensor*? Scale?"
 
 def _counting(count: int, dtype: DType) -> Value:
     return g.cast(g.iota([count], g.index_dtype(count)), dtype)
+
+
+def _scaled(size: int, factor: float) -> int:
+    is_exact = factor % 1 == 0 and size * factor <= 1 << 24
+    return size * int(factor) if is_exact else _truncated_product(size, factor)
+
+
+@per_shape
+def _truncated_product(size: int, factor: float) -> int:
+    return int(np.float32(size) * np.float32(factor))
 
 
 def _cubic_weights(t: Value) -> list[Value]:
@@ -93,7 +104,7 @@ def interpolate(
         if not all(abs(factor) < 2**63 for factor in scale):
             raise ValueError(f"cannot resize by the factors {list(scale)}")
         counts = [
-            int(np.float32(size) * np.float32(factor)) if g.known(size) else size
+            _scaled(size, factor) if g.known(size) else size
             for size, factor in zip(sizes, scale, strict=True)
         ]
     if any(g.known(n) and n < 1 for n in sizes + counts):

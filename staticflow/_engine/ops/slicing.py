@@ -19,11 +19,12 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
         raise ValueError("a slice's step must not be 0")
     if not g.known(size, start, end, step):
         return Span(g.UNKNOWN, g.UNKNOWN)
-    if step < 0:  # In Paddle, -1 is the only end that lies before the first element.
-        positions = range(size)[start : None if end == -1 else max(end, -size) : step]
-    else:
-        positions = range(size)[start:end:step]
-    return Span(positions[0], len(positions), step) if positions else Span(0, 0)
+    first, low, high = start + size * (start < 0), *((-1, size - 1) if step < 0 else (0, size))
+    # In Paddle, -1 is the only end that lies before the first element.
+    stop = -1 if step < 0 and end == -1 else max(end + size * (end < 0), 0)
+    first, stop = min(max(first, low), high), min(stop, high)
+    length = (stop - first + step - (1 if step > 0 else -1)) // step
+    return Span(first, length, step) if length > 0 else Span(0, 0)
 
 
 def region_for(

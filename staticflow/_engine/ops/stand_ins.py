@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Value
+from staticflow._engine.sizes import pinned
 
 Attrs = Mapping[str, Any]
 Slots = dict[str, list[Value]]
@@ -44,6 +45,9 @@ def read_stand_ins(stand_ins: Mapping[str, StandIn], inputs: Slots, attrs: Attrs
                 size if g.known(size) or literal == TAKEN_FROM_TENSOR else literal
                 for size, literal in zip(map(_one_size, entries), literals, strict=True)
             ]
+    for name in found.keys() & _AXIS_ATTRIBUTES:
+        axes = found[name]
+        found[name] = list(map(pinned, axes)) if isinstance(axes, list) else pinned(axes)
     return found
 
 

@@ -19,8 +19,9 @@ from staticflow._engine.program.random_stream import GLOBAL_STREAM, RandomStream
 from staticflow._engine.program.scope import Scope, lock_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.batches import looks_transposed, rows_in
-from staticflow._engine.runtime.compiling import Executables, compile_program
+from staticflow._engine.runtime.compiling import compile_program
 from staticflow._engine.runtime.executable import Executable
+from staticflow._engine.runtime.executables import Executables, Runnable
 from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy, only_evaluates
 from staticflow._engine.strategy.options import UNSET_SEED
@@ -56,7 +57,8 @@ class Compilation:
         source: Source | None = None,
     ) -> None:
         """The `types` are those of one micro-batch's inputs. Open ones have no executable."""
-        self.scope, self._executable, self.types, self.source = scope, executable, types, source
+        self.scope, self.types, self.source = scope, types, source
+        self._executable: Runnable | None = executable
         self.is_fixed = executable is not None and not executable.plan.is_probe
         """Whether one plan serves every run."""
         self._live_strategy, self.strategy = strategy, in_this_job(strategy)
@@ -85,17 +87,19 @@ class Compilation:
     @property
     def executable(self) -> Executable:
         """That of the last run. Before any, an open first size counts as `micro_batch_size`."""
-        if self._executable is None:
-            if not (self.source and self.can_plan_unfed):
-                raise RuntimeError("this program has open sizes, and no plan before its first run")
-            rows = self.strategy.get_option("micro_batch_size")
-            shapes = [with_rows(type, rows).shape for type in self.types.values()]
-            self._executable = compile_program(self.source.request_for(shapes), self.source.backend)
+        if isinstance(self._executable, Executable):
+            return self._executable
+        if not (self.source and (self._executable or self.can_plan_unfed)):
+            raise RuntimeError("this program has open sizes, and no plan before its first run")
+        rows = self.strategy.get_option("micro_batch_size")
+        unfed = [with_rows(type, rows).shape for type in self.types.values()]
+        request = self.source.request_for(self._last_shapes[1] if self._executable else unfed)
+        self._executable = compile_program(request, self.source.backend)
         return self._executable
 
     def executable_for(
         self, arrays: Sequence[Array], scope: Scope, stream: RandomStream
-    ) -> Executable:
+    ) -> Runnable:
         fed, (accepted, shapes) = [array.shape for array in arrays], self._last_shapes
         if fed != accepted:
             shapes = list(map(self._micro_batch_shape, self.types, fed))

@@ -45,7 +45,7 @@ class Executable:
         self._starts_afresh = _only_initializes(plan) and is_separable(plan)
         self.runner = self._make_runner(streams, backend, progress)
         self._defers = get_world_size() > 1 and self._starts_afresh
-        self._fetch_types = [(plan.copies(x) + x.type.shape, x.type.dtype) for x in self.fetches]
+        self.expect(self.fetches)
         self._in_use = threading.Lock()
         self._arguments = feed_names, backend
 
@@ -56,6 +56,10 @@ class Executable:
             return InitializerRunner(self.plan)
         chosen = REFERENCE if _only_initializes(self.plan) else backend
         return chosen.load(self.plan, streams, progress)
+
+    def expect(self, fetches: Sequence[Slot]) -> None:
+        """Have later runs fetch arrays of these types."""
+        self._fetch_types = [(self.plan.copies(x) + x.type.shape, x.type.dtype) for x in fetches]
 
     @cached_property
     def _twin(self) -> Executable:

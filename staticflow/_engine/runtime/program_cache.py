@@ -11,13 +11,12 @@ from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import inputs_of, pruned
 from staticflow._engine.graph import Array
-from staticflow._engine.program import Operator, Program, Role
-from staticflow._engine.program.operator import role_of, with_nested
+from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.program import version_of
 from staticflow._engine.program.random_stream import GLOBAL_STREAM
 from staticflow._engine.program.scope import Scope, lock_of
-from staticflow._engine.runtime.compiling import Executables
-from staticflow._engine.runtime.feeds import Inputs
+from staticflow._engine.runtime.executables import Executables
+from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.settings import Settings
 
@@ -72,9 +71,7 @@ def _request(
     rewrites: Rewrites,
 ) -> Request:
     ops, types = _ops(program, fetches, prunes), inputs.fitted(arrays)
-    empty = [name for name, type in types.items() if not type.size]
-    if empty and any(role_of(x) is Role.OPTIMIZE for op in ops for x in with_nested(op)):
-        raise ValueError(f"input '{empty[0]}' is empty, and there is no training on an empty batch")
+    refuse_training_on_nothing(types, ops)
     settings = Settings(numerics=Numerics(rewrites=rewrites))
     return Request(program.global_block(), ops, types, list(dict.fromkeys(fetches)), settings)
 

@@ -18,7 +18,7 @@ from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program import Program, Scope
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.variable import type_of
-from staticflow._engine.runtime.compiling import Executables
+from staticflow._engine.runtime.executables import Executables
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings

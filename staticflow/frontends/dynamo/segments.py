@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from staticflow._engine.locks import ForkSafeLock
 from staticflow._engine.program.transaction import warn_user
-from staticflow._engine.runtime.compiling import MAX_EXECUTABLES
+from staticflow._engine.runtime.executables import MAX_EXECUTABLES
 from staticflow._engine.strategy.numerics import Rewrites
 from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.dynamo.capturing import Declined, capture, is_plain

@@ -84,6 +84,7 @@ class FeedTest(unittest.TestCase):
         model = Model(lambda x, y: F.softmax(nn.Linear(WIDTH, 4)(x)), None)
         self.assertEqual(model.run(samples(0)).shape, (0, 4))
 
+    @mock.patch.dict(os.environ, STATICFLOW_BACKEND="reference")  # It leaves no size open.
     def test_the_first_eviction_of_a_shape_warns(self):
         model = Model(lambda x, y: x + 1, None)
         with self.assertWarnsRegex(UserWarning, "more than 32") as caught:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.backends.runner import Link, LinkedRunner, Progress, Runner
 from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.slots import Slot
+
+if TYPE_CHECKING:
+    from staticflow._engine.backends.cpu.runner import NativeRunner
+
+OBSERVERS: list[Callable[[NativeRunner], None]] = []
+"""Called after each run that succeeds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,11 @@ class CpuBackend:
     @property
     def threads(self) -> int:
         return self.chosen_threads or available_cores()
+
+    @property
+    def takes_open_sizes(self) -> bool:
+        """A profile counts each kernel's work, which it can only do for one shape."""
+        return not OBSERVERS
 
     def estimate(self, plan: Plan) -> Estimate:
         from staticflow._engine.backends.cpu.estimates import estimate_of

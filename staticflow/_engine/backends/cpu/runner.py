@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.backend import OBSERVERS
 from staticflow._engine.backends.cpu.convention import KERNEL_SYMBOL
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
+from staticflow._engine.backends.cpu.kernels.launch import Launch
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.leftovers import WORTHWHILE_BYTES, release_leftovers
@@ -17,6 +20,7 @@ from staticflow._engine.backends.cpu.prepared import PreparedWeights
 from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
 from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools, interpreter
+from staticflow._engine.backends.cpu.threads.records import Records
 from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
 from staticflow._engine.backends.cpu.threads.tapes import (
     WORKER_MEMORY,
@@ -42,15 +46,21 @@ from staticflow._engine.loops.views import Storage
 from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.store import Ledger
-
-OBSERVERS: list[Callable[[NativeRunner], None]] = []
-"""Called after each run that succeeds."""
+from staticflow._engine.sizes import expected, largest, substituted
 
 _COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
 
 
 def _callback(link: Link, exchange: Exchange, replica: int) -> Callback:
     return Callback(lambda _: link.serve(exchange, replica))
+
+
+class _Needs(NamedTuple):
+    """In bytes."""
+
+    scratch: int
+    """Of each thread."""
+    workers: int
 
 
 class NativeRunner:
@@ -81,16 +91,14 @@ class NativeRunner:
         entries = self._load(nests, sharers, progress)
         meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
         callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
-        self._kept: list[Array] = []
-        self._writer = TapeWriter(plan, routines, entries, streams, callbacks, self._keep)
+        self._records = Records()
+        self._writer = TapeWriter(plan, routines, entries, streams, callbacks, self._records.keep)
         self.tapes = self._writer.tapes
         self._stretches: dict[Task, Tape] = {}
         dump("tapes.txt", partial(tapes_text, self.tapes))
 
-        scratch = max([CACHE_LINE, *[library.scratch_bytes for library in self._libraries]])
-        pitch = round_up(scratch, PAGE)
-        self._scratch_bytes = pitch * max(threads, self.workers)
-        self._nbytes = PAGE + self._scratch_bytes + plan.replicas * sum(routines.ipu_bytes)
+        pitch = round_up(largest(CACHE_LINE, *self._scratch_needs), PAGE)
+        self._needs = _Needs(pitch, plan.replicas * sum(routines.ipu_bytes))
         self._is_linked = link is not None
         self._pool: ThreadPool | None = None
         self._state: Mapping[Slot, Array] = {}
@@ -99,42 +107,59 @@ class NativeRunner:
             if isinstance(owner, Storage) and owner.contents is not None:
                 self._regions[region] = address_of(owner.contents)
         self._prepared = PreparedWeights(routines) if routines.preparations else None
-        events = self._writer.events
-        header = [self.workers, plan.updates, events, address_of(self._regions), 0, pitch]
+        header = [self.workers, plan.updates, self._writer.events, address_of(self._regions)]
         header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
         self._job_address = address_of(self._job)
         # A memoryview takes an item faster than NumPy does.
         self._job_words, self._region_words = self._job.data, self._regions.data
-        self._find_memory()
+        self._nbytes = 0
+        self._provide(expected(self._needs))
         state_bytes = sum(slot.type.nbytes for slot in plan.slots(SlotKind.STATE))
         if self._nbytes + state_bytes >= WORTHWHILE_BYTES:
             interpreter()  # Or the first run would bring LLVM back.
             release_leftovers()
 
-    def _keep(self, words: Sequence[int]) -> int:
-        self._kept.append(np.array(words, np.int64))
-        return address_of(self._kept[-1])
+    def sized(self, values: Sequence[Any]) -> Callable[[], None]:
+        numbers = self._records.numbers_at(values)
+        needs = substituted(self._needs, lambda size: size.at(values))
+
+        def resize() -> None:
+            self._provide(needs)
+            self._records.write(numbers)
+
+        return resize
 
     def _load(
         self, nests: Mapping[str, Nest], sharers: int, progress: Progress | None
     ) -> dict[str, Entry]:
-        kernels = {key: schedule(nest, host(), sharers) for key, nest in nests.items()}
-        generators = {x.key: partial(emit_kernel, x, host()) for x in kernels.values()}
-        for key, kernel in kernels.items():
-            dump(f"nest-{nests[key].name}.ll", lambda: generators[kernel.key]().ir)  # noqa: B023
+        launches = {key: Launch(schedule(nest, host(), sharers)) for key, nest in nests.items()}
+        generators = {x.key: partial(emit_kernel, x.kernel, host()) for x in launches.values()}
+        for key, launch in launches.items():
+            dump(f"nest-{nests[key].name}.ll", lambda: generators[launch.key]().ir)  # noqa: B023
         # One more step remains, after the last kernel.
         report = (lambda done, count: progress(done, count + 1)) if progress else None
         libraries = jit.load_all(generators, [KERNEL_SYMBOL], self.threads, report)
         self._libraries = list(libraries.values())
-        return {
-            key: Entry(libraries[x.key].symbols[KERNEL_SYMBOL], x.chunks)
-            for key, x in kernels.items()
-        }
+        entries, self._scratch_needs = {}, []
+        for key, launch in launches.items():
+            library = libraries[launch.key]
+            code = library.symbols[KERNEL_SYMBOL]
+            entries[key] = Entry(code, launch.kernel.chunks, launch.sizes)
+            self._scratch_needs.append(library.scratch_bytes or launch.scratch_bytes(code))
+        return entries
 
-    def _find_memory(self) -> None:
+    def _provide(self, needs: _Needs) -> None:
+        self._job[Job.SCRATCH_PITCH] = needs.scratch
+        self._scratch_bytes = needs.scratch * max(self.threads, self.workers)
+        nbytes = PAGE + self._scratch_bytes + needs.workers
+        if nbytes > self._nbytes:
+            # Sizes that grow step by step would otherwise touch new pages at each.
+            self._find_memory(nbytes + nbytes // 4 if self._nbytes else nbytes)
+        self._point_at_memory()
+
+    def _find_memory(self, nbytes: int) -> None:
         """Transfers between ranks may outlast a run, so those get a block of their own."""
-        nbytes = self._nbytes
         try:
             self._block = Block(nbytes) if self._is_linked else idle_block(nbytes)
         except (MemoryError, ValueError):
@@ -146,6 +171,9 @@ class NativeRunner:
             raise memory_refused(
                 nbytes, "a step", buffer.type, buffer.provenance.origin, stage
             ) from None
+        self._nbytes = nbytes
+
+    def _point_at_memory(self) -> None:
         start = self._job[Job.SCRATCH] = round_up(address_of(self._block.memory), PAGE)
         self._regions[WORKER_MEMORY] = start + self._scratch_bytes
 
@@ -170,7 +198,8 @@ class NativeRunner:
         stamp = self._prepared and self._prepared.expire()
         pools = idle_pools(self.threads, self.workers)
         while not self._block.in_use.acquire(False):
-            self._find_memory()
+            self._find_memory(self._nbytes)
+            self._point_at_memory()
         try:
             if kept is not None:
                 self._regions[WORKER_MEMORY] = address_of(kept)

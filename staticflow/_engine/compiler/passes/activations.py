@@ -15,6 +15,7 @@ from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Phase, Provenance, Value
 from staticflow._engine.graph.primitives.neural import Pointwise
+from staticflow._engine.sizes import expected, for_all_shapes
 
 MIN_BYTES = 1 << 18
 CACHED_BYTES = 48 << 20
@@ -33,7 +34,9 @@ _FUNCTIONS = g.Exp | g.Tanh | g.Erf
 def repeat_activations(flow: Dataflow, _: Request) -> Dataflow:
     if not flow.gradients or not any(map(_is_large, flow.graph.nodes)):
         return flow
-    return _Repeater(flow.rewritten(_expanded)).run()
+    flow = flow.rewritten(_expanded)
+    with for_all_shapes():
+        return _Repeater(flow).run()
 
 
 def _expanded(node: Value) -> Value:
@@ -51,7 +54,7 @@ def _is_large(value: Value) -> bool:
     """Whether it has many elements of its own."""
     is_made = bool(value.operands) or isinstance(value.primitive, g.Placeholder)
     is_spread = isinstance(value.primitive, g.Broadcast)
-    return is_made and not is_spread and value.type.size * 4 >= MIN_BYTES
+    return is_made and not is_spread and expected(value.type.size) * 4 >= MIN_BYTES
 
 
 def _is_light(value: Value) -> bool:

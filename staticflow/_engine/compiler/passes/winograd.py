@@ -17,6 +17,7 @@ from staticflow._engine.graph.primitives.convolution import (
 )
 from staticflow._engine.graph.primitives.winograd import TAPS, TILES
 from staticflow._engine.plan.slots import SlotKind
+from staticflow._engine.sizes import decided, size_class
 
 # The choice changes bits, so one model serves all processors. Its unit is a multiply-add's time.
 _TRANSFORMING = 8
@@ -54,7 +55,7 @@ def _tiled(trains: bool, node: Value) -> Value:
     is_padded_little = all(0 <= width <= 2 for widths in conv.padding for width in widths)
     if not (is_plain and is_padded_little and node.dtype == g.FLOAT32):
         return node
-    if not (tile := _best_tile(outputs[:3], filters[:2], trains)):
+    if not (tile := _best_tile(tuple(map(size_class, outputs[:3])), filters[:2], trains)):
         return node
     if isinstance(primitive, FilterGradient):
         return g.WinogradFilterGradient(conv.padding, tile)(*operands)
@@ -65,6 +66,7 @@ def _tiled(trains: bool, node: Value) -> Value:
     return g.WinogradConv(tuple((2 - a, 2 - b) for a, b in conv.padding), tile)(y, turned)
 
 
+@decided
 def _best_tile(pixels: Shape, channels: Shape, trains: bool) -> int | None:
     (batch, height, width), weights = pixels, math.prod(channels)
 

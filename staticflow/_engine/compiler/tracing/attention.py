@@ -13,15 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 import staticflow._engine.graph as g
+from staticflow._engine.compiler.open_constants import Step, constant_steps, value_from
 from staticflow._engine.compiler.tracing.diagonals import diagonals_of, small_constant
 from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives.attention import HIDING
 from staticflow._engine.graph.primitives.neural import Softmax
+from staticflow._engine.sizes import decided, per_shape, pinned
 
 MIN_LENGTH = 16
 """Fewer queries would leave a vector's lanes empty, and have few scores to hold anyway."""
 _MAX_STEPS = 6
 """Of scales and masks. The search may try both operands of each."""
+_NO_BAND = False, 0, 0
 
 
 class _Mask(NamedTuple):
@@ -84,7 +87,7 @@ def _number(value: Value) -> float | None:
     if isinstance(value.primitive, g.Full):
         return value.primitive.number
     array = small_constant(value, limit=16)
-    return None if array is None else float(array.item())
+    return None if array is None else array.item() * 1.0
 
 
 def _scaling(value: Value) -> tuple[Value, float] | None:
@@ -170,7 +173,7 @@ class _Finder:
             if dropout and isinstance(dropout.primitive, g.Survivors)
             else 0
         )
-        scale, fills = scores.scale * by_query * by_key, tuple(x.fill for x in masks)
+        scale, fills = pinned((scores.scale * by_query * by_key, tuple(x.fill for x in masks)))
         attention = g.Attention(scale, band, fills, probability, zeroes_blind_rows)
         keys = dropout.operands if dropout else ()
         mixed, _ = g.results_of(attention(query, key, value, *[x.value for x in masks], *keys))
@@ -239,7 +242,13 @@ def _clears_rows(select: Value) -> bool:
 
 
 def _may_hold(test: Value) -> bool:
-    diagonals = diagonals_of(test)
+    steps = constant_steps(test)
+    return steps is None or _holds_somewhere(steps)
+
+
+@decided
+def _holds_somewhere(test: tuple[Step, ...]) -> bool:
+    diagonals = diagonals_of(value_from(test))
     return diagonals is None or bool(diagonals.any())
 
 
@@ -296,26 +305,29 @@ def _with_band(
     """Turn the constant masks that leave a band of diagonals into its bounds."""
     low, high, kept = -queries, keys, list[_Mask]()
     for i, mask in enumerate(masks):
-        bounds = _bounds(mask, queries, keys, is_alone=len(masks) == 1)
+        steps = constant_steps(mask.value)
+        is_band, *bounds = _bounds(steps, mask.fill, len(masks) == 1) if steps else _NO_BAND
         is_overruled = any(x.fill not in (None, -math.inf) for x in masks[i + 1 :])
-        if bounds and not is_overruled and max(low, bounds[0]) <= min(high, bounds[1]):
+        if is_band and not is_overruled and max(low, bounds[0]) <= min(high, bounds[1]):
             low, high = max(low, bounds[0]), min(high, bounds[1])
         else:
             kept.append(mask)
     return (low, high), kept
 
 
-def _bounds(mask: _Mask, queries: int, keys: int, is_alone: bool) -> tuple[int, int] | None:
-    diagonals = diagonals_of(mask.value)
+@per_shape
+def _bounds(mask: tuple[Step, ...], fill: float | None, is_alone: bool) -> tuple[bool, int, int]:
+    """Return whether the mask leaves just a band, and the band."""
+    diagonals, (queries, keys) = diagonals_of(value_from(mask)), mask[-1].type.shape[-2:]
     if diagonals is None:
-        return None
-    added = diagonals.astype(float) if mask.fill is None else np.where(diagonals, 0, mask.fill)
-    seen = diagonals == 0 if mask.fill is None else diagonals
+        return _NO_BAND
+    added = diagonals.astype(float) if fill is None else np.where(diagonals, 0, fill)
+    seen = diagonals == 0 if fill is None else diagonals
     places = np.flatnonzero(seen) + 1 - queries
     if not len(places) or places[-1] - places[0] + 1 != len(places):
-        return None
+        return _NO_BAND
     low, high = int(places[0]), int(places[-1])
     # A finite mask hides nothing from a query that has no better key to look at.
     all_see_a_key = is_alone and high >= 0 and low <= keys - queries
     is_hidden = added[~seen] <= (HIDING if all_see_a_key else -math.inf)
-    return (low, high) if is_hidden.all() else None
+    return bool(is_hidden.all()), low, high

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 import staticflow._engine.graph as g
+from staticflow._engine.compiler import open_constants
+from staticflow._engine.compiler.open_constants import is_any_open
 from staticflow._engine.graph import Array, Value
 from staticflow._engine.graph.primitives.bundles import CustomGradient
 from staticflow._engine.graph.reference import evaluate_function
@@ -57,6 +59,8 @@ def small_constant(value: Value, limit: int) -> Array | None:
         pending += [y for y in x.operands if y not in seen]
         seen.update(x.operands)
     try:
+        if is_any_open(list(seen)):
+            return open_constants.evaluate(value, {})[value]
         return g.evaluate(g.Graph((), (value,)), ())[0]
     except (IndexError, ZeroDivisionError):  # The run will report it.
         return None

@@ -15,6 +15,7 @@ from staticflow._engine.graph import Phase, Site, Value
 from staticflow._engine.plan.slots import PROBE, Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Role
 from staticflow._engine.program.operator import role_of, with_nested
+from staticflow._engine.sizes import pinned
 
 _PHASES = {Role.FORWARD: Phase.FORWARD, Role.BACKWARD: Phase.BACKWARD, Role.OPTIMIZE: Phase.UPDATE}
 
@@ -85,7 +86,7 @@ def _new_state(tracer: Tracer, block: Block) -> dict[Slot, Value]:
             (source,) = source.operands
         is_unchanged = source in tracer.reads and tracer.reads[source].name == name
         if not is_unchanged and block.vars[name].persistable:
-            slot = state.get(name) or Slot(SlotKind.STATE, name, value.type)
+            slot = state.get(name) or Slot(SlotKind.STATE, name, pinned(value.type))
             if slot.declared:
                 with g.originating(value.provenance):
                     value = g.cast(value, slot.type.dtype)

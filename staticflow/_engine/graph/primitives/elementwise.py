@@ -22,6 +22,7 @@ from staticflow._engine.graph.types import (
     broadcast_shapes,
     is_half,
     kind_of,
+    same_shape,
     shapes_agree,
 )
 
@@ -48,7 +49,7 @@ class Elementwise(Primitive):
         """Apply with broadcasting. Numbers take the dtype of the last tensor."""
         tensors = [x for x in operands if isinstance(x, Value)]
         shape, dtype = tensors[0].shape, tensors[-1].dtype
-        if any(x.shape != shape for x in tensors):
+        if not all(same_shape(x.shape, shape) for x in tensors):
             shape = broadcast_shapes(*[x.shape for x in tensors])
         return self(
             *[

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from staticflow._engine.graph.core import BASICS, Array, Primitive, Rearrangement, Value
+from staticflow._engine.graph.primitives.sources import constant, full
 from staticflow._engine.graph.types import (
     UNKNOWN,
+    DType,
     Shape,
     TensorType,
     known,
     normalize_axes,
     normalize_axis,
+    same_shape,
     shapes_agree,
     sizes_agree,
 )
+from staticflow._engine.sizes import is_open
 
 
 @dataclass(frozen=True)
@@ -83,10 +87,14 @@ class Span(NamedTuple):
     def positions(self) -> range:
         return range(self.start, self.start + self.length * self.step, self.step)
 
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
     def fits(self, size: int) -> bool:
         if not known(size, *self) or self.length == 0:
             return True
-        return self.length > 0 and all(0 <= self.positions[end] < size for end in (0, -1))
+        return self.length > 0 and all(0 <= end < size for end in (self.start, self.last))
 
 
 Region = tuple[Span, ...]
@@ -220,7 +228,7 @@ class Fold(Primitive):
 def reshape(x: Value, shape: Iterable[int]) -> Value:
     """Reshape to exactly `shape`: no entry is inferred."""
     shape = tuple(shape)
-    return x if shape == x.shape else Reshape(shape)(x)
+    return x if same_shape(shape, x.shape) else Reshape(shape)(x)
 
 
 def transpose(x: Value, order: Iterable[int]) -> Value:
@@ -230,7 +238,7 @@ def transpose(x: Value, order: Iterable[int]) -> Value:
 
 def broadcast_to(x: Value, shape: Iterable[int]) -> Value:
     shape = tuple(shape)
-    return x if shape == x.shape else Broadcast(shape)(x)
+    return x if same_shape(shape, x.shape) else Broadcast(shape)(x)
 
 
 def region_of(shape: Shape, spans: dict[int, Span]) -> Region:
@@ -251,7 +259,7 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0) -> Value:
     }
     shape = tuple(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
     x = slice_axes(x, kept)
-    if all(max(width) <= 0 for width in widths):
+    if all(n <= 0 for width in widths for n in width):
         return x
     region = tuple(Span(max(w[0], 0), size) for size, w in zip(x.shape, widths, strict=True))
     return Assemble(shape, (region,), fill)(x)
@@ -272,6 +280,12 @@ def concat(pieces: Sequence[Value], axis: int) -> Value:
         for x, start in zip(pieces, starts, strict=True)
     )
     return Assemble(tuple(shape), regions)(*pieces)
+
+
+def vector_of(sizes: Sequence[int], dtype: DType) -> Value:
+    if is_open(tuple(sizes)):
+        return concat([full((1,), size, dtype) for size in sizes], 0)
+    return constant(np.array(sizes, dtype))
 
 
 def unfold(x: Value, windows: Iterable[Window]) -> Value:

@@ -252,8 +252,10 @@ def _sample(x: Value, pixels: Sequence[int]) -> Value | None:
 
     Its mean is within three deviations of the true one, so squares around it cancel only a little.
     """
+    if not pixels or not known(*x.shape) or x.type.size < _MIN_SAMPLED_SIZE:
+        return None
     axis = next((axis for axis in pixels[-2:] if x.shape[axis] >= 2 * _SAMPLED), None)
-    if axis is None or not known(*x.shape) or x.type.size < _MIN_SAMPLED_SIZE:
+    if axis is None:
         return None
     count = -(-x.shape[axis] // _SAMPLED)
     return slice_axes(x, {axis: Span((x.shape[axis] - 1) % _SAMPLED, count, _SAMPLED)})

@@ -32,7 +32,7 @@ def residues_of(size: int, taps: int, stride: int, dilation: int, before: int) -
         if met:
             common = math.gcd(stride, dilation)
             yield Residue(
-                inputs=Span(start, len(range(start, size, stride)), stride),
+                inputs=Span(start, (size - start + stride - 1) // stride, stride),
                 taps=Span(met[-1], len(met), -stride // common),
                 dilation=dilation // common,
                 first_output=(start + before - met[-1] * dilation) // stride,

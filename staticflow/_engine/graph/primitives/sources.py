@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from staticflow._engine.graph.core import Array, Primitive, Value
-from staticflow._engine.graph.types import INT64, TensorType
+from staticflow._engine.graph.types import INT64, DType, TensorType
+from staticflow._engine.sizes import Open, Size, per_shape, pinned
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,16 @@ class Full(Primitive):
 
     @property
     def number(self) -> float:
-        number: float = np.frombuffer(self.element, self.type.dtype).item()
-        return number
+        return number_in(self.element, self.type.dtype)
 
     def infer(self) -> TensorType:
-        if len(self.element) != self.type.dtype.itemsize:
+        if isinstance(self.element, bytes) and len(self.element) != self.type.dtype.itemsize:
             raise ValueError(f"{len(self.element)} bytes are no {self.type.dtype}")
         return self.type
 
     def reference(self) -> Array:
-        return np.broadcast_to(np.frombuffer(self.element, self.type.dtype)[0], self.type.shape)
+        element = np.frombuffer(pinned(self.element), self.type.dtype)[0]
+        return np.broadcast_to(element, self.type.shape)
 
     def __str__(self) -> str:
         return f"Full[{self.number}]"
@@ -70,14 +71,32 @@ class Iota(Primitive):
         return np.arange(self.type.size, dtype=self.type.dtype).reshape(self.type.shape)
 
 
-def full(shape: Iterable[int], number: float, dtype: DTypeLike) -> Value:
-    type = TensorType(tuple(shape), np.dtype(dtype))
+@per_shape
+def element_for(number: float, dtype: DType) -> bytes:
     try:
         with np.errstate(over="ignore"):
-            element = np.array(number, type.dtype).tobytes()
+            return np.array(number, dtype).tobytes()
     except OverflowError:
-        raise ValueError(f"{number} does not fit in {type.dtype}") from None
-    return Full(element, type)()
+        raise ValueError(f"{number} does not fit in {dtype}") from None
+
+
+def number_in(element: bytes, dtype: DType) -> float:
+    if isinstance(element, Open) and dtype.kind in "iu":
+        number: float = element.recording.arguments_of(element)[0]
+        if isinstance(number, Size):  # It stays the same polynomial.
+            return number
+    return _decoded(element, dtype)
+
+
+@per_shape
+def _decoded(element: bytes, dtype: DType) -> float:
+    number: float = np.frombuffer(element, dtype).item()
+    return number
+
+
+def full(shape: Iterable[int], number: float, dtype: DTypeLike) -> Value:
+    type = TensorType(tuple(shape), np.dtype(dtype))
+    return Full(element_for(number, type.dtype), type)()
 
 
 def full_like(x: Value, number: float) -> Value:

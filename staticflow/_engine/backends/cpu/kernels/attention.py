@@ -17,7 +17,8 @@ from staticflow._engine.graph.primitives.random import PERIOD
 from staticflow._engine.llvm.builder import Pointer
 from staticflow._engine.loops.loop_ops import ceil_div
 from staticflow._engine.loops.loops import Loops
-from staticflow._engine.loops.views import View
+from staticflow._engine.loops.views import Dim, Stack, View
+from staticflow._engine.sizes import per_shape
 
 WANTED_CHUNKS = 16
 """The gradient's queries are split until there are so many. That orders sums, so it is fixed."""
@@ -69,12 +70,12 @@ def lower_attention(loops: Loops, node: Value, operands: Sequence[View]) -> list
     assert isinstance(node.primitive, g.Attention)
     operands = [loops.distinct_in_memory(x) for x in operands]
     query = operands[0]
-    shapes = [(*query.shape[:-1], n) for n in (operands[2].shape[-1], 2)]
-    orders = [_rows_like(query), range(len(query.shape))]
-    whole, results = loops.allocate_together(shapes, orders, g.FLOAT32)
+    mixed = 1, (*query.shape[:-1], operands[2].shape[-1]), _rows_like(query)
+    statistics = 1, (*query.shape[:-1], 2), range(len(query.shape))
+    whole, results = loops.allocate_together([mixed, statistics], g.FLOAT32)
     kernel = AttentionKernel(_problem(node.primitive, operands), tuple(map(_placed, results)))
     loops.standalone(kernel, operands, whole)
-    return results
+    return [x.first for x in results]
 
 
 def lower_attention_gradient(loops: Loops, node: Value, operands: Sequence[View]) -> list[View]:
@@ -83,22 +84,24 @@ def lower_attention_gradient(loops: Loops, node: Value, operands: Sequence[View]
     operands = [loops.distinct_in_memory(x) for x in operands]
     problem, (query, key, value) = _problem(node.primitive.forward, operands[3:]), operands[3:6]
     blocks = Blocks.of(problem)
-    splits = min(ceil_div(WANTED_CHUNKS, problem.batches), ceil_div(blocks.down, 2))
-    shapes = [query.shape, *[(splits, *x.shape) for x in (key, value)]]
-    orders = [_rows_like(query), *[(0, *[i + 1 for i in _rows_like(x)]) for x in (key, value)]]
+    splits = _splits(problem.batches, blocks.down)
+    parts = [(n, x.shape, _rows_like(x)) for n, x in ((1, query), (splits, key), (splits, value))]
     if node.primitive.gives_scores:  # Transposed, and padded to whole blocks.
         *batch, rows, columns = range(len(query.shape))
-        shapes.append(
-            (*query.shape[:-2], blocks.down * blocks.rows, blocks.across * blocks.columns)
-        )
-        orders.append((*batch, columns, rows))
-    whole, results = loops.allocate_together(shapes, orders, g.FLOAT32)
+        padded = blocks.down * blocks.rows, blocks.across * blocks.columns
+        parts.append((1, (*query.shape[:-2], *padded), (*batch, columns, rows)))
+    whole, stacks = loops.allocate_together(parts, g.FLOAT32)
     given = tuple(map(_strides, operands[:3]))
-    kernel = GradientKernel(problem, tuple(map(_placed, results)), given, splits)
+    kernel = GradientKernel(problem, tuple(map(_placed, stacks)), given, splits)
     loops.standalone(kernel, operands, whole)
-    summed = [loops.combine_stack(g.Add(), stack) for stack in results[1:3]]
+    results = [loops.combine_stack(g.Add(), stack) for stack in stacks]
     scores = [x.restrided((*query.shape[:-1], problem.keys), x.strides) for x in results[3:]]
-    return [results[0], *summed, *scores]
+    return [*results[:3], *scores]
+
+
+@per_shape
+def _splits(batches: int, blocks: int) -> int:
+    return min(ceil_div(WANTED_CHUNKS, batches), ceil_div(blocks, 2))
 
 
 def _rows_like(view: View) -> Shape:
@@ -111,8 +114,12 @@ def _strides(view: View) -> Strides:
     return Strides(view.access(range(len(view.shape) - 2)).dims, *view.strides[-2:])
 
 
-def _placed(result: View) -> Strides:
-    return _strides(result)._replace(offset=result.offset)
+def _placed(stack: Stack) -> Strides:
+    first, height = stack
+    strides = _strides(first)
+    return strides._replace(
+        batch=(Dim(height, first.type.size), *strides.batch), offset=first.offset
+    )
 
 
 def _problem(attention: g.Attention, operands: Sequence[View]) -> Problem:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from staticflow._engine.graph import Shape
+from staticflow._engine.sizes import is_open
 
 LINE_ELEMENTS = 16
 MAX_BLOCK = 4 * LINE_ELEMENTS
@@ -30,7 +31,7 @@ def blocked_loops(sizes: Shape, accesses: Collection[Shape]) -> list[Loop] | Non
     The iterations must be independent of each other. An access is a stride for each of `sizes`.
     """
     crossing = [x for x in accesses if any(0 < abs(stride) < abs(x[-1]) for stride in x)]
-    if not crossing or math.prod(sizes) < MIN_BLOCKED_SIZE:
+    if not crossing or (not is_open(sizes) and math.prod(sizes) < MIN_BLOCKED_SIZE):
         return None
     strides = [abs(stride) for stride in crossing[0]]
     blocks = {len(sizes) - 1: _block_of(sizes[-1], LINE_ELEMENTS) or sizes[-1]}
@@ -44,6 +45,11 @@ def blocked_loops(sizes: Shape, accesses: Collection[Shape]) -> list[Loop] | Non
 
 
 def _block_of(size: int, wanted: int) -> int | None:
-    """Return the divisor of `size` that is nearest to `wanted`, preferring larger ones."""
+    """Return the divisor of `size` that is nearest to `wanted`, preferring larger ones.
+
+    An open size has only itself.
+    """
+    if is_open(size):
+        return size
     candidates = (*range(wanted, MAX_BLOCK + 1), *range(wanted - 1, 1, -1))
     return next((n for n in candidates if size % n == 0), None)

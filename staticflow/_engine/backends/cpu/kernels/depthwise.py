@@ -14,9 +14,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
 from staticflow._engine.backends.cpu.kernels.emit.tiles import Matrix, pieces
-from staticflow._engine.backends.cpu.kernels.standalone import RowKernel, StandaloneKernel
+from staticflow._engine.backends.cpu.kernels.standalone import (
+    RowKernel,
+    StandaloneKernel,
+    chunks_of,
+)
 from staticflow._engine.backends.cpu.kernels.tiling import even_block
-from staticflow._engine.graph import FLOAT32, Shape, TensorType, Value
+from staticflow._engine.graph import FLOAT32, UINT64, Shape, TensorType, Value
 from staticflow._engine.graph.primitives.convolution import Conv, FilterGradient, InputGradient
 from staticflow._engine.llvm import half
 from staticflow._engine.llvm.builder import Index, Pointer, Reg, smaller, unravel
@@ -56,6 +60,14 @@ class Axis(NamedTuple):
             at, gap = divmod(output * self.stride + tap * self.dilation + self.shift, self.spacing)
             if not gap:
                 yield tap, at
+
+    def readers(self, start: int, count: int) -> dict[int, list[tuple[int, int]]]:
+        """Return the inputs of some outputs in order, each with its (output, tap) pairs."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for i in range(count):
+            for tap, at in self.met(start + i):
+                found.setdefault(at, []).append((i, tap))
+        return dict(sorted(found.items()))
 
     @property
     def reversed(self) -> Axis:
@@ -101,6 +113,8 @@ class _Block(NamedTuple):
     """Each input pixel, or None for padding, with the (output, tap) pairs that read it."""
     coming: list[Pointer]
     """Pixels to fetch ahead: those of the next blocks that no earlier row has read."""
+    inside: Index
+    """How many of its pixels exist."""
 
 
 def _blocks(
@@ -126,9 +140,11 @@ def _blocks(
                     chosen = ((at >= 0) & (at < down.inputs)).select(inside, zeros.address)
                     sources[tap] = Matrix(chosen.pointer_to(images.dtype), channels)
                 fresh = [tap for tap, _ in sorted(down.met(residue), key=lambda x: -x[1])]
-                yield from _along_row(
-                    frame, across, sources, fresh[: down.stride], row * across.outputs
-                )
+                first = row * across.outputs
+                if isinstance(across.outputs, int):
+                    yield from _along_row(frame, across, sources, fresh[: down.stride], first)
+                else:
+                    yield from _along_open_row(frame, across, sources, zeros, first)
 
 
 def _along_row(
@@ -137,11 +153,7 @@ def _along_row(
     size = even_block(across.outputs, BLOCK, across.spacing)
 
     def readers(start: int) -> dict[int, list[tuple[int, int]]]:
-        found: dict[int, list[tuple[int, int]]] = {}
-        for i in range(min(size, across.outputs - start)):
-            for tap, at in across.met(start + i):
-                found.setdefault(at, []).append((i, tap))
-        return dict(sorted(found.items()))
+        return across.readers(start, min(size, across.outputs - start))
 
     reach = min(readers(0), default=0), max(readers(0), default=0)
 
@@ -167,7 +179,26 @@ def _along_row(
             ahead = moved + max(readers(start), default=0) + len(pixels)
             coming = [rows[tap].at(ahead + i) for tap in fresh for i in pixels]
             count = min(size, across.outputs - start)
-            yield _Block(first + turn * size + start, count, terms, coming)
+            yield _Block(first + turn * size + start, count, terms, coming, count)
+
+
+def _along_open_row(
+    frame: KernelFunction, across: Axis, rows: dict[int, Matrix], zeros: Pointer, first: Index
+) -> Iterator[_Block]:
+    """Any block may meet a border, so each tests its inputs. The last pixels go in small blocks."""
+    f, full = frame.function, BLOCK // across.spacing * across.spacing
+    whole = across.outputs // full * full
+    for begin, end, size in (0, whole, full), (whole, across.outputs, across.spacing):
+        with f.loop(begin, end, size) as start:
+            moved = f.index(start) // across.spacing * across.stride
+            terms: list[tuple[Pointer | None, list[tuple[int, int]]]] = []
+            for tap_row, row in rows.items():
+                for at, pairs in across.readers(0, size).items():
+                    is_inside = (moved + at).cast(UINT64) < f.index(across.inputs).cast(UINT64)
+                    pixel = is_inside.select(row.at(moved + at).address, zeros.address)
+                    taps = [(i, tap_row * across.taps + tap) for i, tap in pairs]
+                    terms.append((pixel.pointer_to(zeros.dtype), taps))
+            yield _Block(first + start, size, terms, [], smaller(end - start, size))
 
 
 def _read(frame: KernelFunction, pixel: Pointer | None, channel: Index, count: int) -> Reg:
@@ -216,7 +247,7 @@ class Depthwise(RowKernel):
                         totals[i] = x.fma(weights[tap], totals[i])
                 for i, total in enumerate(totals):
                     pixels.at(i, at).store(total)
-            with f.loop(0, block.size) as pixel_number:
+            with f.loop(0, block.inside) as pixel_number:
                 finish(block.first + pixel_number, pixels.at(pixel_number), (0, channels))
 
     def __str__(self) -> str:
@@ -280,8 +311,8 @@ def depthwise_lowering(node: Value) -> Lowering | None:
 
     def correlate(loops: Loops, _: Value, operands: Sequence[View]) -> View:
         kernel, type = DepthwiseGradient(geometry), TensorType(node.shape, FLOAT32)
-        stack = loops.allocate_stack(kernel.chunks(1), type, (*range(1, node.ndim), 0))
-        loops.standalone(kernel, list(map(loops.dense, operands)), stack)
+        stack = loops.allocate_stack(chunks_of(kernel, 1), type, (*range(1, node.ndim), 0))
+        loops.standalone(kernel, list(map(loops.dense, operands)), stack.whole)
         return loops.combine_stack(g.Add(), stack)
 
     return correlate if isinstance(node.primitive, FilterGradient) else convolve

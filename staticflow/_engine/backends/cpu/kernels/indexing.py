@@ -17,6 +17,7 @@ from staticflow._engine.loops.build import Lowering
 from staticflow._engine.loops.loop_ops import ceil_div, round_up
 from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.views import View
+from staticflow._engine.sizes import largest
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 """The high bits of its multiples spread regular indices evenly: Fibonacci hashing."""
@@ -32,6 +33,10 @@ class FindLast(StandaloneKernel):
 
     count: int
     rows: int
+    buckets: int
+    """A power of two."""
+    shift: int
+    """Leaves as many bits of a hash as choose a bucket."""
     flops = 0
 
     def __str__(self) -> str:
@@ -44,14 +49,13 @@ class FindLast(StandaloneKernel):
         self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
     ) -> None:
         f, (index,) = frame.function, operands
-        bits = (_BUCKETS_FOR_AN_INDEX * max(self.count, _LANES) - 1).bit_length()
-        buckets, mask = frame.reserve(1 << bits, INT64), (1 << bits) - 1
-        with f.loop(0, 1 << bits, _LANES) as i:
+        buckets, mask = frame.reserve(self.buckets, INT64), self.buckets - 1
+        with f.loop(0, self.buckets, _LANES) as i:
             buckets.at(i).store(f.index(_EMPTY).splat(_LANES))
         with f.loop(0, self.count) as i:
             position = f.index(self.count - 1 - i)
             row = _row(index.at(position), self.rows)
-            bucket = Variable(row * _GOLDEN_RATIO >> 64 - bits)
+            bucket = Variable(row * _GOLDEN_RATIO >> self.shift)
             with f.forever() as (_, found):
                 place = buckets.at(bucket.get() & mask)
                 held = place.load()
@@ -89,7 +93,7 @@ class WriteRows(StandaloneKernel):
         self, frame: KernelFunction, operands: Sequence[Pointer], result: Pointer, chunks: int
     ) -> None:
         f, (index, rows), columns = frame.function, operands, self._columns(chunks)
-        start = frame.chunk * columns if chunks > 1 else 0
+        start = frame.chunk * columns if chunks != 1 else 0
         stop = smaller(start + columns, self.width)
 
         def place_of(i: Index) -> Pointer:
@@ -116,7 +120,8 @@ def _dense(loops: Loops, view: View) -> View:
 
 def _lower_last_occurrence(loops: Loops, node: Value, operands: Sequence[View]) -> View:
     assert isinstance(node.primitive, g.LastOccurrence)
-    kernel = FindLast(node.type.size, node.primitive.rows)
+    bits = (_BUCKETS_FOR_AN_INDEX * largest(node.type.size, _LANES) - 1).bit_length()
+    kernel = FindLast(node.type.size, node.primitive.rows, 1 << bits, 64 - bits)
     return loops.standalone(kernel, [_dense(loops, operands[0])], loops.allocate(node.type))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from staticflow._engine.llvm.byte_products import TERMS, byte_products
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Product, ceil_div, round_up
+from staticflow._engine.sizes import per_shape
 
 BLOCK_BYTES = 160 * 1024
 """A block of b, sized to stay in a small L2 cache while the rows of a pass by."""
@@ -56,6 +57,7 @@ def panel_width(target: Target) -> int:
     return tile_vectors(target) * byte_products(target)[0].vector_bytes // TERMS
 
 
+@per_shape
 def choose_blocks(product: Product, target: Target, threads: int) -> Blocks:
     rows, columns = product.rows, product.columns
     height, width = byte_products(target)[0].rows, panel_width(target)

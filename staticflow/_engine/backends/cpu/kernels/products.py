@@ -1,59 +1,37 @@
-"""Maps a contraction onto a matrix product, by choosing which axis fills the vector lanes."""
+"""Lowers a contraction to a matrix product, and lays its operands out for that."""
 
 from __future__ import annotations
 
 import math
 import string
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels.orientation import Axes, Orientation, best_orientation
 from staticflow._engine.backends.cpu.kernels.tiling import (
     MAX_UNBLOCKED_DEPTH,
     Packing,
-    estimated_cycles,
     packing_of,
     panel_width,
 )
 from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.loop_ops import Factor, LoopOp, Product, ceil_div, round_up
+from staticflow._engine.loops.loop_ops import Factor, LoopOp, Product, ceil_div
 from staticflow._engine.loops.loops import (
-    MAX_PARTIALS,
     Loops,
     computed_type,
+    first_term,
     is_window,
     literal,
+    loop_order,
     terms,
 )
 from staticflow._engine.loops.views import Buffer, Dim, View, volume
-
-Axes = Sequence[int]
+from staticflow._engine.sizes import expected, is_open
 
 MIN_COPIED_SIZE = 1 << 15
 MIN_FILTER_REUSE = 4
 MIN_PACKED_SIZE = 1 << 12
 MAX_PACKED_ROWS = 512
-MIN_SLICE_DEPTH = 256
-SMALL_RESULT = 1 << 16
-"""A result with fewer elements gives too few chunks, so the sum is sliced as well."""
-
-
-class _Orientation(NamedTuple):
-    a: View
-    b: View
-    batch: Axes
-    rows: Axes
-    columns: Axes
-    depth: Axes
-
-    @property
-    def product(self) -> Product:
-        a, b = (
-            Factor(*[view.access(axes).dims for axes in (self.batch, own, self.depth)])
-            for view, own in ((self.a, self.rows), (self.b, self.columns))
-        )
-        return Product(a, b, _slice_depth(a, volume(a.batch) * volume(a.free) * volume(b.free)))
 
 
 def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Target) -> View:
@@ -80,16 +58,10 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         return loops.reshape(total, type.shape)
 
     a, b = spread(loops.in_memory(a), op.left), spread(loops.in_memory(b), op.right)
-    choices = [*_orientations(a, b, left, right, summed), *_orientations(b, a, right, left, summed)]
-
-    def cost(choice: _Orientation) -> float:
-        # Whoever reads the result is likely to want its last axis innermost.
-        misplaced = any(shape[axis] > 1 for axis in range(choice.columns[-1] + 1, len(op.result)))
-        product = replace(choice.product, is_packed=_is_worth_packing_once(loops, choice, target))
-        return estimated_cycles(product, type.dtype, target) + misplaced * 4 * type.size
-
-    best = _with_convertible_a(loops, min(choices, key=cost))
-    if _is_worth_packing_once(loops, best, target):
+    weights = _is_weight(loops, a), _is_weight(loops, b)
+    best = best_orientation(a, b, weights, (left, right, summed), target)
+    best = _with_convertible_a(loops, best)
+    if _is_weight(loops, best.b) and _is_worth_packing_once(best, target):
         key = best.product, best.b
         if key not in loops.packed:
             loops.packed[key] = _with_packed_b(loops, *key, target)
@@ -101,7 +73,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
         product = replace(product, slice_depth=product.depth, half_partials=True)
     stack = loops.allocate_stack(product.slices, type, (*best.batch, *best.rows, *best.columns))
     operands = (best.a.access(()), b.access(()))
-    loops.ops.append(LoopOp(product, operands, stack.access(stack.order), loops.provenance))
+    loops.ops.append(LoopOp(product, operands, stack.whole.access([0]), loops.provenance))
     return loops.combine_stack(g.Add(), stack)
 
 
@@ -118,13 +90,15 @@ def _with_repeated_axis(
     return twice.restrided(twice.shape[1:], twice.strides[1:])
 
 
-def _with_convertible_a(loops: Loops, choice: _Orientation) -> _Orientation:
+def _with_convertible_a(loops: Loops, choice: Orientation) -> Orientation:
     """The kernel widens a 16-bit a by the vector. Windows would have it do so over and over."""
-    a, factor = choice.a, choice.product.a
+    a, factor = choice.a, choice.unsliced.a
+    if not g.is_half(a.dtype):
+        return choice
     reaches = [(size - 1) * stride for size, stride in zip(a.shape, a.strides, strict=True)]
     first, extent = sum(min(x, 0) for x in reaches), 1 + sum(map(abs, reaches))
-    is_adjacent = factor.depth[-1].stride == 1 or factor.free == ((choice.product.rows, 1),)
-    if not g.is_half(a.dtype) or (is_adjacent and a.distinct <= extent):
+    is_adjacent = factor.depth[-1].stride == 1 or factor.free == ((volume(factor.free), 1),)
+    if is_adjacent and a.distinct <= extent:
         return choice
     if extent > a.distinct:
         return choice._replace(a=loops.converted(a, g.FLOAT32))
@@ -132,24 +106,31 @@ def _with_convertible_a(loops: Loops, choice: _Orientation) -> _Orientation:
     return choice._replace(a=flat.restrided(a.shape, a.strides, -first))
 
 
-def _with_streaming_b(loops: Loops, choice: _Orientation, target: Target) -> _Orientation:
+def _with_streaming_b(loops: Loops, choice: Orientation, target: Target) -> Orientation:
     """Copy a large b, such as a filter, that packing would otherwise pick apart over and over."""
     b = choice.b
     assert isinstance(b.base, Buffer)
-    is_gathered = packing_of(choice.product, target.lanes(b.dtype)) is Packing.GATHER
-    if not (is_gathered and MIN_COPIED_SIZE <= b.distinct <= b.base.type.size):
+    is_gathered = packing_of(expected(choice.unsliced), target.lanes(b.dtype)) is Packing.GATHER
+    size, available = expected((b.distinct, b.base.type.size))
+    if not (is_gathered and MIN_COPIED_SIZE <= size <= available):
         return choice
     order = (*choice.batch, *choice.rows, *choice.depth, *choice.columns)
     return choice._replace(b=loops.laid_out(b, order))
 
 
-def _is_worth_packing_once(loops: Loops, choice: _Orientation, target: Target) -> bool:
-    """Packed panels double the weight's memory, and under many rows they save next to nothing."""
-    product, b = choice.product, choice.b
+def _is_weight(loops: Loops, b: View) -> bool:
     assert isinstance(b.base, Buffer)
-    if b.base not in loops.fixed or not MIN_PACKED_SIZE <= b.distinct <= b.base.type.size:
-        return False
-    is_gathered = packing_of(product, target.lanes(b.dtype)) is Packing.GATHER
+    return b.base in loops.fixed and MIN_PACKED_SIZE <= b.distinct <= b.base.type.size
+
+
+def _is_worth_packing_once(choice: Orientation, target: Target) -> bool:
+    """Packed panels double the weight's memory, and under many rows they save next to nothing."""
+    product = choice.unsliced
+    if is_open(product):
+        return not is_open(
+            (product.b.free, product.b.depth, *[x for x in product.b.batch if x.stride])
+        )
+    is_gathered = packing_of(product, target.lanes(choice.b.dtype)) is Packing.GATHER
     return is_gathered or product.rows <= MAX_PACKED_ROWS or product.depth > MAX_UNBLOCKED_DEPTH
 
 
@@ -179,6 +160,10 @@ def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
     large = max(a, b, key=lambda view: view.distinct)
     if is_window(large, summed):
         a, b = (_alongside(loops, x, large, summed) for x in (a, b))
+        if is_open(tuple([a.shape[axis] for axis in summed])):
+            order = loop_order([first_term(a, summed), first_term(b, summed)])
+            axes = [axis for axis in summed if a.shape[axis] != 1]
+            return loops.combine_window(g.Add(), loops.map(g.Mul(), a, b), axes, order)
         pairs = zip(terms(a, summed), terms(b, summed), strict=True)
         return loops.combine(g.Add(), (loops.map(g.Mul(), x, y) for x, y in pairs))
     return loops.reduce(g.Sum(tuple(summed)), loops.map(g.Mul(), a, b))
@@ -192,28 +177,3 @@ def _alongside(loops: Loops, filters: View, images: View, summed: Axes) -> View:
         return filters
     others = [axis for axis in images.order if axis not in kept]
     return loops.laid_out(filters, (*others, *kept))
-
-
-def _orientations(a: View, b: View, rows: Axes, free: Axes, summed: Axes) -> Iterator[_Orientation]:
-    """Yield a product for each run of b's `free` axes that is a single dim in memory."""
-    depth = sorted(summed, key=lambda axis: -abs(a.strides[axis]))
-    runs: list[list[int]] = []
-    for axis in free:
-        if runs and len(b.access([*runs[-1], axis]).dims) == 1:
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    kept = len(a.shape) - len(summed)
-    for columns in runs:
-        if max(rows) > columns[-1]:  # The result is transposed anyway, so suit the operand.
-            rows = sorted(rows, key=lambda axis: -abs(a.strides[axis]))
-        batch = [axis for axis in range(kept) if axis not in (*rows, *columns)]
-        yield _Orientation(a, b, batch, rows, columns, depth)
-
-
-def _slice_depth(a: Factor, results: int) -> int:
-    depth = volume(a.depth)
-    wanted = max(SMALL_RESULT // results, min(depth // 2048, 16 * SMALL_RESULT // results))
-    slices = max(1, min(wanted, depth // MIN_SLICE_DEPTH, MAX_PARTIALS))
-    whole_runs = a.depth[-1].size if len(a.depth) > 1 else 8
-    return min(depth, round_up(ceil_div(depth, slices), whole_runs))

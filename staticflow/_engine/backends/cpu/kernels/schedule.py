@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 import staticflow._engine.graph as g
@@ -15,15 +14,18 @@ from staticflow._engine.backends.cpu.kernels.integer_tiling import (
     IntegerProduct,
     choose_blocks,
 )
-from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops
+from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops, chunks_of
 from staticflow._engine.backends.cpu.kernels.tiling import Tiling, choose_tiling
 from staticflow._engine.graph import Shape
 from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.loop_ops import Operation, Product, ceil_div, round_up
+from staticflow._engine.loops.loop_ops import Operation, Product, Series, ceil_div, round_up
 from staticflow._engine.loops.nests import Memory, Nest, Position, Statement
+from staticflow._engine.sizes import for_all_shapes, is_open, per_shape
 
 MIN_CHUNK_COST = 40_000
 CHUNKS_PER_THREAD = 8
+MAX_OPEN_UNIT = 2048
+"""The iterations in one turn of the flattened loops, where their total is open."""
 _COSTS: dict[type, int] = {g.Exp: 12, g.Log: 20, g.Tanh: 14, g.Erf: 14, g.Div: 4, g.Sqrt: 5}
 _COSTS |= {g.Sin: 14, g.Cos: 14, g.Expm1: 14, g.Log1p: 24, g.Pow: 80}
 _COSTS |= {g.DeriveKey: 9, g.RandomBits: 18, g.StochasticCast: 16}
@@ -52,9 +54,10 @@ class Kernel:
     own_chunks: int = 0
     """Those of a first statement that has loops of its own."""
 
-    @cached_property
-    def key(self) -> str:
-        return repr(self)
+    @property
+    def arguments(self) -> int:
+        """Count the addresses that it is given."""
+        return 1 + max((x.argument for x in _memory_in(self.statements)), default=-1)
 
     @property
     def product(self) -> Product | None:
@@ -69,6 +72,11 @@ class Kernel:
 
 
 def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
+    with for_all_shapes():
+        return _scheduled(nest, target, threads)
+
+
+def _scheduled(nest: Nest, target: Target, threads: int) -> Kernel:
     statements, sizes, row_start, min_unit = (
         nest.statements,
         nest.sizes,
@@ -76,7 +84,7 @@ def schedule(nest: Nest, target: Target, threads: int) -> Kernel:
         nest.min_unit,
     )
     if isinstance(first := statements[0].operation, OwnLoops):
-        return Kernel(statements, sizes, row_start, own_chunks=first.chunks(threads))
+        return Kernel(statements, sizes, row_start, own_chunks=chunks_of(first, threads))
     if isinstance(first, IntegerProduct):
         return Kernel(statements, sizes, row_start, blocks=choose_blocks(first, target, threads))
     if nest.product:
@@ -111,6 +119,8 @@ def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
 
 def relative_cost(operation: Operation) -> int:
     """Return its cost, counted in additions."""
+    if isinstance(operation, Series):
+        return operation.count * (1 + _MEMORY_COST)
     otherwise = _LIBRARY_CALL_COST if isinstance(operation, g.LibraryFunction) else 1
     return _COSTS.get(type(operation), otherwise)
 
@@ -121,9 +131,16 @@ def _share_out(
     """Choose the iterations in one turn of the flattened loops, and in one chunk."""
     streams = {x.argument for x in _memory_in(statements)}
     cost = sum(relative_cost(x.operation) for x in statements) + _MEMORY_COST * len(streams)
-    chunks = min(size * cost // MIN_CHUNK_COST, CHUNKS_PER_THREAD * threads)
-    if chunks < 2 or threads == 1:
-        return size, size
-    grain = ceil_div(size, chunks)
-    unit = max((unit for unit in units if unit <= grain), default=min(units))
+    grain = _grain(size, cost, threads)
+    if is_open(grain):
+        fitting = [unit for unit in units if not is_open(unit) and unit <= MAX_OPEN_UNIT]
+    else:
+        fitting = [unit for unit in units if unit <= grain]
+    unit = max(fitting, default=units[-1])
     return unit, round_up(grain, unit if unit > 1 else 64)
+
+
+@per_shape
+def _grain(size: int, cost: int, threads: int) -> int:
+    chunks = min(size * cost // MIN_CHUNK_COST, CHUNKS_PER_THREAD * threads)
+    return size if chunks < 2 or threads == 1 else ceil_div(size, chunks)

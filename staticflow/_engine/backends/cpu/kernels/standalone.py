@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Standalone
+from staticflow._engine.sizes import per_shape
 
 if TYPE_CHECKING:
     from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
@@ -35,6 +36,11 @@ class OwnLoops(Standalone):
 
     def cycles(self, target: Target) -> float:
         return self.flops / (_FLOPS_IN_A_LANES_CYCLE * target.vector_bytes / 4)
+
+
+@per_shape
+def chunks_of(operation: OwnLoops, threads: int) -> int:
+    return operation.chunks(threads)
 
 
 class StandaloneKernel(OwnLoops):

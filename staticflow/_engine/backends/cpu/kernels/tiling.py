@@ -14,6 +14,7 @@ from typing import NamedTuple
 from staticflow._engine.graph import DType, is_half, wide
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Product, ceil_div, round_up
+from staticflow._engine.sizes import expected, is_open, per_shape
 
 MAX_UNPACKED_BYTES = 2 << 20
 MAX_REPACKED = 1 << 14
@@ -27,6 +28,10 @@ MIN_CHUNK_PRODUCTS = 1 << 17
 CHUNKS_PER_THREAD = 4
 FMAS_IN_FLIGHT = 11
 """Independent sums that keep two FMA units busy."""
+SLICE_MULTIPLE = 8
+"""Of the terms in a slice of a sum over one axis."""
+TYPICAL_SIZE = 384
+"""What tiles are chosen for where a size is open. Every tile divides it."""
 
 # In cycles for an element, which comes from beyond the L2 cache.
 _PACKING_A, _PACKING_B, _READING_A = 0.7, 0.7, 0.1
@@ -53,9 +58,16 @@ class Tiling(NamedTuple):
     run: int
     """Terms that are evenly spaced in a, or 0 if all are."""
     packs_a: bool
-    packs_b: bool
+    packing: Packing | None
+    """Of b, unless it is read where it lies."""
+    is_blocked: bool
+    """Whether a slice may have several blocks of terms."""
     is_batch_inner: bool = False
     """Whether neighbouring chunks differ in their batch, which share cache lines of a."""
+
+    @property
+    def packs_b(self) -> bool:
+        return self.packing is not None
 
     @property
     def tile_columns(self) -> int:
@@ -92,17 +104,31 @@ def _best_tile(rows: int, vectors: int, target: Target) -> tuple[float, int, int
     )
 
 
+def _typical(size: int) -> int:
+    return TYPICAL_SIZE if is_open(size) else size
+
+
+def _tile_of(product: Product, lanes: int, target: Target) -> tuple[int, int]:
+    vectors = ceil_div(_typical(product.columns), lanes)
+    return _best_tile(_typical(product.rows), vectors, target)[1:]
+
+
 def panel_width(product: Product, dtype: DType, target: Target) -> int:
+    return _tile_of(product, target.lanes(dtype), target)[1] * target.lanes(dtype)
+
+
+def cycles_for_a_term(
+    rows: int, columns: int, packing: Packing | None, dtype: DType, target: Target
+) -> float:
     lanes = target.lanes(dtype)
-    return _best_tile(product.rows, ceil_div(product.columns, lanes), target)[2] * lanes
+    tiles, _, _ = _best_tile(rows, ceil_div(columns, lanes), target)
+    return tiles + (packing.value * max(columns, lanes) if packing else 0)
 
 
 def estimated_cycles(product: Product, dtype: DType, target: Target) -> float:
-    lanes = target.lanes(dtype)
-    tiles, _, _ = _best_tile(product.rows, ceil_div(product.columns, lanes), target)
-    packing = packing_of(product, lanes).value * max(product.columns, lanes)
-    packing *= not product.is_packed
-    return product.batches * product.depth * (tiles + packing)
+    packing = None if product.is_packed else packing_of(product, target.lanes(dtype))
+    cycles = cycles_for_a_term(product.rows, product.columns, packing, dtype, target)
+    return product.batches * product.depth * cycles
 
 
 def even_block(total: int, limit: int, multiple: int) -> int:
@@ -114,42 +140,67 @@ def even_block(total: int, limit: int, multiple: int) -> int:
 def _is_read_in_place(product: Product, dtype: DType, tile_columns: int) -> bool:
     """Whether b is in the cache and read too few times to repay packing, as in an RNN's step."""
     b = product.b
+    if is_open((product.rows, b.free, b.depth)):
+        return False
     is_plain = b.free[0].stride == 1 and len(b.depth) == 1 and product.columns % tile_columns == 0
     is_small = product.depth * abs(b.depth[0].stride) * dtype.itemsize <= MAX_UNPACKED_BYTES
     return is_plain and is_small and product.rows <= MAX_UNPACKED_ROWS
 
 
 def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int) -> Tiling:
+    """Only the blocks follow open sizes, so that one kernel serves them all."""
     dtype = wide(a_dtype)
-    a, rows, columns, lanes = product.a, product.rows, product.columns, target.lanes(dtype)
-    _, tile_rows, vectors = _best_tile(rows, ceil_div(columns, lanes), target)
-    tile_columns = vectors * lanes
+    a, columns, lanes = product.a, _typical(product.columns), target.lanes(dtype)
+    tile_rows, vectors = _tile_of(product, lanes, target)
 
     # Walking down the columns of a wide matrix would use few cache sets, and little of each line.
-    far_apart = abs(a.depth[-1].stride) * dtype.itemsize >= 512
-    packs_a = a.free == ((rows, 1),) and (
-        is_half(a_dtype) or (far_apart and columns > tile_columns)
+    far_apart = abs(_typical(a.depth[-1].stride)) * dtype.itemsize >= 512
+    packs_a = a.free == ((product.rows, 1),) and (
+        is_half(a_dtype) or (far_apart and columns > vectors * lanes)
     )
-    run = 0
-    if len(a.depth) > 1:
-        inner = a.depth[-1].size
-        run = max(n for n in range(1, min(inner, MAX_UNBLOCKED_DEPTH) + 1) if inner % n == 0)
-    depth = product.slice_depth
-    if depth > (BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH):
-        depth = even_block(depth, BLOCK_DEPTH, run or lanes)
-    packs_b = not (product.is_packed or _is_read_in_place(product, dtype, tile_columns))
-    # The rest of the cache is for what streams through.
-    room = target.l2_bytes * 3 // 8 // (depth * dtype.itemsize)
-    group = even_block(columns, room, tile_columns)
-    block_rows = even_block(rows, MAX_BLOCK_ROWS, tile_rows)
-    tiling = Tiling(
-        lanes, tile_rows, vectors, block_rows, group, depth, group, run, packs_a, packs_b
-    )
-    if packs_a or depth < product.slice_depth:
-        return _with_least_packing(tiling, product, dtype, threads)
+    run = _longest_run(a.depth[-1].size) if len(a.depth) > 1 else 0
+    limit = BLOCK_DEPTH if far_apart else MAX_UNBLOCKED_DEPTH
+    depth = product.depth if is_open(product.slice_depth) else product.slice_depth
+    if is_blocked := is_open(depth) or depth > limit:
+        depth = _block_depth(product.slice_depth, limit, run or lanes)
+    packing: Packing | None = packing_of(expected(product), lanes)
+    if product.is_packed or _is_read_in_place(product, dtype, vectors * lanes):
+        packing = None
+    tiling = Tiling(lanes, tile_rows, vectors, 0, 0, depth, 0, run, packs_a, packing, is_blocked)
     is_interleaved = bool(a.batch) and 0 < abs(a.batch[-1].stride) < abs(a.free[-1].stride)
-    is_batch_inner = is_interleaved and depth * columns <= MAX_REPACKED
-    return _with_enough_chunks(tiling._replace(is_batch_inner=is_batch_inner), product, threads)
+    has_groups = packs_a or is_blocked
+    if is_interleaved and not has_groups and depth * columns <= MAX_REPACKED:
+        tiling = tiling._replace(is_batch_inner=True)
+    rows, columns, group = _blocks(tiling, product, dtype, target.l2_bytes, threads)
+    group = group if has_groups else columns
+    return tiling._replace(block_rows=rows, block_columns=columns, group_columns=group)
+
+
+@per_shape
+def _longest_run(inner: int) -> int:
+    return next(n for n in range(min(inner, MAX_UNBLOCKED_DEPTH), 0, -1) if inner % n == 0)
+
+
+@per_shape
+def _block_depth(depth: int, limit: int, multiple: int) -> int:
+    return even_block(depth, BLOCK_DEPTH, multiple) if depth > limit else depth
+
+
+@per_shape
+def _blocks(
+    tiling: Tiling, product: Product, dtype: DType, l2_bytes: int, threads: int
+) -> tuple[int, int, int]:
+    """Return the rows and the columns of a block, and the columns of a group."""
+    # The rest of the cache is for what streams through.
+    room = l2_bytes * 3 // 8 // (tiling.block_depth * dtype.itemsize)
+    group = even_block(product.columns, room, tiling.tile_columns)
+    rows = even_block(product.rows, MAX_BLOCK_ROWS, tiling.tile_rows)
+    tiling = tiling._replace(block_rows=rows, block_columns=group, group_columns=group)
+    if tiling.packs_a or tiling.is_blocked:
+        tiling = _with_least_packing(tiling, product, dtype, threads)
+    else:
+        tiling = _with_enough_chunks(tiling, product, threads)
+    return tiling.block_rows, tiling.block_columns, tiling.group_columns
 
 
 def _with_least_packing(tiling: Tiling, product: Product, dtype: DType, threads: int) -> Tiling:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import staticflow._engine.graph as g
@@ -40,6 +40,7 @@ from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import ceil_div, round_up
 from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.views import View
+from staticflow._engine.sizes import is_open, per_shape
 
 if TYPE_CHECKING:
     from staticflow._engine.backends.cpu.kernels.standalone import Finish
@@ -296,6 +297,7 @@ class Gradient(StandaloneKernel):
     grid: Grid
     inputs: Images
     outputs: Images
+    slices: int = 1
 
     @property
     def groups(self) -> list[int]:
@@ -306,10 +308,7 @@ class Gradient(StandaloneKernel):
     def counts(self) -> list[int]:
         """Count the slices of tiles, the groups of channels and those of filters."""
         sizes = zip((self.inputs, self.outputs), self.groups, strict=True)
-        groups = [ceil_div(x.shape[3], n) for x, n in sizes]
-        wanted = ceil_div(WANTED_CHUNKS, math.prod(groups))
-        most = max(self.grid.size // MIN_SLICE_TILES, 1)
-        return [1 << min(wanted, most).bit_length() - 1, *groups]
+        return [self.slices, *[ceil_div(x.shape[3], n) for x, n in sizes]]
 
     @property
     def flops(self) -> int:
@@ -335,7 +334,8 @@ class Gradient(StandaloneKernel):
             for i, n, x in zip(numbers, self.groups, both, strict=True)
         ]
         share = ceil_div(grid.size, self.counts[0])
-        block = even_block(share, 32 if channels + filters <= MAX_SMALL_GROUPS else 64, 4)
+        block = 32 if channels + filters <= MAX_SMALL_GROUPS else 64
+        block = even_block(share, block, 4) if isinstance(share, int) else block
         start, end = slice_ * share, smaller((slice_ + 1) * share, grid.size)
 
         # What the product of one point needs lies together, so the next one's can be fetched ahead.
@@ -420,7 +420,9 @@ def lower_convolution(target: Target, loops: Loops, node: Value, operands: Seque
     )
     # Few tiles stay in the L2 cache, unless the filters would push them out anyway.
     is_small = transform.size * FLOAT32.itemsize <= 2 * target.l2_bytes
-    block = min(even_block(grid.size, FEW_TILES if is_small else MANY_TILES, tile.rows), grid.size)
+    most = FEW_TILES if is_small else MANY_TILES
+    tiles = most // tile.rows * tile.rows if is_open(grid.size) else grid.size
+    block = min(even_block(tiles, most, tile.rows), tiles)
     kernel = Convolution(
         grid, grid.inputs(x.shape, node.primitive.padding), node.shape, group, block
     )
@@ -434,5 +436,13 @@ def lower_filter_gradient(loops: Loops, node: Value, operands: Sequence[View]) -
     kernel = Gradient(
         grid, grid.inputs(x.shape, node.primitive.padding), Images(y.shape, grid.tile)
     )
-    stack = loops.allocate_stack(kernel.counts[0], node.type, range(4))
-    return loops.combine_stack(g.Add(), loops.standalone(kernel, [x, y], stack))
+    kernel = replace(kernel, slices=_slices(grid.size, kernel.chunks(1)))
+    stack = loops.allocate_stack(kernel.slices, node.type, range(4))
+    loops.standalone(kernel, [x, y], stack.whole)
+    return loops.combine_stack(g.Add(), stack)
+
+
+@per_shape
+def _slices(tiles: int, groups: int) -> int:
+    most = min(ceil_div(WANTED_CHUNKS, groups), max(tiles // MIN_SLICE_TILES, 1))
+    return 1 << most.bit_length() - 1

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import staticflow._engine.graph as g
-from staticflow._engine.graph import Graph, Phase, Value
+from staticflow._engine.compiler.open_constants import applied
+from staticflow._engine.graph import Phase, Value
 
 _MIN_ROWS_FOR_A_LOOKUP = 4
 _MIN_TABLE_SIZE = 1 << 14
@@ -157,8 +158,7 @@ class Sparsity:
             case g.Select(), [_, first, second] if first == second:
                 return first
             case g.Elementwise(), _ if None not in numbers:
-                scalars = [g.full((), self._numbers[x], x.dtype) for x in node.operands]
-                result: float = g.evaluate(Graph((), (primitive(*scalars),)), [])[0].item()
+                result: float = applied(node, numbers)
                 return result
         return None
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.rows import vector_loop
 from staticflow._engine.backends.cpu.kernels.emit.tiles import (
     LINE,
     Matrix,
@@ -99,7 +101,11 @@ class AttentionEmitter:
         self.skips = True
         """Whether the scores that are hidden may be left out."""
 
-        rows, columns = self.blocks.rows, self.blocks.columns
+        rows, columns = self.room = (
+            self.blocks.rows if isinstance(self.blocks.rows, int) else MAX_BLOCK_ROWS,
+            self.blocks.columns if isinstance(self.blocks.columns, int) else MAX_BLOCK_COLUMNS,
+        )
+        """The queries and the keys that scratch memory holds."""
         self.queries = self.scratch(rows, problem.features)
         self.queries_across = self.scratch(problem.features, rows)
         self.keys = self.scratch(columns, problem.features)
@@ -211,13 +217,15 @@ class AttentionEmitter:
         f, problem, columns = self.f, self.problem, self.blocks.columns
         largest, last = Variable(self.constant(-math.inf)), (self.blocks.across - 1) * columns
 
+        def copy_some(i: Index, row: Index, at: Index, count: int) -> None:
+            vector = self.read(mask, row, first_key + at, count, -math.inf)
+            into.at(i, at).store(vector)
+            largest.set(_larger(vector, largest.get()))
+
         def copy(width: int) -> None:
             with f.loop(0, self.blocks.rows if mask.pitch else 1) as i:
                 row = smaller(self.first_query + i, problem.queries - 1)
-                for at, count in pieces(f, width, self.lanes):
-                    vector = self.read(mask, row, first_key + at, count, -math.inf)
-                    into.at(i, at).store(vector)
-                    largest.set(_larger(vector, largest.get()))
+                vector_loop(f, 0, width, width, self.lanes, partial(copy_some, i, row))
 
         with f.when(first_key < last):
             copy(columns)
@@ -251,13 +259,14 @@ class AttentionEmitter:
                         score = score + mask if fill is None else (mask > 0).select(score, fill)
                     scores.at(key, at).store(score)
 
+        near, far = (f.index(bound).cast(INT32) for bound in (low, high))
         seen_by_all = left.at_most(high + 1 - corner).at_least(0)
         with f.loop((corner - (tile.width - 1) < low).select(0, seen_by_all), count) as key:
             exists = (left > key).splat(self.lanes)
             for at in range(0, tile.width, self.lanes):
                 lanes = f.constants(range(at, at + self.lanes), INT32)
                 distance = (corner + key).cast(INT32) - lanes
-                is_seen = exists & (distance >= low) & (distance <= high)
+                is_seen = exists & (distance >= near) & (distance <= far)
                 place = scores.at(key, at)
                 place.store(is_seen.select(place.load(self.lanes), -math.inf))
         return count
@@ -265,7 +274,7 @@ class AttentionEmitter:
     def fetch_ahead(self, panel: Index, key: Index) -> None:
         """Ask for a little of the next block, whose rows lie too far apart to be foreseen."""
         row = self.first_key + key + self.blocks.columns
-        panels = self.blocks.rows // self.tile.width
+        panels = self.room[0] // self.tile.width
         for source, size in (self.key, self.problem.features), (self.value, self.problem.values):
             share = ceil_div(size, panels)
             for at in range(0, share, LINE):
@@ -285,7 +294,7 @@ class AttentionEmitter:
             return list(vectors)
         f, problem = self.f, self.problem
         row = self.first_query + query + self.batch * problem.queries
-        steps = f.constants([i * problem.keys % 2**32 for i in range(self.lanes)], UINT32)
+        steps = f.multiples(problem.keys, self.lanes, UINT32)
         position = (row * problem.keys + self.first_key + key).cast(UINT32) + steps
         dice = self._random_key
         if problem.changes_key:

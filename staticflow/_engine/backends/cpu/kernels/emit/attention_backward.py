@@ -33,15 +33,15 @@ class Backward(AttentionEmitter):
         self._splits = splits
         self._split, batch = unravel(frame.chunk, [splits, problem.batches])
         super().__init__(problem, frame, operands, batch)
-        rows, columns, _, across = self.blocks
+        (rows, columns), keys = self.room, self.blocks.across * self.blocks.columns
         self._grads = self.scratch(rows, problem.values)
         self._grads_across = self.scratch(problem.values, rows)
         self._means = self.scratch(1, rows)
         """Of the gradients of each query's weights, weighted by those."""
         self._powers, self._by_score = (self.scratch(columns, rows) for _ in range(2))
         self._by_query = self.scratch(problem.features, rows)
-        self._by_key = self.scratch(across * columns, problem.features)
-        self._by_value = self.scratch(across * columns, problem.values)
+        self._by_key = self.scratch(keys, problem.features)
+        self._by_value = self.scratch(keys, problem.values)
 
     def emit(
         self, given: Sequence[tuple[Pointer, Strides]], result: Pointer, results: Sequence[Strides]
@@ -116,7 +116,10 @@ class Backward(AttentionEmitter):
                     grad = grad if fill is None else (mask > 0).select(grad, 0)
                 powers.at(key, at).store(kept)
                 by_score.at(key, at).store(grad)
-        with self.f.loop(columns, self.blocks.columns) as key:
+        keys = self.blocks.columns  # A product over an open number of them takes whole tiles.
+        with self.f.loop(
+            columns, keys if isinstance(keys, int) else round_up(keys, tile.rows)
+        ) as key:
             for matrix in (powers, by_score):
                 self.fill(matrix.part(key), 1, tile.width, 0)
         totals = self._by_query.part(0, panel)

@@ -23,9 +23,10 @@ class Forward(AttentionEmitter):
     ) -> None:
         batch, self._block = unravel(frame.chunk, [problem.batches, Blocks.of(problem).down])
         super().__init__(problem, frame, operands, batch)
-        self._scores = self.scratch(self.blocks.columns, self.tile.width)
-        self._totals = self.scratch(1, self.blocks.rows)
-        self._mixed = self.scratch(problem.values, self.blocks.rows)
+        rows, columns = self.room
+        self._scores = self.scratch(columns, self.tile.width)
+        self._totals = self.scratch(1, rows)
+        self._mixed = self.scratch(problem.values, rows)
 
     def emit(self, result: Pointer, results: Sequence[Strides]) -> None:
         rows = self.blocks.rows
@@ -80,7 +81,7 @@ class Forward(AttentionEmitter):
             with f.loop(0, values) as row:
                 scaled = self._mixed.at(row, at).load(lanes) * inverse
                 self._mixed.at(row, at).store(is_kept.select(scaled, 0) if is_kept else scaled)
-        rows = self.scratch(self.blocks.rows, values)
+        rows = self.scratch(self.room[0], values)
         transpose(self._mixed, rows, values, self.blocks.rows, lanes)
         self.store_rows(rows, mixed, self.query_count, values)
         with f.loop(0, self.query_count) as query:

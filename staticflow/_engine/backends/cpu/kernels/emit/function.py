@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
-from staticflow._engine.backends.cpu.convention import CULPRIT_WORD, KERNEL_SYMBOL, MEMO_WORD
+from typing import Any
+
+from staticflow._engine.backends.cpu.convention import (
+    ASKS_FOR_SCRATCH,
+    CULPRIT_WORD,
+    KERNEL_SYMBOL,
+    MEMO_WORD,
+)
 from staticflow._engine.graph import BOOL, INT64, DType
 from staticflow._engine.llvm.builder import ADDRESS, Module, Pointer, Reg
+from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
-from staticflow._engine.loops.memory import CACHE_LINE, footprint
+from staticflow._engine.loops.loop_ops import round_up
+from staticflow._engine.loops.memory import CACHE_LINE, PAGE, STAGGER, footprint
+
+
+def pitch_for(count: Any, dtype: DType) -> Any:
+    """Return the elements that a block of so many takes up, for an int or an extent."""
+    nbytes = count * dtype.itemsize
+    if isinstance(nbytes, int):
+        return footprint(nbytes) // dtype.itemsize
+    nbytes = round_up(nbytes, CACHE_LINE)
+    return (nbytes + (nbytes % PAGE).equals(0).select(STAGGER, 0)) // dtype.itemsize
 
 
 class KernelFunction:
@@ -20,9 +38,21 @@ class KernelFunction:
     def argument(self, number: int, dtype: DType) -> Pointer:
         return self._arguments.pointer_to(ADDRESS).at(number).load().pointer_to(dtype)
 
+    def size(self, number: int) -> Reg:
+        """Return an argument that is a number."""
+        place = self.function.extent(f"getelementptr i64, {self._arguments}, i64 {number}", ADDRESS)
+        return self.function.extent(f"load i64, {place}")
+
+    def finished(self) -> IRModule:
+        if isinstance(self.scratch_bytes, int):
+            return IRModule(str(self.module), self.scratch_bytes)
+        with self.function.prologue(), self.function.when(self.chunk.equals(ASKS_FOR_SCRATCH)):
+            self.function.finish(self.scratch_bytes)
+        return IRModule(str(self.module), 0)
+
     def reserve(self, count: int, dtype: DType) -> Pointer:
         start = self.scratch_bytes
-        self.scratch_bytes += footprint(count * dtype.itemsize)
+        self.scratch_bytes += pitch_for(count, dtype) * dtype.itemsize
         return self._scratch.pointer_to(BOOL).at(start).to(dtype)
 
     @property

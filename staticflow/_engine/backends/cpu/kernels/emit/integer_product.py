@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction, pitch_for
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
 from staticflow._engine.backends.cpu.kernels.integer_products import a_dtype_for
 from staticflow._engine.backends.cpu.kernels.integer_tiling import (
@@ -14,7 +14,15 @@ from staticflow._engine.backends.cpu.kernels.integer_tiling import (
 )
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.graph import INT32, INT64
-from staticflow._engine.llvm.builder import Index, Pointer, Variable, dot, smaller, unravel
+from staticflow._engine.llvm.builder import (
+    Index,
+    Pointer,
+    Variable,
+    dot,
+    may_reach,
+    smaller,
+    unravel,
+)
 from staticflow._engine.llvm.byte_products import (
     INT8,
     MAX_PAIR_SUM,
@@ -24,7 +32,6 @@ from staticflow._engine.llvm.byte_products import (
     sum_of_pairs,
 )
 from staticflow._engine.loops.loop_ops import round_up
-from staticflow._engine.loops.memory import footprint
 from staticflow._engine.loops.nests import Memory
 from staticflow._engine.loops.views import Dim, Dims, volume
 
@@ -39,7 +46,8 @@ class IntegerProductEmitter:
         self.kernel, self.frame, self.f = kernel, frame, frame.function
         self.product, blocks = product, _ = kernel.product, kernel.blocks
         self.methods, self.width = byte_products(frame.target), panel_width(frame.target)
-        self.height = min(self.methods[0].rows, product.rows)
+        most = self.methods[0].rows
+        self.height = most if may_reach(product.rows, most) else product.rows
         self.epilogue = Rows(kernel, frame, epilogue_lanes)
         self.sums_pitch = blocks.columns
         self.sums = frame.reserve(self.height * self.sums_pitch, INT32)
@@ -78,8 +86,8 @@ class IntegerProductEmitter:
 
     def _multiply(self, method: ByteProduct, first: Index, stop: Index) -> None:
         """Whatever the strip holds past a's terms meets zeros, and past a's rows is not read."""
-        f, size = self.f, method.a_dtype.itemsize
-        pitch = footprint(self.product.words * TERMS * size) // size
+        f = self.f
+        pitch = pitch_for(self.product.words * TERMS, method.a_dtype)
         strip = self.frame.reserve(self.height * pitch, method.a_dtype)
         with f.loop(first, stop, nonempty=True) as row:
             self._copy_row(row, strip.at((row - first) * pitch))

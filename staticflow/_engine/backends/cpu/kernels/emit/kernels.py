@@ -7,16 +7,19 @@ from staticflow._engine.backends.cpu.kernels.emit.integer_product import Integer
 from staticflow._engine.backends.cpu.kernels.emit.nest import emit_nest
 from staticflow._engine.backends.cpu.kernels.emit.product import ProductEmitter
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows
+from staticflow._engine.backends.cpu.kernels.launch import Positions
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.backends.cpu.kernels.standalone import RowKernel, StandaloneKernel
 from staticflow._engine.graph import FLOAT32
 from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.nests import Memory
+from staticflow._engine.sizes import substituted
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
-    frame = KernelFunction(target)
+    frame, positions = KernelFunction(target), Positions(kernel)
+    kernel = substituted(kernel, lambda number: frame.size(positions[number]))
     # Two registers to a value overlap the latencies of sums and polynomials. The width decides
     # the order of a row's sum, so it must not depend on what else is in the kernel.
     lanes = min(2 * target.lanes(FLOAT32), 16)
@@ -35,4 +38,4 @@ def emit_kernel(kernel: Kernel, target: Target) -> IRModule:
         ProductEmitter(kernel, frame, lanes).emit()
     else:
         emit_nest(kernel, frame, lanes)
-    return IRModule(str(frame.module), frame.scratch_bytes)
+    return frame.finished()

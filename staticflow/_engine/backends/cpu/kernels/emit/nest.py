@@ -12,7 +12,15 @@ from staticflow._engine.backends.cpu.kernels.emit.rows import (
     vector_loop,
 )
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
-from staticflow._engine.llvm.builder import Index, Pointer, Variable, dot, smaller, unravel
+from staticflow._engine.llvm.builder import (
+    Index,
+    Pointer,
+    Variable,
+    dot,
+    may_reach,
+    smaller,
+    unravel,
+)
 from staticflow._engine.loops.loop_ops import PartialReduce
 from staticflow._engine.loops.nests import Statement
 
@@ -22,14 +30,14 @@ MAX_RESIDENT_VECTORS = 4
 def emit_nest(kernel: Kernel, frame: KernelFunction, lanes: int) -> None:
     f, rows = frame.function, Rows(kernel, frame, lanes)
     outer_sizes = kernel.sizes[: kernel.outer]
-    start: Index = frame.chunk * kernel.chunk_size if kernel.chunks > 1 else 0
+    start: Index = frame.chunk * kernel.chunk_size if kernel.chunks != 1 else 0
     stop = smaller(start + kernel.chunk_size, math.prod(outer_sizes))
     in_memory = {i: s for i, s in enumerate(kernel.statements) if spans_rows(kernel, s)}
     results = {i: _start_reduction(rows, s, start, stop) for i, s in in_memory.items()}
 
     # A short row would wait on its own last store, so sums down columns stay in registers.
     width = kernel.sizes[-1]
-    if width <= MAX_RESIDENT_VECTORS * lanes and kernel.outer < len(kernel.sizes):
+    if not may_reach(width, MAX_RESIDENT_VECTORS * lanes + 1) and kernel.outer < len(kernel.sizes):
         for i, statement in in_memory.items():
             assert statement.store
             if statement.store.strides[-1] and not any(statement.store.strides[:-1]):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
-from staticflow._engine.llvm.builder import Index, Pointer, dot, smaller
+from staticflow._engine.llvm.builder import Index, Pointer, dot, may_reach, smaller
 from staticflow._engine.loops.loop_ops import Lookup
 from staticflow._engine.loops.nests import Local, Memory, Source, Statement
 
@@ -24,7 +24,7 @@ def prefetch_row(
     (table, source), how = lookup.operands, lookup.operation
     assert isinstance(table, Memory) and isinstance(how, Lookup)
     index = _stored(kernel, source)
-    is_large = how.rows * how.stride * table.dtype.itemsize > _CACHED_BYTES
+    is_large = may_reach(how.rows * how.stride * table.dtype.itemsize, _CACHED_BYTES)
     if not (is_large and index and any(index.strides) and table.strides[-1] == 1):
         return
     loop = max(i for i, stride in enumerate(index.strides) if stride)

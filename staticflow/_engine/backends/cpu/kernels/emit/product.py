@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 
-from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction
+from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction, pitch_for
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
 from staticflow._engine.backends.cpu.kernels.emit.tiles import joined, offset_of, transposed
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
-from staticflow._engine.backends.cpu.kernels.tiling import Packing, packing_of
+from staticflow._engine.backends.cpu.kernels.tiling import SLICE_MULTIPLE, Packing
 from staticflow._engine.graph import FLOAT16
 from staticflow._engine.graph.primitives.contraction import PARTIAL_TERMS
 from staticflow._engine.llvm import half
-from staticflow._engine.llvm.builder import Index, Pointer, Reg, Variable, dot, smaller, unravel
+from staticflow._engine.llvm.builder import (
+    Index,
+    Pointer,
+    Reg,
+    Variable,
+    dot,
+    may_reach,
+    smaller,
+    unravel,
+)
 from staticflow._engine.loops.loop_ops import ceil_div
-from staticflow._engine.loops.memory import CACHE_LINE, footprint
+from staticflow._engine.loops.memory import CACHE_LINE
 from staticflow._engine.loops.nests import Memory
 
 PREFETCH_TERMS = 8
@@ -33,7 +43,7 @@ class ProductEmitter:
         self.epilogue = Rows(
             kernel, frame, min(epilogue_lanes, tiling.lanes * (2 - tiling.tile_vectors % 2))
         )
-        self.is_blocked = tiling.block_depth < product.slice_depth
+        self.is_blocked = tiling.is_blocked
 
         self.panel_pitch = self._pitch(tiling.block_depth * tiling.tile_columns)
         panels = tiling.group_columns // tiling.tile_columns if tiling.packs_b else 0
@@ -73,7 +83,7 @@ class ProductEmitter:
         self.terms = self._span(slice_, product.slice_depth, product.depth)
 
     def _pitch(self, count: int) -> int:
-        return footprint(count * self.dtype.itemsize) // self.dtype.itemsize
+        return pitch_for(count, self.dtype)
 
     def _wide(self, x: Reg) -> Reg:
         return half.widen(x, self.frame.target)
@@ -110,7 +120,7 @@ class ProductEmitter:
         """Lay b out as panels one tile wide, in which the terms follow each other."""
         if not self.tiling.packs_b:
             return
-        if packing_of(self.product, self.tiling.lanes) is Packing.TRANSPOSE:
+        if self.tiling.packing is Packing.TRANSPOSE:
             square = 16 // self.dtype.itemsize
             whole = start + (stop - start) // square * square
             self._pack_transposed(start, whole, square)
@@ -135,10 +145,16 @@ class ProductEmitter:
                     vector = f.constant(0, self.dtype).splat(lanes)
                 panel.at(at).store(vector)
 
-        depth = self.product.b.depth
+        def copy_some(term: Index, source: Pointer, column: Index, count: Reg) -> None:
+            copy(term, source, column, 0)
+            panel = self._panel(column).at((term - first) * width)
+            with f.loop(0, count) as i:
+                panel.at(i).store(self._wide(source.at((column + i) * stride).load()))
+
+        depth, copy_rest = self.product.b.depth, copy if isinstance(size, int) else copy_some
         for term, count in self._term_batches(start, stop, stride == 1):
             sources = [self.b.at(offset_of(term + i, depth)) for i in range(count)]
-            if size >= width:
+            if may_reach(size, width):
                 last = smaller(self.columns[1], size - ragged)
                 with f.loop(self.columns[0], last, width) as column:
                     for i, source in enumerate(sources):
@@ -146,9 +162,9 @@ class ProductEmitter:
                             source.at(column + PREFETCH_TERMS * depth[-1].stride).prefetch()
                         copy(term + i, source, column, width)
             if ragged:
-                with f.when(f.index(self.columns[1]).equals(size)):
+                with f.when(f.index(self.columns[1]) > size - ragged):
                     for i, source in enumerate(sources):
-                        copy(term + i, source, size - ragged, ragged)
+                        copy_rest(term + i, source, size - ragged, ragged)
 
     def _term_batches(
         self, start: Index, stop: Index, pays: bool = True
@@ -156,11 +172,11 @@ class ProductEmitter:
         """Loop over several terms at a time, which fill whole cache lines where they are packed."""
         product = self.product
         lengths = self.tiling.block_depth, product.slice_depth, product.depth
-        count = PACKED_TERMS if pays and product.depth >= MIN_BATCHED_DEPTH else 1
+        count = PACKED_TERMS if pays and may_reach(product.depth, MIN_BATCHED_DEPTH) else 1
         whole = start + (stop - start) // count * count
         with self.f.loop(start, whole, count) as term:
             yield term, count
-        if any(length % count for length in lengths):
+        if count > 1 and any(length % count for length in lengths):
             with self.f.loop(whole, stop) as term:
                 yield term, 1
 
@@ -194,7 +210,7 @@ class ProductEmitter:
         f, height, size = self.f, self.tiling.tile_rows, self.product.rows
         # A whole vector moves faster than six lanes; the next term overwrites the excess.
         wide = 1 << (height - 1).bit_length()
-        safe = max(0, size - wide + height) // height * height
+        safe = (size - smaller(size, wide - height)) // height * height
         depth = self.product.a.depth
         for term, count in self._term_batches(start, stop):
             sources = [self.a.at(offset_of(term + i, depth)) for i in range(count)]
@@ -206,6 +222,12 @@ class ProductEmitter:
                 for i, source in enumerate(sources):
                     source.at(row + PREFETCH_TERMS * depth[-1].stride).prefetch()
                     strip.at(i * height).store(self._wide(source.at(row).load(wide)))
+            if isinstance(size, Reg):
+                with f.loop(f.index(self.rows[0]).at_least(safe), self.rows[1], height) as row:
+                    for i, source in enumerate(sources):
+                        some = [source.at(smaller(row + j, size - 1)).load() for j in range(wide)]
+                        self._strip(row).at(place + i * height).store(self._wide(f.vector(some)))
+                continue
             for last in range(safe, size, height):
                 with f.when((f.index(self.rows[0]) <= last) & (f.index(self.rows[1]) > last)):
                     for i, source in enumerate(sources):
@@ -239,8 +261,9 @@ class ProductEmitter:
                 a_rows = [self._strip(row).at(i) for i in range(tiling.tile_rows)]
             else:  # Rows past the end repeat the last one, and the epilogue skips them.
                 ragged = product.rows % tiling.tile_rows
+                sure = 1 if isinstance(ragged, Reg) else ragged or tiling.tile_rows
                 inside = [
-                    row + i if i < ragged or not ragged else smaller(row + i, product.rows - 1)
+                    row + i if i < sure else smaller(row + i, product.rows - 1)
                     for i in range(tiling.tile_rows)
                 ]
                 a_rows = [self.a.at(offset_of(at, product.a.free)) for at in inside]
@@ -280,7 +303,7 @@ class ProductEmitter:
         streams: list[tuple[Pointer, Index]] = []
         strip = f.index((row - self.rows[0]) // tiling.tile_rows)
         panel = f.index((column - self.columns[0]) // tiling.tile_columns)
-        is_narrow, turns = self.product.columns <= MAX_NARROW, self._unrolling()
+        is_narrow, turns = not may_reach(self.product.columns, MAX_NARROW + 1), self._unrolling()
         if is_narrow and a.free == ((self.product.rows, self.product.depth),) and not self.widens_a:
             following = a_row.at(2 * tiling.tile_rows * self.product.depth + start)
             streams += [(following.at(at), tiling.tile_rows) for at in (0, 3 * turns)]
@@ -296,7 +319,11 @@ class ProductEmitter:
         if not self.is_blocked:
             return streams
         term = start + tiling.block_depth
-        if b.free[0].stride == 1 and tiling.packs_b and self.product.rows <= MAX_NARROW:
+        if (
+            b.free[0].stride == 1
+            and tiling.packs_b
+            and not may_reach(self.product.rows, MAX_NARROW + 1)
+        ):
             stride = b.depth[0].stride
             streams.append((self.b.at((term + strip % turns) * stride + column), stride))
         if a.free[0].stride == 1 and is_narrow:
@@ -373,11 +400,16 @@ class ProductEmitter:
 
     def _unrolling(self) -> int:
         tiling, product = self.tiling, self.product
-        lengths = [tiling.block_depth, product.slice_depth, product.depth]
+        # Of an open length, only a divisor is known.
+        multiple = tiling.run or math.gcd(tiling.lanes, SLICE_MULTIPLE)
+        lengths = [
+            x if isinstance(x, int) else multiple for x in (tiling.block_depth, product.slice_depth)
+        ]
+        lengths.append(product.depth)
         if tiling.run and not (tiling.packs_a or self.widens_a):
             lengths = [tiling.run]
         lengths += [PARTIAL_TERMS] if product.half_partials else []
-        return next(n for n in (4, 3, 2, 1) if all(length % n == 0 for length in lengths))
+        return next((n for n in (4, 3, 2) if all(length % n == 0 for length in lengths)), 1)
 
     def _round_partials(self, totals: Iterable[Variable], done: Reg) -> None:
         with self.f.when((done % PARTIAL_TERMS).equals(0) | done.equals(self.product.depth)):

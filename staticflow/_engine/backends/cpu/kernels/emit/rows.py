@@ -14,12 +14,22 @@ from staticflow._engine.backends.cpu.kernels.emit.prefetch import prefetch_row
 from staticflow._engine.backends.cpu.kernels.emit.tiles import across_lanes
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.llvm import half, operations
-from staticflow._engine.llvm.builder import Function, Index, Pointer, Reg, Variable, dot, unravel
+from staticflow._engine.llvm.builder import (
+    Function,
+    Index,
+    Pointer,
+    Reg,
+    Variable,
+    dot,
+    may_reach,
+    unravel,
+)
 from staticflow._engine.loops.loop_ops import (
     AddInto,
     Lookup,
     PartialReduce,
     Product,
+    Series,
     Standalone,
     tables_of,
 )
@@ -30,6 +40,7 @@ MIN_STREAMED = 1 << 18
 """Elements of a tensor that is not likely to be in a core's own caches."""
 STREAM_AHEAD = 3072
 """In bytes."""
+MAX_UNROLLED = 4
 
 
 def reduction_of(statement: Statement) -> g.Reduce | None:
@@ -42,11 +53,20 @@ def vector_loop(
     f: Function,
     start: Index,
     stop: Index,
-    size: int,
+    size: Index,
     lanes: int,
     body: Callable[[Index, int], None],
 ) -> None:
-    """Run `body(position, lanes)` over part of range(size) that starts on a whole vector."""
+    """Run `body(position, lanes)` over part of range(size) that starts on a whole vector.
+
+    What is left of an open size goes element by element.
+    """
+    if isinstance(size, Reg):
+        whole = start + (stop - start) // lanes * lanes
+        for first, end, count in (start, whole, lanes), (whole, stop, 1):
+            with f.loop(first, end, count) as i:
+                body(i, count)
+        return
     tail = size % lanes
     if size >= lanes:
         with f.loop(
@@ -56,6 +76,12 @@ def vector_loop(
     if tail:
         with f.when(stop == size if isinstance(stop, int) else stop.equals(size)):
             body(size - tail, tail)
+
+
+def _is_streamed(sizes: g.Shape, strides: g.Shape) -> bool:
+    if isinstance(size := math.prod(sizes), int):
+        return coalesce(zip(sizes, strides, strict=True)) == ((size, 1),)
+    return strides[-1] == 1 and all(strides)
 
 
 class Rows:
@@ -129,7 +155,7 @@ class Rows:
                     looped.append((i, statement))
                     for operand in statement.operands:
                         if not self.varies(operand) and not isinstance(
-                            statement.operation, Lookup | Product | Standalone
+                            statement.operation, Lookup | Series | Product | Standalone
                         ):
                             row.value(operand)
             row.store_all(
@@ -177,7 +203,7 @@ class Rows:
             if reduce := reduction_of(statement):
                 term = point.term(statement.operands[0]).splat(lanes)
                 if i in totals:
-                    term, total = term.padded(self.lanes, reduce.neutral(term.dtype)), totals[i]
+                    term, total = self._in_its_lanes(term, indices[-1], reduce), totals[i]
                 elif i in self.resident:
                     total = self.resident[i][indices[-1]]
                 else:
@@ -187,6 +213,14 @@ class Rows:
             elif self.varying[i]:
                 point.compute(i, statement)
         point.store_all([pair for pair in statements if not reduction_of(pair[1])])
+
+    def _in_its_lanes(self, terms: Reg, position: Index, reduce: g.Reduce) -> Reg:
+        """Each term joins the same running sum whether or not the row's size is open."""
+        neutral = reduce.neutral(terms.dtype)
+        if terms.lanes == self.lanes or isinstance(self.kernel.sizes[-1], int):
+            return terms.padded(self.lanes, neutral)
+        lane = self.f.index(position % self.lanes).cast(g.INT32)
+        return self.f.multiples(1, self.lanes, g.INT32).equals(lane).select(terms, neutral)
 
 
 class _Point:
@@ -216,14 +250,12 @@ class _Point:
         """The processor's own prefetching stops at each page, and lags behind much arithmetic."""
         kernel = self.rows.kernel
         size = math.prod(kernel.sizes)
-        if size < MIN_STREAMED or kernel.product:
+        if not may_reach(size, MIN_STREAMED) or kernel.product:
             return
         touched = {x: False for s in statements for x in s.operands[tables_of(s.operation) :]}
         touched |= {s.store: True for s in statements if s.store}
         for x, is_written in touched.items():
-            if isinstance(x, Memory) and coalesce(zip(kernel.sizes, x.strides, strict=True)) == (
-                (size, 1),
-            ):
+            if isinstance(x, Memory) and _is_streamed(kernel.sizes, x.strides):
                 self._address(x).at(STREAM_AHEAD // x.dtype.itemsize).prefetch(is_written)
 
     def _spill(self, local: Local) -> Pointer:
@@ -241,7 +273,7 @@ class _Point:
 
     def _fetch(self, source: Source) -> Reg:
         if isinstance(source, Number):
-            return self.f.constant(np.frombuffer(source.element, source.dtype).item(), source.dtype)
+            return self._number(source.element, source.dtype)
         if isinstance(source, Local):
             return self._spill(source).load(self.lanes)
         stride = source.strides[-1]
@@ -249,7 +281,31 @@ class _Point:
         if isinstance(source, Memory):
             return self._address(source).load(lanes, stride)
         first = self.f.index(self._offset(source.strides) + source.offset).cast(source.dtype)
-        return first + self.f.constants([i * stride for i in range(lanes)], source.dtype)
+        return first + self.f.multiples(stride, lanes, source.dtype)
+
+    def _number(self, element: bytes | Reg, dtype: g.DType) -> Reg:
+        if isinstance(element, bytes):
+            return self.f.constant(np.frombuffer(element, dtype).item(), dtype)
+        bits = element.cast(np.dtype(f"int{8 * dtype.itemsize}"))
+        return bits.cast(dtype) if dtype == g.BOOL else bits.reinterpret(dtype)
+
+    def _series(self, series: Series, first: Memory) -> Reg:
+        start, step, combine = (
+            self._address(first),
+            first.strides[-1],
+            operations.pure(series.combine),
+        )
+
+        def term(i: Index) -> Reg:
+            loaded = start.at(i * series.stride).load(self.lanes if step else 1, step)
+            return half.widen(loaded, self.rows.frame.target)
+
+        if not may_reach(series.count, MAX_UNROLLED + 1):
+            return functools.reduce(combine, map(term, range(series.count)))
+        total = Variable(term(0))
+        with self.f.loop(1, series.count) as i:
+            total.set(combine(total.get(), term(i)))
+        return total.get()
 
     def compute(self, i: int, statement: Statement) -> None:
         match statement.operation, statement.operands:
@@ -265,6 +321,8 @@ class _Point:
                     )
                 else:
                     result = self.f.vector([place.load() for place in places])
+            case Series() as series, [Memory() as first]:
+                result = self._series(series, first)
             case AddInto() as how, [value, *indices]:
                 assert statement.store
                 index_value = self.value(indices[0]) if indices else None
