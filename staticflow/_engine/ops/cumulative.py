@@ -12,11 +12,13 @@ from staticflow._engine.ops.dtypes import as_positions, dtype_from_code, require
 from staticflow._engine.ops.math import is_nan
 from staticflow._engine.ops.reduction import safe_shift
 from staticflow._engine.ops.registry import op
+from staticflow._engine.sizes import per_shape
 
 Combine = Callable[[Value, Value], Value]
 
 _LONGEST_SCAN = 4096
 """A longer axis is cut into blocks, which a scan then advances side by side."""
+_square_root = per_shape(math.isqrt)
 
 
 def _scanned(
@@ -29,7 +31,7 @@ def _scanned(
     length, *rest = rows.shape
     if length <= _LONGEST_SCAN or exclusive or reverse:
         return g.scan(step, [g.full(rest, neutral, rows.dtype)], [rows], reverse)[1][0]
-    side = math.isqrt(length - 1) + 1
+    side = _square_root(length - 1) + 1
     padded = g.pad(rows, [(0, side * side - length), *[(0, 0)] * len(rest)], neutral)
     within = _scanned(
         combine, neutral, moved(g.reshape(padded, (side, side, *rest)), 1, 0), False, False

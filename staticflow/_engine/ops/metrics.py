@@ -18,7 +18,7 @@ def accuracy(scores: Value | None, guesses: Value, label: Value) -> tuple[Value,
     labels = g.cast(g.reshape(label, (label.shape[0], 1)), guesses.dtype)
     dtype = g.index_dtype(label.shape[0])
     correct = g.reduce_sum(g.cast(g.equal(guesses, labels), dtype))
-    total = g.reduce_sum(g.full(label.shape, 1, dtype))
+    total = g.full((), label.shape[0], dtype)
     return g.cast(correct, g.FLOAT32) / g.cast(g.maximum(total, 1), g.FLOAT32), correct, total
 
 
