@@ -5,7 +5,7 @@ Nothing else in the package imports a private module of torch's, or reads a priv
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -214,21 +214,30 @@ def compile_lock() -> Any:
     return compile_lock
 
 
-def trace_recurrent_layers_for(backend: str) -> None:
+def trace_recurrent_layers_for(
+    backend: str, layers: Collection[object], example_results: Callable[..., Any]
+) -> None:
     """Have Dynamo look into RNN, GRU and LSTM for this back end. Its own switch is for all."""
-    from torch._dynamo import config
+    from torch._dynamo import config, utils
     from torch._dynamo.variables.builder import VariableBuilder
 
-    wrap = VariableBuilder.wrap_module
+    wrap, run = VariableBuilder.wrap_module, utils.run_node
+
+    def is_ours(graph: Any) -> bool:
+        return getattr(getattr(graph, "compiler_fn", None), "__name__", None) == backend
 
     def wrap_module(builder: Any, module: torch.nn.Module) -> Any:
-        is_ours = getattr(builder.tx.output.compiler_fn, "__name__", None) == backend
-        if not (is_ours and isinstance(module, torch.nn.RNNBase)):
+        if not (isinstance(module, torch.nn.RNNBase) and is_ours(builder.tx.output)):
             return wrap(builder, module)
         with config.patch(allow_rnn=True):
             return wrap(builder, module)
 
-    VariableBuilder.wrap_module = wrap_module
+    def run_node(graph: Any, node: torch.fx.Node, args: Any, kwargs: Any, module: Any) -> Any:
+        if node.target in layers and is_ours(graph) and not kwargs:
+            return example_results(node.target, *args)
+        return run(graph, node, args, kwargs, module)
+
+    VariableBuilder.wrap_module, utils.run_node = wrap_module, run_node
 
 
 def hint(size: int | torch.SymInt) -> int | None:

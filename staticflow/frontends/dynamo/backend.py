@@ -9,7 +9,7 @@ import torch
 
 from staticflow._engine.strategy.numerics import Rewrites
 from staticflow.frontends.aten import torch_internals
-from staticflow.frontends.dynamo import fallback
+from staticflow.frontends.dynamo import fallback, recurrent
 from staticflow.frontends.dynamo.segments import CompiledGraph
 
 _DEFAULTS = {"fallback": True, "enable_fused_attention": True, "enable_winograd": True}
@@ -45,4 +45,6 @@ class Backend:
 
 
 backend = Backend()
-torch_internals.trace_recurrent_layers_for(backend.__name__)
+torch_internals.trace_recurrent_layers_for(
+    backend.__name__, recurrent.LAYERS, recurrent.example_results
+)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from staticflow._engine.garbage import collector_paused
 from staticflow._engine.program import Program, Role, Variable, gradients, names, program_guard
 from staticflow._engine.program.labels import role_guard
 from staticflow.frontends.aten import marks, torch_internals
@@ -89,6 +90,7 @@ def capture(operations: Sequence[Operation], inputs: Values, wanted: Sequence[No
         program_guard(captured.program, Program()),
         names.guard(),
         marks.collecting(),
+        collector_paused(),
     ):
         recorder = _Recorder(captured, operations)
         with torch_internals.without_functions():
@@ -219,8 +221,8 @@ class _Recorder:
     def export(self, wanted: Sequence[Node]) -> None:
         """Fetch the new values of changed inputs, and the `wanted` or what they are views of."""
         captured = self._captured
-        for position, (tensor, _) in enumerate(self._inputs):
-            if self._memory_of(tensor).version:
+        for position, (tensor, x) in enumerate(self._inputs):
+            if self._memory_of(tensor).variable is not x:
                 captured.writes[position] = self._fetch(tensor).index
         leaving = [x for node in wanted for x in tensors_in(self._values[node])]
         distinct = {id(x): x for x in (*leaving, *(x for x, _ in self._inputs))}
