@@ -213,6 +213,11 @@ class FallbackTest(CompiledTestCase):
             y = compiled(lambda x: x.sin().sum(0), fallback=True)(torch.ones(2, 3, device="meta"))
         self.assertEqual((y.shape, y.device.type), ((3,), "meta"))
 
+    def test_a_complex_result_is_made_by_pytorch(self):
+        with self.falling_back_for("polar"):
+            y = compiled(lambda x: torch.polar(x.exp(), x), fallback=True)(x := torch.randn(3))
+        assert_close(y, torch.polar(x.exp(), x))
+
     def test_falling_back_can_be_forbidden(self):
         with self.assertRaisesRegex(NotImplementedError, r"doubled.*test_dynamo_graphs.py:\d+"):
             compiled(lambda x: doubled(x))(torch.ones(2))

@@ -3,6 +3,7 @@
 import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 from tests.support.compiled import CompiledTestCase, compiled, leaf, torch
@@ -68,6 +69,23 @@ class LoopTest(CompiledTestCase):
         self.assert_like_eager(model, x, fullgraph=True)
         with self.assertRaisesRegex(Exception, "LSTM"):
             torch.compile(model, backend="eager", fullgraph=True)(x)
+
+    def test_a_recurrent_layer_is_traced_once_for_all_lengths(self):
+        model = nn.GRU(3, 4, bidirectional=True)
+        run = compiled(model, dynamic=True)
+        with torch.no_grad():
+            run(torch.randn(5, 2, 3))
+            with torch.compiler.set_stance("fail_on_recompile"):
+                assert_close(run(x := torch.randn(7, 2, 3)), model(x))
+
+    def test_the_fast_paths_of_transformer_layers(self):
+        x, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+        future = torch.ones(3, 3, dtype=torch.bool).triu(1)
+        layer = partial(nn.TransformerEncoderLayer, 8, 2, 16, batch_first=True)
+        with torch.no_grad():
+            self.assert_like_eager(layer().eval(), x, None, padding)
+            self.assert_like_eager(layer(activation="gelu", norm_first=True).eval(), x, future)
+            self.assert_like_eager(layer().self_attn.eval(), x, x, x, padding, True, future)
 
     def test_the_reference_backend_runs_the_same_plan(self):
         with mock.patch.dict(os.environ, STATICFLOW_BACKEND="reference"):
@@ -180,6 +198,23 @@ class GradientTest(CompiledTestCase):
             return x * scale + shift, scale
 
         self.assert_like_eager(function, leaf(3), leaf(3))
+
+    def test_a_hook_on_a_value_inside_sees_its_whole_gradient(self):
+        def function(x):
+            y = x.sin()
+            early = y.exp()
+            y.register_hook(lambda grad: grad * grad)
+            return early * y
+
+        self.assert_like_eager(function, leaf(3))
+
+    def test_complex_numbers_inside_and_as_inputs(self):
+        def rotated(x, turns):
+            return torch.view_as_real(torch.view_as_complex(x * 2) * turns).flatten(-2)
+
+        self.assert_like_eager(
+            rotated, leaf(3, 4, 2), torch.randn(4, dtype=torch.cfloat).requires_grad_()
+        )
 
     def test_a_custom_function_keeps_its_backward(self):
         class Reversed(torch.autograd.Function):

@@ -6,7 +6,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,11 +18,13 @@ from staticflow._engine.program import Program, Role, Variable, gradients, names
 from staticflow._engine.program.labels import role_guard
 from staticflow.frontends.aten import marks, torch_internals
 from staticflow.frontends.aten.aliasing import Memory
+from staticflow.frontends.aten.calls import Call, name_of
+from staticflow.frontends.aten.complex_numbers import ComplexNumbers
 from staticflow.frontends.aten.functions import tracing
-from staticflow.frontends.aten.tensors import dtype_of, untraced
+from staticflow.frontends.aten.tensors import Traced, dtype_of, untraced
 from staticflow.frontends.aten.torch_internals import pytree
-from staticflow.frontends.aten.tracer import Tracer
-from staticflow.frontends.dynamo.layouts import Layout, Stream, declare_feed, declare_fetch
+from staticflow.frontends.aten.tracer import Proceed, Tracer, Unsupported
+from staticflow.frontends.dynamo.layouts import Layout, Stream, as_real, declare_feed, declare_fetch
 from staticflow.frontends.dynamo.operations import Expected, Obstacle, Operation, Values, tensors_in
 from staticflow.tensor.creation import converted
 
@@ -102,20 +104,10 @@ def capture(operations: Sequence[Operation], inputs: Values, wanted: Sequence[No
     return captured
 
 
-class _Tracer(Tracer):
-    def __torch_dispatch__(
-        self, op: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        is_sparse = op is torch.ops.aten.embedding.default and any(args[4:])
-        if is_sparse and torch.is_grad_enabled() and not self.read(args[0]).stop_gradient:
-            raise NotImplementedError("its gradient is to be sparse")
-        return super().__torch_dispatch__(op, types, args, kwargs)
-
-
 class _Recorder:
     def __init__(self, captured: Capture, operations: Sequence[Operation]) -> None:
         self._captured, self._operations = captured, {x.node: x for x in operations}
-        self._tracer = _Tracer(lambda _: (-1, -1))
+        self._tracer = Tracer(lambda _: (-1, -1))
         self._values: Values = {}
         self._inputs: list[tuple[torch.Tensor, Variable]] = []
         self._grad_modes: dict[Node, bool] = {}
@@ -128,27 +120,38 @@ class _Recorder:
         return self._tracer.alias_of(tensor).memory
 
     def _stand_in(self, layout: Layout, x: Variable) -> torch.Tensor:
-        shape, strides, dtype = layout
-        model = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        return self._tracer.stand_in(model, x)
+        return self._tracer.stand_in(_model(layout), x)
 
     def declare(self, inputs: Values) -> None:
+        complex_inputs = []
         for node, value in inputs.items():
             self._values[node] = value
             if isinstance(value, torch.Tensor):
-                if obstacle := _unfit(value):
+                if obstacle := _unfit(real := as_real(value)):
                     raise Declined(self._reader_of(node), obstacle)
-                feed, x = declare_feed(Layout.of(value))
+                feed, x = declare_feed(Layout.of(real))
                 x.stop_gradient = not value.requires_grad
                 self._captured.feeds.append(feed)
-                self._values[node] = stand_in = self._stand_in(Layout.of(value), x)
+                self._values[node] = stand_in = self._stand_in(Layout.of(real), x)
+                self._memory_of(stand_in).outlasts_the_call = True
                 self._inputs.append((stand_in, x))
-                self._holders[id(stand_in)] = node
+                if value.is_complex():
+                    self._values[node] = Traced.like(_model(Layout.of(value)))
+                    complex_inputs.append((self._values[node], stand_in))
+                self._holders[id(self._values[node])] = node
             elif not is_plain(value):
                 reader = self._reader_of(node)
                 computes = reader.expected and reader.node.target is not operator.getitem
                 reason = f"it reads a {type(value).__name__} that PyTorch has made"
                 raise Declined(reader, Obstacle(reason if computes else ""))
+        self._tracer.add_layer(ComplexNumbers(self._tracer, complex_inputs))
+        self._tracer.add_layer(self._refuse_sparse_gradients)
+
+    def _refuse_sparse_gradients(self, call: Call, proceed: Proceed) -> Any:
+        is_sparse = name_of(call.op) == "embedding" and call.named()["sparse"]
+        if is_sparse and torch.is_grad_enabled() and self._has_gradient(call.args[0]):
+            raise NotImplementedError("its gradient is to be sparse")
+        return proceed(call)
 
     def _reader_of(self, node: Node) -> Operation:
         return next(x for x in self._operations.values() if node in x.inputs)
@@ -190,10 +193,11 @@ class _Recorder:
 
         def conformed(tensor: torch.Tensor) -> torch.Tensor:
             expected: Expected = next(expectations)
-            if self._memory_of(tensor) in operands or self._tracer.is_constant(tensor):
+            is_new = self._memory_of(tensor) not in operands
+            if not is_new or self._tracer.is_constant(tensor) or tensor.is_complex():
                 return tensor
             given = Layout.of(tensor)
-            layout = given._replace(dtype=expected.dtype).dense(expected.order)
+            layout = replace(given, dtype=expected.dtype).dense(expected.order)
             if layout == given:
                 return tensor
             x = converted(self._tracer.read(tensor), dtype_of(layout.dtype))
@@ -213,7 +217,8 @@ class _Recorder:
         return has_gradient == [True, False]
 
     def _has_gradient(self, tensor: torch.Tensor) -> bool:
-        return not (self._tracer.is_constant(tensor) or self._tracer.read(tensor).stop_gradient)
+        tracer = self._tracer
+        return not (tracer.is_constant(tensor) or tracer.alias_of(tensor).read().stop_gradient)
 
     def _operand_memories(self, operation: Operation) -> set[Memory]:
         return {self._memory_of(y) for x in operation.inputs for y in tensors_in(self._values[x])}
@@ -310,6 +315,10 @@ def _autocasts_closed() -> Iterator[Values]:
             torch_internals.exit_autocast(region)
 
 
+def _model(layout: Layout) -> torch.Tensor:
+    return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="meta")
+
+
 def _unfit(value: torch.Tensor) -> Obstacle | None:
     """Say why a tensor can be no feed or fetch."""
     if value.is_complex() or value.dtype == torch.uint16:
@@ -322,6 +331,7 @@ def _unfit(value: torch.Tensor) -> Obstacle | None:
 
 
 def _reason(error: Exception) -> str:
-    return " ".join(str(error).split()).replace(
-        "the model uses ops that are not supported:", "it has no kernel for"
-    )
+    if not isinstance(error, Unsupported):
+        return str(error)
+    refusals = [line.strip().rpartition(" at ")[0] for line in str(error).splitlines()[1:]]
+    return f"there is no rule for {', '.join(refusals)}"

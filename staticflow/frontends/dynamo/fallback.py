@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 from staticflow.frontends.dynamo.operations import Operation
 
-_announced: set[tuple[str, str, int]] = set()
+_announced: set[tuple[str, object]] = set()
 """Names with their lines, since Dynamo makes a new graph of the same code for a new size."""
 
 
@@ -23,15 +21,13 @@ class Announcer:
 
     def announce(self, operation: Operation, reason: str, subject: str = "") -> None:
         """Warn or raise at the user's line. A `subject` stands for many operations."""
-        name, (file, line) = subject or operation.name, operation.line
+        name = subject or operation.name
         if not self._is_allowed:
             raise NotImplementedError(
-                f"staticflow cannot run {name} ({file}:{line}), and the option 'fallback' is "
-                f"False: {reason}"
+                f"staticflow cannot run {name} ({operation.where()}), and the option 'fallback' "
+                f"is False: {reason}"
             )
-        if name not in self._named and (name, file, line) not in _announced:
-            warnings.warn_explicit(
-                f"staticflow falls back to PyTorch for {name}: {reason}", UserWarning, file, line
-            )
+        if name not in self._named and (name, operation.line) not in _announced:
+            operation.warn(f"staticflow falls back to PyTorch for {name}: {reason}")
         self._named.add(name)
-        _announced.add((name, file, line))
+        _announced.add((name, operation.line))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +37,8 @@ def order_of(shape: Sequence[int], strides: Sequence[int]) -> Order:
     return tuple(next(ranked) if axis in moving else axis for axis in range(len(shape)))
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     shape: Shape
     strides: Shape
     dtype: torch.dtype
@@ -48,7 +51,7 @@ class Layout(NamedTuple):
     def order(self) -> Order:
         return order_of(self.shape, self.strides)
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """Count the bytes from its first element to the end of its last."""
         reach = sum((n - 1) * x for n, x in zip(self.shape, self.strides, strict=True))
@@ -60,17 +63,15 @@ class Layout(NamedTuple):
         for axis in reversed(self.order if order is None else order):
             strides[axis] = stride
             stride *= max(self.shape[axis], 1)
-        dense = self._replace(strides=tuple(strides))
+        dense = replace(self, strides=tuple(strides))
         return self if dense.matches(self.strides) else dense
 
     def matches(self, strides: Shape) -> bool:
         """Whether these strides put each element in the same place."""
-        pairs = zip(self.shape, self.strides, strides, strict=True)
-        return (
-            strides == self.strides
-            or not all(self.shape)
-            or all(n == 1 or a == b for n, a, b in pairs)
-        )
+        if strides == self.strides or not all(self.shape):
+            return True
+        triples = zip(self.shape, self.strides, strides, strict=True)
+        return all(size == 1 or ours == theirs for size, ours, theirs in triples)
 
     def empty(self, recycler: Recycler) -> torch.Tensor:
         if (nbytes := self.extent) < _RECYCLED_BYTES:
@@ -117,6 +118,11 @@ class Stream(NamedTuple):
 
     def array_over(self, tensor: torch.Tensor) -> Array:
         return array_at(tensor, self.type)
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor is fed as pairs."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def array_at(tensor: torch.Tensor, type: TensorType) -> Array:

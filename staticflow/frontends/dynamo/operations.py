@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import types
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from staticflow._engine.program.transaction import user_line, warn_user
 from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.frontends.dynamo.layouts import Order, order_of
@@ -20,6 +22,7 @@ from staticflow.frontends.dynamo.subgraphs import SUBSTITUTES
 
 Values = dict[Node, Any]
 
+HOOK = "register_hook"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 
@@ -48,6 +51,12 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def _call_at(file: str, line: int) -> Callable[..., Any]:
+    """Return `_call` as if it stood there, since errors and ops take their line from the stack."""
+    code = _call.__code__.replace(co_filename=file, co_firstlineno=line - 1)
+    return types.FunctionType(code, globals())
+
+
 class Operation:
     def __init__(self, node: Node, position: int) -> None:
         self.node, self.position = node, position
@@ -60,9 +69,17 @@ class Operation:
         self.obstacle = _obstacle(node, self.name, examples)
         self.expected = [] if self.obstacle else list(map(_expected, examples))
         self._function = _function_of(node)
-        # Errors, warnings and the Program's ops all take their line from the stack.
-        code = _call.__code__.replace(co_filename=self.line[0], co_firstlineno=self.line[1] - 1)
-        self._call = types.FunctionType(code, globals())
+        self._call = _call_at(*self.line) if self.line else _call
+
+    def warn(self, message: str) -> None:
+        if self.line:
+            warnings.warn_explicit(message, UserWarning, *self.line)
+        else:
+            warn_user(message)
+
+    def where(self) -> str:
+        line: str = self._call(user_line, [], {})
+        return line
 
     def run(self, values: Mapping[Node, Any]) -> Any:
         args, kwargs = map_arg((self.node.args, self.node.kwargs), values.__getitem__)
@@ -81,10 +98,9 @@ def _function_of(node: Node) -> Callable[..., Any]:
     return function
 
 
-def _line_of(node: Node) -> tuple[str, int]:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "") or [("<graph>", 1)]
-    file, line = next((x for x in reversed(frames) if not x[0].startswith(_TORCH)), frames[-1])
-    return file, int(line)
+def _line_of(node: Node) -> tuple[str, int] | None:
+    frames = reversed(_FRAME.findall(node.meta.get("stack_trace") or ""))
+    return next(((file, int(line)) for file, line in frames if not file.startswith(_TORCH)), None)
 
 
 def _expected(example: torch.Tensor) -> Expected:
@@ -102,6 +118,8 @@ def _obstacle(node: Node, name: str, results: list[torch.Tensor]) -> Obstacle | 
         return Obstacle("Dynamo did not look into the module")
     if node.meta.get("unbacked_bindings"):
         return Obstacle("Python or a shape depends on its data")
+    if name == HOOK:
+        return Obstacle()
     is_switch = not node.all_input_nodes and "example_value" not in node.meta
     if is_switch and node.target not in torch_internals.TRACEABLE_SWITCHES:
         return Obstacle()

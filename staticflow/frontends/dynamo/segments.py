@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Node
 from torch.fx.node import map_arg
 
 from staticflow._engine.locks import ForkSafeLock
@@ -18,7 +19,8 @@ from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.dynamo.capturing import Declined, capture, is_plain
 from staticflow.frontends.dynamo.fallback import Announcer
 from staticflow.frontends.dynamo.floats import with_floats_as_tensors
-from staticflow.frontends.dynamo.operations import Obstacle, Operation, Values
+from staticflow.frontends.dynamo.layouts import as_real
+from staticflow.frontends.dynamo.operations import HOOK, Obstacle, Operation, Values
 from staticflow.frontends.dynamo.variants import Variant
 
 
@@ -42,12 +44,15 @@ class CompiledGraph:
                 obstacle = Obstacle("the graph transforms its functions", "torch.func")
                 return [InPyTorch(self, [x], obstacle) for x in operations]
         steps: list[Step] = []
-        start = 0
-        for operation in operations:
+        start, ends = 0, _seen_by_hooks(operations)
+        for at, operation in enumerate(operations):
             if operation.obstacle:
-                steps += segments_of(self, operations[start : operation.position])
+                steps += segments_of(self, operations[start:at])
                 steps.append(InPyTorch(self, [operation], operation.obstacle))
-                start = operation.position + 1
+                start = at + 1
+            elif operation.node in ends:
+                steps += segments_of(self, operations[start : at + 1])
+                start = at + 1
         return steps + segments_of(self, operations[start:])
 
     def run(self, *arguments: Any) -> Any:
@@ -114,7 +119,7 @@ class Segment(Step):
             self._parts = self._around(declined.operation, declined.obstacle)
             self._variants.clear()
             return self._parts
-        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        tensors = [as_real(x) for x in inputs if isinstance(x, torch.Tensor)]
         if variant.writes_shared_memory(tensors):
             return self._in_pytorch("it changes an input that overlaps another", "a whole graph")
         variant.run(tensors, values)
@@ -153,6 +158,12 @@ class Segment(Step):
 
 def segments_of(graph: CompiledGraph, operations: Sequence[Operation]) -> list[Step]:
     return [Segment(graph, operations)] if operations else []
+
+
+def _seen_by_hooks(operations: Sequence[Operation]) -> set[Node]:
+    """Return what makes or reads a tensor before it gets a hook, which must see every gradient."""
+    hooked = [x.node.args[0] for x in operations if x.name == HOOK]
+    return {x for node in hooked for x in (node, *node.users)}
 
 
 def _signature_of(value: Any) -> Hashable:
