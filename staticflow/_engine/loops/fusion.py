@@ -6,10 +6,10 @@ never changes the order in which a reduction adds its terms.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
@@ -101,109 +101,123 @@ def _first_overlapping(dims: Dims) -> int:
     return len(dims)
 
 
-@dataclass(eq=False)
 class Group:
-    """Steps that become one kernel, keyed by their places in the unfused order."""
+    """Ops that become one kernel, keyed by their places in the unfused order."""
 
-    ops: dict[int, LoopOp]
+    def __init__(self, position: int, op: LoopOp, constraints: LoopConstraints, size: int) -> None:
+        self.position, self.constraints, self.size = position, constraints, size
+        self.phase = op.provenance.site.phase
+        self.ops: dict[int, LoopOp] = {}
+        self.reads: dict[Buffer, set[Access | None]] = {}
+        """The accesses that read each buffer, with None for a read as a table."""
+        self.add(position, op)
+
+    def add(self, position: int, op: LoopOp) -> None:
+        self.ops[position], tables = op, tables_of(op.operation)
+        for i, operand in enumerate(op.operands):
+            if isinstance(operand.base, Buffer):
+                self.reads.setdefault(operand.base, set()).add(operand if i >= tables else None)
+
+
+class _Fit(NamedTuple):
+    """An op as it runs in a nest of some size."""
+
+    op: LoopOp
     constraints: LoopConstraints
-    size: int
-    position: int
-
-    @property
-    def phase(self) -> g.Phase:
-        return self.ops[self.position].provenance.site.phase
-
-    def reads(self, base: Base) -> set[Access | None]:
-        """Return the accesses that read `base`, with None for a read as a table."""
-        return {
-            operand if i >= tables_of(op.operation) else None
-            for op in self.ops.values()
-            for i, operand in enumerate(op.operands)
-            if operand.base is base
-        }
-
-    def absorb(self, ops: dict[int, LoopOp], constraints: LoopConstraints) -> bool:
-        merged = (
-            self.constraints.merged(constraints) if len(self.ops) + len(ops) <= MAX_STEPS else None
-        )
-        if merged is not None:
-            self.constraints = merged
-            self.ops.update(ops)
-        return merged is not None
 
 
-def fuse(ops: Sequence[LoopOp]) -> list[Group]:
-    """Return groups in an order that they can run in."""
-    with for_all_shapes():
-        return _merge_neighbours(_sink_into_readers(ops))
+class Fuser:
+    """It keeps what it finds out about an op for that op's copies."""
 
+    def __init__(self) -> None:
+        self._alone = functools.cache(lambda op: (_constraints_of(op), op.size))
+        self._fitted = functools.cache(_fitted)
+        self._never_repeats = functools.cache(lambda dims: dims and all(x.stride for x in dims))
+        self._merged = functools.cache(LoopConstraints.merged)
 
-def _sink_into_readers(ops: Sequence[LoopOp]) -> list[Group]:
-    """Going backwards, let each op join the first group that reads it. Other readers follow."""
-    groups: list[Group] = []
-    first_reader: dict[Base, Group] = {}
-    for position, op in reversed(list(enumerate(ops))):
-        group = first_reader.get(op.buffer)
-        if group is None or not _sink(position, op, group):
-            group = Group({position: op}, _constraints_of(op), op.size, position)
-            groups.append(group)
-        for operand in op.operands:
-            if group.position < first_reader.setdefault(operand.base, group).position:
-                first_reader[operand.base] = group
-    return groups[::-1]
+    def fuse(self, ops: Sequence[LoopOp]) -> list[Group]:
+        """Return groups in an order that they can run in."""
+        with for_all_shapes():
+            return self._merge_neighbours(self._sink_into_readers(ops))
 
+    def _sink_into_readers(self, ops: Sequence[LoopOp]) -> list[Group]:
+        """Going backwards, each op joins the first group that reads it. Other readers follow."""
+        groups: list[Group] = []
+        first_reader: dict[Base, Group] = {}
+        for position, op in reversed(list(enumerate(ops))):
+            group = first_reader.get(op.result.base)
+            if group is None or not self._sink(position, op, group):
+                group = Group(position, op, *self._alone(op.original))
+                groups.append(group)
+            for base, _, _, _ in op.operands:
+                if group.position < first_reader.setdefault(base, group).position:
+                    first_reader[base] = group
+        return groups[::-1]
 
-def _sink(position: int, op: LoopOp, group: Group) -> bool:
-    if not op.is_local or group.size % op.size:
-        return False
-    row = group.size // op.size
-    if row > 1:  # A value for each row, such as a norm's statistics.
-        serializes = row > MAX_SERIAL_ROW and op.size < MIN_PARALLEL_ROWS
-        if not isinstance(op.operation, g.Elementwise) or (
-            serializes and row != group.constraints.row
-        ):
+    def _sink(self, position: int, op: LoopOp, group: Group) -> bool:
+        original, buffer = op.original, op.buffer
+        if not (fit := self._fitted(original, group.size, group.constraints.row)):
             return False
-        op = op.repeated(row)
-    if group.reads(op.buffer) != {op.result}:
-        return False
-    constraints = _constraints_of(op)
-    return group.absorb(
-        {position: op}, constraints._replace(row=row, min_unit=row) if row > 1 else constraints
-    )
+        if fit.op is not original:
+            op = fit.op.on([x.base for x in op.accesses], op.provenance)
+        if group.reads[buffer] != {op.result}:
+            return False
+        return self._absorb(group, {position: op}, fit.constraints)
+
+    def _absorb(self, group: Group, ops: dict[int, LoopOp], constraints: LoopConstraints) -> bool:
+        has_room = len(group.ops) + len(ops) <= MAX_STEPS
+        if not (merged := has_room and self._merged(group.constraints, constraints)):
+            return False
+        group.constraints = merged
+        for position, op in ops.items():
+            group.add(position, op)
+        return True
+
+    def _merge_neighbours(self, groups: Sequence[Group]) -> list[Group]:
+        """Move a group up into an earlier one that passes over the same tensor."""
+        kept: list[Group] = []
+        last_writer: dict[Base, Group] = {}
+        visitors: dict[Access, list[Group]] = defaultdict(list)
+        for group in groups:
+            ops = group.ops.values()
+            operands = {x for op in ops for x in op.operands if x.dims and x.base in group.reads}
+            ready = max([0, *[last_writer[x].position for x in group.reads if x in last_writer]])
+            hosts = {h for x in operands for h in visitors.get(x, ())[-2:] if h.position >= ready}
+            hosts = {host for host in hosts if host.phase == group.phase or host in kept[-NEARBY:]}
+            if hosts and (group.constraints.columns or any(op.shares_buffer for op in ops)):
+                hosts.clear()
+            for host in sorted(hosts, key=lambda host: -host.position):
+                if _can_follow(group, host) and self._absorb(host, group.ops, group.constraints):
+                    break
+            else:
+                host = group
+                kept.append(group)
+            for op in ops:
+                last_writer[op.result.base] = host
+                operands.add(op.result)
+            for access in operands:
+                if self._never_repeats(access.dims):
+                    visitors[access].append(host)
+        return kept
 
 
-def _merge_neighbours(groups: Sequence[Group]) -> list[Group]:
-    """Move a group up into an earlier one that passes over the same tensor."""
-    kept: list[Group] = []
-    last_writer: dict[Base, Group] = {}
-    visitors: dict[Access, list[Group]] = defaultdict(list)
-    for group in groups:
-        ops = group.ops.values()
-        operands = {x for op in ops for x in op.operands if isinstance(x.base, Buffer)}
-        ready = max(
-            (last_writer[x.base].position for x in operands if x.base in last_writer), default=0
-        )
-        hosts = {host for x in operands for host in visitors[x][-2:] if host.position >= ready}
-        hosts = {host for host in hosts if host.phase == group.phase or host in kept[-NEARBY:]}
-        if group.constraints.columns or any(op.shares_buffer for op in ops):
-            hosts.clear()
-        for host in sorted(hosts, key=lambda host: -host.position):
-            if _can_follow(group, host) and host.absorb(group.ops, group.constraints):
-                break
-        else:
-            host = group
-            kept.append(group)
-        for op in ops:
-            last_writer[op.buffer] = host
-        for access in operands.union(op.result for op in ops):
-            if access.dims and all(dim.stride for dim in access.dims):
-                visitors[access].append(host)
-    return kept
+def _fitted(op: LoopOp, size: int, present_row: int) -> _Fit | None:
+    if not op.is_local or size % op.size:
+        return None
+    row = size // op.size
+    if row <= 1:
+        return _Fit(op, _constraints_of(op))
+    # A value for each row, such as a norm's statistics.
+    serializes = row > MAX_SERIAL_ROW and op.size < MIN_PARALLEL_ROWS
+    if not isinstance(op.operation, g.Elementwise) or (serializes and row != present_row):
+        return None
+    op = op.repeated(row)
+    return _Fit(op, _constraints_of(op)._replace(row=row, min_unit=row))
 
 
 def _can_follow(group: Group, host: Group) -> bool:
     return all(
-        group.reads(op.buffer) <= ({op.result} if op.is_local else set())
+        op.is_local and group.reads[op.buffer] == {op.result}
         for op in host.ops.values()
+        if op.result.base in group.reads
     )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from staticflow._engine.graph import Add, Elementwise, Provenance, Reduce, TensorType
-from staticflow._engine.loops.views import Access, Buffer, Dims, volume
+from staticflow._engine.loops.views import Access, Base, Buffer, Dims, volume
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,13 @@ class LoopOp:
     provenance: Provenance
     shares_buffer: bool = False
     """Other ops write the result's buffer too."""
+    copy_of: LoopOp | None = None
+    """An op from which it differs only in its buffers and its provenance."""
+
+    @property
+    def original(self) -> LoopOp:
+        """What is worked out for that op holds for all its copies."""
+        return self.copy_of or self
 
     @property
     def size(self) -> int:
@@ -142,6 +150,18 @@ class LoopOp:
     def may_fail(self) -> bool:
         types = [TensorType((), x.dtype) for x in self.operands]
         return isinstance(self.operation, Elementwise) and self.operation.may_fail(*types)
+
+    def on(self, bases: Sequence[Base], provenance: Provenance) -> LoopOp:
+        """Return a copy whose operands, and then its result, have these `bases`."""
+        moved = [Access(base, x[1], x[2], x[3]) for base, x in zip(bases, self.accesses)]  # noqa: B905
+        result = moved.pop()
+        return LoopOp(
+            self.operation, tuple(moved), result, provenance, self.shares_buffer, self.original
+        )
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return *self.operands, self.result
 
     def repeated(self, times: int) -> LoopOp:
         operands = tuple([operand.repeated(times) for operand in self.operands])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import DType, Shape
@@ -122,10 +122,48 @@ class Call(NamedTuple):
         )
 
 
-def make_call(group: Group, needed: Collection[Buffer]) -> Call:
-    """Describe `group` as a nest that stores those of its results that are `needed` outside."""
+class _Wiring(NamedTuple):
+    """A call, by the numbers of its group's ops and of their accesses."""
+
+    nest: Nest
+    arguments: list[tuple[int, int]]
+    ops: list[int]
+    writes: list[int]
+
+
+class Nests:
+    """Describes groups. Those that differ only in their buffers are described once."""
+
+    def __init__(self) -> None:
+        self._wirings: dict[Hashable, _Wiring] = {}
+        self._nests: dict[Nest, Nest] = {}
+
+    def call(self, group: Group, needed: Collection[Buffer]) -> Call:
+        """Its nest stores those of the results that are `needed` outside."""
+        ops = [group.ops[position] for position in sorted(group.ops)]
+        bases: list[Any] = [x.base for op in ops for x in (*op.operands, op.result)]
+        first: dict[int, int] = {}
+        sharing = tuple(map(first.setdefault, map(id, bases), itertools.count()))
+        kinds = [(op.copy_of or op, op.result.base in needed) for op in ops]
+        key = group.constraints, group.size, sharing, *kinds
+        if not (wiring := self._wirings.get(key)):
+            call = _described(group, ops, needed)
+            wiring = self._wirings[key] = _Wiring(
+                self._nests.setdefault(call.nest, call.nest),
+                [(first[id(buffer)], offset) for buffer, offset in call.arguments],
+                list(map(ops.index, call.ops)),
+                [first[id(buffer)] for buffer in call.writes],
+            )
+        return Call(
+            wiring.nest,
+            tuple([(bases[i], offset) for i, offset in wiring.arguments]),
+            tuple(map(ops.__getitem__, wiring.ops)),
+            tuple(map(bases.__getitem__, wiring.writes)),
+        )
+
+
+def _described(group: Group, ordered: list[LoopOp], needed: Collection[Buffer]) -> Call:
     demands = group.constraints
-    ordered = [group.ops[position] for position in sorted(group.ops)]
     ops = sorted(ordered, key=lambda op: not columns_of(op.operation))
     periods = sorted(
         {group.size, 1, demands.row or 1, demands.min_unit, *demands.cuts}, reverse=True

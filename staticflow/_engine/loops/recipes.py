@@ -12,7 +12,7 @@ from typing import NamedTuple
 from staticflow._engine.graph import Assemble, TensorType, Value
 from staticflow._engine.loops.loop_ops import LoopOp
 from staticflow._engine.loops.loops import Loops
-from staticflow._engine.loops.views import Access, Base, Buffer, View
+from staticflow._engine.loops.views import Base, Buffer, View
 
 
 class Layout:
@@ -38,8 +38,8 @@ class _Recipe(NamedTuple):
 
     allocations: list[tuple[TensorType, bool]]
     """Each with whether it is fixed."""
-    ops: list[tuple[LoopOp, list[tuple[int | None, Access]]]]
-    """Each with its operands and its result."""
+    ops: list[tuple[LoopOp, list[int | Base]]]
+    """Each with the bases of its accesses."""
     results: list[tuple[int | None, Layout]]
 
 
@@ -81,7 +81,7 @@ class Recipes:
             return None
         return _Recipe(
             [(x.type, x in self._loops.fixed) for x in made],
-            [(op, [(numbers.get(x.base), x) for x in (*op.operands, op.result)]) for op in ops],
+            [(op, [numbers.get(x.base, x.base) for x in op.accesses]) for op in ops],
             [(numbers.get(buffer), layout) for buffer, layout in results],
         )
 
@@ -91,10 +91,7 @@ class Recipes:
             buffers.append(Buffer(type, loops.provenance))
             if is_fixed:
                 loops.fixed.add(buffers[-1])
-        for op, accesses in recipe.ops:
-            moved = [x if i is None else Access(buffers[i], x[1], x[2], x[3]) for i, x in accesses]
-            result = moved.pop()
-            loops.ops.append(
-                LoopOp(op.operation, tuple(moved), result, loops.provenance, op.shares_buffer)
-            )
+        for op, places in recipe.ops:
+            bases = [buffers[x] if isinstance(x, int) else x for x in places]
+            loops.ops.append(op.on(bases, loops.provenance))
         return [(None if i is None else buffers[i], layout) for i, layout in recipe.results]

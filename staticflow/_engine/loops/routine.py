@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from staticflow._engine.graph import Graph, identity
 from staticflow._engine.loops.build import Lowerings, build_loops
-from staticflow._engine.loops.fusion import fuse
+from staticflow._engine.loops.fusion import Fuser
 from staticflow._engine.loops.instructions import Instruction, Nested
 from staticflow._engine.loops.loop_ops import LoopOp
 from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.memory import pack, plan_arena
-from staticflow._engine.loops.nests import Call, make_call
+from staticflow._engine.loops.nests import Call, Nests
 from staticflow._engine.loops.preparation import Preparation, guarded, take_fixed_ops
 from staticflow._engine.loops.simplify import simplify
 from staticflow._engine.loops.views import Base, Buffer, Storage, View
@@ -76,19 +76,20 @@ def compile_graph(
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
     fixed_ops = take_fixed_ops(loops, set(exported)) if weights else []
-    calls = _parts(loops, set(exported))
+    calls_of = partial(_calls, Fuser(), Nests())
+    calls = _parts(loops, set(exported), calls_of)
     read = {buffer for call in calls for buffer, _ in call.arguments}
     prepared = list(dict.fromkeys(op.buffer for op in fixed_ops if op.buffer in read))
     preparation = None
     if prepared:
-        skip, preparation = guarded(_calls(fixed_ops, set(prepared)), prepared)
+        skip, preparation = guarded(calls_of(fixed_ops, set(prepared)), prepared)
         calls[:0] = skip, *preparation.calls
     late = Loops()
     for buffer in _write_in_place(calls, bound, exported):
         late.provenance = buffer.provenance
         late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
     calls = [call for call in calls if not _copies_onto_itself(call)]
-    calls += _calls(late.ops, set(bound.values()))
+    calls += calls_of(late.ops, set(bound.values()))
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
@@ -105,29 +106,29 @@ def _is_whole_temporary(view: View) -> bool:
     return view.is_row_major and view.type.size == base.type.size
 
 
-def _parts(loops: Loops, outputs: set[Buffer]) -> list[Call | Nested]:
+def _parts(
+    loops: Loops, outputs: set[Buffer], calls_of: Callable[[list[LoopOp], set[Buffer]], list[Call]]
+) -> list[Call | Nested]:
     """Fuse each run of ops that no loop, branch or host call interrupts."""
     backwards: list[Call | Nested] = []
     needed, end = set(outputs), len(loops.ops)
     for start, nested in reversed(loops.nested):
         parts: list[Call | Nested] = [
             nested,
-            *_calls(loops.ops[start:end], needed),
+            *calls_of(loops.ops[start:end], needed),
         ]
         needed.update(buffer for part in parts for buffer, _ in part.arguments)
         backwards += reversed(parts)
         end = start
-    return [*_calls(loops.ops[:end], needed), *reversed(backwards)]
+    return [*calls_of(loops.ops[:end], needed), *reversed(backwards)]
 
 
-def _calls(ops: list[LoopOp], outputs: set[Buffer]) -> list[Call]:
-    groups = fuse(_live_ops(ops, outputs))
+def _calls(fuser: Fuser, nests: Nests, ops: list[LoopOp], outputs: set[Buffer]) -> list[Call]:
+    groups = fuser.fuse(_live_ops(ops, outputs))
     needed = set(outputs)
     for group in groups:
-        read = {x.base for op in group.ops.values() for x in op.operands}
-        read -= {op.buffer for op in group.ops.values()}
-        needed.update(base for base in read if isinstance(base, Buffer))
-    return [make_call(group, needed) for group in groups]
+        needed |= group.reads.keys() - [op.result.base for op in group.ops.values()]
+    return [nests.call(group, needed) for group in groups]
 
 
 def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:
@@ -136,7 +137,7 @@ def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:
     for op in reversed(ops):
         if op.buffer in live or op.may_fail:  # Bad data is reported even if nothing reads it.
             kept.append(op)
-            live.update(operand.base for operand in op.operands)
+            live.update([operand.base for operand in op.operands])
     return kept[::-1]
 
 
