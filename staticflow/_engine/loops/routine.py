@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
-from staticflow._engine.graph import Graph, identity
+from staticflow._engine.graph import Graph, TensorType, identity
 from staticflow._engine.loops.build import Lowerings, build_loops
 from staticflow._engine.loops.fusion import Fuser
 from staticflow._engine.loops.instructions import Instruction, Nested
@@ -84,12 +84,9 @@ def compile_graph(
     if prepared:
         skip, preparation = guarded(calls_of(fixed_ops, set(prepared)), prepared)
         calls[:0] = skip, *preparation.calls
-    late = Loops()
-    for buffer in _write_in_place(calls, bound, exported):
-        late.provenance = buffer.provenance
-        late.write(View.dense(buffer, buffer.type), View.dense(bound[buffer], buffer.type))
+    late = _copies({x: bound[x] for x in _write_in_place(calls, bound, exported)})
     calls = [call for call in calls if not _copies_onto_itself(call)]
-    calls += calls_of(late.ops, set(bound.values()))
+    calls += calls_of(late, set(bound.values()))
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
@@ -168,6 +165,18 @@ def _write_in_place(
         else:
             refused.append(new)
     return refused
+
+
+def _copies(destinations: dict[Buffer, Buffer]) -> list[LoopOp]:
+    @cache
+    def copying(type: TensorType) -> list[LoopOp]:
+        loops = Loops()
+        loops.write(loops.allocate(type), loops.allocate(type))
+        return loops.ops
+
+    return [
+        op.on([x, to], x.provenance) for x, to in destinations.items() for op in copying(x.type)
+    ]
 
 
 def _copied_by(call: Call | Nested) -> Buffer | None:
