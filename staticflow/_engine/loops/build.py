@@ -12,7 +12,7 @@ from staticflow._engine.loops.instructions import Nested
 from staticflow._engine.loops.loop_ops import AddInto, Lookup
 from staticflow._engine.loops.loops import Loops, literal, loop_order
 from staticflow._engine.loops.nesting import Compiler, lower_bundle
-from staticflow._engine.loops.recipes import Recipes, Tensor, view_of
+from staticflow._engine.loops.recipes import Lowerer, Recipes, Tensor, view_of
 from staticflow._engine.loops.views import Counting, Literal, View, external
 from staticflow._engine.progress import report
 
@@ -28,24 +28,29 @@ Lowerings = Callable[[Value], Lowering | None]
 
 
 def build_loops(
-    loops: Loops, graph: Graph, inputs: Sequence[View], lowerings: Lowerings, compiler: Compiler
+    loops: Loops,
+    graph: Graph,
+    inputs: Sequence[View],
+    lowerings: Lowerings,
+    compiler: Compiler,
+    recipes: Recipes,
 ) -> list[View]:
     """Append the ops of `graph` to `loops`, and return the views of its outputs."""
-    recipes = Recipes(loops, partial(_lower, loops, lowerings, compiler))
-    tensors = dict(zip(graph.inputs, map(recipes.tensor, inputs), strict=True))
+    lowerer = Lowerer(loops, recipes, partial(_lower, loops, lowerings, compiler))
+    tensors = dict(zip(graph.inputs, map(lowerer.tensor, inputs), strict=True))
     bundles: dict[Value, list[Tensor]] = {}
     for done, node in enumerate(graph.nodes):
         if not done % _NODES_BETWEEN_REPORTS:
             report("building loops", done, len(graph.nodes))
         loops.provenance = node.provenance
         if node.type is g.BUNDLE:
-            bundles[node] = recipes.lower(node, [tensors[x] for x in node.operands])
+            bundles[node] = lowerer.lower(node, [tensors[x] for x in node.operands])
         elif not isinstance(node.primitive, g.Result):
-            (tensors[node],) = recipes.lower(node, [tensors[x] for x in node.operands])
+            (tensors[node],) = lowerer.lower(node, [tensors[x] for x in node.operands])
         elif node.type.size:
             tensors[node] = bundles[node.operands[0]][node.primitive.index]
         else:
-            tensors[node] = recipes.tensor(literal(0, node.type))
+            tensors[node] = lowerer.tensor(literal(0, node.type))
     return [view_of(tensors[output]) for output in graph.outputs]
 
 

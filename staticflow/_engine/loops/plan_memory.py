@@ -11,7 +11,7 @@ from staticflow._engine.graph import Graph, TensorType, Value
 from staticflow._engine.loops.build import Lowerings
 from staticflow._engine.loops.memory import footprint, overlay, pack
 from staticflow._engine.loops.preparation import Preparation
-from staticflow._engine.loops.routine import Routine, compile_graph
+from staticflow._engine.loops.routine import Memo, Routine, compile_graph
 from staticflow._engine.loops.views import Buffer, Storage, View, external
 from staticflow._engine.plan.plan import AllReduce, Exchange, Plan, Run, Task
 from staticflow._engine.plan.slots import Slot, SlotKind
@@ -32,7 +32,7 @@ class Home(NamedTuple):
 
 class Routines:
     def __init__(self, plan: Plan, lowerings: Lowerings) -> None:
-        self._plan, self._lowerings = plan, lowerings
+        self._plan, self._lowerings, self._memo = plan, lowerings, Memo()
         self.by_source: dict[Task | AllReduce, Routine] = {}
         self.homes: dict[Storage, Home] = {}
         self.slots: dict[Storage, Slot] = {}
@@ -67,6 +67,7 @@ class Routines:
         for task in plan.tasks:
             self._keep_results(task, self._compile_task(task), in_flight)
         self._share_arenas()
+        del self._memo
 
     @property
     def preparations(self) -> list[Preparation]:
@@ -91,7 +92,9 @@ class Routines:
         inputs = [self._views[source if isinstance(source, Slot) else x] for x, source in pairs]
         destinations = [self._views[slot] if slot else None for slot in task.destinations]
         weights = [self._views[slot].base for slot in self.weights]
-        routine = compile_graph(task.graph, inputs, destinations, self._lowerings, weights)
+        routine = compile_graph(
+            task.graph, inputs, destinations, self._lowerings, weights, self._memo
+        )
         for value, slot, view in zip(
             task.graph.outputs, task.destinations, routine.outputs, strict=True
         ):

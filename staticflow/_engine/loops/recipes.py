@@ -44,10 +44,21 @@ class _Recipe(NamedTuple):
 
 
 class Recipes:
-    def __init__(self, loops: Loops, lower: Callable[[Value, list[View]], list[View]]) -> None:
+    """Those that are known so far. They serve every graph that has the same lowerings."""
+
+    def __init__(self) -> None:
+        self.layouts: dict[Hashable, Layout] = {}
+        self.by_node: dict[Hashable, _Recipe] = {}
+
+
+class Lowerer:
+    """Appends a node's ops to `loops`, by a recipe or else by calling `lower`."""
+
+    def __init__(
+        self, loops: Loops, recipes: Recipes, lower: Callable[[Value, list[View]], list[View]]
+    ) -> None:
         self._loops, self._lower = loops, lower
-        self._layouts: dict[Hashable, Layout] = {}
-        self._known: dict[Hashable, _Recipe] = {}
+        self._layouts, self._known = recipes.layouts, recipes.by_node
 
     def tensor(self, view: View) -> Tensor:
         base = view.base

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -15,6 +15,7 @@ from staticflow._engine.loops.loops import Loops
 from staticflow._engine.loops.memory import pack, plan_arena
 from staticflow._engine.loops.nests import Call, Nests
 from staticflow._engine.loops.preparation import Preparation, guarded, take_fixed_ops
+from staticflow._engine.loops.recipes import Recipes
 from staticflow._engine.loops.simplify import simplify
 from staticflow._engine.loops.views import Base, Buffer, Storage, View
 
@@ -39,12 +40,20 @@ class Routine:
         return [x for x in self.code if isinstance(x, Call)]
 
 
+class Memo:
+    """What the graphs of one compilation have in common, so that it is worked out once."""
+
+    def __init__(self) -> None:
+        self.recipes, self.fuser, self.nests = Recipes(), Fuser(), Nests()
+
+
 def compile_graph(
     graph: Graph,
     inputs: Sequence[View],
     destinations: Sequence[View | None],
     lowerings: Lowerings,
     weights: Collection[Base] = (),
+    memo: Memo | None = None,
 ) -> Routine:
     """Compile `graph` for operands at `inputs`.
 
@@ -52,14 +61,15 @@ def compile_graph(
     a destination stays in the frame, in whatever layout its kernel finds natural. What follows from
     the inputs in `weights` alone is left to a preparation.
     """
-    loops = Loops(weights)
-    compile_nested = partial(compile_graph, lowerings=lowerings)
+    loops, memo = Loops(weights), memo or Memo()
+    compile_nested = partial(compile_graph, lowerings=lowerings, memo=memo)
     outputs = build_loops(
         loops,
         simplify(graph, lambda x: lowerings(x) is not None),
         inputs,
         lowerings,
         compile_nested,
+        memo.recipes,
     )
     bound: dict[Buffer, Buffer] = {}
     for i, destination in enumerate(destinations):
@@ -76,17 +86,16 @@ def compile_graph(
 
     exported = dict.fromkeys(view.base for view in outputs if isinstance(view.base, Buffer))
     fixed_ops = take_fixed_ops(loops, set(exported)) if weights else []
-    calls_of = partial(_calls, Fuser(), Nests())
-    calls = _parts(loops, set(exported), calls_of)
+    calls = _parts(loops, set(exported), memo)
     read = {buffer for call in calls for buffer, _ in call.arguments}
     prepared = list(dict.fromkeys(op.buffer for op in fixed_ops if op.buffer in read))
     preparation = None
     if prepared:
-        skip, preparation = guarded(calls_of(fixed_ops, set(prepared)), prepared)
+        skip, preparation = guarded(_calls(fixed_ops, set(prepared), memo), prepared)
         calls[:0] = skip, *preparation.calls
     late = _copies({x: bound[x] for x in _write_in_place(calls, bound, exported)})
     calls = [call for call in calls if not _copies_onto_itself(call)]
-    calls += calls_of(late, set(bound.values()))
+    calls += _calls(late, set(bound.values()), memo)
     frame = pack(buffer for buffer in exported if buffer not in bound)
     return Routine(tuple(calls), tuple(outputs), frame, plan_arena(calls), preparation)
 
@@ -103,29 +112,27 @@ def _is_whole_temporary(view: View) -> bool:
     return view.is_row_major and view.type.size == base.type.size
 
 
-def _parts(
-    loops: Loops, outputs: set[Buffer], calls_of: Callable[[list[LoopOp], set[Buffer]], list[Call]]
-) -> list[Call | Nested]:
+def _parts(loops: Loops, outputs: set[Buffer], memo: Memo) -> list[Call | Nested]:
     """Fuse each run of ops that no loop, branch or host call interrupts."""
     backwards: list[Call | Nested] = []
     needed, end = set(outputs), len(loops.ops)
     for start, nested in reversed(loops.nested):
         parts: list[Call | Nested] = [
             nested,
-            *calls_of(loops.ops[start:end], needed),
+            *_calls(loops.ops[start:end], needed, memo),
         ]
         needed.update(buffer for part in parts for buffer, _ in part.arguments)
         backwards += reversed(parts)
         end = start
-    return [*calls_of(loops.ops[:end], needed), *reversed(backwards)]
+    return [*_calls(loops.ops[:end], needed, memo), *reversed(backwards)]
 
 
-def _calls(fuser: Fuser, nests: Nests, ops: list[LoopOp], outputs: set[Buffer]) -> list[Call]:
-    groups = fuser.fuse(_live_ops(ops, outputs))
+def _calls(ops: list[LoopOp], outputs: set[Buffer], memo: Memo) -> list[Call]:
+    groups = memo.fuser.fuse(_live_ops(ops, outputs))
     needed = set(outputs)
     for group in groups:
         needed |= group.reads.keys() - [op.result.base for op in group.ops.values()]
-    return [nests.call(group, needed) for group in groups]
+    return [memo.nests.call(group, needed) for group in groups]
 
 
 def _live_ops(ops: list[LoopOp], outputs: set[Buffer]) -> list[LoopOp]:
