@@ -6,6 +6,7 @@ tree only adds to the compile time.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import struct
@@ -30,6 +31,7 @@ def _element_type(dtype: DType) -> str:
     return {"b": "i1", "V": "ptr"}.get(dtype.kind) or f"i{dtype.itemsize * 8}"
 
 
+@functools.cache
 def _type(dtype: DType, lanes: int) -> str:
     return _element_type(dtype) if lanes == 1 else f"<{lanes} x {_element_type(dtype)}>"
 
@@ -196,7 +198,8 @@ class Reg:
                 (other if i >= self.lanes and other else self).lane(i % self.lanes) for i in lanes
             ]
             return self.function.vector(picked)
-        mask = self.function.constants(lanes, INT32)
+        picks = f"<i32 {', i32 '.join(map(str, lanes))}>" if any(lanes) else "zeroinitializer"
+        mask = f"<{len(lanes)} x i32> {picks}"
         second = other or f"{self.type} poison"
         return self._emit(f"shufflevector {self}, {second}, {mask}", lanes=len(lanes))
 
@@ -253,6 +256,7 @@ class Extent(Reg):
         return True
 
 
+@functools.cache
 def _mangled(dtype: DType, lanes: int) -> str:
     element = f"{'f' if dtype.kind == 'f' else 'i'}{dtype.itemsize * 8}"
     return element if lanes == 1 else f"v{lanes}{element}"
@@ -377,7 +381,9 @@ class Function:
         return Reg(self, name, ADDRESS)
 
     def constant(self, number: float, dtype: DType) -> Reg:
-        if is_half(dtype):
+        if dtype.kind in "iu":
+            text = str(int(number))
+        elif is_half(dtype):
             text = str(np.array(number, dtype).view(np.int16))
         elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", dtype.type(number)).hex()

@@ -29,6 +29,8 @@ _ARITHMETIC = (
     g.Add | g.Sub | g.Mul | g.Div | g.Neg | g.Abs | g.Maximum | g.Minimum | g.Cast | g.Select
 ) | (g.Less | g.LessEqual | g.Equal | g.NotEqual | g.And | g.Or)
 _FUNCTIONS = g.Exp | g.Tanh | g.Erf
+_SIMPLE = _ARITHMETIC | _FUNCTIONS
+_VIEWS = g.StopGradient | g.Transpose | g.Reshape
 
 
 def repeat_activations(flow: Dataflow, _: Request) -> Dataflow:
@@ -46,8 +48,7 @@ def _expanded(node: Value) -> Value:
 
 
 def _is_view(value: Value) -> bool:
-    is_renaming = type(value.primitive) is g.Identity or isinstance(value.primitive, g.StopGradient)
-    return is_renaming or isinstance(value.primitive, g.Transpose | g.Reshape)
+    return type(value.primitive) is g.Identity or isinstance(value.primitive, _VIEWS)
 
 
 def _is_large(value: Value) -> bool:
@@ -58,8 +59,7 @@ def _is_large(value: Value) -> bool:
 
 
 def _is_light(value: Value) -> bool:
-    is_simple = isinstance(value.primitive, _ARITHMETIC | _FUNCTIONS)
-    return is_simple and _is_large(value) and not value.may_fail
+    return isinstance(value.primitive, _SIMPLE) and _is_large(value) and not value.may_fail
 
 
 class _Recipe(NamedTuple):
@@ -76,6 +76,9 @@ class _Recipe(NamedTuple):
 class _Repeater:
     def __init__(self, flow: Dataflow) -> None:
         self._flow, self._nodes = flow, flow.graph.nodes
+        self._views = set(filter(_is_view, self._nodes))
+        self._large = set(filter(_is_large, (*flow.reads, *self._nodes)))
+        self._light = set(filter(_is_light, self._large))
         self._passes: dict[Value, set[int]] = defaultdict(set)
         """Those that read each value."""
         self._readers: dict[Value, set[Value]] = defaultdict(set)
@@ -100,35 +103,35 @@ class _Repeater:
         earliest: dict[Value, int] = defaultdict(int)
         for node in self._nodes:
             is_loop = not (
-                _is_light(node) or _is_view(node) or isinstance(node.primitive, g.Result)
+                node in self._light or node in self._views or isinstance(node.primitive, g.Result)
             )
-            is_pass = is_loop and any(map(_is_large, node.operands))
+            is_pass = is_loop and not self._large.isdisjoint(node.operands)
             earliest[node] = max([0, *[earliest[x] for x in node.operands]]) + is_pass
         for node in reversed(self._nodes):
             if node in self._pinned:
                 self._passes[node].add(earliest[node] + 1)
-            is_lazy = _is_light(node) or _is_view(node)
+            is_lazy = node in self._light or node in self._views
             home = self._home[node] = min(self._passes[node]) if is_lazy else earliest[node]
             for x in node.operands:
-                self._passes[x] |= self._passes[node] if _is_view(node) else {home}
-                self._readers[x] |= self._readers[node] if _is_view(node) else {node}
-                if node in self._pinned and _is_view(node):
+                self._passes[x] |= self._passes[node] if node in self._views else {home}
+                self._readers[x] |= self._readers[node] if node in self._views else {node}
+                if node in self._pinned and node in self._views:
                     self._pinned.add(x)
 
     def _choose(self) -> None:
         kept_until = {
             x: max(passes) for x, passes in self._passes.items() if passes and self._lasts(x)
         }
-        own = [x for x in kept_until if x.operands and _is_large(x) and not _is_view(x)]
+        own = [x for x in kept_until if x.operands and x in self._large and x not in self._views]
         saves_memory = sum(x.type.nbytes for x in own) > CACHED_BYTES
         recipes: dict[Value, _Recipe] = defaultdict(_Recipe)
-        recipes.update({x: _Recipe(frozenset([x])) for x in self._flow.reads if _is_large(x)})
+        recipes.update({x: _Recipe(frozenset([x])) for x in self._flow.reads if x in self._large})
         for node in self._nodes:
             parts = [recipes[x] for x in node.operands]
-            if _is_view(node):
+            if node in self._views:
                 recipes[node] = parts[0]
                 continue
-            if _is_light(node):
+            if node in self._light:
                 leaves = frozenset[Value]().union(*[x.leaves for x in parts])
                 recipe = _Recipe(leaves, frozenset([node]).union(*[x.steps for x in parts]))
                 is_cheap = len(recipe.steps) + _FUNCTION_COST * recipe.functions <= MAX_OPERATIONS
@@ -138,7 +141,7 @@ class _Repeater:
                     self._repeated.add(node)
                     recipes[node] = recipe
                     continue
-            recipes[node] = _Recipe(frozenset([node] * _is_large(node)))
+            recipes[node] = _Recipe(frozenset([node] * (node in self._large)))
 
     def _lasts(self, value: Value) -> bool:
         """Whether it is read after the first pass that could read it."""
@@ -151,7 +154,7 @@ class _Repeater:
         is_local = all(
             x.site.stage == node.site.stage and x.site.phase is not Phase.UPDATE for x in readers
         )
-        is_written = not all(_is_light(x) or isinstance(x.primitive, g.Reduce) for x in readers)
+        is_written = not all(x in self._light or isinstance(x.primitive, g.Reduce) for x in readers)
         if node in self._pinned or not is_local or (is_written and not saves_memory):
             return False
         waits = [kept_until[x] - last for x in recipe.leaves if kept_until.get(x, -1) >= last]
@@ -171,7 +174,7 @@ class _Repeater:
 
     def _in_pass(self, value: Value, number: int, reader: Provenance) -> Value:
         is_late = value in self._repeated and number > self._home[value]
-        if not (is_late or (_is_view(value) and value not in self._flow.reads)):
+        if not (is_late or value in self._views):
             return self._new[value]
         if (value, number) not in self._copies:
             operands = tuple(self._in_pass(x, number, reader) for x in value.operands)
