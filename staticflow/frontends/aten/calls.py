@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from staticflow.frontends.aten.torch_internals import OpOverload, is_composite, 
 
 _IN_THE_RESULT_TYPE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _META = torch.device("meta")
+_PLAIN = int | float | str | None | torch.dtype | torch.device | torch.layout | torch.memory_format
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,15 @@ def tensors_in(given: Any) -> list[torch.Tensor]:
     return found
 
 
+def _without_elements(given: Any) -> Hashable:
+    if isinstance(given, torch.Tensor):
+        return given.shape, given.stride(), given.dtype
+    if isinstance(given, list | tuple):
+        return tuple(map(_without_elements, given))
+    # 1, 1.0 and True are equal, but promote differently.
+    return (type(given), given) if isinstance(given, _PLAIN) else object()
+
+
 @dataclass(frozen=True)
 class Call:
     op: OpOverload
@@ -73,6 +83,11 @@ class Call:
 
     def run(self) -> Any:
         return self.op(*self.args, **self.kwargs)
+
+    def outline(self) -> Hashable:
+        """Calls with equal outlines have the same `result_types`."""
+        arguments = _without_elements([self.args, list(self.kwargs.items())])
+        return self.op, arguments, torch.get_default_dtype()
 
     def result_types(self, op: Callable[..., Any] | None = None) -> Any:
         """Return the results as meta tensors. PyTorch so checks the arguments, too."""

@@ -57,6 +57,8 @@ class Tracer(DispatchMode):
         """By the tensor's id, which stays its own because the tensor is kept."""
         self._open_calls: list[Call] = []
         self._refusals: dict[str, list[str]] = {}
+        self._result_types: dict[object, Any] = {}
+        """PyTorch is slow to work them out, and equal layers ask the same."""
         self._translate: Proceed = self._trace
         self._outer_writes: dict[Memory, Variable | None] | None = None
         """In a gradient's block, what each memory from outside held before it was written."""
@@ -218,7 +220,8 @@ class Tracer(DispatchMode):
         return results
 
     def _apply(self, rule: table.Rule, call: Call) -> Any:
-        expected = call.result_types(rule.types)
+        if (expected := self._result_types.get(outline := call.outline())) is None:
+            expected = self._result_types[outline] = call.result_types(rule.types)
         is_single = isinstance(expected, torch.Tensor)
         models = [expected] if is_single else list(expected)
         args, kwargs = call.arguments(self._promoting(rule.promotion, call, models[0]))
