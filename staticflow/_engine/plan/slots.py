@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from staticflow._engine.graph import INT32, DType, TensorType
 
 GRADIENT_SUM = "@SUM"
+EACH_REPLICA = "@REPLICAS"
+"""After the name of state, that of a variable with a row for each replica's own value of it."""
 COUNTER = TensorType((), INT32)
 REPLICA = "replica"
 """The counter that numbers the replicas of one process."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import staticflow._engine.graph as g
@@ -20,7 +20,15 @@ from staticflow._engine.compiler.placement import PlacementError
 from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import DType, Phase, TensorType, Value
 from staticflow._engine.ops.dtypes import dtype_from_code
-from staticflow._engine.plan.slots import COUNTER, GRADIENT_SUM, REPLICA, SHARED_KEY, Slot, SlotKind
+from staticflow._engine.plan.slots import (
+    COUNTER,
+    EACH_REPLICA,
+    GRADIENT_SUM,
+    REPLICA,
+    SHARED_KEY,
+    Slot,
+    SlotKind,
+)
 from staticflow._engine.strategy.settings import Distribution, Settings
 
 _FIRST_SUM = 1 << 31
@@ -36,7 +44,7 @@ def accumulate(flow: Dataflow, request: Request) -> Dataflow:
         for op in ops
         if op.has_attr("summed_gradient")
     }
-    return _Accumulator(flow, settings, dtypes).run()
+    return _Accumulator(flow, settings, dtypes, request.block.vars).run()
 
 
 class _Sum(NamedTuple):
@@ -47,7 +55,13 @@ class _Sum(NamedTuple):
 
 
 class _Accumulator:
-    def __init__(self, flow: Dataflow, settings: Settings, dtypes: Mapping[str, DType]) -> None:
+    def __init__(
+        self,
+        flow: Dataflow,
+        settings: Settings,
+        dtypes: Mapping[str, DType],
+        variables: Container[str],
+    ) -> None:
         self._flow, self._settings, self._dtypes = flow, settings, dtypes
         self._reads, self._writes = dict(flow.reads), dict[Slot, Value]()
         self._counter = self._read(Slot(SlotKind.COUNTER, "micro-batch", COUNTER))
@@ -61,6 +75,12 @@ class _Accumulator:
             slot: Slot(SlotKind.CARRY, slot.name, slot.type)
             for slot, value in flow.writes.items()
             if slot.kind is SlotKind.STATE and value.site.phase is not Phase.UPDATE
+        }
+        self._rows = {
+            slot: self._read(Slot(SlotKind.STATE, name, slot.type.with_shape(shape)))
+            for slot in self._carries
+            for name, shape in [(slot.name + EACH_REPLICA, (settings.replicas, *slot.type.shape))]
+            if name in variables
         }
 
     def _read(self, slot: Slot) -> Value:
@@ -90,6 +110,8 @@ class _Accumulator:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
                 with g.originating(value.provenance.at(Phase.UPDATE)):
                     self._writes[slot] = g.identity(self._read(self._carries[slot]))
+                if slot in self._rows:
+                    self._keep_own_row(self._reads[self._rows[slot]], self._per_micro_batch[value])
             elif slot.kind is SlotKind.FETCH or value.site.phase is not Phase.UPDATE:
                 self._writes[slot] = self._per_micro_batch.get(value, value)
             else:
@@ -111,8 +133,26 @@ class _Accumulator:
         if value not in self._per_micro_batch:
             with g.originating(writer.provenance):
                 carried = self._read(self._carries[slot])
-                self._per_micro_batch[value] = g.where(g.equal(self._counter, 0), value, carried)
+                first = value
+                if slot in self._rows:
+                    first = g.cast(g.reduce_sum(self._own_row(self._rows[slot]), [0]), value.dtype)
+                self._per_micro_batch[value] = g.where(g.equal(self._counter, 0), first, carried)
         return self._per_micro_batch[value]
+
+    def _own_row(self, rows: Value) -> Value:
+        """Return zeros but for this replica's row, in a dtype that can be summed."""
+        numbers = g.iota(rows.shape[:1] + (1,) * (rows.ndim - 1), COUNTER.dtype)
+        numeric = g.cast(rows, g.INT32) if rows.dtype == g.BOOL else rows
+        return g.where(g.equal(numbers, self._replica), numeric, 0)
+
+    def _keep_own_row(self, rows: Slot, value: Value) -> None:
+        """The sum over the replicas fills in the rows of the others."""
+        with g.originating(value.provenance):
+            own = self._own_row(g.broadcast_to(value, rows.type.shape))
+        summed = Slot(SlotKind.CARRY, rows.name + GRADIENT_SUM, own.type)
+        self._writes[summed] = own
+        with g.originating(value.provenance.at(Phase.UPDATE)):
+            self._writes[rows] = g.identity(g.cast(self._read(summed), rows.type.dtype))
 
     def _late(self, value: Value, reader: Value) -> Value:
         """Return `value` as the update sees it, computing it anew if no micro-batch changes it."""
