@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
@@ -12,7 +13,15 @@ from pathlib import Path
 from types import ModuleType
 
 # Each top-level name also needs a module in `shims`.
-ALIASES = {"paddle": "staticflow", "popart": "staticflow.popart", "poptorch": "staticflow.poptorch"}
+ALIASES = {
+    "paddle": "staticflow",
+    "popart": "staticflow.popart",
+    "poptorch": "staticflow.poptorch",
+    "popdist": "staticflow._companions.popdist",
+    "libpvti": "staticflow._companions.libpvti",
+}
+_UNLESS_INSTALLED = {"horovod": "staticflow._companions.horovod"}
+"""Each becomes an alias when an import gets as far as its shim."""
 _DROPPED = {"onnx.mapping": "staticflow.frontends.onnx.mapping"}
 """Modules that PopART programs use, and that a current library may lack."""
 
@@ -31,7 +40,16 @@ def install() -> None:
     shims = str(Path(__file__).with_name("shims"))
     if shims not in sys.path:
         sys.path.insert(1, shims)  # The first entry belongs to the program.
+        sys.path.append(os.path.join(shims, "unless_installed"))
     _register_loaded_modules()
+
+
+def replace_shim(name: str) -> None:
+    """Put the real module in the place of the shim that is being imported."""
+    if name in _UNLESS_INSTALLED:
+        ALIASES[name] = _UNLESS_INSTALLED[name]
+    install()
+    _IMPORTER.exec_module(ModuleType(name))
 
 
 class _AliasImporter(MetaPathFinder, Loader):

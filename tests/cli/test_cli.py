@@ -1,5 +1,6 @@
 """`staticflow run` behaves like `python`, except that `paddle` is staticflow."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -143,6 +144,42 @@ class AliasTest(CommandTestCase):
                     child.join()
         """)
         self.assertEqual(result, (0, "staticflow.static\n" * 2, ""))
+
+    @unittest.skipUnless(importlib.util.find_spec("torch"), "needs torch")
+    def test_the_companions_of_poptorch_serve_one_process(self):
+        result = self.run_script("""
+            import horovod.torch as hvd
+            import libpvti, popdist.poptorch, poptorch.enums, torch
+
+            popdist.init(), hvd.init()
+            options = popdist.poptorch.Options(ipus_per_replica=2).deviceIterations(3)
+            with libpvti.Tracepoint(libpvti.createTraceChannel("c"), "step"):
+                popdist.execute_on_instances({1}, print, "another")
+                popdist.execute_on_instances({0}, print, options.device_iterations)
+            x = torch.tensor([1, 2])
+            print([y.tolist() for y in hvd.grouped_allreduce([x, hvd.allgather(x)], op=hvd.Sum)])
+        """)
+        self.assertEqual(result, (0, "3\n[[1, 2], [1, 2]]\n", ""))
+
+    def test_an_installed_horovod_wins_and_a_child_finds_popdist(self):
+        self.write("installed/horovod.py", "name = 'installed'")
+        result = self.run_script("""
+            import horovod, multiprocessing, os, popdist
+
+            def report():
+                print(horovod.name, popdist.getNumInstances())
+
+            if __name__ == "__main__":
+                child = multiprocessing.get_context("spawn").Process(target=report)
+                child.start()
+                child.join()
+                os.environ |= {"PMI_RANK": "0", "PMI_SIZE": "2"}
+                try:
+                    popdist.init()
+                except NotImplementedError:
+                    print("refused")
+        """)
+        self.assertEqual(result, (0, "installed 1\nrefused\n", ""))
 
     def test_paddle_is_not_shadowed_outside_run(self):
         result = self.python("-c", "import staticflow.cli, paddle; print(paddle.__name__)")

@@ -1,6 +1,6 @@
-"""Replaces itself with staticflow when imported as `paddle`."""
+"""Replaces itself with staticflow's own when imported as `paddle`."""
 
 from staticflow.frontends import alias
 
 if __name__ == "paddle":
-    alias.install()
+    alias.replace_shim(__name__)

@@ -1,6 +1,6 @@
-"""Replaces itself with staticflow.popart when imported as `popart`."""
+"""Replaces itself with staticflow's own when imported as `popart`."""
 
 from staticflow.frontends import alias
 
 if __name__ == "popart":
-    alias.install()
+    alias.replace_shim(__name__)

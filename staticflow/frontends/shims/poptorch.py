@@ -1,6 +1,6 @@
-"""Replaces itself with staticflow.poptorch when imported as `poptorch`."""
+"""Replaces itself with staticflow's own when imported as `poptorch`."""
 
 from staticflow.frontends import alias
 
 if __name__ == "poptorch":
-    alias.install()
+    alias.replace_shim(__name__)

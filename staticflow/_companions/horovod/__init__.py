@@ -1,0 +1,1 @@
+"""Horovod, for a job of one process."""
