@@ -5,29 +5,45 @@ from staticflow._extras import require
 
 require("torch", "staticflow.poptorch")
 
-from staticflow.poptorch import optim
+from staticflow.poptorch import _impl as _impl
+from staticflow.poptorch import _poplar_executor as _poplar_executor
+from staticflow.poptorch import enums as enums
+from staticflow.poptorch import ops as ops
+from staticflow.poptorch import (
+    optim,
+    profiling,
+    testing,
+)
+from staticflow.poptorch import options as options
+from staticflow.poptorch import poptorch_core as poptorch_core
 from staticflow.poptorch._blocks import BeginBlock, Block, BlockFunction, removeBlocks
+from staticflow.poptorch._compile_hooks import registerPostCompileHook, registerPreCompileHook
 from staticflow.poptorch._enums import (
     AutoStage,
+    CommGroupType,
     ConnectionType,
     DataLoaderMode,
+    HalfFloatCastingBehavior,
+    Liveness,
     MatMulSerializationMode,
     MeanReductionStrategy,
+    MultiConvPlanType,
     OutputMode,
     OverlapMode,
     ReductionType,
     SharingStrategy,
     SyncPattern,
+    VariableRetrievalMode,
 )
-from staticflow.poptorch._errors import Error
+from staticflow.poptorch._errors import ConfigFileError, Error, RecoverableError, UnrecoverableError
 from staticflow.poptorch._executor import PoplarExecutor, inferenceModel, load, trainingModel
+from staticflow.poptorch._foreign import CPU, custom_op, registerCustomOp
 from staticflow.poptorch._functions import (
-    CPU,
+    Attribute,
     MultiConv,
     NameScope,
     cond,
     ctc_beam_search_decoder,
-    custom_op,
     dynamic_slice,
     dynamic_update,
     for_loop,
@@ -57,18 +73,24 @@ from staticflow.poptorch._stages import (
 __all__ = [
     "CPU",
     "AsynchronousDataAccessor",
+    "Attribute",
     "AutoStage",
     "BeginBlock",
     "Block",
     "BlockFunction",
+    "CommGroupType",
+    "ConfigFileError",
     "ConnectionType",
     "DataLoader",
     "DataLoaderMode",
     "Error",
+    "HalfFloatCastingBehavior",
     "ICustomArgParser",
+    "Liveness",
     "MatMulSerializationMode",
     "MeanReductionStrategy",
     "MultiConv",
+    "MultiConvPlanType",
     "NameScope",
     "Options",
     "OutputMode",
@@ -77,6 +99,7 @@ __all__ = [
     "Phase",
     "PipelinedExecution",
     "PoplarExecutor",
+    "RecoverableError",
     "ReductionType",
     "SerialPhasedExecution",
     "ShardedExecution",
@@ -84,6 +107,8 @@ __all__ = [
     "Stage",
     "SyncPattern",
     "TensorLocationSettings",
+    "UnrecoverableError",
+    "VariableRetrievalMode",
     "cond",
     "ctc_beam_search_decoder",
     "custom_op",
@@ -99,14 +124,19 @@ __all__ = [
     "load",
     "nop",
     "optim",
+    "profiling",
     "recomputationCheckpoint",
     "registerCustomArgParser",
+    "registerCustomOp",
+    "registerPostCompileHook",
+    "registerPreCompileHook",
     "removeBlocks",
     "serializedMatMul",
     "setLogLevel",
     "set_available_memory",
     "set_overlap_for_input",
     "set_overlap_for_output",
+    "testing",
     "trainingModel",
 ]
 

@@ -25,11 +25,15 @@ class Tag(NamedTuple):
     """Tells nameless blocks apart."""
 
 
+def block_name(given: str | int) -> str:
+    return str(given) if isinstance(given, int) else instance("a block's name", given, str)
+
+
 class Block:
     """Starts a block on entry. Like every block, it lasts until the next one starts."""
 
-    def __init__(self, user_id: str | None = None, ipu_id: int | None = None) -> None:
-        self._name = None if user_id is None else instance("user_id", user_id, str)
+    def __init__(self, user_id: str | int | None = None, ipu_id: int | None = None) -> None:
+        self._name = None if user_id is None else block_name(user_id)
         self._ipu = None if ipu_id is None else whole("ipu_id", ipu_id, at_least=0)
 
     def __enter__(self) -> None:
@@ -53,14 +57,23 @@ class _Hook(Block):
         self.__enter__()
 
 
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+
+
 def BeginBlock(
-    layer_to_call: torch.nn.Module, user_id: str | None = None, ipu_id: int | None = None
+    layer_to_call: Callable[..., Any], user_id: str | int | None = None, ipu_id: int | None = None
 ) -> torch.nn.Module:
-    """Start a block whenever this module is called, and return the module."""
+    """Start a block whenever this module is called, and return it. A function is made a module."""
+    if callable(layer_to_call) and not isinstance(layer_to_call, torch.nn.Module):
+        layer_to_call = _Function(layer_to_call)
     hook = _Hook(user_id, ipu_id)
-    _remove_hook(instance("BeginBlock's layer", layer_to_call, torch.nn.Module))
-    layer_to_call.register_forward_pre_hook(hook, prepend=True)
-    return layer_to_call
+    module = instance("BeginBlock's layer", layer_to_call, torch.nn.Module)
+    _remove_hook(module)
+    module.register_forward_pre_hook(hook, prepend=True)
+    return module
 
 
 def BlockFunction(

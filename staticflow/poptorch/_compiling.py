@@ -19,13 +19,14 @@ from staticflow.poptorch._enums import OutputMode
 from staticflow.poptorch._errors import Error, as_poptorch_error
 from staticflow.poptorch._options import Options
 from staticflow.poptorch._recipes import Recipe
+from staticflow.poptorch._replicas import declare_own_buffers
 from staticflow.poptorch._signature import Call, Fetch, Signature, layout_of
 from staticflow.poptorch._strategy import Placer, strategy_for
 from staticflow.poptorch._training import Trainer
 from staticflow.poptorch._updates import Layout
 from staticflow.poptorch._weights import refresh, tensors_of
 
-GRADIENT = "Gradient___"
+GRADIENT, UPDATED = "Gradient___", "UpdatedVar___"
 
 
 class Compiled(NamedTuple):
@@ -60,6 +61,8 @@ def compile_model(
             moves_statistics=bool(trainer),
         )
         _require_fit_batching(traced, options)
+        rows = declare_own_buffers(program, options, bool(trainer))
+        store_of(scope).set_all({} if shared else rows)
         shards = placer.place(program, traced.blocks, options)
         strategy = strategy_for(options, bool(trainer), shards, program)
         if trainer and traced.loss is not None:
@@ -104,7 +107,7 @@ def tensor_names(program: Program) -> dict[str, str]:
     return {
         GRADIENT + name.removesuffix("@GRAD") if name.endswith("@GRAD") else name: name
         for name in program.global_block().vars
-    }
+    } | {UPDATED + x.name: x.name for x in program.all_parameters()}
 
 
 def _signature(

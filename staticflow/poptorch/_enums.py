@@ -24,10 +24,14 @@ class ReductionType(enum.IntEnum):
 
 
 class MeanReductionStrategy(enum.IntEnum):
-    """Whether a mean of gradients is kept up to date, or divided out at the end."""
+    """Whether a mean of gradients is kept up to date, or divided out at the end.
+
+    PostAndLoss, which divides by the replicas earlier, is taken as Post.
+    """
 
     Running = 0
     Post = 1
+    PostAndLoss = 2
 
 
 class AutoStage(enum.IntEnum):
@@ -83,5 +87,45 @@ class SharingStrategy(enum.IntEnum):
 
     SharedMemory = 0
     FileSystem = 1
-    ForkServer = 2
-    Fork = 3
+    Fork = 2
+    ForkServer = 3
+
+
+class Liveness(enum.IntEnum):
+    """A hardware hint."""
+
+    AlwaysLive = 0
+    OffChipAfterFwd = 1
+    OffChipAfterFwdNoOverlap = 2
+    OffChipAfterEachPhase = 3
+
+
+class MultiConvPlanType(enum.IntEnum):
+    """A hardware hint."""
+
+    Parallel = 0
+    Serial = 1
+
+
+class CommGroupType(enum.IntEnum):
+    """How replicas are grouped. Here all form one group."""
+
+    All = 0
+    Consecutive = 1
+    Orthogonal = 2
+    NoGrouping = 3
+
+
+class VariableRetrievalMode(enum.IntEnum):
+    """Whose copy of a grouped weight is read. Here there is only one."""
+
+    OnePerGroup = 0
+    AllReplicas = 2
+
+
+class HalfFloatCastingBehavior(enum.IntEnum):
+    """The choices of an option that no longer has an effect."""
+
+    FloatDowncastToHalf = 0
+    HalfUpcastToFloat = 1
+    Default = 2

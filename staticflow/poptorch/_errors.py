@@ -16,6 +16,22 @@ class Error(RuntimeError):
     """A model, its options or its arguments cannot be compiled or run."""
 
 
+class RecoverableError(Error):
+    """Programs catch it, to reset a chip. Nothing here raises it."""
+
+
+class UnrecoverableError(Error):
+    """Programs catch it, to take a chip out of service. Nothing here raises it."""
+
+
+class FloatingPointFailure(Error, FloatingPointError):
+    """A check of `enableFloatingPointExceptions`, or of automatic loss scaling, has failed."""
+
+
+class ConfigFileError(Exception):
+    """A line of the file given to `Options.loadFromFile` cannot be run."""
+
+
 @contextmanager
 def as_poptorch_error() -> Iterator[None]:
     """Raise the compiler's refusals as the type that PopTorch programs catch."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import os
 import time
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from datetime import timedelta
+from typing import Any
 
 import torch
 
@@ -20,9 +21,11 @@ from staticflow._engine.runtime.executable import state_in
 from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow.frontends.aten.torch_internals import without_functions
 from staticflow.poptorch import _files, optim
+from staticflow.poptorch import _ownership as ownership
+from staticflow.poptorch._compile_hooks import between_hooks
 from staticflow.poptorch._compiling import Compiled, compile_model, tensor_names
 from staticflow.poptorch._enums import ConnectionType
-from staticflow.poptorch._errors import Error, instance
+from staticflow.poptorch._errors import Error, FloatingPointFailure, instance
 from staticflow.poptorch._hook_watch import HookWatch
 from staticflow.poptorch._ir import popart_ir
 from staticflow.poptorch._options import Options
@@ -33,8 +36,6 @@ from staticflow.poptorch._weights import Weights, refresh, tensors_of
 _Path = str | os.PathLike[str]
 
 _RUN_THE_MODEL = "forward", "generate"
-
-_in_training: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
 
 
 class _FailedCheck(Error, ValueError):
@@ -55,20 +56,15 @@ class PoplarExecutor:
                 f"Training.gradientAccumulation is {count}, but must be 1 for inference; "
                 "use deviceIterations"
             )
-        if training and model in _in_training:
-            raise RuntimeError(
-                "Model has already been wrapped in 'poptorch.trainingModel'. "
-                "Call destroy() on that wrapper before wrapping it again"
-            )
-        self._options, self._forward = given.clone()._freeze(), _signature_of(model)
+        self._options, self._forward = given._for_model(training), _signature_of(model)
+        self._defaults = _tensor_defaults(self._forward)
         self._modes = {model: model.training}
         """Those that modules are compiled in, whatever becomes of their own."""
         self._modes_at_wrapping = [x.training for x in model.modules()]
         self._trainer: Trainer | None = None
         if training:
             chosen = optim.SGD(model.parameters(), lr=0.01) if optimizer is None else optimizer
-            self._trainer = Trainer(model, chosen, self._options)
-            _in_training.add(model)
+            self._start_training(chosen)
         given._freeze()
         self._is_destroyed = False
         self._forget_program()
@@ -82,6 +78,7 @@ class PoplarExecutor:
         self._is_attached = False
         self._anchored: dict[str, torch.Tensor] = {}
         self._seconds: float | None = None
+        self._compilation_time: timedelta | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name == "_model" or name.startswith("__"):
@@ -89,10 +86,15 @@ class PoplarExecutor:
         found = getattr(self._model, name)
         return _announcing(found) if name in _RUN_THE_MODEL and callable(found) else found
 
-    def __getstate__(self) -> NoReturn:
-        raise TypeError(
-            "a wrapped model cannot be copied or pickled; use its .model, or its save()"
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._compiled is not None:
+            raise TypeError(
+                "a compiled model cannot be copied or pickled; use its .model, or its save()"
+            )
+        trainer = self._trainer
+        modes = {"_modes": self._modes, "_modes_at_wrapping": self._modes_at_wrapping}
+        given = self._model, self._options, bool(trainer), trainer and trainer.optimizer
+        return PoplarExecutor, given, modes
 
     def __repr__(self) -> str:
         return repr(self._model)
@@ -102,6 +104,13 @@ class PoplarExecutor:
         """The module that is wrapped."""
         return self._model
 
+    _user_model = model
+
+    @property
+    def _executable(self) -> Compiled | None:
+        """Programs ask this in place of `isCompiled()`."""
+        return self._compiled
+
     @property
     def options(self) -> Options:
         """A frozen copy of the Options."""
@@ -109,6 +118,7 @@ class PoplarExecutor:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run all micro-batches of one call. The first call compiles."""
+        kwargs = self._with_defaults(args, kwargs) if self._defaults else kwargs
         if not self._is_attached:
             self._require_device()
         if self._compiled is None:
@@ -137,6 +147,8 @@ class PoplarExecutor:
                 fetched = compilation.run_on(compilation.inputs.needed_of(feed))
             except ValueError as error:
                 raise _FailedCheck(str(error)) from error
+            except FloatingPointError as error:
+                raise FloatingPointFailure(str(error)) from error
         axes, replicas = len(compilation.leading_axes), compilation.settings.replicas
         if signature.mutated or signature.reshapes:
             signature.write_back(tensors, fetched, axes)
@@ -169,7 +181,7 @@ class PoplarExecutor:
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, and run nothing."""
-        call = Call.of(self._forward, args, kwargs)
+        call = Call.of(self._forward, args, self._with_defaults(args, kwargs))
         if self._compiled is None:
             self._compile(call)
         else:
@@ -194,7 +206,7 @@ class PoplarExecutor:
 
     def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """Send an optimizer's current settings to the device, which keeps its state."""
-        self._require_alive()
+        self._revive()
         if self._trainer is None:
             raise Error("an inference model has no optimizer; wrap the model with trainingModel")
         self._trainer.follow(instance("the optimizer", optimizer, torch.optim.Optimizer))
@@ -248,19 +260,24 @@ class PoplarExecutor:
         self._is_attached = True
 
     def destroy(self) -> None:
-        """Bring weights and optimizer state to the host, free the device, and unwrap the model."""
+        """Bring weights and optimizer state to the host, and free the device and the model.
+
+        Another call compiles again, for any arguments.
+        """
         if self._is_destroyed:
             return
         self.copyWeightsToHostIfNeeded()
         if self._trainer:
             self._trainer.release()
-            _in_training.discard(self._model)
+            ownership.release(self._model)
         self._is_destroyed = True
         self._forget_program()
 
     def save(self, filename: _Path, export_model: bool = True, save_rng_state: bool = True) -> None:
         """Write the executable with its state and, for `poptorch.load`, the pickled model."""
         compiled, weights = self._parts("save()")
+        if os.path.isdir(filename):
+            filename = os.path.join(filename, "model.poptorch")
         if self._is_attached:
             weights.take_over_trained()
         else:
@@ -279,7 +296,7 @@ class PoplarExecutor:
 
     def loadExecutable(self, filename: _Path) -> None:
         """Take a saved executable in place of compiling. The weights are this model's."""
-        self._require_alive()
+        self._revive()
         if self._compiled is not None:
             raise Error("the model is already compiled")
         compiled = _files.read_executable(filename)
@@ -309,6 +326,22 @@ class PoplarExecutor:
             raise Error("the model must be run before getLatency()")
         return self._seconds, self._seconds, self._seconds
 
+    def getComputeLatency(self) -> tuple[float, float, float]:
+        """Return `getLatency()`, since a virtual IPU works in the host's memory."""
+        return self.getLatency()
+
+    def getHostIpuLatency(self) -> tuple[float, float, float]:
+        """Return zeros: nothing is transferred."""
+        return 0.0, 0.0, 0.0
+
+    getIpuHostLatency = getHostIpuLatency
+
+    def compilationTime(self) -> timedelta:
+        """Return how long it took to trace and compile the model."""
+        if self._compilation_time is None:
+            raise Error("this wrapper has not compiled; call it, or its compile()")
+        return self._compilation_time
+
     @property
     def rng_state(self) -> list[int]:
         """The position of the model's random stream. Assign it to go back there."""
@@ -325,7 +358,7 @@ class PoplarExecutor:
         return popart_ir(self._parts("its IR is shown")[0].program)
 
     def _compile(self, call: Call) -> None:
-        self._require_alive()
+        self._revive()
         modes, is_training = [x.training for x in self._model.modules()], self._modes[self._model]
         if modes[0] != is_training and modes[1:] != self._modes_at_wrapping[1:]:
             wrapped, now = ("train", "eval") if is_training else ("eval", "train")
@@ -334,10 +367,12 @@ class PoplarExecutor:
                 f"modules inside are compiled in the {now}() mode that they have now; set the "
                 "mode before wrapping, or on the wrapper"
             )
-        with self._in_its_modes():
+        started = time.perf_counter()
+        with between_hooks(), self._in_its_modes():
             compiled = compile_model(self._model, call, self._forward, self._options, self._trainer)
             self._modes = {x: x.training for x in self._model.modules()}
-        self._adopt(compiled)
+            self._adopt(compiled)
+            self._compilation_time = timedelta(seconds=time.perf_counter() - started)
 
     @contextmanager
     def _in_its_modes(self) -> Iterator[None]:
@@ -372,16 +407,31 @@ class PoplarExecutor:
             self.copyWeightsToHostIfNeeded()
             self._trainer.upload_saved_state()
 
-    def _require_alive(self) -> None:
-        if self._is_destroyed:
-            raise Error("this wrapper was destroyed; wrap the model again")
+    def _start_training(self, optimizer: Any) -> None:
+        ownership.require_free(self._model)
+        self._trainer = Trainer(self._model, optimizer, self._options)
+        ownership.claim(self._model, self.destroy)
+
+    def _revive(self) -> None:
+        if self._is_destroyed and self._trainer:
+            self._start_training(self._trainer.optimizer)
+        self._is_destroyed = False
+
+    def _with_defaults(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A tensor that is a default value is an input, and each micro-batch gets all of it."""
+        count = self._options._micro_batches
+        return {
+            name: x if count == 1 else torch.cat([x] * count)
+            for position, name, x in self._defaults
+            if position >= len(args) and (x.ndim or count == 1)
+            if self._compiled is None or name in self._compiled.signature.arguments
+        } | kwargs
 
     def _require_device(self) -> None:
         if self._options._is_offline:
             raise Error("a model for an offline target can be compiled and saved, but not run")
 
     def _parts(self, purpose: str) -> tuple[Compiled, Weights]:
-        self._require_alive()
         if self._compiled is None or self._weights is None:
             raise Error(f"the model must be compiled before {purpose}; call it, or its compile()")
         return self._compiled, self._weights
@@ -396,6 +446,15 @@ class PoplarExecutor:
 def _signature_of(model: torch.nn.Module) -> inspect.Signature:
     is_scripted = isinstance(model, torch.jit.ScriptModule)  # Its `forward` claims a `self`.
     return inspect.signature((lambda *args, **kwargs: None) if is_scripted else model.forward)
+
+
+def _tensor_defaults(forward: inspect.Signature) -> list[tuple[float, str, torch.Tensor]]:
+    """Return each with its position, which for a keyword no call reaches."""
+    return [
+        (math.inf if x.kind is x.KEYWORD_ONLY else position, name, x.default)
+        for position, (name, x) in enumerate(forward.parameters.items())
+        if isinstance(x.default, torch.Tensor) and x.kind is not x.POSITIONAL_ONLY
+    ]
 
 
 def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
 from staticflow._engine.program import Variable
+from staticflow._engine.program.transaction import user_line
 from staticflow.frontends.aten import marks
 from staticflow.frontends.aten.table import rule
 from staticflow.poptorch._enums import MatMulSerializationMode, OverlapMode
@@ -38,10 +39,12 @@ def isRunningOnIpu() -> bool:
 
 
 def for_loop(
-    count: int, body: Callable[..., Any], inputs: Sequence[torch.Tensor]
+    count: int, body: Callable[..., Any], inputs: list[torch.Tensor]
 ) -> list[torch.Tensor]:
-    """Pass the tensors through `body`, `count` times over. The loop is unrolled."""
-    values = list(inputs)
+    """Pass copies of the tensors through `body`, `count` times over. The loop is unrolled."""
+    if not isinstance(inputs, list) or not all(isinstance(x, torch.Tensor) for x in inputs):
+        raise ValueError(f"for_loop ({user_line()}) takes its inputs as a list of tensors")
+    values = [x.clone() for x in inputs]
     for _ in range(whole("count", count, at_least=0)):
         result = body(*values)
         values = [result] if isinstance(result, torch.Tensor) else list(result)
@@ -79,8 +82,8 @@ def dynamic_slice(
 def dynamic_update(
     input: torch.Tensor, src: torch.Tensor, dim: int, start: torch.Tensor, size: int
 ) -> torch.Tensor:
-    """Write `src` over `size` positions of `input` along `dim`, from `start`, and return it."""
-    return input.index_copy_(dim, start.reshape(()).long() + torch.arange(size), src)
+    """Return a copy of `input` with `src` in `size` positions along `dim`, from `start`."""
+    return input.index_copy(dim, start.reshape(()).long() + torch.arange(size), src)
 
 
 def ipu_print_tensor(
@@ -88,8 +91,18 @@ def ipu_print_tensor(
     title: str = "",
     print_gradient: bool = True,
     summarise_threshold: int = 1000,
+    edge_items: int = 3,
+    max_line_width: int = 80,
+    digits: int = 4,
+    float_format: str = "auto",
+    separator: str = ", ",
+    open_bracket: str = "(",
+    close_bracket: str = ")",
 ) -> torch.Tensor:
-    """Return the tensor. The compiled model prints its first values, and its gradient's."""
+    """Return the tensor. The compiled model prints its first values, and its gradient's.
+
+    The arguments after `summarise_threshold` are hints: the layout is staticflow's own.
+    """
     return _print(tensor, title, print_gradient, summarise_threshold or -1)
 
 
@@ -131,6 +144,13 @@ class NameScope(contextlib.nullcontext[None]):
         super().__init__()
 
 
+class Attribute(contextlib.nullcontext[None]):
+    """A hardware hint, which gives ops attributes for a chip's compiler."""
+
+    def __init__(self, **attributes: Mapping[str, str]) -> None:
+        super().__init__()
+
+
 class MultiConv(contextlib.nullcontext[None]):
     """A hardware hint, which plans several convolutions together. Its setters chain."""
 
@@ -148,6 +168,4 @@ def _refused(name: str, remedy: str) -> Callable[..., NoReturn]:
     return function
 
 
-custom_op = _refused("custom_op", "it loads code for a chip. Write the op with torch's functions")
-CPU = _refused("CPU", "run that module between two wrapped models")
 ctc_beam_search_decoder = _refused("ctc_beam_search_decoder", "decode the returned probabilities")

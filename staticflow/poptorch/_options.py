@@ -5,108 +5,52 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NoReturn, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import torch
 
-from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS, MAX_MICRO_BATCHES
+from staticflow.poptorch import _log as log
 from staticflow.poptorch._enums import (
     ConnectionType,
     MeanReductionStrategy,
     OutputMode,
     ReductionType,
 )
-from staticflow.poptorch._errors import instance, whole
+from staticflow.poptorch._errors import Error, instance, whole
+from staticflow.poptorch._option_files import apply_file, apply_json
+from staticflow.poptorch._section import Section, hint
+from staticflow.poptorch._session_options import _Popart  # Saved files name it here.
 from staticflow.poptorch._stages import PipelinedExecution
 
-Self = TypeVar("Self", bound="_Section")
+_DEFAULTS_VARIABLE = "POPTORCH_DEFAULT_OPTIONS"
 
 
-class _Section:
-    """Setters chain, and each value is read as an attribute. A copy is never frozen."""
-
-    _DEFAULTS: ClassVar[Mapping[str, Any]] = {}
-    _is_frozen = False
-
-    def __init__(self) -> None:
-        self._values = copy.deepcopy(dict(self._DEFAULTS))
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("_values", ()):
-            return self._values[name]
-        raise AttributeError(f"{type(self).__name__.lstrip('_')} has no option '{name}'")
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"'{name}' cannot be assigned; call the option's setter")
-        super().__setattr__(name, value)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_values": dict(self._values)}
-
-    def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value!r}" for name, value in self._values.items())
-        return f"{type(self).__name__.lstrip('_')}({values})"
-
-    def _set(self: Self, **values: object) -> Self:
-        if self._is_frozen:
-            raise AttributeError(
-                "Can't modify frozen Options: a model or a DataLoader uses them. Edit their clone()"
-            )
-        self._values.update(values)
-        return self
-
-    def _freeze(self: Self) -> Self:
-        self._is_frozen = True
-        for value in self._values.values():
-            if isinstance(value, _Section):
-                value._freeze()
-        return self
-
-
-def _hint(name: str, default: object = None) -> Callable[..., Any]:
-    """Make the setter of an option that tunes a chip or its compiler."""
-
-    def setter(self: Self, value: object = default, **named: object) -> Self:
-        """A hardware hint: stored, and of no effect."""
-        return self._set(**{name: next(iter(named.values()), value)})
-
-    return setter
-
-
-def _refused(reason: str) -> Callable[..., NoReturn]:
-    def setter(self: _Section, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError(reason)
-
-    return setter
-
-
-class TensorLocationSettings(_Section):
+class TensorLocationSettings(Section):
     """Where a chip keeps a kind of tensor. All of these are hardware hints."""
 
-    useOnChipStorage = _hint("onChip", True)
-    useReplicatedTensorSharding = _hint("replicatedTensorSharding", True)
-    useIOTilesToLoad = _hint("ioTilesToLoad", True)
-    useIOTilesToStore = _hint("ioTilesToStore", True)
-    minElementsForOffChip = _hint("min_elements_for_off_chip")
-    minElementsForReplicatedTensorSharding = _hint("min_elements_for_replicated_tensor_sharding")
+    useOnChipStorage = hint("onChip", True)
+    useReplicatedTensorSharding = hint("replicatedTensorSharding", True)
+    useIOTilesToLoad = hint("ioTilesToLoad", True)
+    useIOTilesToStore = hint("ioTilesToStore", True)
+    minElementsForOffChip = hint("min_elements_for_off_chip")
+    minElementsForReplicatedTensorSharding = hint("min_elements_for_replicated_tensor_sharding")
 
 
-class _TensorLocations(_Section):
-    setActivationLocation = _hint("location_activation")
-    setWeightLocation = _hint("location_weight")
-    setOptimizerLocation = _hint("location_optimizer")
-    setAccumulatorLocation = _hint("location_accumulator")
-    numIOTiles = _hint("num_io_tiles")
+class _TensorLocations(Section):
+    setActivationLocation = hint("location_activation")
+    setWeightLocation = hint("location_weight")
+    setOptimizerLocation = hint("location_optimizer")
+    setAccumulatorLocation = hint("location_accumulator")
+    numIOTiles = hint("num_io_tiles")
 
 
-class _Jit(_Section):
-    traceModel = _hint("trace_model")
+class _Jit(Section):
+    traceModel = hint("trace_model")
 
 
-class _Training(_Section):
+class _Training(Section):
     _DEFAULTS: ClassVar = {
         "gradient_accumulation": 1,
         "accumulation_and_replication_reduction_type": ReductionType.Mean,
@@ -130,16 +74,17 @@ class _Training(_Section):
     ) -> _Training:
         """Keep a running mean of the gradients, or divide their sum at the end."""
         chosen = instance("the strategy", mean_reduction_strategy, MeanReductionStrategy)
+        chosen = min(chosen, MeanReductionStrategy.Post)
         return self._set(meanAccumulationAndReplicationReductionStrategy=chosen)
 
     def setAutomaticLossScaling(self, enabled: bool) -> _Training:
         """Multiply the optimizer's `loss_scaling` by a factor that follows float16 gradients."""
         return self._set(automatic_loss_scaling=bool(enabled))
 
-    setConvolutionDithering = _hint("convolution_dithering")
+    setConvolutionDithering = hint("convolution_dithering")
 
 
-class _Precision(_Section):
+class _Precision(Section):
     _DEFAULTS: ClassVar = {
         "stochastic_rounding": False,
         "partials_type": torch.float32,
@@ -157,56 +102,43 @@ class _Precision(_Section):
         return self._set(partials_type=dtype)
 
     def enableFloatingPointExceptions(self, enabled: bool) -> _Precision:
-        """Raise FloatingPointError at the first op that gives NaN or infinity."""
+        """Raise an Error at the first op that gives NaN or infinity."""
         return self._set(floating_point_exceptions=bool(enabled))
 
+    def halfFloatCasting(self, half_float_casting: object) -> _Precision:
+        """Only warn, as PopTorch does."""
+        log.python.warning("halfFloatCasting has no effect: types are promoted as in PyTorch")
+        return self._set()
 
-class _Distributed(_Section):
+    def runningStatisticsAlwaysFloat(self, value: bool) -> _Precision:
+        """Only warn, as PopTorch does."""
+        log.python.warning("runningStatisticsAlwaysFloat has no effect: buffers keep their dtype")
+        return self._set()
+
+
+class _Distributed(Section):
+    """A DataLoader gives each process its share. Their gradients cannot be combined yet."""
+
     _DEFAULTS: ClassVar = {"processId": 0, "numProcesses": 1}
 
     def disable(self) -> _Distributed:
-        """Run in one process, as is always so."""
-        return self._set()
+        """Act as the only process."""
+        return self.configureProcessId(0, 1)
 
     def configureProcessId(self, process_id: int, num_processes: int) -> _Distributed:
-        """Accept process 0 of 1."""
-        if (process_id, num_processes) != (0, 1):
-            raise NotImplementedError("a PopTorch model runs in one process; use replicationFactor")
-        return self._set()
+        """Act as this one of so many processes."""
+        count = whole("num_processes", num_processes, at_least=1)
+        if whole("process_id", process_id, at_least=0) >= count:
+            raise ValueError(f"there is no process {process_id} among {count}")
+        return self._set(processId=int(process_id), numProcesses=count)
+
+    def setEnvVarNames(self, var_num_processes: str, var_process_id: str) -> _Distributed:
+        """Read the two numbers from these variables, and not from Open MPI's."""
+        number, count = os.environ.get(var_process_id, 0), os.environ.get(var_num_processes, 1)
+        return self.configureProcessId(int(number), int(count))
 
 
-class _Popart(_Section):
-    """The way to the options and patterns of an IpuStrategy, by PopART's spelling or its own."""
-
-    _DEFAULTS: ClassVar = {"options": {}}
-    _HINTS = ("accumulateOuterFragmentSettings.", "defaultBufferingDepth", "saveInitializersToFile")
-    _HAVE_SETTERS = (
-        "is_training", "num_ipus", "micro_batch_size", "batches_per_step", "accumulation_factor",
-        "enable_gradient_accumulation", "enable_replicated_graphs", "replicated_graph_count",
-        "accumulation_and_replication_reduction_type", "loss_scaling",
-        "mean_accumulation_and_replication_reduction_strategy",
-    )  # fmt: skip
-
-    def set(self, key: str, value: Any) -> _Popart:
-        """Set an option of the strategy, over what the other Options imply."""
-        if key.startswith(self._HINTS):
-            return self._set(**{key: value})
-        name = re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()
-        if name in self._HAVE_SETTERS:
-            raise ValueError(f"{key} follows from the Options and the optimizer; set it there")
-        IpuStrategy().set_options({name: value})
-        return self._set(options={**self.options, name: value})
-
-    def setEngineOptions(self, engine_options: Mapping[str, str]) -> _Popart:
-        """A hardware hint: stored, and of no effect."""
-        return self.set("engineOptions", dict(engine_options))
-
-    def setPatterns(self, patterns: Mapping[str, bool], level: int = 2) -> _Popart:
-        """A hardware hint: stored, and of no effect."""
-        return self._set(patterns=dict(patterns), patterns_level=level)
-
-
-class Options(_Section):
+class Options(Section):
     """How a model is batched, placed and run."""
 
     _DEFAULTS: ClassVar = {
@@ -222,6 +154,11 @@ class Options(_Section):
         "relax_optimizer_checks": False,
         "synthetic_data": False,
         "updatable_named_buffers": [],
+        "broadcast_buffers": True,
+        "log_dir": ".",
+        "max_repeat_logs": 4,
+        "sync_pattern": 0,
+        "available_memory_proportion": {},
         "Training": _Training(),
         "Precision": _Precision(),
         "TensorLocations": _TensorLocations(),
@@ -229,6 +166,11 @@ class Options(_Section):
         "Jit": _Jit(),
         "_Popart": _Popart(),
     }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.Distributed.setEnvVarNames("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")
+        apply_json(self, os.environ.get(_DEFAULTS_VARIABLE) or "{}", _DEFAULTS_VARIABLE)
 
     def deviceIterations(self, device_iterations: int) -> Options:
         """Make each call this many updates, or in inference this many micro-batches."""
@@ -259,9 +201,9 @@ class Options(_Section):
         output_return_period: int = 1,
     ) -> Options:
         """Keep one of a model's `getTensorNames()`, for `getAnchoredTensor(short_name)`."""
-        mode = OutputMode.Default if output_mode is None else output_mode
-        anchor = long_name, mode, _period(mode, output_return_period)
-        return self._set(anchored_tensors={**self.anchored_tensors, short_name: anchor})
+        period = 1 if output_mode is None else _period(output_mode, output_return_period)
+        anchor = {short_name: (long_name, output_mode, period)}
+        return self._set(anchored_tensors=self._values["anchored_tensors"] | anchor)
 
     def randomSeed(self, random_seed: int) -> Options:
         """Seed the model's random numbers, and torch's."""
@@ -303,7 +245,7 @@ class Options(_Section):
 
     def toDict(self) -> dict[str, Any]:
         """Return every value by name, those of the sections included."""
-        sections = [x for x in self._values.values() if isinstance(x, _Section)]
+        sections = [x for x in self._values.values() if isinstance(x, Section)]
         values = {name: x for section in [self, *sections] for name, x in section._values.items()}
         return {name: x for name, x in values.items() if not any(x is y for y in sections)}
 
@@ -324,21 +266,85 @@ class Options(_Section):
         """A hardware hint: stored, and of no effect."""
         return self._set(location_excludes=[*self._values.get("location_excludes", ()), *excludes])
 
-    useIpuModel = _hint("use_model")
-    useIpuId = _hint("ipu_id")
-    syncPattern = _hint("sync_pattern")
-    enableStableNorm = _hint("stable_norm")
-    broadcastBuffers = _hint("broadcast_buffers", True)
-    showCompilationProgressBar = _hint("show_compilation_progress_bar", True)
-    disableModuleNamescope = _hint("module_namescope_disabled", True)
-    maxRepeatLogs = _hint("max_repeat_logs")
-    modelName = _hint("model_name")
-    logDir = _hint("log_dir")
+    useIpuModel = hint("use_model")
+    useIpuId = hint("ipu_id")
+    syncPattern = hint("sync_pattern")
+    enableStableNorm = hint("stable_norm")
+    showCompilationProgressBar = hint("show_compilation_progress_bar", True)
+    disableModuleNamescope = hint("module_namescope_disabled", True)
+    maxRepeatLogs = hint("max_repeat_logs")
+    modelName = hint("model_name")
+    logDir = hint("log_dir")
 
-    enableProfiling = _refused("there is no PopVision report; use staticflow.profiler")
-    logCycleCount = _refused("a virtual IPU has no cycle counter; use getLatency")
-    inputReplicaGrouping = _refused("each replica takes its own rows; repeat those they share")
-    loadFromFile = _refused("an options file is Python code; call its setters in your program")
+    logCycleCount = hint("log_cycle_count")
+
+    def sourceLocationExcludes(self, excludes: Iterable[str]) -> Options:
+        """A hardware hint: stored, and of no effect."""
+        return self._set(location_excludes=list(excludes))
+
+    def enableProfiling(self, profile_dir: str | None = None) -> Options:
+        """A hardware hint, which warns that there will be no report."""
+        log.python.warning("No PopVision report will be written; use staticflow.profiler")
+        return self._set(profile_dir=profile_dir)
+
+    def broadcastBuffers(self, broadcast_buffers: bool = True) -> Options:
+        """With False, each replica goes on from its own buffers, and not from the first one's."""
+        return self._set(broadcast_buffers=bool(broadcast_buffers))
+
+    def inputReplicaGrouping(
+        self, input_group_size: int, input_group_type: object = None
+    ) -> Options:
+        """Accept groups of one."""
+        if input_group_size != 1:
+            raise NotImplementedError("each replica takes its own rows; repeat those they share")
+        return self._set()
+
+    def from_json(self, string: str) -> Options:
+        """Call the setters that a JSON object names by dotted paths. A list holds arguments."""
+        apply_json(self, string, "from_json's text")
+        return self
+
+    def loadFromFile(self, filepath: str | os.PathLike[str]) -> Options:
+        """Run each line of a file as `options.<line>`. That is Python, so trust the file."""
+        apply_file(self, filepath)
+        return self
+
+    input_group_size = 1
+
+    @property
+    def anchored_tensors(self) -> dict[str, tuple[str, OutputMode, int]]:
+        """The name, mode and period of each. Without a mode of its own, one takes the outputs'."""
+        usual = self.output_mode, self.output_return_period
+        return {
+            short_name: (name, *(usual if mode is None else (mode, period)))
+            for short_name, (name, mode, period) in self._values["anchored_tensors"].items()
+        }
+
+    @property
+    def updatable_named_buffers(self) -> list[str]:
+        """Those of `updatableNamedBuffers`, be it the setter or the session option."""
+        more = self._Popart._values.get("updatableNamedBuffers", ())
+        return [*self._values["updatable_named_buffers"], *more]
+
+    @property
+    def _popart(self) -> _Popart:
+        return instance("the section", self._Popart, _Popart)
+
+    @property
+    def _execution_strategy(self) -> PipelinedExecution:
+        return instance("the strategy", self.execution_strategy, PipelinedExecution)
+
+    def _for_model(self, training: bool) -> Options:
+        """Return a frozen copy, in which nothing is left to the kind of model."""
+        if training and (count := self.Distributed.numProcesses) > 1:
+            raise Error(
+                f"this is one of {count} processes, whose gradients cannot be combined; use "
+                "replicationFactor in one process, or Distributed.disable() to train them apart"
+            )
+        own = self.clone()
+        if own.defaultOutputMode():
+            own.outputMode(OutputMode.Final if training else OutputMode.All)
+        return own._freeze()
 
     @property
     def _is_offline(self) -> bool:

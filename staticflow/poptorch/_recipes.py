@@ -131,6 +131,7 @@ def recipe_of(optimizer: Any) -> Recipe:
         for values in [optimizer.defaults, *optimizer.param_groups]
     )
     limit = getattr(optimizer, "max_grad_norm", None)
+    limit = None if limit == float("inf") else limit
     if limit is not None and not limit > 0:
         raise ValueError(f"max_grad_norm must be positive or None, but is {limit}")
     first = "velocity" if kind.startswith("SGD") else "first_order_momentum"

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from staticflow.poptorch._blocks import Tag
-from staticflow.poptorch._enums import AutoStage
+from staticflow.poptorch._blocks import Tag, block_name
+from staticflow.poptorch._enums import AutoStage, Liveness
 from staticflow.poptorch._errors import Error, instance, whole
 
 
 class Stage:
     """The blocks of these names, as one step of a pipeline."""
 
-    def __init__(self, *block_ids: str) -> None:
-        self.blocks = [instance("a block's name", name, str) for name in block_ids]
+    def __init__(self, *block_ids: str | int) -> None:
+        self.blocks = [block_name(name) for name in block_ids]
         self._ipu: int | None = None
 
     def ipu(self, ipu: int) -> Stage:
@@ -24,23 +24,28 @@ class Stage:
         return self
 
 
+def _as_stage(given: object) -> Stage:
+    if isinstance(given, list | tuple):
+        return Stage(*given)
+    return Stage(given) if isinstance(given, str) else instance("a stage", given, Stage)
+
+
 class Shard(NamedTuple):
     stage: int
     ipu: int
 
 
 class PipelinedExecution:
-    """Overlaps the stages. Takes an `AutoStage`, or the stages in order as names or `Stage`s."""
+    """Overlaps the stages. Takes an `AutoStage`, or each as a `Stage`, a name or a list."""
 
-    def __init__(self, *args: AutoStage | Stage | str) -> None:
+    def __init__(self, *args: AutoStage | Stage | str | Sequence[str]) -> None:
         self._automatic: AutoStage | None = None
         self._stages: list[Stage] = []
         match args or (AutoStage.SameAsIpu,):
             case (AutoStage() as automatic,):
                 self._automatic = automatic
             case _:
-                listed = [Stage(x) if isinstance(x, str) else x for x in args]
-                self._stages = [instance("a stage", x, Stage) for x in listed]
+                self._stages = [_as_stage(x) for x in args]
         names = [name for stage in self._stages for name in stage.blocks]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"a block belongs to one stage, but {repeated} are in several")
@@ -79,11 +84,49 @@ class ShardedExecution(PipelinedExecution):
     """Runs the stages one after another, on any number of micro-batches."""
 
 
-def _no_phases(*args: object) -> NoReturn:
-    raise NotImplementedError(
-        "phased execution swaps weights between a chip and the host's memory, where a virtual "
-        "IPU's weights are already; use ShardedExecution or PipelinedExecution"
-    )
+class Phase:
+    """Stages that a chip would hold at the same time. Each is a `Stage` or a block's name."""
+
+    def __init__(self, *args: Stage | str) -> None:
+        self.stages = [_as_stage(x) for x in args]
+
+    def stage(self, idx: int) -> Stage:
+        """Return the stage at this position."""
+        return self.stages[idx]
+
+    def ipus(self, *ipus: int) -> Phase:
+        """Give each stage an IPU, or all the same one."""
+        if len(ipus) not in (1, len(self.stages)):
+            raise ValueError(f"a phase of {len(self.stages)} stages cannot take {len(ipus)} IPUs")
+        for stage, ipu in zip(self.stages, itertools.cycle(ipus)):
+            stage.ipu(ipu)
+        return self
 
 
-Phase = SerialPhasedExecution = ParallelPhasedExecution = _no_phases
+class _PhasedExecution(ShardedExecution):
+    """Phases swap weights between a chip and the host's memory, where they are here anyway."""
+
+    def __init__(self, *phases: Phase | Stage | str | Sequence[Stage | str]) -> None:
+        listed = [[x] if isinstance(x, Stage | str) else x for x in phases]
+        self._phases = [x if isinstance(x, Phase) else Phase(*x) for x in listed]
+        super().__init__(*[stage for phase in self._phases for stage in phase.stages])
+
+    def phase(self, phase: int) -> Phase:
+        """Return the phase at this position."""
+        return self._phases[phase]
+
+    def useSeparateBackwardPhase(self, use: bool = True) -> _PhasedExecution:
+        """A hardware hint."""
+        return self
+
+    def setTensorsLiveness(self, liveness: Liveness) -> _PhasedExecution:
+        """A hardware hint."""
+        return self
+
+
+class SerialPhasedExecution(_PhasedExecution):
+    """Runs as a ShardedExecution of its phases' stages."""
+
+
+class ParallelPhasedExecution(_PhasedExecution):
+    """Runs as a ShardedExecution of its phases' stages."""

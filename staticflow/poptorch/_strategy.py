@@ -88,7 +88,7 @@ def strategy_for(
             "max_weight_norm": float(np.finfo(np.float32).max),  # LAMB has its own.
         }
     )
-    strategy.set_options(options._Popart.options)
+    options._Popart._apply_to(strategy)
     return strategy
 
 

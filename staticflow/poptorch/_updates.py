@@ -10,9 +10,9 @@ import numpy as np
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Role, Variable, role_guard
 from staticflow._engine.program.block import Block, replace_ops
+from staticflow._engine.program.transaction import warn_user
 from staticflow.frontends.aten.state import Tie
 from staticflow.frontends.popart_updates import Clip, Rule, Translation, append_training
-from staticflow.poptorch._errors import Error
 from staticflow.poptorch._recipes import Form, Recipe
 
 _METHODS = {"ADAM": "Adam", "ADAMW": "Adam", "LAMB": "Lamb", "RMSPROP": "RMSProp"}
@@ -37,8 +37,9 @@ def append_recipe(
     """Train those of these weights that the loss depends on. Also return the initial state."""
     grads, state = append_training(loss, _translation(recipe, Layout(groups, terms)))
     if not grads:
-        raise Error(
-            "the loss depends on none of the optimizer's parameters that require a gradient"
+        warn_user(
+            "the loss depends on none of the optimizer's parameters that require a gradient, so "
+            "nothing is trained"
         )
     _spread_updates(loss.block, ties)
     return Layout({name: groups[name] for name in grads}, terms), state

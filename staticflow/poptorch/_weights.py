@@ -23,6 +23,7 @@ from staticflow.frontends.aten.torch_internals import pytree, without_subclass_f
 from staticflow.poptorch import _lending as lending
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._errors import Error
+from staticflow.poptorch._replicas import restart_replicas
 
 _METADATA = {"shape", "dtype", "device", "ndim", "grad", "requires_grad", "is_leaf", "layout"}
 _METADATA |= {"size", "dim", "numel"}
@@ -180,6 +181,7 @@ class Weights:
                     cell.adopt(lending.lent(tensor))
                 else:
                     cell.set(as_array(tensor))
+            restart_replicas(self._scope, tensors)
 
     def _require_fit(self, name: str, now: TensorType) -> None:
         held = store_of(self._scope).cell(name).type

@@ -7,6 +7,7 @@ constant of the compiled program. `step()` is for eager PyTorch; a training mode
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -125,11 +126,23 @@ class Optimizer:
         saved = SavedState(tensors, scalars, state_dict.get("ipu_scaling"), recipe_of(self))
         self._saved = None if is_empty else saved
 
+    def has_state(self) -> bool:
+        """Return whether there is state for a device, be it loaded or on one."""
+        return bool(self._saved or (self._trainer and self._trainer.snapshot()))
+
+    def get_state_dict(self) -> dict[str, Any]:
+        """Return the part of `state_dict()` that belongs to the device."""
+        return {key: x for key, x in self.state_dict().items() if key.startswith("ipu_")}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take what `get_state_dict` gave, and keep the groups' settings."""
+        self.load_state_dict({**super().state_dict(), **state})  # type: ignore[misc]
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters on the host, from their `grad`."""
         with torch.enable_grad():
             loss = closure() if closure else None
-        if (limit := getattr(self, "max_grad_norm", None)) is not None:
+        if (limit := getattr(self, "max_grad_norm", None)) not in (None, math.inf):
             torch.nn.utils.clip_grad_norm_([x for x, _ in self._with_gradients()], limit)
         with torch.no_grad():
             self._step()
@@ -172,7 +185,7 @@ class SGD(Optimizer, torch.optim.SGD):
         "use_combined_accum": False,
         "accum_type": torch.float32,
         "velocity_accum_type": torch.float32,
-        "max_grad_norm": None,
+        "max_grad_norm": math.inf,
     }
 
     def __init__(
@@ -199,8 +212,8 @@ class SGD(Optimizer, torch.optim.SGD):
                 "velocity_scaling", 1.0 if velocity_scaling is None else velocity_scaling
             )
         elif velocity_scaling is not None:
-            raise ValueError(
-                "velocity_scaling needs use_combined_accum=True; "
+            log.python.warning(
+                "velocity_scaling has no effect without use_combined_accum=True; "
                 "a separate velocity is scaled by loss_scaling"
             )
 
@@ -208,7 +221,7 @@ class SGD(Optimizer, torch.optim.SGD):
 class Adam(Optimizer, torch.optim.Adam):
     """Adam, whose weight decay is an L2 penalty."""
 
-    _ATTRIBUTES: ClassVar = {"loss_scaling": 1.0, **_MOMENT_TYPES, "max_grad_norm": None}
+    _ATTRIBUTES: ClassVar = {"loss_scaling": 1.0, **_MOMENT_TYPES, "max_grad_norm": math.inf}
 
     def __init__(
         self,

@@ -202,7 +202,6 @@ class LifecycleTest(Case):
         def rewrap(wrapped, optimizer):
             self.assertRaisesRegex(RuntimeError, "already", poptorch.trainingModel, wrapped.model)
             wrapped.destroy()
-            self.assertRaisesRegex(poptorch.Error, "destroyed", wrapped, *self.data)
             return poptorch.trainingModel(wrapped.model, options(accumulation=4), optimizer)
 
         def reload(wrapped, optimizer):

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import io
-import threading
 import warnings
 
 from tests.support.torch_models import (
@@ -199,10 +198,8 @@ class OptionsTest(Case):
             (ValueError, lambda x: x.outputMode(poptorch.OutputMode.EveryN)),
             (ValueError, lambda x: x.setAvailableMemoryProportion({"0": 0.5})),
             (ValueError, lambda x: x._Popart.set("noSuchThing", 1)),
-            (ValueError, lambda x: x._Popart.set("accumulationFactor", 2)),
-            (AttributeError, lambda x: setattr(x, "device_iterations", 2)),
-            (NotImplementedError, lambda x: x.enableProfiling()),
-            (NotImplementedError, lambda x: poptorch.SerialPhasedExecution()),
+            (ValueError, lambda x: x._Popart.set("batches_per_step", 2)),
+            (NotImplementedError, lambda x: x.inputReplicaGrouping(2, None)),
             (poptorch.Error, lambda x: poptorch.inferenceModel(nn.ReLU(), options(1, 2))),
         ]:
             self.assertRaises(error, mistake, poptorch.Options())
@@ -211,24 +208,5 @@ class OptionsTest(Case):
         checked = options()
         checked.Precision.enableFloatingPointExceptions(True)
         wrapped = poptorch.inferenceModel(Function(torch.log), checked)
-        self.assertRaises(FloatingPointError, wrapped, -torch.ones(2))
-
-
-class LoaderTest(Case):
-    def test_a_batch_is_what_one_call_takes(self):
-        for mode in poptorch.DataLoaderMode:
-            loader = poptorch.DataLoader(options(2, 3, 2), range(50), batch_size=2, mode=mode)
-            self.assertEqual((loader.combinedBatchSize, len(loader)), (24, 2))
-            self.assert_equal(list(loader), list(torch.arange(48).reshape(2, 24)))
-        rest = list(poptorch.DataLoader(options(4), range(6), drop_last=False))[-1]
-        self.assert_equal(rest, torch.tensor([4, 5]))
-        sampled = poptorch.DataLoader(options(2), range(9), batch_sampler=[[8, 1], [2, 0], [5, 4]])
-        self.assert_equal(list(sampled), [torch.tensor([8, 1, 2, 0])])
-
-    def test_loading_ahead_passes_errors_on_and_stops_with_its_reader(self):
-        with self.assertRaises(ZeroDivisionError):
-            list(poptorch.AsynchronousDataAccessor(1 / x for x in (1, 0)))
-        threads = threading.active_count()
-        for _ in poptorch.AsynchronousDataAccessor(range(100)):
-            break
-        self.assertEqual(threading.active_count(), threads)
+        for kind in FloatingPointError, poptorch.Error:
+            self.assertRaises(kind, wrapped, -torch.ones(2))

@@ -1,0 +1,3 @@
+"""Where PopTorch defines its wrapper, and some programs look for it."""
+
+from staticflow.poptorch._executor import PoplarExecutor  # noqa: F401

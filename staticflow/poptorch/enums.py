@@ -1,0 +1,3 @@
+"""Where PopTorch defines its enumerations."""
+
+from staticflow.poptorch._enums import *  # noqa: F403
