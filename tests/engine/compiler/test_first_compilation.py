@@ -12,10 +12,16 @@ import staticflow._engine.graph as g
 from staticflow import nn, static
 from staticflow._engine.backends.cpu import runner
 from staticflow._engine.loops import build, fusion, nests
+from staticflow._engine.ops import updates
 from tests.support.graphs import KernelTestCase, trace
 from tests.support.models import environment, strategy
 
-COUNTED = [(build, "_lower"), (fusion, "_constraints_of"), (nests, "_described")]
+COUNTED = [
+    (build, "_lower"),
+    (fusion, "_constraints_of"),
+    (nests, "_described"),
+    (updates, "adam_rule"),
+]
 
 
 class Planned(BaseException):
@@ -23,7 +29,7 @@ class Planned(BaseException):
 
 
 def work_for(depth, dtype="float32", dropout=0.0, **options):
-    """Count the calls that lower, fuse and describe, the nodes of the plan, and the kernels."""
+    """Count the calls of each function in `COUNTED`, the nodes of the plan, and the kernels."""
     counts = Counter()
 
     def count_kernels(generators, *_):
@@ -52,7 +58,7 @@ def work_for(depth, dtype="float32", dropout=0.0, **options):
 
 
 class EqualLayersTest(unittest.TestCase):
-    def test_they_are_lowered_fused_and_described_once(self):
+    def test_they_are_traced_lowered_fused_and_described_once(self):
         shallow, deep = work_for(3), work_for(6)
         self.assertGreater(deep.pop("nodes"), 1.9 * shallow.pop("nodes"))
         self.assertEqual(deep, shallow)

@@ -6,6 +6,8 @@ through them again. The last stage turns round within one position.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 
 from staticflow._engine.compiler.dataflow import Dataflow
@@ -34,13 +36,18 @@ def assign_stages(flow: Dataflow, request: Request) -> Dataflow:
             homes[op] = max(others, key=_weight).site.stage if others else 0
         return homes[op]
 
+    @functools.cache
+    def order(site: Site) -> float:
+        return math.inf if site.phase is Phase.UPDATE else position_of(site, request.stages)
+
     for node in flow.graph.nodes:
         operands = [new[x] for x in node.operands]
-        sites = [node.site, *[x.site for x in operands if x not in flow.reads]]
-        if any(site.phase is Phase.UPDATE for site in sites):
-            phase, stage = Phase.UPDATE, update_stage(node.site.position)
-        else:
-            _, stage, phase = max(sites, key=lambda site: position_of(site, request.stages))
+        _, stage, phase = latest = node.site
+        for x in operands if phase is not Phase.UPDATE else ():
+            if x not in flow.reads and order(x.site) > order(latest):
+                _, stage, phase = latest = x.site
+        if phase is Phase.UPDATE:
+            stage = update_stage(node.site.position)
         new[node] = node.rebuilt(operands, node.provenance.at(phase, stage))
 
     writes = {_timed(slot, new[value], flow): new[value] for slot, value in flow.writes.items()}

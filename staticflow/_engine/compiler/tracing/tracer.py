@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -80,6 +80,8 @@ class Tracer:
         self.key = self._input(Slot(SlotKind.KEY, "key", g.KEY))
         self.provenance = Provenance()
         self.in_branch = False
+        self.update_rules: dict[Hashable, tuple[g.Graph, dict[str, int]]] = {}
+        """Those that have been traced, each with the number of its results in each slot."""
         self.assumptions: list[Value] | None = None
         """Bools that must hold in each turn of the open loop. None if nothing may be assumed."""
         self.regions: dict[Operator, g.Region] = {}

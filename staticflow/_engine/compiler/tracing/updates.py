@@ -7,6 +7,9 @@ from collections.abc import Iterable
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.tracing.tracer import RULES, Tracer
 from staticflow._engine.graph import Value
+from staticflow._engine.graph.primitives.subgraphs import inline
+from staticflow._engine.ops import lookup
+from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.ops.update_rules import may_be_nonzero
 from staticflow._engine.ops.updates import UPDATE_OPS, precise_weight, tensor_slot
 from staticflow._engine.program import Operator
@@ -34,6 +37,10 @@ def half_state(ops: Iterable[Operator], numerics: Numerics) -> set[str]:
     }
 
 
+def _flat(slots: Slots) -> tuple[Value, ...]:
+    return tuple(x for values in slots.values() for x in values)
+
+
 class _Update:
     def __init__(self, tracer: Tracer, op: Operator) -> None:
         self._tracer, self._op, self._numerics = tracer, op, tracer.settings.numerics
@@ -57,11 +64,26 @@ class _Update:
             if numerics.scales_state:
                 self._grad = self._grad * numerics.loss_scale
                 self._set("epsilon", self._get("epsilon") * numerics.loss_scale)
-        results = self._tracer.results(op, self._inputs | {"Grad": [self._grad]}, self._attrs)
+        results = self._results(self._inputs | {"Grad": [self._grad]})
         for slot in ("Param", "MasterParam") if numerics.may_evaluate else ():
             pairs = zip(results[f"{slot}Out"], self._inputs.get(slot, ()), strict=True)
             results[f"{slot}Out"] = [g.where(self._tracer.trains, *pair) for pair in pairs]
         self._tracer.write_results(op, results)
+
+    def _results(self, inputs: Slots) -> Slots:
+        """Weights of one type are updated alike, so the rule is traced once and then copied."""
+        definition, known = lookup(self._op.type), self._tracer.update_rules
+        assert definition
+        attrs = {name: self._attrs[name] for name in definition.attributes if name in self._attrs}
+        key = self._op.type, repr(attrs), *[(slot, x.type) for slot in inputs for x in inputs[slot]]
+        if key not in known:
+            stand_ins = {slot: [g.placeholder(x.type) for x in inputs[slot]] for slot in inputs}
+            results = self._tracer.results(self._op, stand_ins, self._attrs)
+            counts = {slot: len(values) for slot, values in results.items()}
+            known[key] = g.Graph(_flat(stand_ins), _flat(results)), counts
+        rule, counts = known[key]
+        outputs = iter(inline(rule, _flat(inputs), self._tracer.provenance))
+        return {slot: [next(outputs) for _ in range(count)] for slot, count in counts.items()}
 
     def _is_set(self, name: str) -> bool:
         return tensor_slot(name) in self._inputs or may_be_nonzero(self._attrs.get(name, 0))

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 from staticflow._engine.graph.bundle import Bundle, Result
 from staticflow._engine.graph.core import Graph, Placeholder, Value, ancestors, placeholder, rewrite
 from staticflow._engine.graph.primitives.bundles import prune
+from staticflow._engine.graph.provenance import Provenance
 from staticflow._engine.graph.types import TensorType
 
 
@@ -18,11 +19,13 @@ class ControlFlow(Bundle):
         return True
 
 
-def inline(graph: Graph, operands: Sequence[Value]) -> list[Value]:
+def inline(
+    graph: Graph, operands: Sequence[Value], provenance: Provenance | None = None
+) -> list[Value]:
     """Return the outputs of a copy of `graph` that reads `operands`."""
     new = dict(zip(graph.inputs, operands, strict=True))
     for node in graph.nodes:
-        new[node] = node.rebuilt([new[x] for x in node.operands])
+        new[node] = node.rebuilt([new[x] for x in node.operands], provenance)
     return [new[output] for output in graph.outputs]
 
 
