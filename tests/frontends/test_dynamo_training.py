@@ -2,8 +2,10 @@
 
 import copy
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 from tests.support.compiled import CompiledTestCase, compiled, leaf, torch
@@ -39,6 +41,11 @@ class LoopTest(CompiledTestCase):
             with self.falling_back_for():
                 actual = trained(make, lambda x: torch.compile(x, backend="staticflow"))
             assert_close(actual, trained(make, lambda x: x), rtol=1e-4, atol=1e-4)
+
+    def test_the_readme_example_learns(self):
+        readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+        exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+        self.assertLess(names["loss"].item(), 0.1)
 
     def test_a_whole_step_may_be_compiled(self):
         def losses(prepare):

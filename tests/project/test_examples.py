@@ -40,10 +40,10 @@ def number_after(title, text):
 class ExampleTest(unittest.TestCase):
     def test_the_readme_shows_the_example_file(self):
         _, code = (ROOT / "examples/digits.py").read_text().split("\n\n", 1)
-        self.assertEqual(first_example("README.md"), code)
+        self.assertEqual(examples("README.md")[1], code)
 
     def test_the_readme_example_learns(self):
-        command = [sys.executable, "-c", first_example("README.md")]
+        command = [sys.executable, "-c", examples("README.md")[1]]
         output = subprocess.check_output(command, cwd=ROOT, text=True)
         self.assertGreaterEqual(number_after("Held-out accuracy", output), 97)
 

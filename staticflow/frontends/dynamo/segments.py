@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -16,11 +17,12 @@ from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.executables import MAX_EXECUTABLES
 from staticflow._engine.strategy.numerics import Rewrites
 from staticflow.frontends.aten import torch_internals
-from staticflow.frontends.dynamo.capturing import Declined, capture, is_plain
+from staticflow.frontends.dynamo.capturing import capture
 from staticflow.frontends.dynamo.fallback import Announcer
 from staticflow.frontends.dynamo.floats import with_floats_as_tensors
 from staticflow.frontends.dynamo.layouts import as_real
 from staticflow.frontends.dynamo.operations import HOOK, Obstacle, Operation, Values
+from staticflow.frontends.dynamo.recording import Declined, is_plain
 from staticflow.frontends.dynamo.variants import Variant
 
 
@@ -69,7 +71,7 @@ class CompiledGraph:
         return tuple(map_arg(self._returned, values.__getitem__))
 
 
-class Step:
+class Step(ABC):
     """Consecutive operations."""
 
     def __init__(self, graph: CompiledGraph, operations: Sequence[Operation]) -> None:
@@ -79,9 +81,9 @@ class Step:
         self._outputs = [x.node for x in operations if graph.last_reads.get(x.node, 0) > end]
         self._spent = [x for x in self._inputs if graph.last_reads[x] <= end]
 
+    @abstractmethod
     def run(self, values: Values) -> list[Step]:
         """Put the outputs in the place of the spent inputs, or return other steps that do."""
-        raise NotImplementedError
 
 
 class InPyTorch(Step):
@@ -144,7 +146,7 @@ class Segment(Step):
                 self._variants.move_to_end(signature)
                 return variant
         given = dict(zip(self._inputs, inputs, strict=True))
-        variant = Variant(capture(self._operations, given, self._outputs), self._graph.rewrites)
+        variant = Variant(*capture(self._operations, given, self._outputs), self._graph.rewrites)
         with self._lock:
             self._variants[signature] = variant
             if len(self._variants) > MAX_EXECUTABLES:

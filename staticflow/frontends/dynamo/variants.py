@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,10 +26,10 @@ Tensors = Sequence[torch.Tensor]
 class Variant:
     """A segment, compiled for one signature."""
 
-    def __init__(self, captured: Capture, rewrites: Rewrites) -> None:
+    def __init__(self, program: Program, captured: Capture, rewrites: Rewrites) -> None:
         fetches = [*captured.results, *(x.fetch for x in captured.gradients.values())]
-        self._step = step = SplitStep(captured.program, [x.name for x in fetches], rewrites)
-        self._captured, self._recycler = replace(captured, program=Program()), shared_recycler()
+        self._step = step = SplitStep(program, [x.name for x in fetches], rewrites)
+        self._captured, self._recycler = captured, shared_recycler()
         self._read, self._read_late = (
             [i for i, x in enumerate(captured.feeds) if each and x.name in each.streams]
             for each in (step.forward, step.backward)
