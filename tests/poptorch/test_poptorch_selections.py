@@ -47,6 +47,12 @@ SELECTING = {
     "twice": lambda y, keep, labels: y[keep][labels[keep] < 3].sum(),
     "rows again": lambda y, keep, _: y.masked_select(keep[:, None]).view(-1, 4).norm(dim=1).sum(),
     "positions": lambda y, keep, labels: y[keep][torch.arange(y[keep].size(0)), labels[keep]].sum(),
+    "sequences": lambda y, keep, _: F.ctc_loss(
+        y.repeat(3, 1)[:, None].log_softmax(-1),
+        (torch.arange(6) % 3 + 1)[keep],
+        torch.tensor([18]),
+        keep.sum()[None],
+    ),
     "labelled rows": labelled_rows,
     "edges": along_edges,
     "written back": written_back,
@@ -145,6 +151,7 @@ def asserts(x):
 
 CHECKS = [raises_if_large, raises_unless_small, compares_a_number, asserts]
 CHECKS += [lambda x: torch._check_tensor_all(x < 4), lambda x: torch._assert_async(x.max() < 4)]
+CHECKS += [lambda x: (torch._assert(x.ndim == 1, "shape"), torch._assert(x.max() < 4, "size"))]
 
 
 class Checked(nn.Module):

@@ -36,7 +36,7 @@ class _ModelFunctions(Functions):
             _Tensor.item: self._item,
             _Tensor.register_hook: hooks.register,
             _Tensor.requires_grad.__get__: lambda x: x.requires_grad or hooks.requires_grad(x),
-            torch_internals.ASSERT: lambda condition, message: require(condition),
+            torch_internals.ASSERT: self._assert,
         }
 
     def is_known(self, x: torch.Tensor) -> bool:
@@ -65,6 +65,12 @@ class _ModelFunctions(Functions):
             return bool(x)
         require(x.bool() == answer)
         return answer
+
+    def _assert(self, condition: Any, message: str) -> None:
+        if torch.is_tensor(condition) and not self.is_known(condition):
+            require(condition)
+        else:
+            torch_internals.ASSERT(bool(condition), message)
 
     def _item(self, x: torch.Tensor) -> Any:
         """A number that only goes into a check can stay a tensor."""

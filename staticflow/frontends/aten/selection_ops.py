@@ -315,6 +315,18 @@ def loss_of_classes(selections: Selections, call: Call) -> torch.Tensor:
     return selections.padded(found, 0, size) if named["reduction"] == _NONE else found
 
 
+@handles("ctc_loss")
+def loss_of_sequences(selections: Selections, call: Call) -> torch.Tensor:
+    """The samples' labels may be joined by a mask. Their lengths then keep off the padding."""
+    named = call.named()
+    padded = [x for x in call.tensors() if selections.padding_of(x)]
+    if len(padded) > 1 or padded[0] is not named["targets"] or padded[0].ndim != 1:
+        raise NotImplementedError(REFUSAL)
+    total = torch.as_tensor(named["target_lengths"]).sum()
+    require(total == _first_padding(selections, padded).size.value)
+    return call.run()
+
+
 # Reading and writing at chosen positions
 
 
