@@ -11,6 +11,7 @@ import staticflow
 from staticflow._engine.graph import Shape, known
 from staticflow._engine.runtime.ipu_program import compilation_of
 from staticflow._engine.strategy.settings import Distribution, Settings
+from staticflow.cli.runs import treats_rows_alone
 from staticflow.cli.sources import Choice, chosen_model
 from staticflow.cli.summary import has_one_plan, summarize
 from staticflow.cli.text import printable
@@ -19,9 +20,15 @@ from staticflow.cli.text import printable
 def main(arguments: argparse.Namespace) -> None:
     model, strategy, _ = choice = chosen_model(arguments, arguments.output)
     shapes = dict(arguments.shape)
-    if _keeps_batch_open(choice, shapes):
-        shapes = model.input_shapes | shapes
-    compiled = model.compiled(strategy, shapes, allows_open=True)
+    is_asked_for = any(not known(*shape[:1]) for shape in shapes.values())
+    is_open = is_asked_for or _leaves_rows_unsaid(choice, shapes)
+    compiled = model.compiled(
+        strategy, (model.input_shapes if is_open else {}) | shapes, allows_open=True
+    )
+    # Unless it is asked for, an open batch must give what the default micro-batch of one row does.
+    is_optional = is_open and not is_asked_for and has_one_plan(compiled)
+    if is_optional and not treats_rows_alone(compilation_of(compiled)):
+        compiled = model.compiled(strategy, shapes, allows_open=True)
     has_schedule = has_one_plan(compiled)  # Planning finds mistakes, so it comes before saving.
     staticflow.save_plan(compiled, arguments.output)
     size = os.path.getsize(arguments.output)
@@ -38,10 +45,8 @@ def main(arguments: argparse.Namespace) -> None:
         print(compiled.describe_schedule())
 
 
-def _keeps_batch_open(choice: Choice, shapes: Mapping[str, Shape]) -> bool:
-    """It does if a --shape says so, or in plain inference if nothing gives its size."""
-    if any(not known(*shape[:1]) for shape in shapes.values()):
-        return True
+def _leaves_rows_unsaid(choice: Choice, shapes: Mapping[str, Shape]) -> bool:
+    """Whether it is plain inference, and nothing gives the size of a batch."""
     settings = Settings.of(choice.strategy)
     return not (
         settings.training

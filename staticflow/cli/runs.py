@@ -12,11 +12,12 @@ from staticflow._engine.compiler.dataflow import Dataflow
 from staticflow._engine.compiler.tracing.trace import trace
 from staticflow._engine.graph import Array, Shape, Value, known, shapes_agree
 from staticflow._engine.plan.slots import Slot, SlotKind
-from staticflow._engine.runtime.compilation import Compilation
+from staticflow._engine.runtime.compilation import Compilation, with_rows
 from staticflow._engine.runtime.independence import RowsMix, differ_in_rows_alone, tensors_with_rows
 
 LARGEST_TENSOR_BYTES = 64 << 20
 """An open batch that would make a larger tensor is cut, if that cannot change the answer."""
+_TRIED_ROWS = 3
 
 _Shapes = Mapping[str, Shape]
 """Of one micro-batch."""
@@ -48,6 +49,18 @@ def run_on_rows(compilation: Compilation, feed: Mapping[str, Array]) -> dict[str
         name: _joined(compilation, name, [x[name] for x in fetched], filled)
         for name in compilation.fetches
     }
+
+
+def treats_rows_alone(compilation: Compilation) -> bool:
+    """Whether an open batch is proven to give each row what a batch of one would."""
+    batched = _with_open_batch(compilation)
+    shapes = {name: with_rows(type, _TRIED_ROWS).shape for name, type in compilation.types.items()}
+    try:
+        flow = _dataflow(compilation, shapes)
+        _with_rows(flow, batched, _TRIED_ROWS)
+    except (RowsMix, ValueError):
+        return False
+    return not (flow.is_probe or _writes_state(flow))
 
 
 def _with_open_batch(compilation: Compilation) -> list[str]:

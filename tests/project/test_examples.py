@@ -62,6 +62,11 @@ class ExampleTest(unittest.TestCase):
                 exec(first_example(f"docs/{page}.md"), names)
                 np.testing.assert_allclose(names["results"], expected)
 
+    def test_the_shapes_example_prints_what_the_page_says(self):
+        command = [sys.executable, "-c", first_example("docs/shapes.md")]
+        reason = subprocess.check_output(command, cwd=ROOT, text=True).strip()
+        self.assertIn(f"It prints `{reason}`", (ROOT / "docs/shapes.md").read_text())
+
     def test_the_testing_example_passes(self):
         names = {}
         exec(first_example("docs/testing.md"), names)

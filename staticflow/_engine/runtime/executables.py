@@ -108,13 +108,13 @@ class Executables:
             del self._sized[path]
             return self._fixed(path, request, f"{_shown(request)} keep coming back")
         kind = tuple(x.shape if holds_sizes(x) else x.tobytes() for x in request.answers)
-        numbers, reason = list(numbers_of(request).values()), ""
+        numbers, misses = list(numbers_of(request).values()), []
         for candidate in _used(self._open, kind) or ():
             found = None if candidate.in_use.locked() else candidate.for_shape(numbers)
             if isinstance(found, SizedExecutable):
                 return _added(self._sized, path, found, MAX_SHAPES)
-            reason = reason or _why_not(found)
-        reason = f"{self._reason(request)}{reason}"
+            misses.append(found)
+        reason = self._reason(request) + _why_not(misses)
         if not (leaders := self._sizes_to_open(request)) or self._obstacle:
             try:
                 return self._fixed(path, request, reason + self._obstacle, self._asks_about_data)
@@ -208,7 +208,9 @@ def _shown(request: Request) -> str:
     return "the shapes " + ", ".join(f"'{x}' {list(y.shape)}" for x, y in request.feeds.items())
 
 
-def _why_not(unmet: Unmet | None) -> str:
-    if unmet is None:
-        return "; another thread is running the compilation that suits them"
-    return f"; the compilation before assumed that {unmet}"
+def _why_not(misses: Sequence[Unmet | None]) -> str:
+    """None stands for a compilation that is in use."""
+    if None in misses:
+        return "; another thread is running an earlier compilation"
+    nearest = max(filter(None, misses), key=lambda unmet: unmet.step, default=None)
+    return f"; an earlier compilation assumed that {nearest}" if nearest else ""

@@ -155,11 +155,7 @@ class _Finder:
                 node, zeroes_blind_rows = self._bare(node.operands[2]), True
             else:
                 return None
-        if (
-            not node
-            or node.primitive != Softmax(node.ndim - 1)
-            or min(node.shape[-2:]) < MIN_LENGTH
-        ):
+        if not node or node.primitive != Softmax(node.ndim - 1) or _is_short(*node.shape[-2:]):
             return None
         scores = self._scores(node.operands[0], _MAX_STEPS)
         if not scores or not (tensors := _query_and_key(scores)):
@@ -227,6 +223,11 @@ class _Finder:
             if not inner.masks:
                 return replace(inner, factors=(*inner.factors, (node.primitive, other)))
         return None
+
+
+def _is_short(queries: int, keys: int) -> bool:
+    """Self-attention is fused at any length, so that one compilation serves them all."""
+    return queries < 2 if queries == keys else queries < MIN_LENGTH or keys < MIN_LENGTH
 
 
 def _is_dropout(select: Value) -> bool:
