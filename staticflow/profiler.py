@@ -126,7 +126,7 @@ def profile() -> Iterator[Profile]:
     """Record every run inside the block. Each shape is compiled for itself, to count its work."""
     if current_backend() is REFERENCE:
         raise RuntimeError("the profiler times native kernels; unset STATICFLOW_BACKEND")
-    from staticflow._engine.backends.cpu.backend import OBSERVERS
+    from staticflow._engine.backends.cpu.observers import OBSERVERS
 
     report = Profile()
     OBSERVERS.append(report._record)

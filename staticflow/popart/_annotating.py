@@ -137,7 +137,7 @@ class Annotator:
         return self._placing(RECOMPUTE, nodeOutputNames, value)
 
     def getRecomputeOutputInBackwardPass(self, nodeOutputNames: Ids) -> bool:
-        return self._attribute(RECOMPUTE, nodeOutputNames) >= RecomputeType.Recompute
+        return bool(self._attribute(RECOMPUTE, nodeOutputNames) >= RecomputeType.Recompute)
 
     def recomputeOutputInBackwardPass(
         self, nodeOutputNames: Ids, value: int = RecomputeType.Recompute

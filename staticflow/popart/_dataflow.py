@@ -35,9 +35,9 @@ class AnchorReturnType:
         """The period may be left out before the two hints for a chip."""
         artString = artString or anchorReturnTypeString
         if isinstance(tileSet, ExchangeStrategy):
-            tileSet, exchangeStrategy = TileSet.Compute, tileSet
+            exchangeStrategy, tileSet = tileSet, TileSet.Compute
         if isinstance(returnPeriod, TileSet):
-            returnPeriod, tileSet = None, returnPeriod
+            tileSet, returnPeriod = returnPeriod, None
         self._tiles, self._exchange = TileSet(tileSet), ExchangeStrategy(exchangeStrategy)
         if str(artString).lower() not in _KINDS:
             raise popart_exception(f"a return type is All, Final, Sum or EveryN, not {artString!r}")

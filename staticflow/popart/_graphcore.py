@@ -72,7 +72,7 @@ def _initial(given: Arguments) -> Arguments:
 
 def _printing(given: Arguments) -> Arguments:
     characters = "separator", "openBracket", "closeBracket"
-    return {k: ord(x) if k in characters else x for k, x in (_PRINTING | given).items()}
+    return {k: ord(str(x)) if k in characters else x for k, x in (_PRINTING | given).items()}
 
 
 def _calling(given: Arguments) -> Arguments:

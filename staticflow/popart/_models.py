@@ -36,7 +36,7 @@ def read_model_apart(source: Source) -> Model:
         proto, weights, large_typed = read_apart(reader)
         initializers = {x.name: x for x in proto.graph.initializer}
         for tensor, array in _read_in(proto, given):
-            if initializers.get(tensor.name) is tensor:
+            if tensor.name in initializers and initializers[tensor.name] is tensor:
                 weights[tensor.name] = array
                 tensor.ClearField("data_location")
             else:

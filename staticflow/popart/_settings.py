@@ -34,7 +34,7 @@ class InputSettings:
         replicatedStreamMode: ReplicatedStreamMode = ReplicatedStreamMode.Replicate,
     ) -> None:
         if isinstance(tileSet, ReplicatedStreamMode):
-            tileSet, replicatedStreamMode = TileSet.Compute, tileSet
+            replicatedStreamMode, tileSet = tileSet, TileSet.Compute
         self._tiles, self._exchange = TileSet(tileSet), ExchangeStrategy(exchangeStrategy)
         self._mode = ReplicatedStreamMode(replicatedStreamMode)
 
@@ -61,7 +61,7 @@ class VariableSettings:
         retrievalMode: VariableRetrievalMode = VariableRetrievalMode.OnePerGroup,
     ) -> None:
         if isinstance(sharedVariableDomain, VariableRetrievalMode):
-            sharedVariableDomain, retrievalMode = None, sharedVariableDomain
+            retrievalMode, sharedVariableDomain = sharedVariableDomain, None
         self._group, self._mode = sharedVariableDomain or CommGroup(), retrievalMode
 
     def getSharedVariableDomain(self) -> CommGroup:

@@ -74,7 +74,8 @@ class Unsigned:
 
 
 def _numpy(code: int) -> DType:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(code)
+    return dtype
 
 
 def _wrapping(node: onnx.NodeProto, code: int) -> list[onnx.NodeProto]:

@@ -202,7 +202,7 @@ class _Share:
         if self._generator is None:
             return iter(self._stretch)
         order = torch.randperm(self._length, generator=self._generator)
-        return iter(order[self._stretch.start : self._stretch.stop].tolist())
+        return map(int, order[self._stretch.start : self._stretch.stop].tolist())
 
 
 def _ahead(items: Iterator[Any], depth: int) -> Iterator[Any]:

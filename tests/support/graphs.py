@@ -5,7 +5,7 @@ import unittest
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.runner import NativeRunner
+from staticflow._engine.backends.cpu import runner
 from staticflow._engine.plan.plan import Plan, Run, Task, Work
 from staticflow._engine.plan.slots import Slot, SlotKind
 
@@ -21,7 +21,8 @@ def native_runner(graph, threads=2):
     fetches = tuple(Slot(SlotKind.FETCH, "", x.type) for x in graph.outputs)
     task = Task(Work.FORWARD, 0, 0, graph, feeds, fetches)
     plan = Plan((task,), ((Run(task, 0),),), (0,), 1, 1, 1)
-    return NativeRunner(plan, [*feeds, *fetches], threads, None)
+    # Through the module, where `guard_pages` puts its own runner.
+    return runner.NativeRunner(plan, [*feeds, *fetches], threads, None)
 
 
 def run_native(graph, arrays, threads=2):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -84,7 +84,7 @@ def grouped_allreduce(
     name: str | None = None,
     *,
     op: ReduceOp | None = None,
-    **factors: float,
+    **factors: Any,
 ) -> list[torch.Tensor]:
     return [allreduce(tensor, op=op, **factors) for tensor in tensors]
 

@@ -18,6 +18,7 @@ from staticflow._engine.graph import Array, Graph, Value
 from staticflow._engine.plan.plan import Task
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.runtime.executable import Executable
+from staticflow._engine.runtime.executables import Runnable
 
 _FETCHES = SlotKind.FETCH, SlotKind.LATE_FETCH
 _SHAKES = 3
@@ -36,9 +37,9 @@ class Replay:
         origins = provenances_of(watched.plan)
         self._origins = {slot.name: x for slot, x in origins.items() if slot.kind in _FETCHES}
 
-    def attach(self, reference: Executable) -> None:
+    def attach(self, reference: Runnable) -> None:
         """Its run will raise Diverged at the first op that differs."""
-        assert isinstance(reference.runner, ReferenceRunner)
+        assert isinstance(reference, Executable) and isinstance(reference.runner, ReferenceRunner)
         reference.runner.evaluate = self._evaluate
 
     def _evaluate(self, task: Task, copy: tuple[int, ...], inputs: Sequence[Array]) -> list[Array]:

@@ -19,7 +19,7 @@ from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scope import lock_of, store_of
 from staticflow._engine.program.variable import is_tensor_array
 from staticflow._engine.runtime.compiled_program import compile_for_ipus
-from staticflow._engine.runtime.executable import Executable
+from staticflow._engine.runtime.executables import Runnable
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy, with_defaults
 from staticflow._engine.strategy.settings import Distribution, Settings
@@ -113,7 +113,7 @@ class Trials:
         self,
         compiled: IpuProgram,
         feed: Mapping[str, Any],
-        prepare: Callable[[Executable], object] = lambda _: None,
+        prepare: Callable[[Runnable], object] = lambda _: None,
     ) -> Outcome:
         compilation = compilation_of(compiled)
         arrays, stream = compilation.inputs.arrays(feed), compilation.stream.copy()

@@ -36,7 +36,8 @@ MAX_PROBES = 1024
 Runnable = Executable | SizedExecutable
 _Path = tuple[Hashable, ...]
 """The shapes of the feeds, and then the answer of each probe."""
-_Key, _Item = TypeVar("_Key"), TypeVar("_Item")
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
 
 
 class Executables:
@@ -85,7 +86,7 @@ class Executables:
         while True:
             with self._lock:
                 executable = _used(self._leaves, path) or _used(self._probes, path)
-                found = executable or self._ready(path)
+                found: Runnable | None = executable or self._ready(path)
                 if not found:
                     asked = replace(asked or request(), answers=tuple(answers))
                     found = self._made(path, asked)
@@ -108,7 +109,7 @@ class Executables:
             del self._sized[path]
             return self._fixed(path, request, f"{_shown(request)} keep coming back")
         kind = tuple(x.shape if holds_sizes(x) else x.tobytes() for x in request.answers)
-        numbers, misses = list(numbers_of(request).values()), []
+        numbers, misses = list(numbers_of(request).values()), list[Unmet | None]()
         for candidate in _used(self._open, kind) or ():
             found = None if candidate.in_use.locked() else candidate.for_shape(numbers)
             if isinstance(found, SizedExecutable):

@@ -56,8 +56,9 @@ class OpenExecutable:
             inputs = dict(zip(numbers, self.recording.inputs, strict=True))
             sizes = [_chosen(x, inputs.get(leaders.get(name, ""))) for name, x in inputs.items()]
             request = _with_sizes(request, iter(sizes))
-            for size in (n for x in request.feeds.values() for n in x.shape if isinstance(n, Size)):
-                self.recording.introduce(size)
+            for size in (n for x in request.feeds.values() for n in x.shape):
+                if isinstance(size, Size):
+                    self.recording.introduce(size)
             self.executable = compile(request)
         self.compile_seconds = time.perf_counter() - start
         self.in_use = threading.Lock()

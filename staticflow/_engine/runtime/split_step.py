@@ -18,6 +18,7 @@ from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program import Program, Scope
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.variable import type_of
+from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.runtime.executables import Executables
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.options import Schedule
@@ -62,6 +63,7 @@ class SplitStep:
         examples = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in types.values()]
         executables = Executables(current_backend())
         executable = executables.find(lambda: request, examples, Scope(), RandomStream(0))
+        assert isinstance(executable, Executable)
         runner, lock = cast(TaskRunner, executable.runner), ForkSafeLock()
         passes = {task.work: Pass(task, runner, lock) for task in executable.plan.tasks}
         self.forward, self.backward = passes.get(Work.FORWARD), passes.get(Work.BACKWARD)

@@ -72,7 +72,7 @@ class Recording:
         self._place, self.mode = place, Mode.ASSUMING
         self._steps: list[_Step] = []
         self._recorded: list[Any] = [value for _, value in inputs]
-        self.values = self._recorded
+        self.values: Sequence[Any] = self._recorded
         """Of the inputs and then of the steps. Whoever runs another shape sets them."""
         self._sizes: dict[Polynomial, Size] = {}
         self._results: dict[Hashable, Any] = {}
@@ -106,7 +106,7 @@ class Recording:
     def combine(self, function: Operator, a: Any, b: Any) -> Any:
         if self.mode is Mode.FINISHED:
             return function(_present(a), _present(b))
-        key = function, a, b, type(a), type(b)
+        key: Any = function, a, b, type(a), type(b)
         if (result := self._results.get(key)) is None:
             result = self._results[key] = self._combined(function, a, b)
         return result

@@ -119,8 +119,8 @@ class Alias:
             self.memory.version += 1
         else:
             base, view = self._source
-            while base._source is not None and base._is_within_repeats():
-                base, view = base._source[0], view.after(base._source[1])
+            while (source := base._source) is not None and base._is_within_repeats():
+                base, view = source[0], view.after(source[1])
             base.write(view.written(new, base.read()))
         self.remember(new)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -226,12 +227,8 @@ class ComplexNumbers:
 
         if name_of(call.op) == "constant_pad_nd" and call.positional()[2]:
             raise NotImplementedError("it pads complex numbers with another value than 0")
-        return Pair(
-            *(
-                call.op(*each_tensor(lambda x, i=i: part(i, x), call.args), **call.kwargs)
-                for i in (0, 1)
-            )
-        )
+        parts = (each_tensor(partial(part, i), call.args) for i in (0, 1))
+        return Pair(*(call.op(*args, **call.kwargs) for args in parts))
 
     def _mutated(self, call: Call) -> Any:
         target, compute = call.args[0], call.without_mutation()

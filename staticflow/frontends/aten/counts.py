@@ -41,7 +41,7 @@ class Count(torch.SymInt):
         return f"(at most {self.capacity})"
 
     def __bool__(self) -> bool:
-        return bool(self > 0)  # type: ignore[operator]
+        return bool(self > 0)
 
     def _compared(self, test: Callable[[Any, Any], Any], other: Any) -> Any:
         """Python gets the answer that it usually would, and each run checks that."""

@@ -104,7 +104,8 @@ def _line_of(node: Node) -> tuple[str, int] | None:
 
 
 def _expected(example: torch.Tensor) -> Expected:
-    shape, strides = (list(map(torch_internals.hint, x)) for x in (example.shape, example.stride()))
+    shape: list[Any] = [torch_internals.hint(n) for n in example.shape]
+    strides: list[Any] = [torch_internals.hint(n) for n in example.stride()]
     return Expected(example.dtype, None if None in shape + strides else order_of(shape, strides))
 
 

@@ -174,4 +174,4 @@ def _signature_of(value: Any) -> Hashable:
         return value.shape, value.stride(), value.dtype, value.requires_grad
     if isinstance(value, float):
         return value.hex()  # NaN equals itself, and 0 has a sign.
-    return (type(value), value) if is_plain(value) else None
+    return (type(value).__name__, value) if is_plain(value) else None

@@ -9,7 +9,7 @@ import numpy as np
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
-from staticflow._engine.backends.cpu.backend import OBSERVERS
+from staticflow._engine.backends.cpu.observers import OBSERVERS
 from tests.support.building import ProgramTestCase, parameter
 from tests.support.models import WIDTH, Model, environment, noisy, on, samples, strategy
 

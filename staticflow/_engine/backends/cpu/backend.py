@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from staticflow._engine.backends.cpu.observers import OBSERVERS
 from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.backends.runner import Link, LinkedRunner, Progress, Runner
 from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.slots import Slot
-
-if TYPE_CHECKING:
-    from staticflow._engine.backends.cpu.runner import NativeRunner
-
-OBSERVERS: list[Callable[[NativeRunner], None]] = []
-"""Called after each run that succeeds."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.backend import OBSERVERS
 from staticflow._engine.backends.cpu.convention import KERNEL_SYMBOL
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.launch import Launch
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.leftovers import WORTHWHILE_BYTES, release_leftovers
+from staticflow._engine.backends.cpu.observers import OBSERVERS
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
 from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
@@ -137,8 +137,11 @@ class NativeRunner:
         generators = {x.key: partial(emit_kernel, x.kernel, host()) for x in launches.values()}
         for key, launch in launches.items():
             dump(f"nest-{nests[key].name}.ll", lambda: generators[launch.key]().ir)  # noqa: B023
-        # One more step remains, after the last kernel.
-        report = (lambda done, count: progress(done, count + 1)) if progress else None
+
+        def report(done: int, count: int) -> None:
+            if progress:
+                progress(done, count + 1)  # One more step remains, after the last kernel.
+
         libraries = jit.load_all(generators, [KERNEL_SYMBOL], self.threads, report)
         self._libraries = list(libraries.values())
         entries, self._scratch_needs = {}, []

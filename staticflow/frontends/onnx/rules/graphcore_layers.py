@@ -147,7 +147,7 @@ def several_convolutions(
     settings = [list(each) for each in (dilations, inDilations, strides, pads, outPads)]
     block, results = default_main_program().current_block(), []
     for i in range(0, len(inputs), 3):
-        x, w, bias = (*inputs[i : i + 3], None)[:3]
+        x, w, bias = inputs[i], inputs[i + 1], inputs[i + 2] if i + 2 < len(inputs) else None
         rank, first = x.ndim - 2, len(block.ops)
         gaps, spacing, steps = ([each.pop(0) for _ in range(rank) if each] for each in settings[:3])
         margins, frame = ([each.pop(0) for _ in range(2 * rank) if each] for each in settings[3:])

@@ -23,8 +23,8 @@ def pitch_for(count: Any, dtype: DType) -> Any:
     nbytes = count * dtype.itemsize
     if isinstance(nbytes, int):
         return footprint(nbytes) // dtype.itemsize
-    nbytes = round_up(nbytes, CACHE_LINE)
-    return (nbytes + (nbytes % PAGE).equals(0).select(STAGGER, 0)) // dtype.itemsize
+    whole: Any = round_up(nbytes, CACHE_LINE)
+    return (whole + (whole % PAGE).equals(0).select(STAGGER, 0)) // dtype.itemsize
 
 
 class KernelFunction:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction, pitch_for
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
@@ -82,7 +83,7 @@ class ProductEmitter:
         """The part of the block that is packed."""
         self.terms = self._span(slice_, product.slice_depth, product.depth)
 
-    def _pitch(self, count: int) -> int:
+    def _pitch(self, count: int) -> Any:
         return pitch_for(count, self.dtype)
 
     def _wide(self, x: Reg) -> Reg:
@@ -228,7 +229,7 @@ class ProductEmitter:
                         some = [source.at(smaller(row + j, size - 1)).load() for j in range(wide)]
                         self._strip(row).at(place + i * height).store(self._wide(f.vector(some)))
                 continue
-            for last in range(safe, size, height):
+            for last in range(cast(int, safe), size, height):
                 with f.when((f.index(self.rows[0]) <= last) & (f.index(self.rows[1]) > last)):
                     for i, source in enumerate(sources):
                         vector = source.at(last).load(min(height, size - last)).padded(wide, 0)
