@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from staticflow._engine.program import Program, Role, Variable, builder
 from staticflow._engine.program.operator import desc_of, role_of
 from staticflow.nn.clip import ClipGradBase
+from staticflow.optimizer.attributes import Function, Hyperparameter, Option
 from staticflow.optimizer.base import (
     Dtypes,
     Factor,
@@ -27,6 +28,10 @@ _DEFAULT_BETAS = {"beta1": 0.9, "beta2": 0.999}
 
 class _AdamFamily(Optimizer):
     _ACCUMULATORS: ClassVar[tuple[str, ...]] = ("moment1", "moment2")
+
+    _beta1 = Hyperparameter("beta1")
+    _beta2 = Hyperparameter("beta2")
+    _epsilon = Hyperparameter("epsilon")
 
     def _moments_update(
         self, op_type: str, parameter: Variable, values: Mapping[str, Factor], **attrs: Any
@@ -66,6 +71,9 @@ class Adam(_AdamFamily):
     In `lazy_mode`, a row of a sparse embedding stands still while it has no gradient.
     """
 
+    type = "adam"
+    _lazy_mode = Option("lazy_mode")
+
     @builder
     def __init__(
         self,
@@ -98,7 +106,7 @@ class Adam(_AdamFamily):
             beta2=beta2,
             epsilon=epsilon,
         )
-        self._options = {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
+        self._options |= {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         # Paddle's kernel for sparse gradients takes the betas' powers of the next update.
@@ -116,6 +124,12 @@ class AdamW(_AdamFamily):
     `lr_ratio` maps a parameter to a multiplier of its learning rate, and
     `apply_decay_param_fun` maps a parameter's name to whether it decays.
     """
+
+    type = "adamw"
+    _lazy_mode = Option("lazy_mode")
+    _weight_decay = Hyperparameter(DECAY)
+    _lr_ratio = Function("lr_ratio")
+    _apply_decay_param_fun = Function("apply_decay_param_fun")
 
     @builder
     def __init__(
@@ -151,17 +165,18 @@ class AdamW(_AdamFamily):
             beta2=beta2,
             epsilon=epsilon,
         )
-        self._options = {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
-        self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
+        self._options |= {"bias_correction": bool(bias_correction), "lazy_mode": bool(lazy_mode)}
+        self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         ratio = 1.0 if self._lr_ratio is None else as_float("lr_ratio", self._lr_ratio(parameter))
+        decays = self._apply_decay_param_fun
         return self._moments_update(
             "adamw",
             parameter,
             values,
             coeff=values[DECAY],
-            with_decay=self._decays is None or bool(self._decays(parameter.name)),
+            with_decay=decays is None or bool(decays(parameter.name)),
             lr_ratio=ratio,
             **self._adam_attrs(parameter),
         )
@@ -174,6 +189,8 @@ class Adamax(_AdamFamily):
     """
 
     _ACCUMULATORS = ("moment", "inf_norm")
+
+    type = "adamax"
 
     @builder
     def __init__(
@@ -205,7 +222,7 @@ class Adamax(_AdamFamily):
             beta2=beta2,
             epsilon=epsilon,
         )
-        self._options = {"variant": as_choice("variant", variant, ["paddle", "popart"])}
+        self._options |= {"variant": as_choice("variant", variant, ["paddle", "popart"])}
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         inside = self._options["variant"] == "paddle"
@@ -219,6 +236,11 @@ class Lamb(_AdamFamily):
 
     As in Paddle, a parameter without decoupled decay gets plain Adam, unless `always_adapt` is set.
     """
+
+    type = "lamb"
+    always_adapt = Option("always_adapt")
+    _lamb_weight_decay = Hyperparameter(DECAY)
+    _exclude_from_weight_decay_fn = Function("exclude_from_weight_decay_fn")
 
     @builder
     def __init__(
@@ -256,16 +278,18 @@ class Lamb(_AdamFamily):
             epsilon=epsilon,
             max_weight_norm=math.inf if max_weight_norm is None else max_weight_norm,
         )
-        self._options = {
+        self._options |= {
             "bias_correction": bool(bias_correction),
             "always_adapt": bool(always_adapt),
         }
-        self._is_excluded = exclude_from_weight_decay_fn
+        self._exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
 
     def _regularized(self, parameter: Variable, grad: Variable, decay: Factor) -> Regularized:
-        is_excluded = self._is_excluded is not None and self._is_excluded(parameter)
+        excludes = self._exclude_from_weight_decay_fn
+        is_excluded = excludes is not None and excludes(parameter)
         return super()._regularized(parameter, grad, 0.0 if is_excluded else decay)
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         own = {name: values[name] for name in (DECAY, "max_weight_norm")}
-        return self._moments_update("lamb", parameter, values, **own, **self._options)
+        options = {name: self._options[name] for name in ("bias_correction", "always_adapt")}
+        return self._moments_update("lamb", parameter, values, **own, **options)

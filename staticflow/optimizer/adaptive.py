@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 
 from staticflow._engine.program import Variable, builder
 from staticflow.nn.clip import ClipGradBase
+from staticflow.optimizer.attributes import Hyperparameter, Option
 from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
 from staticflow.tensor.arguments import as_choice, as_float
 
 
 class _Adaptive(Optimizer):
+    _epsilon = Hyperparameter("epsilon")
+
     def _velocity(self, parameter: Variable, values: Mapping[str, Factor]) -> Variable | None:
         return None if is_zero(values["momentum"]) else self._accumulator(parameter, "momentum")
 
@@ -24,6 +28,11 @@ class Adagrad(_Adaptive):
     """Steps by the gradient over the root of the sum of all its squares."""
 
     _ACCUMULATORS = ("moment", "momentum")
+
+    type = "adagrad"
+    initial_accumulator_value = Option(
+        "initial_accumulator_value", functools.partial(as_float, "initial_accumulator_value", low=0)
+    )
 
     @builder
     def __init__(
@@ -53,11 +62,11 @@ class Adagrad(_Adaptive):
             epsilon=epsilon,
             momentum=momentum,
         )
-        self._start = as_float("initial_accumulator_value", initial_accumulator_value, low=0)
+        self.initial_accumulator_value = initial_accumulator_value
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         state = {
-            "Moment": self._accumulator(parameter, "moment", self._start),
+            "Moment": self._accumulator(parameter, "moment", self.initial_accumulator_value),
             "Velocity": self._velocity(parameter, values),
         }
         return Update("adagrad", state, _attrs(values))
@@ -67,6 +76,9 @@ class Adadelta(_Adaptive):
     """Scales the gradient by the typical size of past steps over that of past gradients."""
 
     _ACCUMULATORS = ("_avg_squared_grad", "_avg_squared_update", "momentum")
+
+    type = "adadelta"
+    _rho = Hyperparameter("rho")
 
     @builder
     def __init__(
@@ -116,6 +128,12 @@ class RMSProp(Optimizer):
 
     _ACCUMULATORS = ("momentum", "mean_square", "mean_grad")
 
+    type = "rmsprop"
+    _rho = Hyperparameter("rho")
+    _epsilon = Hyperparameter("epsilon")
+    _momentum = Hyperparameter("momentum")
+    _centered = Option("centered")
+
     @builder
     def __init__(
         self,
@@ -147,7 +165,7 @@ class RMSProp(Optimizer):
             epsilon=epsilon,
             momentum=momentum,
         )
-        self._options = {
+        self._options |= {
             "centered": bool(centered),
             "variant": as_choice("variant", variant, ["paddle", "popart", "tensorflow"]),
         }

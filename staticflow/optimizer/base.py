@@ -26,6 +26,7 @@ from staticflow._engine.program import (
 from staticflow._engine.program.backward import Named, block_of
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
+from staticflow.optimizer.attributes import Clip, GroupView, Hyperparameter, Option, Regularization
 from staticflow.optimizer.controls import OptimizerControls, Rate
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer, coefficient_of, slope_of
@@ -76,6 +77,11 @@ class Optimizer(OptimizerControls):
     """The suffixes of the state that has the shape of its parameter."""
     _OP_APPLIES_L2: ClassVar[bool] = False
 
+    _learning_rate = Hyperparameter(RATE)
+    _grad_clip = Clip("grad_clip")
+    _multi_precision = Option("multi_precision")
+    regularization = Regularization(DECAY)
+
     @builder
     def __init__(
         self,
@@ -97,9 +103,29 @@ class Optimizer(OptimizerControls):
         if self._decouples and any(x.penalty is not L2Decay for x in self._hyper.all_groups):
             raise TypeError("a decoupled weight decay must be a number, not L1Decay")
         self._dtypes = _dtypes_by_suffix(accumulator_dtype, self._ACCUMULATORS)
-        self._multi_precision = bool(multi_precision)
-        self._options: dict[str, Any] = {}
-        """The preset's switches, which are fixed."""
+        self._options["multi_precision"] = bool(multi_precision)
+
+    @property
+    def _parameter_list(self) -> list[Any] | None:
+        """The parameters, or their groups as dicts."""
+        groups = [GroupView(self, group) for group in self._hyper.groups]
+        return groups or self._hyper.default.members or None
+
+    @_parameter_list.setter
+    @builder
+    def _parameter_list(self, parameters: Named | None) -> None:
+        if self._hyper.groups:
+            raise ValueError("this optimizer has groups; assign to the 'params' of one of them")
+        self._hyper.set_members(self._hyper.default, parameters or [])
+
+    _param_groups = _parameter_list
+
+    def _global_learning_rate(self, program: Program | None = None) -> Variable | None:
+        """Return the Variable that holds the learning rate, once `minimize` has made it."""
+        if isinstance(rate := self._hyper.default.values[RATE], Variable):
+            return rate
+        block = (program or default_main_program()).global_block()
+        return block.vars.get(self._hyper.default.scalars.get(RATE, ""))
 
     @builder
     def minimize(
@@ -156,6 +182,7 @@ class Optimizer(OptimizerControls):
             fits = isinstance(grad, Variable) and type_of(grad) in types
             if not (parameter.persistable and fits):
                 raise ValueError(f"({grad}) cannot be the gradient of a weight ({parameter})")
+        self._hyper.follow_regularizers()
         self._survey(program)
         widest = max(wide(parameter.dtype) for parameter, _ in pairs)
         with program_guard(program), role_guard(Role.OPTIMIZE):
@@ -191,7 +218,11 @@ class Optimizer(OptimizerControls):
 
     def _form(self) -> dict[str, object]:
         own = {"decoupled_weight_decay": self._decouples, "accumulator_dtype": self._dtypes}
-        return super()._form() | own | {"multi_precision": self._multi_precision} | self._options
+        return super()._form() | own
+
+    @property
+    def _op_decays(self) -> bool:
+        return self._decouples or (self._OP_APPLIES_L2 and self._hyper.default.penalty is L2Decay)
 
     def _clipped(self, pairs: ParamsGrads) -> ParamsGrads:
         """Clip together the gradients whose groups share a clip, so that their norm is one."""
@@ -244,8 +275,10 @@ class Optimizer(OptimizerControls):
         penalty = self._hyper.group_of(parameter).penalty
         if own := getattr(parameter, "regularizer", None):
             penalty, coeff = type(own), coefficient_of(own)
+        elif added := self._added_penalty:
+            left, penalty, coeff = decay, type(added), coefficient_of(added)
         if self._OP_APPLIES_L2 and penalty is L2Decay:
-            return Regularized(grad, coeff, {})
+            return Regularized(grad, coeff if is_zero(left) else left + coeff, {})
         if is_zero(coeff):
             return Regularized(grad, left, {})
         coeff = converted(coeff, grad.dtype) if isinstance(coeff, Variable) else coeff

@@ -19,6 +19,7 @@ from staticflow._engine.program.scope import store_of
 from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
 from staticflow.optimizer.lr import LRScheduler
 from staticflow.optimizer.state import OptimizerState
+from staticflow.regularizer import WeightDecayRegularizer
 from staticflow.tensor.arguments import as_float
 
 Rate = float | LRScheduler | Variable
@@ -29,6 +30,9 @@ _SCHEDULER_KEY = "LR_Scheduler"
 class OptimizerControls:
     def __init__(self, hyperparameters: Hyperparameters) -> None:
         self._hyper, self._state = hyperparameters, OptimizerState()
+        self._options: dict[str, Any] = {}
+        """The switches that `minimize` reads."""
+        self._added_penalty: WeightDecayRegularizer | None = None
 
     def get_lr(self) -> float:
         """Return the learning rate of the next run."""
@@ -104,6 +108,21 @@ class OptimizerControls:
     def _check_values(self) -> None:
         """Raise if hyper-parameters that are each valid do not go together."""
 
+    def _set_option(self, key: str, value: object) -> None:
+        on_failure(functools.partial(setattr, self, "_options", self._options))
+        self._options = self._options | {key: value}
+        self._check_values()
+
+    @property
+    def _op_decays(self) -> bool:
+        """Whether the update op applies `weight_decay`, apart from any `regularization`."""
+        return False
+
+    def _add_penalty(self, regularizer: object) -> None:
+        if not isinstance(regularizer, WeightDecayRegularizer | None):
+            raise TypeError(f"regularization must be L1Decay, L2Decay or None, not {regularizer!r}")
+        self._added_penalty = regularizer
+
     @property
     def _scheduler(self) -> LRScheduler | None:
         rate = self._hyper.default.values[RATE]
@@ -114,9 +133,10 @@ class OptimizerControls:
         groups = self._hyper.all_groups
         return {
             "parameter groups": [group.member_names for group in self._hyper.groups],
-            "grad_clip": [x.clip and (type(x.clip), vars(x.clip)) for x in groups],
+            "grad_clip": [g.clip and (type(g.clip), vars(g.clip)) for g in groups],
             "the kind of weight_decay": [group.penalty for group in groups],
-        }
+            "regularization": (x := self._added_penalty) and (type(x), vars(x)),
+        } | self._options
 
     def _attach(self, program: Program) -> None:
         """Let the runs of `program` follow the scheduler, and values that are set later."""

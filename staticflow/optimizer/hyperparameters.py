@@ -7,7 +7,7 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Variable, on_failure
@@ -38,8 +38,10 @@ class Group:
 
     members: list[Variable | str]
     values: ChainMap[str, Setting]
-    penalty: type[WeightDecayRegularizer]
-    clip: ClipGradBase | None
+    rules: ChainMap[str, Any]
+    """Its "clip" and its kind of "penalty", which it inherits likewise."""
+    regularizer: WeightDecayRegularizer | None = None
+    """The object that the user may hold of its own decay, and change."""
     scalars: dict[str, str] = field(default_factory=dict)
     """The scope's name for each variable hyper-parameter that a Program reads."""
     changed: frozenset[str] = frozenset()
@@ -47,7 +49,26 @@ class Group:
 
     @property
     def member_names(self) -> list[str]:
-        return [x if isinstance(x, str) else x.name for x in self.members]
+        return [_name_of(x) for x in self.members]
+
+    @property
+    def penalty(self) -> type[WeightDecayRegularizer]:
+        return cast(type[WeightDecayRegularizer], self.rules["penalty"])
+
+    @property
+    def clip(self) -> ClipGradBase | None:
+        return cast(ClipGradBase | None, self.rules["clip"])
+
+    def set_clip(self, clip: object) -> None:
+        if not isinstance(clip, ClipGradBase | None):
+            raise TypeError(f"grad_clip must be one of nn.ClipGradBy*, not {clip!r}")
+        self.rules["clip"] = clip
+
+    def as_regularizer(self) -> WeightDecayRegularizer | Setting | None:
+        decay = self.values[DECAY]
+        if self.regularizer is None and isinstance(decay, float) and decay:
+            self.regularizer = self.penalty(decay)
+        return decay if isinstance(decay, Variable) else self.regularizer
 
     def number(self, name: str) -> float:
         value = self.values[name]
@@ -78,7 +99,7 @@ class Hyperparameters:
         dicts = [entry for entry in entries if isinstance(entry, Mapping)]
         if 0 < len(dicts) < len(entries):
             raise TypeError("parameters must be all parameters or all groups, not a mix")
-        root = Group([], ChainMap(), L2Decay, None)
+        root = Group([], ChainMap(), ChainMap({"penalty": L2Decay, "clip": None}))
         self.default = self._group(
             root, {"params": [] if dicts else entries, "grad_clip": clip, **values}
         )
@@ -106,20 +127,66 @@ class Hyperparameters:
             raise ValueError(f"there is no group {index!r} among {len(self.groups)} groups")
         return self.default if index is None else self.groups[index]
 
-    def change(self, changes: Mapping[Group, Mapping[str, Any]], replaces: bool = False) -> None:
+    def set_members(self, group: Group, given: Any) -> None:
+        members = _members(given)
+        if group is not self.default:
+            group_of = {x: owner for x, owner in self._group_of.items() if owner is not group}
+            for name in map(_name_of, members):
+                if group_of.setdefault(name, group) is not group:
+                    raise ValueError(f"'{name}' is in two parameter groups; keep it in one")
+            self._group_of = group_of
+        group.members = members
+
+    def set_penalty(self, group: Group, given: Any, may_lag: bool = False) -> None:
+        """Give a group a regularizer, a number that means L2Decay, or None."""
+        penalty, decay, regularizer = _decay(given)
+        if self.is_folded and DECAY in self.variable and penalty is not group.penalty:
+            raise ValueError("a variable weight_decay cannot change its kind after minimize")
+        self.change({group: {DECAY: decay}}, may_lag=may_lag)
+        group.rules["penalty"], group.regularizer = penalty, regularizer
+
+    def set_entry(self, group: Group, key: str, value: Any) -> None:
+        """Change what a group's dict could have said."""
+        if key in ("params", "grad_clip") and self.is_folded:
+            raise ValueError(f"a group's {key} cannot change after minimize")
+        if key == "params":
+            self.set_members(group, value)
+        elif key == "grad_clip":
+            group.set_clip(value)
+        elif _SYNONYMS.get(key, key) == DECAY:
+            self.set_penalty(group, value)
+        else:
+            self.change({group: {key: value}})
+
+    def follow_regularizers(self) -> None:
+        """Take the coefficients that the user's regularizers have now."""
+        for group in self.all_groups:
+            if group.regularizer and coefficient_of(group.regularizer) != group.values[DECAY]:
+                self.set_penalty(group, group.regularizer, may_lag=True)
+
+    def change(
+        self,
+        changes: Mapping[Group, Mapping[str, Any]],
+        replaces: bool = False,
+        may_lag: bool = False,
+    ) -> None:
         """Give groups values of their own, beside or in place of those they have.
 
         Call it in a `builder`, which takes the change back if it is refused.
+        With `may_lag`, a constant may change although a Program holds its old value.
         """
         before = {group: dict(group.values) for group in self.all_groups}
         for group, values in changes.items():
             own, checked = group.values.maps[0], self._checked(group, values)
             on_failure(functools.partial(_refill, own, dict(own)))
             _refill(own, checked if replaces else {**own, **checked})
+            if replaces or DECAY in checked:
+                on_failure(functools.partial(setattr, group, "regularizer", group.regularizer))
+                group.regularizer = None
         for group, values in before.items():
             for name, old in values.items():
                 new = group.values[name]
-                if self.is_folded:
+                if self.is_folded and not may_lag:
                     self._check_change(name, old, new)
                 if name in changes.get(group, ()) or new is not old:
                     on_failure(functools.partial(setattr, group, "changed", group.changed))
@@ -171,21 +238,33 @@ class Hyperparameters:
         values = {_SYNONYMS.get(name, name): given for name, given in entry.items()}
         if "params" not in values:
             raise ValueError(f"a parameter group needs the key 'params', but has {list(entry)}")
-        given = values.pop("params")
-        members = [given] if isinstance(given, Variable | str) else _listed("params", given)
-        for member in members:
-            if not isinstance(member, Variable | str):
-                raise TypeError(f"a parameter must be a Variable or its name, not {member!r}")
-        clip = values.pop("grad_clip", parent.clip)
-        if not isinstance(clip, ClipGradBase | None):
-            raise TypeError(f"grad_clip must be one of nn.ClipGradBy*, not {clip!r}")
-        penalty = L2Decay if DECAY in values else parent.penalty
-        if isinstance(decay := values.get(DECAY, 0), WeightDecayRegularizer):
-            penalty, values[DECAY] = type(decay), coefficient_of(decay)
-        elif decay is None:
-            values[DECAY] = 0
+        group = Group(_members(values.pop("params")), parent.values, parent.rules.new_child())
+        if "grad_clip" in values:
+            group.set_clip(values.pop("grad_clip"))
+        if DECAY in values:
+            group.rules["penalty"], values[DECAY], group.regularizer = _decay(values[DECAY])
         own = {self._known(name): _setting(name, given) for name, given in values.items()}
-        return Group(members, parent.values.new_child(own), penalty, clip)
+        group.values = parent.values.new_child(own)
+        return group
+
+
+def _name_of(member: Variable | str) -> str:
+    return member if isinstance(member, str) else member.name
+
+
+def _members(given: Any) -> list[Variable | str]:
+    members = [given] if isinstance(given, Variable | str) else _listed("params", given)
+    for member in members:
+        if not isinstance(member, Variable | str):
+            raise TypeError(f"a parameter must be a Variable or its name, not {member!r}")
+    return members
+
+
+def _decay(given: Any) -> tuple[type[WeightDecayRegularizer], Any, WeightDecayRegularizer | None]:
+    """Return the kind of a weight decay, its coefficient, and the object that it came as."""
+    if isinstance(given, WeightDecayRegularizer):
+        return type(given), coefficient_of(given), given
+    return L2Decay, 0 if given is None else given, None
 
 
 def _refill(values: MutableMapping[str, Setting], contents: Mapping[str, Setting]) -> None:

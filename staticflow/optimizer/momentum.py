@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from staticflow._engine.program import Variable, builder
 from staticflow._engine.program.transaction import warn_user
 from staticflow.nn.clip import ClipGradBase
+from staticflow.optimizer.attributes import Attribute, Hyperparameter, Option
 from staticflow.optimizer.base import Dtypes, Factor, Optimizer, Rate, Update, WeightDecay, is_zero
+from staticflow.optimizer.controls import OptimizerControls
 from staticflow.optimizer.hyperparameters import DECAY, Parameters
-from staticflow.tensor.arguments import as_float
+from staticflow.tensor.arguments import as_choice, as_float
 
 
 class SGD(Optimizer):
     """Plain gradient descent: `w -= lr * g`."""
+
+    type = "sgd"
 
     @builder
     def __init__(
@@ -43,6 +48,24 @@ class SGD(Optimizer):
         return Update("sgd", {}, {})
 
 
+def _as_rescaling(given: float) -> float:
+    if (factor := as_float("rescale_grad", given)) != 1:
+        warn_user("rescale_grad has no effect, as in Paddle on a CPU; scale the loss instead")
+    return factor
+
+
+class _DecayMethod(Attribute):
+    """Whether the momentum op decays. Here a coefficient of 0 says that it does not."""
+
+    def read(self, optimizer: OptimizerControls) -> Any:
+        decays = optimizer._op_decays and not is_zero(optimizer._hyper.default.values[DECAY])
+        return "l2_decay" if decays else ""
+
+    def write(self, optimizer: OptimizerControls, value: Any) -> None:
+        if not as_choice(self.key, value, ["", "l2_decay"]) and optimizer._op_decays:
+            optimizer._hyper.set_penalty(optimizer._hyper.default, None, may_lag=True)
+
+
 class Momentum(Optimizer):
     """`v = momentum * v + (1 - dampening) * g`, then `w -= lr * v`.
 
@@ -52,6 +75,13 @@ class Momentum(Optimizer):
 
     _ACCUMULATORS = ("velocity",)
     _OP_APPLIES_L2 = True
+
+    type = "momentum"
+    _momentum = Hyperparameter("momentum")
+    _use_nesterov = Option("use_nesterov")
+    _rescale_grad = Option("rescale_grad", _as_rescaling)
+    _regularization_coeff = Hyperparameter(DECAY)
+    _regularization_method = _DecayMethod("regularization_method")
 
     @builder
     def __init__(
@@ -86,13 +116,12 @@ class Momentum(Optimizer):
             dampening=dampening,
             velocity_scaling=velocity_scaling,
         )
-        self._options = {
+        self._options |= {
             "use_nesterov": bool(use_nesterov),
             "combined_accumulator": bool(combined_accumulator),
+            "rescale_grad": _as_rescaling(rescale_grad),
         }
         self._check_values()
-        if as_float("rescale_grad", rescale_grad) != 1:
-            warn_user("rescale_grad has no effect, as in Paddle on a CPU; scale the loss instead")
 
     def _check_values(self) -> None:
         dampens = any(not is_zero(x.values["dampening"]) for x in self._hyper.all_groups)

@@ -99,7 +99,7 @@ class OneCycleLR(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.total_steps = as_int("total_steps", total_steps, at_least=1)
-        self._curve = _CURVES[as_choice("anneal_strategy", anneal_strategy, _CURVES)]
+        self.anneal_func = _CURVES[as_choice("anneal_strategy", anneal_strategy, _CURVES)]
         if as_float("divide_factor", divide_factor) <= 0:
             raise ValueError(f"divide_factor must be above 0, not {divide_factor}")
         peak = as_float("max_learning_rate", max_learning_rate, low=0)
@@ -116,7 +116,7 @@ class OneCycleLR(LRScheduler):
         (begin, start), (stop, end) = next(
             (phase for phase in phases if self.last_epoch <= phase[1][0]), phases[-1]
         )
-        return self._curve(
+        return self.anneal_func(
             start, end, (self.last_epoch - begin) / (stop - begin) if stop != begin else 1
         )
 
@@ -139,9 +139,11 @@ class CyclicLR(LRScheduler):
         verbose: bool = False,
     ) -> None:
         down = step_size_up if step_size_down is None else step_size_down
-        self._up = as_int("step_size_up", step_size_up, at_least=1)
-        self._down = as_int("step_size_down", down, at_least=1)
+        up = as_int("step_size_up", step_size_up, at_least=1)
+        self.cycle_size = up + as_int("step_size_down", down, at_least=1)
+        self.step_up_pct = up / self.cycle_size
         self.max_lr = as_float("max_learning_rate", max_learning_rate, low=0)
+        self.amplitude = self.max_lr - as_float("base_learning_rate", base_learning_rate)
         self.gamma, self.scale_fn = as_float("exp_gamma", exp_gamma), scale_fn
         self.scale_mode = as_choice("scale_mode", scale_mode, ["cycle", "iterations"])
         modes = ["triangular", "triangular2", "exp_range"]
@@ -149,10 +151,11 @@ class CyclicLR(LRScheduler):
         super().__init__(base_learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        done, position = divmod(self.last_epoch, self._up + self._down)
-        height = min(position / self._up, 1 - (position - self._up) / self._down)
+        done, position = divmod(self.last_epoch, self.cycle_size)
+        fraction, peak = position / self.cycle_size, self.step_up_pct
+        height = min(fraction / peak, (1 - fraction) / (1 - peak))
         if self.scale_fn:
             height *= self.scale_fn(done + 1 if self.scale_mode == "cycle" else self.last_epoch)
         elif self.mode != "triangular":
             height *= 0.5**done if self.mode == "triangular2" else self.gamma**self.last_epoch
-        return _linear(self.base_lr, self.max_lr, height)
+        return self.base_lr + self.amplitude * height
