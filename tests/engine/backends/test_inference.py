@@ -5,11 +5,11 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from staticflow._engine.backends.cpu.observers import OBSERVERS
 
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
+from staticflow._engine.backends.cpu.observers import OBSERVERS
 from tests.support.building import ProgramTestCase, parameter
 from tests.support.models import WIDTH, Model, environment, noisy, on, samples, strategy
 
