@@ -176,7 +176,9 @@ class StrategyFileTest(CommandTestCase):
 class OpenSizesTest(PlanCommandTestCase):
     def test_a_plain_plan_takes_any_number_of_rows_as_one_batch(self):
         self.write("centre.py", CENTRE)
-        self.assertIn("'x' is float32[-1, 4]", self.succeed("compile centre.py:build -o a.sfplan"))
+        self.assertNotIn("[-1, 4]", self.succeed("compile centre.py:build -o a.sfplan"))
+        text = self.succeed("compile centre.py:build --shape x=-1,4 -o a.sfplan")
+        self.assertIn("'x' is float32[-1, 4]", text)
         for rows in (1, 10):
             np.savez(self.directory / "in.npz", x=(x := self.x[:rows]))
             np.testing.assert_allclose(self.predicted("a.sfplan"), x - x.mean(0), atol=1e-6)

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 
 import staticflow._engine.graph as g
-from staticflow._engine.backends.cpu.kernels import tiling
+from staticflow._engine.backends.cpu.kernels import orientation, tiling
 from staticflow._engine.backends.cpu.kernels.schedule import Kernel
 from staticflow._engine.graph.primitives.convolution import Conv
 from staticflow._engine.llvm.target import Target
@@ -17,11 +17,13 @@ from tools.fuzz.guards import guard_pages
 
 class VectorWidthTest(KernelTestCase):
     def check_all(self, nbytes):
-        self.addCleanup(tiling._best_tile.cache_clear)
-        tiling._best_tile.cache_clear()
+        for choice in tiling._best_tile, orientation._cheapest_orientation.__wrapped__:
+            self.addCleanup(choice.cache_clear)
+            choice.cache_clear()
+        described = Kernel.__repr__  # It is the key in the cache of code.
         with (
             mock.patch.multiple(Target, vector_bytes=nbytes, vector_registers=32),
-            mock.patch.object(Kernel, "key", property(lambda x: f"{nbytes} {x!r}")),
+            mock.patch.object(Kernel, "__repr__", lambda x: f"{nbytes} {described(x)}"),
             guard_pages(),
         ):
             tensors = self.normal(2, 150, 21), self.normal(2, 163, 21), self.normal(2, 163, 40)

@@ -77,7 +77,8 @@ class OpenSizesTest(ProgramTestCase):
                     np.testing.assert_allclose(a, b, 1e-3, 1e-5)
 
     def test_a_transformer_with_a_causal_mask(self):
-        self.check_model(transformer, [(4, 40), (8, 32)], [(7, 37), (2, 150), (3, 131)])
+        """From 257 to 512 tokens, each product keeps its orientation on any processor."""
+        self.check_model(transformer, [(4, 70), (8, 48)], [(7, 37), (2, 150), (3, 131)])
 
     def test_convolutions(self):
         self.check_model(images, [(4, 36), (3, 40)], [(4, 41), (3, 50), (4, 35)])

@@ -257,3 +257,5 @@ OPERATORS = {
 
 ROWS = {name: (getattr(paddle, name), *rest) for name, rest in (UNARY | BINARY).items()}
 ROWS |= VARIANTS | OPERATORS
+
+UNTABULATED = {"view_dtype"}  # Only PyTorch models reach it, and their tests check it.
