@@ -17,12 +17,13 @@ from staticflow._engine.program import (
 )
 from staticflow._engine.runtime import Executor, IpuCompiledProgram
 from staticflow.nn.parameters import create_global_var, create_parameter
-from staticflow.static import amp, files, host, nn, training
+from staticflow.static import amp, files, host, metrics, nn, training
 from staticflow.static.custom import custom_op
 from staticflow.static.files import *
 from staticflow.static.host import *
 from staticflow.static.inputs import data
 from staticflow.static.marks import recomputation_checkpoint, serialized_matmul, set_ipu_shard
+from staticflow.static.metrics import *
 from staticflow.static.training import *
 from staticflow.tensor.indexing import setitem
 
@@ -56,4 +57,5 @@ __all__ = [
 ]
 __all__ += files.__all__
 __all__ += host.__all__
+__all__ += metrics.__all__
 __all__ += training.__all__
