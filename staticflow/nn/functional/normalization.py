@@ -82,6 +82,21 @@ def group_norm(
     return emit("group_norm", {"X": x, "Scale": weight, "Bias": bias}, attrs, name)
 
 
+def spectral_norm(
+    weight: Variable, u: Variable, v: Variable, dim: int, power_iters: int, eps: float
+) -> Variable:
+    """Each call starts from the singular vectors `u` and `v`, and leaves them as they are."""
+    others = [axis for axis in range(as_variable(weight).ndim) if axis != dim]
+    matrix = tensor.reshape(tensor.transpose(weight, [dim, *others]), [u.shape[0], v.shape[0]])
+    fixed = matrix.detach()
+    for _ in range(as_int("power_iters", power_iters, at_least=0)):
+        v = tensor.matmul(u, fixed)
+        v = v / (tensor.norm(v) + eps)
+        u = tensor.matmul(fixed, v)
+        u = u / (tensor.norm(u) + eps)
+    return weight / tensor.sum(u * tensor.matmul(matrix, v))
+
+
 @builder
 def instance_norm(
     x: Variable,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from staticflow import tensor
@@ -15,10 +15,13 @@ from staticflow.nn import functional as F
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Uniform
 from staticflow.nn.layer import Layer
+from staticflow.nn.layers.bound import Unread
 from staticflow.nn.parameters import AttrLike, make_or_fix
 from staticflow.tensor.arguments import as_choice, as_int
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
+
+Activation = Callable[[Variable], Variable]
 
 
 class RNNCellBase(Layer):
@@ -76,6 +79,11 @@ class Cell(RNNCellBase):
         )
 
     @property
+    def _op_mode(self) -> str | None:
+        """The mode of the op that computes this cell, if there is one for its activations."""
+        return self._mode
+
+    @property
     def state_shape(self) -> Any:
         return ((self.hidden_size,),) * 2 if self._mode == "LSTM" else (self.hidden_size,)
 
@@ -88,6 +96,8 @@ class Cell(RNNCellBase):
 
 class SimpleRNNCell(Cell):
     """Computes `activation(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)`."""
+
+    activation = Unread("_activation_fn")
 
     @builder
     def __init__(
@@ -105,17 +115,34 @@ class SimpleRNNCell(Cell):
         mode = "RNN_" + as_choice("activation", activation, ("tanh", "relu")).upper()
         super().__init__(mode, input_size, hidden_size, *attrs)
         self.activation = activation
+        self._activation_fn: Activation = F.relu if activation == "relu" else tensor.tanh
+
+    @property
+    def _op_mode(self) -> str | None:
+        modes: dict[Activation, str] = {F.relu: "RNN_RELU", tensor.tanh: "RNN_TANH"}
+        return modes.get(self._activation_fn)
 
     def forward(
         self, inputs: Variable, states: Variable | None = None
     ) -> tuple[Variable, Variable]:
         states = self.get_initial_states(inputs) if states is None else states
-        total = tensor.add(*self._projections(inputs, states))
-        hidden = F.relu(total) if self.activation == "relu" else tensor.tanh(total)
+        hidden = self._activation_fn(tensor.add(*self._projections(inputs, states)))
         return hidden, hidden
 
 
-class LSTMCell(Cell):
+class _GatedCell(Cell):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._gate_activation: Activation = F.sigmoid
+        self._activation: Activation = tensor.tanh
+
+    @property
+    def _op_mode(self) -> str | None:
+        is_usual = (self._gate_activation, self._activation) == (F.sigmoid, tensor.tanh)
+        return self._mode if is_usual else None
+
+
+class LSTMCell(_GatedCell):
     """Its states are (hidden, memory), and its gates input, forget, candidate and output."""
 
     def __init__(
@@ -136,12 +163,13 @@ class LSTMCell(Cell):
     ) -> tuple[Variable, tuple[Variable, Variable]]:
         hidden, memory = self.get_initial_states(inputs) if states is None else states
         i, f, candidate, o = tensor.split(tensor.add(*self._projections(inputs, hidden)), 4, -1)
-        memory = F.sigmoid(f) * memory + F.sigmoid(i) * tensor.tanh(candidate)
-        hidden = F.sigmoid(o) * tensor.tanh(memory)
+        gate = self._gate_activation
+        memory = gate(f) * memory + gate(i) * self._activation(candidate)
+        hidden = gate(o) * self._activation(memory)
         return hidden, (hidden, memory)
 
 
-class GRUCell(Cell):
+class GRUCell(_GatedCell):
     """Its gates are reset, update and candidate."""
 
     def __init__(
@@ -164,6 +192,6 @@ class GRUCell(Cell):
         (xr, xz, xc), (hr, hz, hc) = (
             tensor.split(x, 3, -1) for x in self._projections(inputs, states)
         )
-        candidate = tensor.tanh(xc + F.sigmoid(xr + hr) * hc)
-        hidden = (states - candidate) * F.sigmoid(xz + hz) + candidate
+        candidate = self._activation(xc + self._gate_activation(xr + hr) * hc)
+        hidden = (states - candidate) * self._gate_activation(xz + hz) + candidate
         return hidden, hidden

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from staticflow._engine.ops.dtypes import get_default_dtype
@@ -56,7 +55,7 @@ class Linear(Layer):
         shape = [in_features, out_features]
         self.weight = make_parameter(self._full_name, shape, self._dtype, weight_attr)
         self.bias = make_bias(self._full_name, out_features, self._dtype, bias_attr)
-        self.name = name
+        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
 
     def forward(self, input: Variable) -> Variable:
         return F.linear(input, self.weight, self.bias, self.name)
@@ -79,7 +78,9 @@ class Bilinear(Layer):
         shape = [out_features, in1_features, in2_features]
         self.weight = make_parameter(self._full_name, shape, self._dtype, weight_attr)
         self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
-        self._name = name
+        self._in1_features, self._in2_features = in1_features, in2_features
+        self._out_features = out_features
+        self._weight_attr, self._bias_attr, self._name = weight_attr, bias_attr, name
 
     def forward(self, x1: Variable, x2: Variable) -> Variable:
         return F.bilinear(x1, x2, self.weight, self.bias, self._name)
@@ -99,13 +100,14 @@ class Embedding(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
-        shape = [num_embeddings, embedding_dim]
-        self.weight = make_parameter(self._full_name, shape, self._dtype, weight_attr)
+        self._num_embeddings, self._embedding_dim = self._size = [num_embeddings, embedding_dim]
+        self.weight = make_parameter(self._full_name, self._size, self._dtype, weight_attr)
         padding_row(padding_idx, num_embeddings)
-        self._settings = padding_idx, sparse, name
+        self._padding_idx, self._sparse = padding_idx, sparse
+        self._weight_attr, self._name = weight_attr, name
 
     def forward(self, x: Variable) -> Variable:
-        return F.embedding(x, self.weight, *self._settings)
+        return F.embedding(x, self.weight, self._padding_idx, self._sparse, self._name)
 
 
 class Dropout(Layer):
@@ -126,30 +128,26 @@ class Dropout(Layer):
 
 
 class _Dropping(Bound):
-    def __init__(self, function: Callable[..., Variable], p: float, *settings: Any) -> None:
-        super().__init__(function, *settings)
-        self.p = p
-
     def forward(self, input: Variable) -> Any:
-        return self._function(input, self.p, self.training, *self._settings)
+        return self._call(input, training=self.training)
 
 
 class Dropout2D(_Dropping):
     """`functional.dropout2d` as a layer."""
 
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(F.dropout2d, p, data_format, name)
+        super().__init__(F.dropout2d, p=p, data_format=data_format, name=name)
 
 
 class Dropout3D(_Dropping):
     """`functional.dropout3d` as a layer."""
 
     def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
-        super().__init__(F.dropout3d, p, data_format, name)
+        super().__init__(F.dropout3d, p=p, data_format=data_format, name=name)
 
 
 class AlphaDropout(_Dropping):
     """`functional.alpha_dropout` as a layer."""
 
     def __init__(self, p: float = 0.5, name: str | None = None) -> None:
-        super().__init__(F.alpha_dropout, p, name)
+        super().__init__(F.alpha_dropout, p=p, name=name)

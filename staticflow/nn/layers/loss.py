@@ -48,14 +48,14 @@ class MSELoss(_Loss):
     """`functional.mse_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean") -> None:
-        super().__init__(F.mse_loss, reduction)
+        super().__init__(F.mse_loss, reduction=reduction)
 
 
 class L1Loss(_Loss):
     """`functional.l1_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(F.l1_loss, reduction, name)
+        super().__init__(F.l1_loss, reduction=reduction, name=name)
 
 
 class SmoothL1Loss(_Loss):
@@ -64,14 +64,14 @@ class SmoothL1Loss(_Loss):
     def __init__(
         self, reduction: str = "mean", delta: float = 1.0, name: str | None = None
     ) -> None:
-        super().__init__(F.smooth_l1_loss, reduction, delta, name)
+        super().__init__(F.smooth_l1_loss, reduction=reduction, delta=delta, name=name)
 
 
 class KLDivLoss(_Loss):
     """`functional.kl_div` as a layer."""
 
     def __init__(self, reduction: str = "mean") -> None:
-        super().__init__(F.kl_div, reduction)
+        super().__init__(F.kl_div, reduction=reduction)
 
 
 class PoissonNLLLoss(_Loss):
@@ -85,7 +85,14 @@ class PoissonNLLLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.poisson_nll_loss, log_input, full, epsilon, reduction, name)
+        super().__init__(
+            F.poisson_nll_loss,
+            _log_input=log_input,
+            _full=full,
+            _epsilon=epsilon,
+            _reduction=reduction,
+            _name=name,
+        )
 
 
 class GaussianNLLLoss(Bound):
@@ -98,7 +105,9 @@ class GaussianNLLLoss(Bound):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.gaussian_nll_loss, full, epsilon, reduction, name)
+        super().__init__(
+            F.gaussian_nll_loss, full=full, epsilon=epsilon, reduction=reduction, name=name
+        )
 
     def forward(self, input: Variable, label: Variable, variance: Variable) -> Any:
         return self._call(input, label, variance)
@@ -110,7 +119,7 @@ class BCELoss(_Loss):
     def __init__(
         self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(F.binary_cross_entropy, weight, reduction, name)
+        super().__init__(F.binary_cross_entropy, weight=weight, reduction=reduction, name=name)
 
 
 class BCEWithLogitsLoss(Bound):
@@ -123,7 +132,13 @@ class BCEWithLogitsLoss(Bound):
         pos_weight: Variable | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(F.binary_cross_entropy_with_logits, weight, reduction, pos_weight, name)
+        super().__init__(
+            F.binary_cross_entropy_with_logits,
+            weight=weight,
+            reduction=reduction,
+            pos_weight=pos_weight,
+            name=name,
+        )
 
     def forward(self, logit: Variable, label: Variable) -> Any:
         return self._call(logit, label)
@@ -139,7 +154,9 @@ class NLLLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.nll_loss, weight, ignore_index, reduction, name)
+        super().__init__(
+            F.nll_loss, _weight=weight, _ignore_index=ignore_index, _reduction=reduction, _name=name
+        )
 
 
 class CrossEntropyLoss(_Loss):
@@ -156,15 +173,24 @@ class CrossEntropyLoss(_Loss):
         label_smoothing: float = 0.0,
         name: str | None = None,
     ) -> None:
-        settings = weight, ignore_index, reduction, soft_label, axis, use_softmax, label_smoothing
-        super().__init__(F.cross_entropy, *settings, name)
+        super().__init__(
+            F.cross_entropy,
+            weight=weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            soft_label=soft_label,
+            axis=axis,
+            use_softmax=use_softmax,
+            label_smoothing=label_smoothing,
+            name=name,
+        )
 
 
 class CTCLoss(Bound):
     """`functional.ctc_loss` as a layer."""
 
     def __init__(self, blank: int = 0, reduction: str = "mean") -> None:
-        super().__init__(F.ctc_loss, blank, reduction)
+        super().__init__(F.ctc_loss, blank=blank, reduction=reduction)
 
     def forward(
         self,
@@ -175,7 +201,7 @@ class CTCLoss(Bound):
         norm_by_times: bool = False,
     ) -> Any:
         tensors = log_probs, labels, input_lengths, label_lengths
-        return self._function(*tensors, *self._settings, norm_by_times)
+        return self._call(*tensors, norm_by_times=norm_by_times)
 
 
 class MarginRankingLoss(Bound):
@@ -184,7 +210,7 @@ class MarginRankingLoss(Bound):
     def __init__(
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(F.margin_ranking_loss, margin, reduction, name)
+        super().__init__(F.margin_ranking_loss, margin=margin, reduction=reduction, name=name)
 
     def forward(self, input: Variable, other: Variable, label: Variable) -> Any:
         return self._call(input, other, label)
@@ -196,14 +222,14 @@ class HingeEmbeddingLoss(_Loss):
     def __init__(
         self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(F.hinge_embedding_loss, margin, reduction, name)
+        super().__init__(F.hinge_embedding_loss, margin=margin, reduction=reduction, name=name)
 
 
 class CosineEmbeddingLoss(Bound):
     """`functional.cosine_embedding_loss` as a layer."""
 
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(F.cosine_embedding_loss, margin, reduction, name)
+        super().__init__(F.cosine_embedding_loss, margin=margin, reduction=reduction, name=name)
 
     def forward(self, input1: Variable, input2: Variable, label: Variable) -> Any:
         return self._call(input1, input2, label)
@@ -213,7 +239,7 @@ class SoftMarginLoss(_Loss):
     """`functional.soft_margin_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(F.soft_margin_loss, reduction, name)
+        super().__init__(F.soft_margin_loss, reduction=reduction, name=name)
 
 
 class MultiLabelSoftMarginLoss(_Loss):
@@ -222,7 +248,9 @@ class MultiLabelSoftMarginLoss(_Loss):
     def __init__(
         self, weight: Variable | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(F.multi_label_soft_margin_loss, weight, reduction, name)
+        super().__init__(
+            F.multi_label_soft_margin_loss, weight=weight, reduction=reduction, name=name
+        )
 
 
 class MultiMarginLoss(_Loss):
@@ -236,7 +264,9 @@ class MultiMarginLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.multi_margin_loss, p, margin, weight, reduction, name)
+        super().__init__(
+            F.multi_margin_loss, p=p, margin=margin, weight=weight, reduction=reduction, name=name
+        )
 
 
 class TripletMarginLoss(_TripletLoss):
@@ -251,7 +281,15 @@ class TripletMarginLoss(_TripletLoss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.triplet_margin_loss, margin, p, epsilon, swap, reduction, name)
+        super().__init__(
+            F.triplet_margin_loss,
+            margin=margin,
+            p=p,
+            epsilon=epsilon,
+            swap=swap,
+            reduction=reduction,
+            name=name,
+        )
 
 
 class TripletMarginWithDistanceLoss(_TripletLoss):
@@ -265,15 +303,21 @@ class TripletMarginWithDistanceLoss(_TripletLoss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        settings = distance_function, margin, swap, reduction, name
-        super().__init__(F.triplet_margin_with_distance_loss, *settings)
+        super().__init__(
+            F.triplet_margin_with_distance_loss,
+            distance_function=distance_function,
+            margin=margin,
+            swap=swap,
+            reduction=reduction,
+            name=name,
+        )
 
 
 class CosineSimilarity(Bound):
     """`functional.cosine_similarity` as a layer."""
 
     def __init__(self, axis: int = 1, eps: float = 1e-08) -> None:
-        super().__init__(F.cosine_similarity, axis, eps)
+        super().__init__(F.cosine_similarity, _axis=axis, _eps=eps)
 
     def forward(self, x1: Variable, x2: Variable) -> Any:
         return self._call(x1, x2)
@@ -285,7 +329,7 @@ class PairwiseDistance(Bound):
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(F.pairwise_distance, p, epsilon, keepdim, name)
+        super().__init__(F.pairwise_distance, p=p, epsilon=epsilon, keepdim=keepdim, name=name)
 
     def forward(self, x: Variable, y: Variable) -> Any:
         return self._call(x, y)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
@@ -11,19 +11,20 @@ from staticflow._engine.ops.dtypes import get_default_dtype
 from staticflow._engine.program import Variable, builder
 from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
-from staticflow.nn.functional.normalization import group_norm
+from staticflow.nn.functional.normalization import group_norm, spectral_norm
 from staticflow.nn.functional.windows import FORMATS, Space
-from staticflow.nn.initializer import Constant
+from staticflow.nn.initializer import Constant, Normal
 from staticflow.nn.layer import Layer
 from staticflow.nn.layers.bound import OfInput
 from staticflow.nn.parameters import (
     AttrLike,
     make_bias,
     make_or_fix,
+    make_parameter,
     make_scale,
     make_statistic,
 )
-from staticflow.tensor.arguments import Ints, as_choice, as_ints, as_variable
+from staticflow.tensor.arguments import Ints, as_choice, as_int, as_ints, as_variable
 from staticflow.tensor.elementwise import activate
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "InstanceNorm3D",
     "LayerNorm",
     "LocalResponseNorm",
+    "SpectralNorm",
 ]
 
 
@@ -53,13 +55,14 @@ class LayerNorm(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
-        self._shape = as_ints("normalized_shape", normalized_shape, at_least=1)
-        self.weight = make_scale(self._full_name, math.prod(self._shape), self._dtype, weight_attr)
-        self.bias = make_bias(self._full_name, math.prod(self._shape), self._dtype, bias_attr)
-        self._epsilon = epsilon
+        self._normalized_shape = as_ints("normalized_shape", normalized_shape, at_least=1)
+        size = math.prod(self._normalized_shape)
+        self.weight = make_scale(self._full_name, size, self._dtype, weight_attr)
+        self.bias = make_bias(self._full_name, size, self._dtype, bias_attr)
+        self._epsilon, self._weight_attr, self._bias_attr = epsilon, weight_attr, bias_attr
 
     def forward(self, input: Variable) -> Variable:
-        return F.layer_norm(input, self._shape, self.weight, self.bias, self._epsilon)
+        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
 
 
 class _BatchNorm(Layer):
@@ -83,8 +86,10 @@ class _BatchNorm(Layer):
         self.bias = make_bias(*vector, bias_attr)
         self._mean = make_statistic(*vector, name and f"{name}_mean", start=0)
         self._variance = make_statistic(*vector, name and f"{name}_variance", start=1)
-        data_format = as_choice("data_format", data_format, self._formats)
-        self._settings = momentum, epsilon, data_format, use_global_stats
+        self._data_format = as_choice("data_format", data_format, self._formats)
+        self._momentum, self._epsilon, self._use_global_stats = momentum, epsilon, use_global_stats
+        self._num_features, self._name = num_features, name
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
 
     @builder
     def forward(self, input: Variable) -> Variable:
@@ -92,7 +97,8 @@ class _BatchNorm(Layer):
             formats = " or ".join(self._formats)
             raise ValueError(f"{type(self).__name__} takes {formats}, not {type_of(input)}")
         state = self._mean, self._variance, self.weight, self.bias
-        return F.batch_norm(input, *state, self.training, *self._settings)
+        settings = self._momentum, self._epsilon, self._data_format, self._use_global_stats
+        return F.batch_norm(input, *state, self.training, *settings)
 
 
 class BatchNorm1D(_BatchNorm):
@@ -169,21 +175,20 @@ class BatchNorm(Layer):
         self.bias = make_bias(*vector, bias_attr)
         self._mean = make_statistic(*vector, moving_mean_name, start=0)
         self._variance = make_statistic(*vector, moving_variance_name, start=1)
-        statistics = True if use_global_stats else False if trainable_statistics else None
-        self._act = act
-        self._settings: tuple[Any, ...] = (
-            not is_test,
-            momentum,
-            epsilon,
-            data_layout,
-            statistics,
-            self._full_name,
-        )
+        self._act, self._is_test, self._data_layout = act, is_test, data_layout
+        self._momentum, self._epsilon = momentum, epsilon
+        self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
+        self._param_attr, self._bias_attr = param_attr, bias_attr
 
     @builder
     def forward(self, input: Variable) -> Variable:
-        state = self._mean, self._variance, self.weight, self.bias
-        return activate(F.batch_norm(input, *state, *self._settings), self._act, self._full_name)
+        is_global = (
+            True if self._use_global_stats else False if self._trainable_statistics else None
+        )
+        settings = not self._is_test, self._momentum, self._epsilon, self._data_layout, is_global
+        arguments = self._mean, self._variance, self.weight, self.bias, *settings, self._full_name
+        result = F.batch_norm(input, *arguments)
+        return activate(result, self._act, self._full_name)
 
 
 class GroupNorm(Layer):
@@ -204,11 +209,14 @@ class GroupNorm(Layer):
         vector = self._full_name, [num_channels], self._dtype
         self.weight = make_or_fix(*vector, weight_attr, Constant(1))
         self.bias = make_or_fix(*vector, bias_attr, Constant(0), is_bias=True)
-        self._groups, self._settings = num_groups, (epsilon, data_format, self._full_name)
+        self._num_groups, self._num_channels = num_groups, num_channels
+        self._epsilon, self._data_format = epsilon, data_format
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
 
     @builder
     def forward(self, input: Variable) -> Variable:
-        return group_norm(input, self._groups, self.weight, self.bias, *self._settings)
+        settings = self._epsilon, self._data_format, self._full_name
+        return group_norm(input, self._num_groups, self.weight, self.bias, *settings)
 
 
 class _InstanceNorm(Layer):
@@ -218,6 +226,7 @@ class _InstanceNorm(Layer):
         rank: int,
         num_features: int,
         epsilon: float,
+        momentum: float,
         weight_attr: AttrLike,
         bias_attr: AttrLike,
         data_format: str,
@@ -225,17 +234,19 @@ class _InstanceNorm(Layer):
         super().__init__(dtype=get_default_dtype())
         self.scale = make_scale(self._full_name, num_features, self._dtype, weight_attr)
         self.bias = make_bias(self._full_name, num_features, self._dtype, bias_attr)
-        self._space, self._epsilon = Space(rank, data_format), epsilon
+        self._rank, self._data_format = rank, Space(rank, data_format).data_format
+        self._num_features, self._epsilon, self._momentum = num_features, epsilon, momentum
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
 
     @builder
     def forward(self, input: Variable) -> Variable:
-        is_vector = self._space.rank == 1 and as_variable(input).ndim == 2
+        is_vector = self._rank == 1 and as_variable(input).ndim == 2
         return F.instance_norm(
-            input if is_vector else self._space.checked(input),
+            input if is_vector else Space(self._rank, self._data_format).checked(input),
             weight=self.scale,
             bias=self.bias,
             eps=self._epsilon,
-            data_format=self._space.data_format,
+            data_format=self._data_format,
         )
 
 
@@ -252,7 +263,7 @@ class InstanceNorm1D(_InstanceNorm):
         data_format: str = "NCL",
         name: str | None = None,
     ) -> None:
-        super().__init__(1, num_features, epsilon, weight_attr, bias_attr, data_format)
+        super().__init__(1, num_features, epsilon, momentum, weight_attr, bias_attr, data_format)
 
 
 class InstanceNorm2D(_InstanceNorm):
@@ -268,7 +279,7 @@ class InstanceNorm2D(_InstanceNorm):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(2, num_features, epsilon, weight_attr, bias_attr, data_format)
+        super().__init__(2, num_features, epsilon, momentum, weight_attr, bias_attr, data_format)
 
 
 class InstanceNorm3D(_InstanceNorm):
@@ -284,7 +295,35 @@ class InstanceNorm3D(_InstanceNorm):
         data_format: str = "NCDHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(3, num_features, epsilon, weight_attr, bias_attr, data_format)
+        super().__init__(3, num_features, epsilon, momentum, weight_attr, bias_attr, data_format)
+
+
+class SpectralNorm(Layer):
+    """Divides a weight by its largest singular value, as power iteration estimates it."""
+
+    @builder
+    def __init__(
+        self,
+        weight_shape: Sequence[int],
+        dim: int = 0,
+        power_iters: int = 1,
+        eps: float = 1e-12,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self._weight_shape = shape = as_ints("weight_shape", weight_shape, at_least=1)
+        self._dim, self._power_iters, self._eps = dim, power_iters, eps
+        rows = shape[as_int("dim", dim, at_least=0)]
+        self.weight_u, self.weight_v = (
+            make_parameter(self._full_name, [size], dtype, None, Normal())
+            for size in (rows, math.prod(shape) // rows)
+        )
+        self.weight_u.stop_gradient = self.weight_v.stop_gradient = True
+
+    @builder
+    def forward(self, x: Variable) -> Variable:
+        settings = self._dim, self._power_iters, self._eps
+        return spectral_norm(x, self.weight_u, self.weight_v, *settings)
 
 
 class LocalResponseNorm(OfInput):
@@ -299,4 +338,12 @@ class LocalResponseNorm(OfInput):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.local_response_norm, size, alpha, beta, k, data_format, name)
+        super().__init__(
+            F.local_response_norm,
+            size=size,
+            alpha=alpha,
+            beta=beta,
+            k=k,
+            data_format=data_format,
+            name=name,
+        )

@@ -43,8 +43,15 @@ class MaxPool1D(OfInput):
         ceil_mode: bool = False,
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_pool1d, *window, return_mask, ceil_mode, name)
+        super().__init__(
+            F.max_pool1d,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+            name=name,
+        )
 
 
 class MaxPool2D(OfX):
@@ -60,8 +67,16 @@ class MaxPool2D(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_pool2d, *window, return_mask, ceil_mode, data_format, name)
+        super().__init__(
+            F.max_pool2d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+            name=name,
+        )
 
 
 class MaxPool3D(OfX):
@@ -77,8 +92,16 @@ class MaxPool3D(OfX):
         data_format: str = "NCDHW",
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_pool3d, *window, return_mask, ceil_mode, data_format, name)
+        super().__init__(
+            F.max_pool3d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+            name=name,
+        )
 
 
 class AvgPool1D(OfX):
@@ -93,8 +116,15 @@ class AvgPool1D(OfX):
         ceil_mode: bool = False,
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.avg_pool1d, *window, exclusive, ceil_mode, name)
+        super().__init__(
+            F.avg_pool1d,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            exclusive=exclusive,
+            ceil_mode=ceil_mode,
+            name=name,
+        )
 
 
 class AvgPool2D(OfX):
@@ -111,9 +141,16 @@ class AvgPool2D(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
         super().__init__(
-            F.avg_pool2d, *window, ceil_mode, exclusive, divisor_override, data_format, name
+            F.avg_pool2d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            exclusive=exclusive,
+            divisor=divisor_override,
+            data_format=data_format,
+            name=name,
         )
 
 
@@ -131,9 +168,16 @@ class AvgPool3D(OfX):
         data_format: str = "NCDHW",
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
         super().__init__(
-            F.avg_pool3d, *window, ceil_mode, exclusive, divisor_override, data_format, name
+            F.avg_pool3d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            exclusive=exclusive,
+            divisor=divisor_override,
+            data_format=data_format,
+            name=name,
         )
 
 
@@ -141,7 +185,7 @@ class AdaptiveAvgPool1D(OfInput):
     """`functional.adaptive_avg_pool1d` as a layer."""
 
     def __init__(self, output_size: OutputSize, name: str | None = None) -> None:
-        super().__init__(F.adaptive_avg_pool1d, output_size, name)
+        super().__init__(F.adaptive_avg_pool1d, output_size=output_size, name=name)
 
 
 class AdaptiveAvgPool2D(OfX):
@@ -150,7 +194,9 @@ class AdaptiveAvgPool2D(OfX):
     def __init__(
         self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
     ) -> None:
-        super().__init__(F.adaptive_avg_pool2d, output_size, data_format, name)
+        super().__init__(
+            F.adaptive_avg_pool2d, _output_size=output_size, _data_format=data_format, _name=name
+        )
 
 
 class AdaptiveAvgPool3D(OfX):
@@ -159,7 +205,9 @@ class AdaptiveAvgPool3D(OfX):
     def __init__(
         self, output_size: OutputSize, data_format: str = "NCDHW", name: str | None = None
     ) -> None:
-        super().__init__(F.adaptive_avg_pool3d, output_size, data_format, name)
+        super().__init__(
+            F.adaptive_avg_pool3d, _output_size=output_size, _data_format=data_format, _name=name
+        )
 
 
 class AdaptiveMaxPool1D(OfInput):
@@ -168,7 +216,9 @@ class AdaptiveMaxPool1D(OfInput):
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(F.adaptive_max_pool1d, output_size, return_mask, name)
+        super().__init__(
+            F.adaptive_max_pool1d, output_size=output_size, return_mask=return_mask, name=name
+        )
 
 
 class AdaptiveMaxPool2D(OfX):
@@ -177,7 +227,9 @@ class AdaptiveMaxPool2D(OfX):
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(F.adaptive_max_pool2d, output_size, return_mask, name)
+        super().__init__(
+            F.adaptive_max_pool2d, _output_size=output_size, _return_mask=return_mask, _name=name
+        )
 
 
 class AdaptiveMaxPool3D(OfX):
@@ -186,7 +238,9 @@ class AdaptiveMaxPool3D(OfX):
     def __init__(
         self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
     ) -> None:
-        super().__init__(F.adaptive_max_pool3d, output_size, return_mask, name)
+        super().__init__(
+            F.adaptive_max_pool3d, _output_size=output_size, _return_mask=return_mask, _name=name
+        )
 
 
 class _UnPool(Bound):
@@ -206,8 +260,15 @@ class MaxUnPool1D(_UnPool):
         output_size: Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_unpool1d, *window, data_format, output_size, name)
+        super().__init__(
+            F.max_unpool1d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+            name=name,
+        )
 
 
 class MaxUnPool2D(_UnPool):
@@ -222,8 +283,15 @@ class MaxUnPool2D(_UnPool):
         output_size: Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_unpool2d, *window, data_format, output_size, name)
+        super().__init__(
+            F.max_unpool2d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+            name=name,
+        )
 
 
 class MaxUnPool3D(_UnPool):
@@ -238,5 +306,12 @@ class MaxUnPool3D(_UnPool):
         output_size: Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
-        window = kernel_size, stride, padding
-        super().__init__(F.max_unpool3d, *window, data_format, output_size, name)
+        super().__init__(
+            F.max_unpool3d,
+            ksize=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+            name=name,
+        )

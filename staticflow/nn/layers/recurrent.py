@@ -13,6 +13,7 @@ from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.common import size_of
 from staticflow.nn.initializer import Constant
 from staticflow.nn.layer import Layer
+from staticflow.nn.layers.bound import Unread
 from staticflow.nn.layers.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from staticflow.nn.layers.containers import LayerList
 from staticflow.nn.layers.stepping import step_through, swap_batch_and_time
@@ -58,9 +59,10 @@ def _run_cell(
 ) -> tuple[Any, Any]:
     if states is None:
         states = cell.get_initial_states(x, batch_dim_idx=int(time_major))
-    if type(cell) in (SimpleRNNCell, LSTMCell, GRUCell) and not (kwargs or cell._has_hooks):
+    is_known = type(cell) in (SimpleRNNCell, LSTMCell, GRUCell) and cell._op_mode
+    if is_known and not (kwargs or cell._has_hooks):
         parameters = [getattr(cell, name) for name in _PARAMETERS]
-        attrs = {"mode": cell._mode, "is_reverse": bool(is_reverse)}
+        attrs = {"mode": cell._op_mode, "is_reverse": bool(is_reverse)}
         return _run_op("cell_scan", x, states, parameters, lengths, attrs, time_major, None)
     return step_through(
         functools.partial(cell, **kwargs), x, states, lengths, time_major, is_reverse
@@ -152,6 +154,8 @@ class _Stack(LayerList):
             self._cells += cells
             self.hidden_size = cells[0].hidden_size
             input_size = self.hidden_size * self.num_directions
+        self.mode = cells[0]._mode
+        self.state_components = 2 if self.mode == "LSTM" else 1
         # Nothing reads it. Paddle's checkpoints hold such a parameter, as large as all the others.
         size = sum(type_of(parameter).size for parameter in self.parameters())
         make_parameter(self._full_name, [size], cells[0]._dtype, None, Constant())
@@ -160,10 +164,10 @@ class _Stack(LayerList):
     def forward(
         self, inputs: Variable, initial_states: Any = None, sequence_length: Variable | None = None
     ) -> tuple[Variable, Any]:
-        cells, mode = self._cells, self._cells[0]._mode
+        cells = self._cells
         if initial_states is None:
             shape = [len(cells), size_of(inputs, int(self.time_major)), self.hidden_size]
-            initial_states = [tensor.zeros(shape, inputs.dtype)] * (2 if mode == "LSTM" else 1)
+            initial_states = [tensor.zeros(shape, inputs.dtype)] * self.state_components
         parameters = [
             getattr(cell, name)
             for pair in (_PARAMETERS[:2], _PARAMETERS[2:])
@@ -171,7 +175,7 @@ class _Stack(LayerList):
             for name in pair
         ]
         attrs = {
-            "mode": mode,
+            "mode": self.mode,
             "input_size": self.input_size,
             "hidden_size": self.hidden_size,
             "num_layers": self.num_layers,
@@ -186,6 +190,8 @@ class _Stack(LayerList):
 
 class SimpleRNN(_Stack):
     """Layers of `SimpleRNNCell`s."""
+
+    activation = Unread("mode")
 
     @builder
     def __init__(
@@ -206,6 +212,7 @@ class SimpleRNN(_Stack):
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         layout = input_size, num_layers, direction, time_major, dropout
         super().__init__(lambda size: SimpleRNNCell(size, hidden_size, activation, *attrs), *layout)
+        self.activation = activation
 
 
 class LSTM(_Stack):

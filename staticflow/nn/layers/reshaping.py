@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from staticflow import tensor
 from staticflow.nn import functional as F
 from staticflow.nn.functional.resampling import Scale
@@ -30,14 +32,14 @@ class Flatten(OfInput):
     """`paddle.flatten` as a layer."""
 
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
-        super().__init__(tensor.flatten, start_axis, stop_axis)
+        super().__init__(tensor.flatten, start_axis=start_axis, stop_axis=stop_axis)
 
 
 class Unflatten(OfInput):
     """Splits one axis into those of `shape`."""
 
     def __init__(self, axis: int, shape: Sizes, name: str | None = None) -> None:
-        super().__init__(tensor.unflatten, axis, shape, name)
+        super().__init__(tensor.unflatten, axis=axis, shape=shape, name=name)
 
 
 def _widths(padding: Sizes, rank: int) -> Sizes:
@@ -55,7 +57,14 @@ class Pad1D(OfX):
         data_format: str = "NCL",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.pad, _widths(padding, 1), mode, value, data_format, name)
+        super().__init__(
+            F.pad,
+            _pad=_widths(padding, 1),
+            _mode=mode,
+            _value=value,
+            _data_format=data_format,
+            _name=name,
+        )
 
 
 class Pad2D(OfX):
@@ -69,7 +78,14 @@ class Pad2D(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.pad, _widths(padding, 2), mode, value, data_format, name)
+        super().__init__(
+            F.pad,
+            _pad=_widths(padding, 2),
+            _mode=mode,
+            _value=value,
+            _data_format=data_format,
+            _name=name,
+        )
 
 
 class Pad3D(OfX):
@@ -83,14 +99,28 @@ class Pad3D(OfX):
         data_format: str = "NCDHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.pad, _widths(padding, 3), mode, value, data_format, name)
+        super().__init__(
+            F.pad,
+            _pad=_widths(padding, 3),
+            _mode=mode,
+            _value=value,
+            _data_format=data_format,
+            _name=name,
+        )
 
 
 class ZeroPad2D(OfX):
     """Pads an image with zeros."""
 
     def __init__(self, padding: Sizes, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(F.zeropad2d, _widths(padding, 2), data_format, name)
+        super().__init__(
+            F.pad,
+            _pad=_widths(padding, 2),
+            _mode="constant",
+            _value=0.0,
+            _data_format=data_format,
+            _name=name,
+        )
 
 
 class Upsample(OfX):
@@ -106,8 +136,16 @@ class Upsample(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        method = mode, align_corners, align_mode
-        super().__init__(F.interpolate, size, scale_factor, *method, data_format, name)
+        super().__init__(
+            F.interpolate,
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode.lower(),
+            align_corners=align_corners,
+            align_mode=align_mode,
+            data_format=data_format,
+            name=name,
+        )
 
 
 class UpsamplingNearest2D(OfX):
@@ -120,7 +158,9 @@ class UpsamplingNearest2D(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.interpolate, size, scale_factor, "nearest", False, 0, data_format, name)
+        super().__init__(
+            F.interpolate, size=size, scale_factor=scale_factor, data_format=data_format, name=name
+        )
 
 
 class UpsamplingBilinear2D(OfX):
@@ -133,7 +173,13 @@ class UpsamplingBilinear2D(OfX):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(F.interpolate, size, scale_factor, "bilinear", True, 0, data_format, name)
+        super().__init__(
+            functools.partial(F.interpolate, mode="bilinear", align_corners=True),
+            size=size,
+            scale_factor=scale_factor,
+            data_format=data_format,
+            name=name,
+        )
 
 
 class PixelShuffle(OfX):
@@ -142,7 +188,9 @@ class PixelShuffle(OfX):
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
-        super().__init__(F.pixel_shuffle, upscale_factor, data_format, name)
+        super().__init__(
+            F.pixel_shuffle, _upscale_factor=upscale_factor, _data_format=data_format, _name=name
+        )
 
 
 class PixelUnshuffle(OfX):
@@ -151,14 +199,19 @@ class PixelUnshuffle(OfX):
     def __init__(
         self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
-        super().__init__(F.pixel_unshuffle, downscale_factor, data_format, name)
+        super().__init__(
+            F.pixel_unshuffle,
+            _downscale_factor=downscale_factor,
+            _data_format=data_format,
+            _name=name,
+        )
 
 
 class ChannelShuffle(OfX):
     """`functional.channel_shuffle` as a layer."""
 
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(F.channel_shuffle, groups, data_format, name)
+        super().__init__(F.channel_shuffle, _groups=groups, _data_format=data_format, _name=name)
 
 
 class Unfold(OfInput):
@@ -172,7 +225,14 @@ class Unfold(OfInput):
         strides: Ints = 1,
         name: str | None = None,
     ) -> None:
-        super().__init__(F.unfold, kernel_sizes, strides, paddings, dilations, name)
+        super().__init__(
+            F.unfold,
+            kernel_sizes=kernel_sizes,
+            strides=strides,
+            paddings=paddings,
+            dilations=dilations,
+            name=name,
+        )
 
 
 class Fold(OfInput):
@@ -187,4 +247,12 @@ class Fold(OfInput):
         strides: Ints = 1,
         name: str | None = None,
     ) -> None:
-        super().__init__(F.fold, output_sizes, kernel_sizes, strides, paddings, dilations, name)
+        super().__init__(
+            F.fold,
+            output_sizes=output_sizes,
+            kernel_sizes=kernel_sizes,
+            strides=strides,
+            paddings=paddings,
+            dilations=dilations,
+            name=name,
+        )

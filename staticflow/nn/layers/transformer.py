@@ -62,9 +62,18 @@ class _Block(Layer):
         bias_attr: Attrs = None,
     ) -> None:
         super().__init__()
-        sizes = d_model, nhead, dim_feedforward
-        settings = dropout, activation, attn_dropout, act_dropout, normalize_before
-        self._config = *sizes, *settings, weight_attr, bias_attr
+        self._config: dict[str, Any] = {
+            "d_model": d_model,
+            "nhead": nhead,
+            "dim_feedforward": dim_feedforward,
+            "dropout": dropout,
+            "activation": activation,
+            "attn_dropout": attn_dropout,
+            "act_dropout": act_dropout,
+            "normalize_before": normalize_before,
+            "weight_attr": weight_attr,
+            "bias_attr": bias_attr,
+        }
         self.normalize_before = normalize_before
         self.activation = getattr(F, as_choice("activation", activation, F.activation.__all__))
         parts = range(1, len(self._attentions) + 2)
@@ -152,7 +161,7 @@ class _Stack(Layer):
     def __init__(self, first: _Block, num_layers: int, norm: Layer | None) -> None:
         super().__init__()
         self.num_layers = as_int("num_layers", num_layers, at_least=1)
-        others = [type(first)(*first._config) for _ in range(num_layers - 1)]
+        others = [type(first)(**first._config) for _ in range(num_layers - 1)]
         self.layers = LayerList([first, *others])
         self.norm = norm
 
