@@ -165,6 +165,26 @@ class DecorateTest(BothPlacesTestCase):
             np.testing.assert_array_equal(self.state(f"{w.name}_fp32_master_0"), expected)
             np.testing.assert_array_equal(self.state(w.name), rounded(expected))
 
+    def test_overflows_at_the_lowest_scale_end_in_an_error(self):
+        w, optimizer = parameter([1.0]), amp.decorate(paddle.optimizer.SGD(), init_loss_scaling=4)
+        optimizer.minimize((static.data("x", [1]) * w).sum())
+        for run in self.places([optimizer.get_loss_scaling()], ["x"]):
+            for x in [np.inf] * 11 + [0] + [np.inf] * 9:
+                run(x=[x])
+            with self.assertRaisesRegex(FloatingPointError, f"'{w.name}@GRAD' holds NaN"):
+                run(x=[np.inf])
+            self.assertEqual((run(x=[0]), self.state(w.name)), ([1], [1]))
+
+    def test_the_signature_is_chosen_as_in_paddle(self):
+        for scale, keywords in [(2**16, {}), (2**15, {"use_pure_fp16": False})]:
+            with self.fresh():
+                optimizer = amp.decorate(paddle.optimizer.SGD(), **keywords)
+                optimizer._learning_rate = 0.5
+                optimizer.minimize(parameter([1.0]).sum())
+                self.initialise()
+                self.assertEqual(self.state("loss_scaling_0"), scale)
+                self.assertEqual(self.state("learning_rate_0"), 0.5)
+
     def test_the_older_signature_keeps_float32_parameters(self):
         w, optimizer = parameter(W), amp.decorate(paddle.optimizer.SGD(1.0), None, 64)
         optimizer.minimize(paddle.sum(static.data("x", [4, 6]) @ w))

@@ -25,7 +25,7 @@ from staticflow.optimizer.base import is_multi_precision, set_multi_precision
 from staticflow.static.amp.casting import as_program, cast_model, cast_parameters_to_fp16
 from staticflow.static.amp.lists import AutoMixedPrecisionLists, Policy, as_half, guard_name
 from staticflow.static.amp.rewriting import rewrite
-from staticflow.static.amp.scaling import DynamicScaling, any_overflows, as_scale, scalar_state
+from staticflow.static.amp.scaling import DynamicScaling, as_scale, finite_flags, scalar_state
 from staticflow.tensor.creation import converted, widened
 
 
@@ -51,6 +51,10 @@ class OptimizerWithMixedPrecision:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_optimizer"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_setting = hasattr(getattr(type(vars(self).get("_optimizer")), name, None), "__set__")
+        object.__setattr__(self._optimizer if is_setting else self, name, value)
 
     def get_loss_scaling(self) -> Variable:
         """Return the variable that holds the scale."""
@@ -110,10 +114,11 @@ class OptimizerWithMixedPrecision:
         with program_guard(scale.block.program), role_guard(Role.OPTIMIZE):
             divisor = scale.reshape([])
             pairs = [(p, _divided(grad, divisor)) for p, grad in params_grads if grad is not None]
-            overflows = any_overflows([grad for _, grad in pairs]) if self._dynamic else None
+            finite = finite_flags([grad for _, grad in pairs]) if self._dynamic else None
+            overflows = None if finite is None else ~finite.all()
             updates = self._optimizer.apply_gradients(pairs)
-            if self._dynamic and overflows is not None:
-                self._dynamic.append_update(scale, overflows)
+            if self._dynamic and finite is not None:
+                self._dynamic.append_update(scale, finite, [x.name for x in scaled.values()])
         for update in updates:
             self._adapt(update, scaled[update.input("Param")[0]], overflows)
         return updates
@@ -176,10 +181,11 @@ def decorate(
 ) -> OptimizerWithMixedPrecision:
     """Return an optimizer whose `minimize` also casts the model and scales the loss.
 
-    Paddle has two signatures, with other defaults. A `level` or a `dtype` chooses the newer.
+    Paddle has two signatures, with other defaults. The newer has a `level`. The older applies if a
+    keyword is only its own, or if the third argument is a scale.
     """
-    has_level = {"level", "dtype"} & kwargs.keys() or any(isinstance(x, str) for x in args)
-    variant = _by_level if has_level else _by_switches
+    has_switch = {"use_pure_fp16", "use_fp16_guard", "use_bf16"} & kwargs.keys()
+    variant = _by_switches if has_switch or (args and not isinstance(args[0], str)) else _by_level
     return variant(optimizer, amp_lists or AutoMixedPrecisionLists(), *args, **kwargs)
 
 

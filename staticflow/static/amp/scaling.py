@@ -11,6 +11,7 @@ from staticflow import tensor
 from staticflow._engine.program import Variable, names
 from staticflow.nn.parameters import create_global_var
 from staticflow.tensor.arguments import as_float, as_int
+from staticflow.tensor.building import emit
 
 _LIMITS = np.finfo(np.float32)
 
@@ -30,12 +31,25 @@ class DynamicScaling:
         as_float("incr_ratio", self.incr_ratio, low=1)
         as_float("decr_ratio", self.decr_ratio, low=0, high=1)
 
-    def append_update(self, scale: Variable, overflows: Variable) -> None:
-        is_time_to_grow = _ends_a_streak("good", ~overflows, self.incr_every_n_steps)
-        is_time_to_shrink = _ends_a_streak("bad", overflows, self.decr_every_n_nan_or_inf)
+    def append_update(self, scale: Variable, finite: Variable, gradients: Sequence[str]) -> None:
+        """`finite` has a flag for each of the named `gradients`."""
+        overflows = ~tensor.all(finite)
+        good, bad = (scalar_state(f"num_{kind}_steps", 0, "int32") for kind in ("good", "bad"))
+        goods, bads = tensor.where(overflows, 0, good + 1), tensor.where(overflows, bad + 1, 0)
         larger, smaller = scale * self.incr_ratio, tensor.clip(scale * self.decr_ratio, min=1)
+        is_time_to_grow = goods >= self.incr_every_n_steps
+        # At the lowest scale the count of bad steps goes on, until the run fails.
+        is_lowest = smaller == scale
+        shrinks = (bads >= self.decr_every_n_nan_or_inf) & ~is_lowest
+        inputs = {
+            "Skips": tensor.where(is_lowest, bads, 0),
+            "Culprit": tensor.argmin(tensor.cast(finite, "int32")),
+        }
+        skips = emit("check_progress", inputs, {"gradients": list(gradients)})
         grown = tensor.where(is_time_to_grow & tensor.isfinite(larger), larger, scale)
-        tensor.assign(tensor.where(is_time_to_shrink, smaller, grown), scale)
+        tensor.assign(tensor.where(is_time_to_grow, 0, goods), good)
+        tensor.assign(tensor.where(is_lowest | shrinks, skips, bads), bad)
+        tensor.assign(tensor.where(shrinks, smaller, grown), scale)
 
 
 def as_scale(given: float) -> float:
@@ -46,13 +60,5 @@ def scalar_state(stem: str, start: float, dtype: str) -> Variable:
     return create_global_var([1], start, dtype, persistable=True, name=names.generate(stem))
 
 
-def any_overflows(grads: Sequence[Variable]) -> Variable:
-    return ~tensor.all(tensor.stack([tensor.all(tensor.isfinite(grad)) for grad in grads]))
-
-
-def _ends_a_streak(kind: str, goes_on: Variable, length: int) -> Variable:
-    count = scalar_state(f"num_{kind}_steps", 0, "int32")
-    longer = tensor.where(goes_on, count + 1, 0)
-    ends = longer >= length
-    tensor.assign(tensor.where(ends, 0, longer), count)
-    return ends
+def finite_flags(grads: Sequence[Variable]) -> Variable:
+    return tensor.stack([tensor.all(tensor.isfinite(grad)) for grad in grads])

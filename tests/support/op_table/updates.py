@@ -1,6 +1,7 @@
 """Update rules write state, so the optimizers' tests cover them."""
 
 UNTABULATED = {
+    "check_progress",
     "sgd",
     "momentum",
     "adam",

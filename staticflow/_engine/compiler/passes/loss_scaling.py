@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass
 
 import staticflow._engine.graph as g
 from staticflow._engine.compiler.dataflow import TRACKED, Dataflow
@@ -18,6 +17,7 @@ from staticflow._engine.compiler.request import Request
 from staticflow._engine.graph import Graph, Phase, TensorType, Value
 from staticflow._engine.graph.primitives.convolution import Convolving
 from staticflow._engine.ops.math import is_finite
+from staticflow._engine.ops.scaling import MAX_SKIPS_AT_FLOOR, CheckProgress
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.scaling_state import (
     FACTOR,
@@ -31,23 +31,7 @@ from staticflow._engine.program.scaling_state import (
 from staticflow._engine.strategy.numerics import LARGEST_FLOAT16, Tracking
 
 LOWEST_FACTOR, HIGHEST_FACTOR = 2.0**-24, 2.0**24
-MAX_SKIPS_AT_FLOOR = 10
 _IS_FINITE = Slot(SlotKind.CARRY, "@IS_FINITE", TensorType((), g.BOOL))
-
-
-@dataclass(frozen=True)
-class CheckProgress(g.CheckIndex):
-    """Fails unless its operand is 0. Any other number counts to the gradient that is to blame."""
-
-    limit: int = 1
-    gradients: tuple[str, ...] = ()
-
-    def failure(self, culprit: int) -> Exception:
-        return FloatingPointError(
-            f"'{''.join(self.gradients[culprit - 1 : culprit])}' holds NaN or infinity although "
-            f"the loss scale can go no lower, and {MAX_SKIPS_AT_FLOOR} updates in a row could not "
-            "be made; check the inputs and the forward pass, as with enable_floating_point_checks"
-        )
 
 
 def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
