@@ -3,6 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
+import numpy as _numpy
+
 from staticflow import (
     device,
     linalg,
@@ -38,11 +40,13 @@ from staticflow.static.objects import load, save
 from staticflow.static.plans import load_plan, save_plan
 from staticflow.tensor import *
 from staticflow.utils import namespaces as _namespaces
+from staticflow.utils import paths as _paths
 from staticflow.utils.reader import batch
 
 if _typing.TYPE_CHECKING:  # These are imported on first use.
     from staticflow import (
         base,
+        dataset,
         datasets,
         distributed,
         framework,
@@ -67,6 +71,7 @@ __all__ = [
     "compilation_count",
     "compilations",
     "create_parameter",
+    "dataset",
     "datasets",
     "device",
     "disable_static",
@@ -115,6 +120,7 @@ __all__ += tensor.__all__  # type: ignore[attr-defined]
 
 bfloat16: _DType
 bool = _as_dtype("bool")
+dtype = _numpy.dtype
 float16 = _as_dtype("float16")
 float32 = _as_dtype("float32")
 float64 = _as_dtype("float64")
@@ -124,6 +130,7 @@ int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
 
+_paths.add_paddles_paths(__name__)
 _namespaces.complete(
     __name__,
     bfloat16=lambda: _as_dtype("bfloat16"),

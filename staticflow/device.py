@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
+from staticflow._engine.program.transaction import user_line
 from staticflow._engine.runtime import CPUPlace, IPUPlace, is_compiled_with_ipu, places
 
 __all__ = [
+    "CUDAPinnedPlace",
+    "CUDAPlace",
     "IPUPlace",
+    "XPUPlace",
+    "get_cudnn_version",
     "get_device",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
@@ -16,6 +23,51 @@ __all__ = [
     "is_compiled_with_xpu",
     "set_device",
 ]
+
+
+class _AbsentPlace:
+    def __init__(self, *device_id: int) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} ({user_line()}): there is no such device; "
+            "use CPUPlace() or IPUPlace()"
+        )
+
+
+class CUDAPlace(_AbsentPlace):
+    """For `isinstance` only. Making one raises RuntimeError."""
+
+
+class CUDAPinnedPlace(_AbsentPlace):
+    """For `isinstance` only. Making one raises RuntimeError."""
+
+
+class XPUPlace(_AbsentPlace):
+    """For `isinstance` only. Making one raises RuntimeError."""
+
+
+cuda = SimpleNamespace(device_count=lambda: 0, empty_cache=lambda: None)
+
+
+def get_cudnn_version() -> None:
+    """Return None: there is no cuDNN."""
+
+
+def get_available_device() -> list[str]:
+    return ["cpu", "ipu"]
+
+
+get_all_device_type = get_available_device
+
+
+def get_available_custom_device() -> list[str]:
+    return []
+
+
+get_all_custom_device_type = get_available_custom_device
+
+
+def synchronize(device: object = None) -> None:
+    """Return at once: a run has finished when it returns."""
 
 
 def set_device(device: str) -> CPUPlace | IPUPlace:

@@ -20,20 +20,24 @@ from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.transaction import call_user
 from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_variable
+from staticflow.utils import cpp_extension
 
 Function = Callable[..., Any]
 
 
-def custom_op(forward: Function, gradient: Function | None = None) -> Function:
+def custom_op(
+    forward: Function, gradient: Function | None = None, name: str | None = None
+) -> Function:
     """Return a function that appends `forward` as one op. It also serves as a decorator.
 
     Positional arguments are the op's tensors, and keyword arguments its settings.
     `gradient(grad, out, *tensors, **settings)` returns a gradient, or None, for each tensor; `grad`
     has the structure of `out`, which `forward` returned. Without it, `forward` is differentiated.
+    `utils.cpp_extension.load` offers the op under `name`, which by default is that of `forward`.
     """
     if not callable(forward) or not (gradient is None or callable(gradient)):
         raise TypeError(f"custom_op takes functions, not {forward!r} and {gradient!r}")
-    name = getattr(forward, "__name__", CUSTOM_OP)
+    name = name or str(getattr(forward, "__name__", CUSTOM_OP))
 
     @functools.wraps(forward)
     def apply(*tensors: Variable, **settings: Any) -> Any:
@@ -44,7 +48,8 @@ def custom_op(forward: Function, gradient: Function | None = None) -> Function:
         operands = [as_variable(x) for x in tensors]
         return _append(name, lambda: forward(*tensors, **settings), operands, gradient and backward)
 
-    return builder(apply)
+    cpp_extension.register(name, function := builder(apply))
+    return function
 
 
 @builder

@@ -8,6 +8,9 @@ import importlib
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
+from typing import NoReturn
+
+from staticflow._engine.program.transaction import user_line
 
 
 def complete(module_name: str, **late: Callable[[], object]) -> None:
@@ -23,6 +26,17 @@ def complete(module_name: str, **late: Callable[[], object]) -> None:
         part = vars(module).get(name)
         if isinstance(part, ModuleType) and hasattr(part, "__all__"):
             complete(part.__name__)
+
+
+def refused(name: str, remedy: str) -> Callable[..., NoReturn]:
+    """Return a function that stands for one of Paddle's, so that programs can still import it."""
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise NotImplementedError(f"{name} ({user_line()}) is not supported: {remedy}")
+
+    refuse.__name__ = refuse.__qualname__ = name
+    refuse.__doc__ = f"Raise NotImplementedError: {remedy}."
+    return refuse
 
 
 def _absent(module: ModuleType, late: Mapping[str, Callable[[], object]], name: str) -> object:

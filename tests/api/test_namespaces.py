@@ -39,7 +39,7 @@ class OlderNamesTest(ProgramTestCase):
             ("static.data", paddle.Tensor),
             ("static.data", lambda: paddle.jit.to_static(len)),
             ("static.data", paddle.jit.dy2static.program_translator.ProgramCache),
-            ("py_func", lambda: paddle.utils.cpp_extension.load(name="op", sources=["op.cc"])),
+            ("py_func", lambda: paddle.utils.cpp_extension.load(name="op", sources=["op.cc"]).op),
             ("IpuStrategy", paddle.distributed.launch),
             ("minimize", paddle.optimizer.SGD().step),
         ]:
