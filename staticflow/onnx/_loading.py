@@ -10,7 +10,7 @@ import onnx
 
 from staticflow._engine.formats.files import PathLike, as_path, reading
 from staticflow._engine.program import Program, Scope, builder, global_scope
-from staticflow._engine.program.scope import store_of
+from staticflow._engine.program.scope import install_weights
 from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
 from staticflow.frontends.onnx.weights import Model, read_apart, taken_apart
 
@@ -30,7 +30,7 @@ def program_of(model: Model, scope: Scope, options: Options) -> OnnxProgram:
         raise ValueError("its graph has no outputs")
     program.feed_names = importer.feeds
     drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model.proto)])
-    store_of(scope).take_all(importer.weights)
+    install_weights(scope, importer.weights)
     return program
 
 

@@ -2,6 +2,8 @@
 
 from staticflow._engine.compiler import IpuStrategy, PlacementError
 from staticflow._engine.program import (
+    Operator,
+    Parameter,
     Program,
     Scope,
     Variable,
@@ -18,6 +20,7 @@ from staticflow._engine.program import (
 from staticflow._engine.runtime import Executor, IpuCompiledProgram
 from staticflow.nn.parameters import create_global_var, create_parameter
 from staticflow.static import amp, files, host, metrics, nn, training
+from staticflow.static import operators as _operators  # noqa: F401  Gives Block its append_op.
 from staticflow.static.custom import custom_op
 from staticflow.static.files import *
 from staticflow.static.host import *
@@ -31,6 +34,8 @@ __all__ = [
     "Executor",
     "IpuCompiledProgram",
     "IpuStrategy",
+    "Operator",
+    "Parameter",
     "PlacementError",
     "Program",
     "Scope",

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from staticflow import metric
-from staticflow._engine.program import Variable, builder
+from staticflow._engine.program import Variable, builder, ipu_shard_guard
 from staticflow._engine.runtime import CPUPlace
 from staticflow._engine.runtime.build_strategy import (
     BuildStrategy,
     CompiledProgram,
     ExecutionStrategy,
 )
-from staticflow._engine.runtime.places import as_place
 from staticflow.static.input_spec import InputSpec
 from staticflow.static.moving_average import ExponentialMovingAverage
 from staticflow.tensor.arguments import as_int
+from staticflow.utils.namespaces import refused
 
 __all__ = [
     "BuildStrategy",
@@ -25,9 +26,12 @@ __all__ = [
     "ExecutionStrategy",
     "ExponentialMovingAverage",
     "InputSpec",
+    "WeightNormParamAttr",
     "accuracy",
     "cpu_places",
+    "cuda_places",
     "device_guard",
+    "xpu_places",
 ]
 
 
@@ -51,6 +55,22 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 @contextmanager
 def device_guard(device: str | None = None) -> Iterator[None]:
-    """Accept "cpu" or "ipu", and leave the ops as they are: the CPU runs them all."""
-    as_place(device)
-    yield
+    """Put the ops made inside in the pipeline stage that follows the colon, as in "gpu:1".
+
+    That counts only under a strategy. The kind of device never does: the CPU runs them all.
+    """
+    found = re.fullmatch(r"(?:cpu|gpu|ipu|npu|xpu)(?::(\d+|all))?|", str(device or "").lower())
+    if found is None:
+        raise ValueError(f"expected a device such as 'cpu', 'ipu' or 'gpu:1', not {device!r}")
+    stage = -1 if found[1] in (None, "all") else int(found[1])
+    with ipu_shard_guard(stage, stage) if found[1] else nullcontext():
+        yield
+
+
+cuda_places, xpu_places = (
+    refused(f"{kind}_places", "there are no such devices; use cpu_places")
+    for kind in ("cuda", "xpu")
+)
+WeightNormParamAttr = refused(
+    "WeightNormParamAttr", "make a direction and a length with create_parameter, and multiply them"
+)

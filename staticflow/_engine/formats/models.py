@@ -20,7 +20,7 @@ from staticflow._engine.formats.state_files import Content, content_of, read_arr
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, Variable
 from staticflow._engine.program.operator import desc_of
-from staticflow._engine.program.scope import fitted_arrays, lock_of, store_of
+from staticflow._engine.program.scope import fitted_arrays, install_weights, lock_of
 from staticflow._engine.program.transaction import unrecorded
 from staticflow._engine.program.variable import is_tensor_array
 
@@ -128,7 +128,7 @@ def load(path: PathLike, scope: Scope) -> tuple[Program, list[str], list[Variabl
 def install(
     model: Model, weights: dict[str, Array], scope: Scope
 ) -> tuple[Program, list[str], list[Variable]]:
-    store_of(scope).take_all(weights)
+    install_weights(scope, weights)
     return model.program, model.feeds, list(map(model.program.global_block().var, model.fetches))
 
 

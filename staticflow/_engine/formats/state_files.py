@@ -110,6 +110,8 @@ def to_safetensors(state: object) -> bytes:
         isinstance(name, str) and isinstance(x, np.ndarray) for name, x in state.items()
     ):
         raise TypeError("safetensors holds a flat dict of tensors by name; use another suffix")
+    if "__metadata__" in state:
+        raise ValueError("safetensors reserves the name '__metadata__'; rename that tensor")
     return safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in state.items()})
 
 

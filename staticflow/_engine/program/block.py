@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,6 +31,9 @@ _ANY_KEY = placeholder(KEY)
 class Block:
     """Ops in the order in which they run, and the variables that they name."""
 
+    append_op: Callable[..., Operator]
+    """It needs Paddle's definitions of ops, and so `staticflow.static` attaches it."""
+
     def __init__(self, program: Program, idx: int, parent_idx: int = -1) -> None:
         self.program = program
         self.idx = idx
@@ -54,14 +57,14 @@ class Block:
     def create_var(
         self,
         name: str | None = None,
-        shape: Sequence[int | None] = (),
+        shape: Sequence[int | None] | None = (),
         dtype: DTypeLike | None = None,
         persistable: bool = False,
         stop_gradient: bool = False,
     ) -> Variable:
         """Declare a variable for an op to write, such as the `out` of `py_func`."""
         sizes = tuple(
-            UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape
+            UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape or ()
         )
         home = self.program.global_block() if persistable else self
         name = unused_name(self, "_generated_var") if name is None else name

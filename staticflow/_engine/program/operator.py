@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,11 @@ class Operator:
             {slot: list(names) for slot, names in x.items()} for x in (inputs, outputs)
         )
         self._desc = OpDesc(read, written, dict(attrs), source)
+
+    @property
+    def desc(self) -> DescView:
+        """The op as Paddle's compiled core shows it, with methods in the place of properties."""
+        return DescView(self)
 
     def input(self, name: str) -> list[str]:
         """Return the names of the variables in this input slot."""
@@ -111,6 +117,22 @@ class Operator:
         settings = [f"{name}={_shown(value)}" for name, value in attrs.items()]
         call = f"{results} = {self.type}({', '.join(operands + settings)})"
         return f"{call}  # {' '.join(notes).strip()}" if any(notes) else call
+
+
+class DescView:
+    _CALLED = (
+        "type",
+        "attr_names",
+        "input_names",
+        "output_names",
+        "input_arg_names",
+        "output_arg_names",
+    )
+    _SHARED = ("attr", "has_attr", "input", "output", "_set_attr")
+
+    def __init__(self, op: Operator) -> None:
+        vars(self).update({name: functools.partial(getattr, op, name) for name in self._CALLED})
+        vars(self).update({name: getattr(op, name) for name in self._SHARED})
 
 
 def desc_of(op: Operator) -> OpDesc:

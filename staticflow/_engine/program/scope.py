@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from staticflow._engine.graph import FLOAT32, Array, DType, TensorType, from_bits
+from staticflow._engine.graph import FLOAT32, Array, DType, TensorType, from_bits, is_half
 from staticflow._engine.program.store import Cell, Ledger, Store
+from staticflow._engine.program.transaction import warn_user
 
 
 class Tensor:
@@ -28,6 +29,15 @@ class Tensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return self._cell.copied(dtype)
+
+    def _get_dims(self) -> list[int]:
+        return self.shape()
+
+    def _dtype(self) -> DType | None:
+        return self._cell.type and self._cell.type.dtype
+
+    def _is_initialized(self) -> bool:
+        return self._cell.type is not None
 
     def __repr__(self) -> str:
         cell = self._cell
@@ -77,7 +87,9 @@ def loose_tensor(name: str, array: Array) -> Tensor:
 
 
 def _as_stored(array: Array, dtype: DType) -> Array:
-    """Files give bfloat16 back as its bits, or as float32."""
+    """Files give bfloat16 back as its bits, or as float32. Widening 16-bit floats loses nothing."""
+    if is_half(array.dtype) and dtype == FLOAT32:
+        return array.astype(dtype)
     if array.dtype == FLOAT32 and dtype.name == "bfloat16":
         narrow = array.astype(dtype)
         return narrow if np.array_equal(narrow.astype(FLOAT32), array, equal_nan=True) else array
@@ -96,6 +108,22 @@ def fitted_arrays(types: Mapping[str, TensorType], given: Mapping[str, Any]) -> 
     if mistakes:
         raise ValueError("the state does not fit: " + "; ".join(mistakes))
     return arrays
+
+
+def install_weights(scope: Scope, weights: dict[str, Array]) -> None:
+    """Take a loaded model's weights over, and warn if they replace other values."""
+    store = scope._store
+    if replaced := [x for x in weights if store.has(x) and _differs(store.array(x), weights[x])]:
+        others = f" and {len(replaced) - 1} more" * (len(replaced) > 1)
+        warn_user(
+            f"this model's weights replace other values of '{replaced[0]}'{others}, also for the "
+            "Programs that read those; to keep both, load and run each model in a Scope of its own"
+        )
+    store.take_all(weights)
+
+
+def _differs(old: Array | None, new: Array) -> bool:
+    return old is not None and not np.array_equal(old, new, equal_nan=new.dtype.kind == "f")
 
 
 _current = Scope()

@@ -23,6 +23,7 @@ from staticflow._engine.runtime.compiling import compile_program
 from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.runtime.executables import Executables, Runnable
 from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing
+from staticflow._engine.runtime.short_batches import ShortBatches
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy, only_evaluates
 from staticflow._engine.strategy.options import UNSET_SEED
 from staticflow._engine.strategy.settings import Settings
@@ -70,6 +71,11 @@ class Compilation:
         self._last_shapes: tuple[list[Shape] | None, list[Shape]] = None, []
         """Of the last feed that was accepted, and of its micro-batches."""
         self._suspected: set[str] = set()
+
+        waits = option("enable_model_runtime_executor") and option("timeout_ms") > 0
+        self._short_batches = (
+            ShortBatches(source.request, self.count) if waits and source and self.is_fixed else None
+        )
 
         seed = option("random_seed")
         self.stream = GLOBAL_STREAM if seed == UNSET_SEED else RandomStream(seed)
@@ -121,7 +127,10 @@ class Compilation:
                 f"cannot fetch {sorted(set(fetches) - set(self.fetches))}: the program was "
                 f"compiled to fetch {sorted(self.fetches)}; give compile a longer fetch_list"
             )
-        return self.run_on(self.inputs.arrays(feed), scope)
+        arrays, short = self.inputs.arrays(feed), self._short_batches
+        if short and (rows := short.rows_of(arrays)):
+            return short.cut(self.run_on(short.filled(arrays), scope), len(self.leading_axes), rows)
+        return self.run_on(arrays, scope)
 
     def run_on(self, arrays: Sequence[Array], scope: Scope | None = None) -> dict[str, Array]:
         """Run on what `inputs` has made of a feed, and return every fetch."""

@@ -59,7 +59,9 @@ class IpuCompiledProgram:
         A first size of -1 becomes `micro_batch_size`. Each feed decides any other -1.
         """
         given = self._program, self._scope, self._strategy
-        return compile_for_ipus(*given, feed_list, fetch_list, {}, current_backend(), True)
+        compiled = compile_for_ipus(*given, feed_list, fetch_list, {}, current_backend(), True)
+        compiled.org_program, self._strategy.need_compile = self._program, False
+        return compiled
 
 
 def compile_for_ipus(

@@ -60,7 +60,9 @@ class Inputs:
             if name not in feed:
                 strays = feed.keys() - self._tolerated
                 raise ValueError(f"input '{name}' is not in the feed{suggestion(name, strays)}")
-            arrays.append(_converted(name, feed[name], type.dtype))
+            array = _converted(name, feed[name], type.dtype)
+            is_flat_column = array.ndim == 1 and type.shape[1:] == (1,)
+            arrays.append(array.reshape(-1, 1) if is_flat_column else array)
         return arrays
 
     def arrays(self, feed: Mapping[str, Any]) -> list[Array]:

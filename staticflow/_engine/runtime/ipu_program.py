@@ -20,6 +20,9 @@ from staticflow._engine.runtime.compilation import Compilation
 class IpuProgram(Program):
     """What `IpuCompiledProgram.compile` returns. Each run takes B * A * R micro-batches."""
 
+    org_program: Program
+    """The Program that was compiled. A loaded plan has none."""
+
     def __init__(self, program: Program, compilation: Compilation) -> None:
         """Take `program` over."""
         vars(self).update(vars(program))

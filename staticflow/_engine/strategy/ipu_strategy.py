@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
+from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.strategy import option_checks
 from staticflow._engine.strategy.option_types import unknown
 from staticflow._engine.strategy.options import OPTIONS, PATTERNS, PATTERNS_MANDATORY, PATTERNS_OFF
@@ -27,6 +29,8 @@ class IpuStrategy:
         # Both fields are replaced, never edited, so a shallow copy is an independent strategy.
         self._values: Mapping[str, Any] = _DEFAULTS
         self._disabled_patterns = frozenset(PATTERNS_OFF)
+        self.need_compile = True
+        """False from a compilation until an option other than `lr` is set."""
 
     def set_graph_config(
         self,
@@ -99,6 +103,7 @@ class IpuStrategy:
         for name, given in options.items():
             values.update(_assign(values, name, given))
         self._values = values
+        self.need_compile |= any(name != "lr" for name in options)
 
     def get_option(self, option: str) -> Any:
         """Return an option's value. Editing it does not change the strategy."""
@@ -121,9 +126,9 @@ class IpuStrategy:
         """Read back what `enable_pattern` and `disable_pattern` set."""
         return _known_pattern(pattern) not in self._disabled_patterns
 
-    def parse_optimizer(self, optimizer: Any) -> dict[str, float]:
-        """Return the options that follow an optimizer: its current learning rate, as `lr`."""
-        return {"lr": float(optimizer.get_lr())}
+    def parse_optimizer(self, optimizer: Any) -> dict[str, Any]:
+        """Return the options that follow an optimizer in dynamic mode, with its rate as `lr`."""
+        return {"is_dynamic": True, "lr": float(optimizer.get_lr())}
 
     def set_optimizer(self, optimizer: object) -> NoReturn:
         """Raise RuntimeError: this belongs to Paddle's dynamic mode."""
@@ -158,6 +163,23 @@ class IpuStrategy:
     @property
     def enable_fp16(self) -> bool:
         return bool(self._values["enable_fp16"])
+
+    @property
+    def custom_op_names(self) -> list[str]:
+        return [mapping["paddle_op"] for mapping in self._values["custom_ops"]]
+
+    @property
+    def has_custom_ops(self) -> bool:
+        return bool(self._values["custom_ops"])
+
+    @property
+    def _ipu_strategy(self) -> IpuStrategy:
+        """Paddle's compiled half of a strategy, which lists the options."""
+        return self
+
+    def get_all_option_names(self) -> list[str]:
+        """Return the name of each option that can be both read and set."""
+        return sorted(OPTIONS.keys() - {"custom_op", "compilation_progress_logger"})
 
     def __repr__(self) -> str:
         changed = {name: value for name, value in self._values.items() if value != _DEFAULTS[name]}
@@ -225,8 +247,11 @@ def _custom_op(given: object) -> dict[str, Any]:
 
 
 def _known_pattern(pattern: str) -> str:
-    if pattern not in PATTERNS:
+    """Any name may be that of a custom op's pattern, but one like a chip's own is a mistake."""
+    if pattern not in PATTERNS and difflib.get_close_matches(pattern, PATTERNS, 1, cutoff=0.8):
         raise unknown("pattern", pattern, PATTERNS)
+    if pattern not in PATTERNS:
+        warn_user(f"{pattern!r} is taken for the pattern of a custom op, and has no effect here")
     return pattern
 
 

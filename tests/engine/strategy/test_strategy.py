@@ -153,7 +153,8 @@ class MethodTest(unittest.TestCase):
             IpuStrategy().register_patch()
 
     def test_an_optimizer_gives_its_rate(self):
-        self.assertEqual(IpuStrategy().parse_optimizer(SGD(learning_rate=0.25)), {"lr": 0.25})
+        options = IpuStrategy().parse_optimizer(SGD(learning_rate=0.25))
+        self.assertEqual(options, {"is_dynamic": True, "lr": 0.25})
 
     def test_patterns(self):
         strategy = IpuStrategy()

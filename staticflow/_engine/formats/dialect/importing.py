@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 from staticflow._engine import ops
@@ -69,28 +70,31 @@ def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unch
     read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
     read.update(fetches)
 
-    def translate(op: Operator) -> None:
-        signature = signature_of(op.type)
-        if op.type not in IMPORT_RULES and op.type not in RULES and not ops.lookup(op.type):
-            raise NotImplementedError
-        desc_of(op).inputs = {slot: names for slot, names in desc_of(op).inputs.items() if names}
-        desc_of(op).attrs = (
-            {**signature.defaults, **desc_of(op).attrs} if signature else desc_of(op).attrs
-        )
-        _check_kinds(op, signature)
-        if op.type not in RULES:
-            own = getattr(ops.lookup(op.type), "outputs", ["Out"])
-            outputs = desc_of(op).outputs.items()
-            desc_of(op).outputs = {
-                slot: xs for slot, xs in outputs if slot in own or read.intersection(xs)
-            }
-        IMPORT_RULES.get(op.type, unchanged)(Rewriter(op, _accept), op)
-
+    translate = functools.partial(translate_op, read=read, accept=_accept)
     rewrite(
         program,
         lambda op: respell(Rewriter(op, translate), op),
         "staticflow does not have these ops",
     )
+
+
+def translate_op(op: Operator, read: Collection[str], accept: Callable[[Operator], None]) -> None:
+    """Pass `accept` the ops that stand for `op`. Its spare outputs stay only if they are `read`."""
+    signature = signature_of(op.type)
+    if op.type not in IMPORT_RULES and op.type not in RULES and not ops.lookup(op.type):
+        raise NotImplementedError
+    desc_of(op).inputs = {slot: names for slot, names in desc_of(op).inputs.items() if names}
+    desc_of(op).attrs = (
+        {**signature.defaults, **desc_of(op).attrs} if signature else desc_of(op).attrs
+    )
+    _check_kinds(op, signature)
+    if op.type not in RULES:
+        own = getattr(ops.lookup(op.type), "outputs", ["Out"])
+        outputs = desc_of(op).outputs.items()
+        desc_of(op).outputs = {
+            slot: xs for slot, xs in outputs if slot in own or any(x in read for x in xs)
+        }
+    IMPORT_RULES.get(op.type, unchanged)(Rewriter(op, accept), op)
 
 
 def _check_kinds(op: Operator, signature: Signature | None) -> None:
@@ -106,6 +110,12 @@ def _check_kinds(op: Operator, signature: Signature | None) -> None:
 
 
 def _accept(op: Operator) -> None:
+    check_native(op)
+    add_op(op.block, op)
+
+
+def check_native(op: Operator) -> None:
+    """Drop the attributes that change nothing, and raise for what the definition lacks."""
     definition = ops.lookup(op.type)
     used = {*LABELS, *(definition.attributes if definition else ["sub_block", "axis", "use_stack"])}
     used |= {"seed"} if definition and definition.draws else set()
@@ -125,7 +135,6 @@ def _accept(op: Operator) -> None:
             *desc_of(op).outputs.keys() - set(definition.outputs),
         ]:
             raise NotImplementedError(f"with the slot {min(extra)}")
-    add_op(op.block, op)
 
 
 def _is_neutral(op_type: str, name: str, value: Any) -> bool:
