@@ -12,6 +12,7 @@ from staticflow._engine.program import Variable, builder
 from staticflow._engine.program.scope import Tensor, loose_tensor
 from staticflow.io.batches import BatchReader, default_collate_fn
 from staticflow.io.datasets import IterableDataset
+from staticflow.io.generators import GeneratorLoader
 from staticflow.io.samplers import BatchSampler, RandomSampler, SequenceSampler
 from staticflow.io.workers import Workers
 from staticflow.tensor.arguments import as_float, as_int
@@ -23,6 +24,8 @@ class DataLoader:
     With `return_list=False`, each batch is a feed for the variables of `feed_list`. With
     `num_workers`, that many processes each keep `prefetch_factor` batches ready.
     """
+
+    from_generator = GeneratorLoader
 
     @builder
     def __init__(

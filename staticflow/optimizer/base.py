@@ -76,6 +76,8 @@ class Optimizer(OptimizerControls):
     _ACCUMULATORS: ClassVar[tuple[str, ...]] = ()
     """The suffixes of the state that has the shape of its parameter."""
     _OP_APPLIES_L2: ClassVar[bool] = False
+    _SCALAR_SHAPE: ClassVar[tuple[int, ...]] = ()
+    """Of the learning rate, and any other variable hyper-parameter, in the scope."""
 
     _learning_rate = Hyperparameter(RATE)
     _grad_clip = Clip("grad_clip")
@@ -246,11 +248,12 @@ class Optimizer(OptimizerControls):
             return reshape(value, []) if value.ndim else value
         if name not in self._hyper.variable:
             return group.number(name)
-        scalar = self._state.declare(name, TensorType((), dtype), group.number(name), group)
+        type = TensorType(self._SCALAR_SHAPE, dtype)
+        scalar = self._state.declare(name, type, group.number(name), group)
         if name not in group.scalars:
             group.scalars[name] = scalar.name
             on_failure(lambda: group.scalars.pop(name))
-        return scalar
+        return reshape(scalar, []) if scalar.ndim else scalar
 
     def _append_update(
         self, parameter: Variable, grad: Variable, factors: Mapping[str, Factor]

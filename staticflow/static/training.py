@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,6 +14,7 @@ from staticflow._engine.runtime.build_strategy import (
     CompiledProgram,
     ExecutionStrategy,
 )
+from staticflow._engine.runtime.places import default_count
 from staticflow.static.input_spec import InputSpec
 from staticflow.static.moving_average import ExponentialMovingAverage
 from staticflow.tensor.arguments import as_int
@@ -49,7 +49,7 @@ def accuracy(
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """Return `device_count` places: by default the environment's CPU_NUM, or one."""
-    count = int(os.environ.get("CPU_NUM", 1)) if device_count is None else device_count
+    count = default_count() if device_count is None else device_count
     return [CPUPlace()] * as_int("device_count", count, at_least=0)
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Mapping
 
 from staticflow._engine.formats import pickles, program_desc, records
-from staticflow._engine.formats.files import Replacement, first_file, reading
+from staticflow._engine.formats.files import Replacement, file_within, first_file, reading
 from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow._engine.graph import Array, TensorType, as_bits
 from staticflow._engine.program import Parameter, Program, Scope, Variable
@@ -110,14 +110,14 @@ def _read_pair(prefix: str, wanted: Collection[Variable] | None) -> dict[str, Ar
 
 
 def _read_folder(folder: str, wanted: Collection[Variable] | None) -> dict[str, Array]:
-    """Paddle 1 wrote a file for each variable. Only what the folder lists is opened."""
-    names = None if wanted is None else {x.name for x in wanted}
+    """Paddle 1 wrote a file for each variable. Nothing outside the folder is opened."""
     arrays: dict[str, Array] = {}
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.is_file() and (entry.stat().st_size if names is None else entry.name in names):
-            with reading(entry.path) as reader:
-                if names is not None or content_of(reader) is Content.RECORDS:
-                    arrays |= records.read_named(reader, [entry.name])
+    for name in sorted(os.listdir(folder) if wanted is None else [x.name for x in wanted]):
+        path = file_within(folder, name)
+        if os.path.isfile(path) and (wanted is not None or os.path.getsize(path)):
+            with reading(path) as reader:
+                if wanted is not None or content_of(reader) is Content.RECORDS:
+                    arrays |= records.read_named(reader, [name])
     if not arrays:
         first_file([folder + PARAMETERS])
     return arrays

@@ -95,6 +95,13 @@ def as_path(given: object) -> str:
     return path
 
 
+def file_within(folder: str, name: str) -> str:
+    """Return the path for a variable's name, which may have slashes but cannot leave the folder."""
+    if Path(name).anchor or os.pardir in Path(name).parts:
+        raise ValueError(f"the name {name!r} would lead out of the folder '{folder}'")
+    return os.path.join(folder, name)
+
+
 def first_file(candidates: Iterable[str]) -> str:
     tried = list(dict.fromkeys(candidates))
     for path in tried:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -70,11 +71,13 @@ def read_program(reader: Reader) -> Model:
     if content is Content.JSON:
         program, feeds, fetches = document.parse(reader.read())
         is_translated, digest = True, b""
+        translate = translation.translate
     elif content is Content.PROGRAM:
         desc = program_desc.decode(reader.read())
         program, is_translated = program_desc.build(desc), not desc.version.is_untranslated
         feeds, fetches = (_ports(desc.blocks[0], kind) for kind in ("feed", "fetch"))
         digest = desc.version.weights_digest
+        translate = functools.partial(from_paddle, has_scalars=desc.version.number >= 2_000_000)
     else:
         raise ValueError(f"a Program is expected, but it holds {content.value}")
     for block in program.blocks:
@@ -87,7 +90,7 @@ def read_program(reader: Reader) -> Model:
             raise ValueError(f"the input '{variable.name}' is no plain tensor")
         variable.is_data = True
     if is_translated:
-        (translation.translate if content is Content.JSON else from_paddle)(program, fetches)
+        translate(program, fetches)
     verify(program, fetches)
     if is_translated:
         kept = [x.name for x in program.list_vars() if x.is_data or x.persistable]

@@ -17,7 +17,13 @@ from staticflow._engine.formats.program_pb2 import Attr, OpDesc, ProgramDesc, Va
 from staticflow._engine.graph import UNKNOWN, TensorType, wide
 from staticflow._engine.ops import dtype_code, dtype_from_code
 from staticflow._engine.program import Block, Operator, Parameter, Program, Role, Variable
-from staticflow._engine.program.block import add_op, add_variable, enclosing_blocks, find_variable
+from staticflow._engine.program.block import (
+    add_op,
+    add_variable,
+    declare_sequences,
+    enclosing_blocks,
+    find_variable,
+)
 from staticflow._engine.program.nesting import MAX_NESTING
 from staticflow._engine.program.operator import BLOCK_ATTRS, desc_of
 from staticflow._engine.program.variable import is_tensor_array, set_tensor_array
@@ -102,7 +108,7 @@ def _describe_variable(variable: Variable) -> VarDesc:
     )
     return VarDesc(
         name=variable.name,
-        type={"kind": kind, field: {"tensor": tensor}},
+        type={"kind": kind, field: {"tensor": tensor, "lod_level": variable.lod_level or None}},
         persistable=variable.persistable,
         is_data=variable.is_data,
         is_parameter=isinstance(variable, Parameter),
@@ -146,6 +152,12 @@ def build(desc: ProgramDesc) -> Program:
             is_repeat = var.persistable and block.idx and find_variable(block, var.name) is not None
             if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY) and not is_repeat:
                 add_variable(block, _build_variable(block, var))
+        computed = {
+            x for op in described.ops if op.type != "feed" for y in op.outputs for x in y.vars
+        }
+        for var in described.vars if not block.idx else ():
+            if var.type.dense.lod_level and var.name in block.vars and var.name not in computed:
+                declare_sequences(block.vars[var.name])
         for op in described.ops:
             if op.type not in ("feed", "fetch"):
                 add_op(block, _build_op(block, op))
@@ -168,7 +180,7 @@ def _build_variable(block: Block, var: VarDesc) -> Variable:
     dense = var.type.item if is_array else var.type.dense
     if not var.name or not dense.HasField("tensor"):
         raise ValueError(f"the variable {var.name!r} lacks a name or a type")
-    if dense.lod_level:
+    if dense.lod_level > 1:
         raise NotImplementedError(f"{var.name!r} holds nested sequences, which are not supported")
     tensor = dense.tensor
     # Paddle multiplies its -1 like any other size.

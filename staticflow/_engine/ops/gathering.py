@@ -93,11 +93,21 @@ def embedding(ids: Value, table: Value, *, padding_idx: int = -1) -> Value:
     return g.where(g.equal(g.reshape(g.cast(ids, g.INT64), (*ids.shape, 1)), padding_idx), 0, rows)
 
 
+def _last_copies_gradient(
+    grads: list[Value], results: list[Value], table: Value, index: Value
+) -> list[Value | None]:
+    return [set_rows(g.full_like(table, 0), g.cast(index, g.INT64), grads[0]), None]
+
+
 @op("gather", "X Index", axis="Axis")
-def gather(x: Value, index: Value, *, axis: int = 0, from_the_end: bool = False) -> Value:
-    """A scalar index drops the axis."""
+def gather(
+    x: Value, index: Value, *, axis: int = 0, from_the_end: bool = False, overwrite: bool = False
+) -> Value:
+    """A scalar index drops the axis. With `overwrite`, only a row's last copy has a gradient."""
     axis, index = g.normalize_axis(axis, x.ndim), _as_vector(index)
     rows = g.take(moved(x, axis, 0), _from_the_end(index, x.shape[axis]) if from_the_end else index)
+    if overwrite and index.ndim and x.type.is_float and x.shape[axis] > 0:
+        (rows,) = g.custom_gradient([rows], [moved(x, axis, 0), index], _last_copies_gradient)
     return moved(rows, 0, axis) if index.ndim else rows
 
 

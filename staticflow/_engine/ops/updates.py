@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Value
+from staticflow._engine.ops.reduction import squared_norm
 from staticflow._engine.ops.registry import Function, op
 from staticflow._engine.ops.update_rules import (
     Hyper,
@@ -259,6 +260,38 @@ def adagrad(
         *operands, rho=None, epsilon=epsilon, epsilon_inside=False, mu=momentum, decay=weight_decay
     )
     return w, square, velocity
+
+
+@_update_op("decayed_adagrad", "Moment")
+def decayed_adagrad(*operands: Value, decay: Hyper, epsilon: Hyper) -> Results:
+    w, grad, rate, square = operands
+    return rms_rule(w, grad, rate, square, None, rho=decay, epsilon=epsilon, epsilon_inside=False)[
+        :2
+    ]
+
+
+@_update_op("lars_momentum", "Velocity")
+def lars_momentum(
+    *operands: Value, mu: Hyper, lars_coeff: Hyper, lars_weight_decay: Hyper
+) -> Results:
+    """The rate, scaled to the norm of the weight, goes into the velocity."""
+    w, grad, rate, velocity = operands
+    w_norm, grad_norm = g.sqrt(squared_norm(w)), g.sqrt(squared_norm(grad))
+    trust = w_norm * lars_coeff / (grad_norm + w_norm * lars_weight_decay)
+    rate = g.where((w_norm > 0) & (grad_norm > 0), rate * trust, rate)
+    velocity = velocity * mu + (grad + w * lars_weight_decay) * rate
+    return w - velocity, velocity
+
+
+@_update_op("ftrl", "SquaredAccumulator LinearAccumulator")
+def ftrl(*operands: Value, l1: Hyper, l2: Hyper, lr_power: float) -> Results:
+    """Follow the regularized leader: the weight is worked out anew from two sums."""
+    w, grad, rate, old_square, linear = operands
+    square = old_square + grad * grad
+    old_root, root = (g.power(x, -lr_power) for x in (old_square, square))
+    linear = linear + grad - (root - old_root) / rate * w
+    shrunk = (g.sign(linear) * l1 - linear) / (root / rate + l2 * 2)
+    return g.where(g.absolute(linear) > l1, shrunk, 0), square, linear
 
 
 @_update_op("adadelta", "AvgSquaredGrad AvgSquaredUpdate Velocity?")

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from staticflow._engine import ops
 from staticflow._engine.graph import KEY, UNKNOWN, TensorType, placeholder, shapes_agree
 from staticflow._engine.program import names
+from staticflow._engine.program.feeding import FED_TABLE, TABLE_TYPE, pass_on_tables, set_table
 from staticflow._engine.program.labels import current_labels
 from staticflow._engine.program.operator import Operator, role_of
 from staticflow._engine.program.transaction import builder, on_failure, user_line
@@ -148,6 +149,13 @@ def declare_variable(block: Block, variable: SomeVariable) -> SomeVariable:
     return earlier
 
 
+def declare_sequences(variable: Variable) -> None:
+    """Have an input take sequences. An input beside it gets the table of their rows."""
+    block, name = variable.block, variable.name + FED_TABLE
+    table = Variable(block, name, TABLE_TYPE, stop_gradient=True, is_data=True)
+    set_table(block.program, variable.name, declare_variable(block, table).name)
+
+
 def add_op(block: Block, op: Operator) -> Operator:
     """Append an op whose variables are in place, without checking it."""
     first_written = set(op.output_arg_names) - block._written
@@ -161,6 +169,7 @@ def add_op(block: Block, op: Operator) -> Operator:
         block.program._version += 1
 
     on_failure(undo)
+    pass_on_tables(op)
     return op
 
 

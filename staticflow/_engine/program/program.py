@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
 from staticflow._engine.program.block import Block, add_op
+from staticflow._engine.program.feeding import Feeding
 from staticflow._engine.program.host_values import HostValues
-from staticflow._engine.program.labels import Role
+from staticflow._engine.program.labels import Role, role_guard
 from staticflow._engine.program.operator import Operator, desc_of, role_of, sub_blocks_of
 from staticflow._engine.program.scaling_state import types_among
 from staticflow._engine.program.scope import Scope, Tensor, fitted_arrays, global_scope, store_of
@@ -33,6 +35,7 @@ class Program:
         self._lineage = object()
         """Shared with clones, whose variables stand for one another."""
         self._host_values: list[HostValues] = []
+        self._feeding = Feeding()
 
     @cached_property
     def _names_ever_used(self) -> set[str]:
@@ -77,6 +80,7 @@ class Program:
         clone = Program()
         clone._lineage, clone._random_seed = self._lineage, self._random_seed
         clone._host_values = [] if for_test else list(self._host_values)
+        clone._feeding = self._feeding.copy()
         if hasattr(self, "lr_scheduler"):
             clone.lr_scheduler = self.lr_scheduler
         clone.blocks = [Block(clone, block.idx, block.parent_idx) for block in self.blocks]
@@ -145,6 +149,13 @@ class Program:
         if unused := [name for name in state_dict if name not in types]:
             warn_user(f"the Program has no state named {unused}; ignoring it")
         store_of(scope or global_scope()).set_all(arrays)
+
+    def _optimized_guard(self, param_and_grads: object = None) -> AbstractContextManager[None]:
+        """Make the ops inside a part of the update, which a copy for testing leaves out."""
+        return role_guard(Role.OPTIMIZE)
+
+    def _lr_schedule_guard(self, is_with_opt: bool = False) -> AbstractContextManager[None]:
+        return role_guard(Role.OPTIMIZE)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.blocks))

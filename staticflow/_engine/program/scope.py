@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +19,8 @@ from staticflow._engine.program.transaction import warn_user
 class Tensor:
     """A scope's live value: `np.array(tensor)` reads it and `set` replaces it."""
 
+    _lengths: Sequence[Sequence[int]] = ()
+
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
 
@@ -26,6 +30,35 @@ class Tensor:
 
     def shape(self) -> list[int]:
         return list(self._cell.type.shape) if self._cell.type else []
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        """Return, for each level of LoD, the lengths of the sequences that the rows form."""
+        return [list(level) for level in self._lengths]
+
+    def set_recursive_sequence_lengths(
+        self, recursive_sequence_lengths: Sequence[Sequence[int]]
+    ) -> None:
+        """Group the rows into sequences of these lengths."""
+        levels = [list(map(operator.index, level)) for level in recursive_sequence_lengths]
+        if any(length < 0 for level in levels for length in level):
+            raise ValueError(f"a sequence cannot have a negative length, as in {levels}")
+        self._lengths = levels
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        """Return whether each level's lengths add up to the items of the next."""
+        counts = [*map(len, self._lengths[1:]), *self.shape()[:1]]
+        return not self._lengths or list(map(sum, self._lengths)) == counts
+
+    def lod(self) -> list[list[int]]:
+        """Return the offsets at which the sequences start, and at which the last ends."""
+        return [list(itertools.accumulate(level, initial=0)) for level in self._lengths]
+
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        """Group the rows into sequences between these offsets."""
+        if any(level[0] for level in lod):
+            raise ValueError(f"offsets start at 0, unlike {lod}; are they lengths?")
+        lengths = [[b - a for a, b in itertools.pairwise(level)] for level in lod]
+        self.set_recursive_sequence_lengths(lengths)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return self._cell.copied(dtype)

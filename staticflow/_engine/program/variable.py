@@ -133,7 +133,8 @@ class Variable:
 
     @property
     def lod_level(self) -> int:
-        return 0
+        """1 if its rows form sequences, and else 0."""
+        return int(self.name in self.block.program._feeding.tables)
 
     def dim(self) -> int:
         return self.ndim

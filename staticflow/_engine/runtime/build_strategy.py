@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from staticflow._engine.program import Program
+from staticflow._engine.runtime.data_parallel import DataParallel
+from staticflow._engine.runtime.places import as_place, default_count
 from staticflow._engine.strategy.numerics import Rewrites
+
+_Reduce = enum.IntEnum("_Reduce", ["AllReduce", "Reduce"], start=0)
+_Scale = enum.IntEnum("_Scale", ["CoeffNumDevice", "One", "Customized"], start=0)
 
 
 @dataclass(slots=True, eq=False)
 class BuildStrategy:
     """Switches for passes. Paddle's own change no run here; the last are as in IpuStrategy."""
+
+    ReduceStrategy: ClassVar = _Reduce
+    GradientScaleStrategy: ClassVar = _Scale
 
     build_cinn_pass: bool = False
     cache_runtime_context: bool = False
@@ -38,6 +49,11 @@ class BuildStrategy:
     enable_batch_norm_folding: bool = True
     enable_fused_attention: bool = True
     enable_winograd: bool = True
+    reduce_strategy: int = _Reduce.AllReduce
+    gradient_scale_strategy: int = _Scale.CoeffNumDevice
+    """With `One`, the gradients of several places are added and not averaged."""
+    num_trainers: int = 1
+    trainer_id: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +64,8 @@ class ExecutionStrategy:
     num_iteration_per_drop_scope: int = 100
     num_threads: int = 0
     use_thread_barrier: bool = False
+    use_cuda: bool = False
+    use_experimental_executor: bool = False
 
 
 class CompiledProgram:
@@ -63,10 +81,43 @@ class CompiledProgram:
         if not isinstance(build_strategy, BuildStrategy | None):
             raise TypeError(f"expected a BuildStrategy, not {type(build_strategy).__name__}")
         self._program, self._switches = program_or_graph, build_strategy or BuildStrategy()
+        self._parallel: DataParallel | None = None
+
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        share_vars_from: CompiledProgram | None = None,
+        places: Sequence[object] | object = None,
+    ) -> CompiledProgram:
+        """Share each batch out among replicas: one for each place, or the environment's CPU_NUM.
+
+        All keep their state in the Scope of the run, so `share_vars_from` always holds.
+        """
+        switches = self._switches = build_strategy or self._switches
+        if loss_name is not None:
+            self._program.global_block().var(loss_name)
+        if switches.num_trainers != 1 or switches.gradient_scale_strategy == _Scale.Customized:
+            raise NotImplementedError(
+                "num_trainers and GradientScaleStrategy.Customized are not supported; "
+                "leave them at their defaults"
+            )
+        given = places if isinstance(places, list | tuple) else [places]
+        count = default_count() if places is None else len(list(map(as_place, given)))
+        reduction = int(switches.gradient_scale_strategy != _Scale.One)
+        options = {"accumulation_and_replication_reduction_type": reduction}
+        options |= rewrites_of(self)._asdict()
+        self._parallel = DataParallel(self._program, count, options) if count > 1 else None
+        return self
 
 
 def program_of(compiled: CompiledProgram) -> Program:
     return compiled._program
+
+
+def parallel_of(compiled: CompiledProgram) -> DataParallel | None:
+    return compiled._parallel
 
 
 def rewrites_of(compiled: CompiledProgram) -> Rewrites:

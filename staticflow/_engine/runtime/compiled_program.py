@@ -11,6 +11,7 @@ from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import (
     check_supported,
     inputs_of,
+    move_schedules_to_update,
     needed_by,
     with_effects,
     without_training,
@@ -21,6 +22,7 @@ from staticflow._engine.plan.ranks import in_this_job
 from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import Program, Variable, default_main_program
 from staticflow._engine.program.block import is_name_taken
+from staticflow._engine.program.feeding import feeding_of
 from staticflow._engine.program.scope import Scope, global_scope
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
@@ -29,6 +31,7 @@ from staticflow._engine.runtime.compiling import compile_program
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_backend import IpuBackend
 from staticflow._engine.runtime.ipu_program import IpuProgram
+from staticflow._engine.runtime.sequence_feeds import computed_tables, hide_filler_rows
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
@@ -81,8 +84,13 @@ def compile_for_ipus(
         block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
     if strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):
         warn_user("enable_fp16 casts nothing; call static.amp.cast_model_to_fp16 first")
-    feeds = names_of(feed_list, program, "feed")
-    fetches = list(dict.fromkeys(names_of(fetch_list, program, "fetch")))
+    feeds, tables = names_of(feed_list, program, "feed"), feeding_of(program).tables
+    sequences = [name for name in feeds if name in tables]
+    feeds += tuple(tables[name] for name in sequences)
+    listed = names_of(fetch_list, program, "fetch")
+    fetches = list(dict.fromkeys(listed + computed_tables(program, listed)))
+    if settings.accumulation * settings.replicas > 1:
+        move_schedules_to_update(block.ops)
     ops = block.ops if settings.training else without_training(block.ops, fetches)
     state = [name for name, variable in block.vars.items() if variable.persistable]
     essential = needed_by(ops, [*fetches, *state], with_effects(ops))
@@ -91,12 +99,16 @@ def compile_for_ipus(
         raise ValueError(f"the Program reads {missing}, so feed_list must name them")
     unfed = set(inputs_of(block, ops, fetches)) - set(needed)
     ops = essential if unfed else ops
+    if sequences and settings.batches * settings.accumulation * settings.replicas > 1:
+        hide_filler_rows(essential)
+        needed = inputs_of(block, essential, fetches)
 
     rows = strategy.get_option("micro_batch_size")
     if strays := [name for name in shapes if name not in feeds]:
         raise ValueError(f"there is no input '{strays[0]}'; the inputs are {needed}")
     given = {name: type_of(block.vars[name]) for name in (*needed, *shapes)}
     bound = {name: with_rows(type, rows) for name, type in given.items()} | _bound(given, shapes)
+    bound |= {name: given[name] for name in sequences if name in given}  # Their rows vary.
     types = inputs = {name: bound[name] for name in needed}
     is_open = not all(known(*type.shape) for type in inputs.values())
     if is_open:

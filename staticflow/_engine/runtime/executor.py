@@ -5,18 +5,30 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Variable, default_main_program
+from staticflow._engine.program.feeding import Feeding, feeding_of
 from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scope import (
     Scope,
+    Tensor,
     global_scope,
     loose_tensor,
 )
-from staticflow._engine.runtime.build_strategy import CompiledProgram, program_of, rewrites_of
+from staticflow._engine.runtime.build_strategy import (
+    CompiledProgram,
+    parallel_of,
+    program_of,
+    rewrites_of,
+)
+from staticflow._engine.runtime.data_parallel import DataParallel, shared_out
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of, own_scope
 from staticflow._engine.runtime.places import CPUPlace, IPUPlace, as_place
 from staticflow._engine.runtime.program_cache import cache_of
+from staticflow._engine.runtime.sequence_feeds import computed_tables, restored, with_tables
 from staticflow._engine.strategy.numerics import Rewrites
 
 _ALL_REWRITES = Rewrites()
@@ -51,41 +63,96 @@ class Executor:
             raise RuntimeError("this Executor is closed; make a new one")
         program = default_main_program() if program is None else program
         feed = {} if feed is None else feed
-        rewrites = _ALL_REWRITES
+        rewrites, parallel = _ALL_REWRITES, None
         if not isinstance(program, Program):
-            program, rewrites = _unwrapped(program)
-        if type(feed) is not dict and not isinstance(feed, Mapping):
-            feed = _only_feed(feed)
+            program, rewrites, parallel = _unwrapped(program)
         if not (scope is None or isinstance(scope, Scope)):
             raise TypeError(f"the scope must be a Scope, not {type(scope).__name__}")
-        names = names_of(fetch_list, program, "fetch")
-        for values in host_values_of(program):
-            if values.sources:
-                values.write(scope or own_scope(program))
-
-        if not isinstance(program, IpuProgram):
-            fetched = cache_of(program).run(
-                program, feed, names, scope or global_scope(), use_prune, rewrites
+        names, feeding = names_of(fetch_list, program, "fetch"), feeding_of(program)
+        how = names, scope, use_prune, rewrites
+        if parallel:
+            feeds = _feeds_of_places(feed, feeding, parallel.places)
+            tensors = parallel.run(
+                feeds, names, scope or global_scope(), lambda *given: _tensors(*given, *how)
             )
-        elif use_prune:
-            raise ValueError("a compiled program cannot be pruned; compile it with fewer fetches")
-        else:
-            fetched = compilation_of(program).run(feed, names, scope)
-        arrays = [fetched[name] for name in names]
-        if len(names) > 1 and len(set(names)) < len(names):
-            arrays = [array.copy() for array in arrays]
-        return arrays if return_numpy else list(map(loose_tensor, names, arrays))
+            return list(map(np.asarray, tensors)) if return_numpy else tensors
+        if type(feed) is not dict and not isinstance(feed, Mapping):
+            feed = _only_feed(feed)
+        if feeding.loaders:
+            feed = _with_loaded(feed, feeding)
+        if not return_numpy:
+            return _tensors(program, feed, *how)
+        if feeding.tables:
+            return list(map(np.asarray, _tensors(program, feed, *how)))
+        return _arrays(program, feed, *how)
 
     def close(self) -> None:
         """Refuse further runs."""
         self._is_closed = True
 
 
-def _unwrapped(given: object) -> tuple[Program, Rewrites]:
+def _arrays(
+    program: Program,
+    feed: Mapping[str, Any],
+    names: tuple[str, ...],
+    scope: Scope | None,
+    prunes: bool,
+    rewrites: Rewrites,
+) -> list[Array]:
+    for values in host_values_of(program):
+        if values.sources:
+            values.write(scope or own_scope(program))
+    if not isinstance(program, IpuProgram):
+        fetched = cache_of(program).run(
+            program, feed, names, scope or global_scope(), prunes, rewrites
+        )
+    elif prunes:
+        raise ValueError("a compiled program cannot be pruned; compile it with fewer fetches")
+    else:
+        fetched = compilation_of(program).run(feed, names, scope)
+    arrays = [fetched[name] for name in names]
+    if len(names) > 1 and len(set(names)) < len(names):
+        arrays = [array.copy() for array in arrays]
+    return arrays
+
+
+def _tensors(
+    program: Program, feed: Mapping[str, Any], names: tuple[str, ...], *how: Any
+) -> list[Tensor]:
+    """Do `_arrays`, with the lengths of the sequences that are fed and fetched."""
+    if not (tables := feeding_of(program).tables):
+        return list(map(loose_tensor, names, _arrays(program, feed, names, *how)))
+    count = compilation_of(program).count if isinstance(program, IpuProgram) else 1
+    feed, made = with_tables(program, feed, count), computed_tables(program, names)
+    fetched = dict(zip(names + made, _arrays(program, feed, names + made, *how), strict=True))
+    variables, known = program.global_block().vars, {**feed, **fetched}
+    return [
+        restored(name, fetched[name], known[tables[name]], variables[name].ndim - 1)
+        if tables.get(name) in known
+        else loose_tensor(name, fetched[name])
+        for name in names
+    ]
+
+
+def _with_loaded(feed: Mapping[str, Any], feeding: Feeding) -> Mapping[str, Any]:
+    """A loader gives its next batch, unless the run is fed its inputs."""
+    for loader in feeding.loaders:
+        feed = loader(feed)
+    return feed
+
+
+def _feeds_of_places(given: Any, feeding: Feeding, places: int) -> list[Mapping[str, Any]]:
+    if not isinstance(given, Mapping):
+        return [_only_feed([feed]) for feed in given]
+    feeds = shared_out(given, places) if given else [given] * places
+    return [_with_loaded(feed, feeding) for feed in feeds]
+
+
+def _unwrapped(given: object) -> tuple[Program, Rewrites, DataParallel | None]:
     if not isinstance(given, CompiledProgram):
         hint = "; call its compile() first" if hasattr(given, "compile") else ""
         raise TypeError(f"run takes a Program, not {type(given).__name__}{hint}")
-    return program_of(given), rewrites_of(given)
+    return program_of(given), rewrites_of(given), parallel_of(given)
 
 
 def _only_feed(given: object) -> Mapping[str, Any]:

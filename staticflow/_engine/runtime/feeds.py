@@ -10,6 +10,7 @@ import numpy as np
 
 from staticflow._engine.graph import Array, DType, TensorType, from_bits, kind_of, shapes_agree
 from staticflow._engine.program import Operator, Program, Role, Variable
+from staticflow._engine.program.feeding import FED_TABLE, feeding_of
 from staticflow._engine.program.operator import role_of, with_nested
 from staticflow._engine.program.program import are_related
 from staticflow._engine.program.transaction import warn_user
@@ -52,14 +53,20 @@ class Inputs:
         variables = program.global_block().vars
         self.types = {name: type_of(variables[name]) for name in needed}
         self._tolerated = {name for name, x in variables.items() if x.is_data} | set(self.types)
+        self._unchecked = feeding_of(program).unchecked
 
     def needed_of(self, feed: Mapping[str, Any]) -> list[Array]:
         """Return each input as an aligned row-major array of its dtype, copying only if needed."""
         arrays = []
         for name, type in self.types.items():
             if name not in feed:
+                if (owner := name.removesuffix(FED_TABLE)) in feed:
+                    raise ValueError(
+                        f"input '{owner}' takes sequences, but was fed no lengths; feed what "
+                        "fluid.create_lod_tensor or a DataFeeder makes"
+                    )
                 strays = feed.keys() - self._tolerated
-                raise ValueError(f"input '{name}' is not in the feed{suggestion(name, strays)}")
+                raise ValueError(f"input '{owner}' is not in the feed{suggestion(owner, strays)}")
             array = _converted(name, feed[name], type.dtype)
             is_flat_column = array.ndim == 1 and type.shape[1:] == (1,)
             arrays.append(array.reshape(-1, 1) if is_flat_column else array)
@@ -79,7 +86,8 @@ class Inputs:
         """Return the inputs' types with the sizes that were fed."""
         fitted = {}
         for (name, type), array in zip(self.types.items(), arrays, strict=True):
-            if not shapes_agree(type.shape, array.shape):
+            is_loose = name in self._unchecked and array.ndim == len(type.shape)
+            if not (is_loose or shapes_agree(type.shape, array.shape)):
                 raise ValueError(
                     f"input '{name}' is declared with shape {list(type.shape)}, "
                     f"but was fed shape {list(array.shape)}"

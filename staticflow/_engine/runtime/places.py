@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 
@@ -28,6 +29,11 @@ def is_compiled_with_ipu() -> bool:
 
 default: CPUPlace | IPUPlace = CPUPlace()
 """The place of an Executor that is given none."""
+
+
+def default_count() -> int:
+    """Return how many places a script gets that does not say."""
+    return int(os.environ.get("CPU_NUM", 1))
 
 
 def as_place(given: object) -> CPUPlace | IPUPlace:

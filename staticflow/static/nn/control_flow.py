@@ -257,11 +257,11 @@ def _assign_in_order(updates: Sequence[tuple[Any, Any]]) -> None:
                 f"gets the new value of '{result.name}'; return assign(...) of it for the old one"
             )
         if not is_tensor_array(variable):
-            _make_room(own_variable(_current(), variable), type_of(result))
+            make_room(own_variable(_current(), variable), type_of(result))
         written.add(copy_into(variable, result).name)
 
 
-def _make_room(variable: Variable, type: TensorType) -> None:
+def make_room(variable: Variable, type: TensorType) -> None:
     old = type_of(variable)
     if types_agree(old, type):
         return

@@ -236,4 +236,4 @@ class MistakeTest(ProgramTestCase):
         self.assert_refused(TypeError, "complex64", ids.astype, "complex64")
 
     def test_arguments_that_do_nothing_yet(self):
-        self.assert_refused(NotImplementedError, "lod_level", static.data, "y", [1], "float32", 1)
+        self.assert_refused(NotImplementedError, "lod_level", static.data, "y", [1], "float32", 2)

@@ -39,6 +39,29 @@ def without_training(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Op
     return needed_by(ops, fetches, {op for op in ops if role_of(op) is Role.FORWARD})
 
 
+def move_schedules_to_update(ops: Sequence[Operator]) -> None:
+    """Make the forward ops that count steps for the optimizer alone a part of the update.
+
+    A learning rate that they work out then advances with each update, and not each micro-batch.
+    """
+    forward = [op for op in ops if role_of(op) is Role.FORWARD]
+    updates = [op for op in ops if role_of(op) is Role.OPTIMIZE]
+    if not (forward and updates):
+        return
+    variables, varying, for_model = forward[0].block.vars, set[str](), set[Operator]()
+    for op in forward:
+        read = [variables[name] for name in op.input_arg_names]
+        if any(x.name in varying or x.is_data or x.is_parameter for x in read):
+            varying.update(op.output_arg_names)
+            for_model.add(op)
+    for_model.update(needed_by(forward, (), for_model))
+    read_by_updates = [name for op in updates for name in op.input_arg_names]
+    schedule = [op for op in needed_by(forward, read_by_updates) if op not in for_model]
+    if any(variables[name].persistable for op in schedule for name in op.output_arg_names):
+        for op in schedule:
+            op._set_attr("op_role", int(Role.OPTIMIZE))
+
+
 def pruned(ops: Sequence[Operator], fetches: Sequence[str]) -> list[Operator]:
     """Keep what the fetches need. Fetching a loss keeps its training too, as in Paddle."""
     live = set(fetches)

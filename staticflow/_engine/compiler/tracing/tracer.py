@@ -205,7 +205,8 @@ class Tracer:
         for op in block.ops:
             if role_of(op) is Role.OPTIMIZE and not settings.training:
                 continue
-            if role_of(op) is Role.OPTIMIZE and settings.accumulation * settings.replicas > 1:
+            is_early = role_of(op) is Role.OPTIMIZE and site.phase is not Phase.UPDATE
+            if is_early and settings.accumulation * settings.replicas > 1:
                 raise NotImplementedError(
                     f"{owner} holds an optimizer, whose gradients cannot be accumulated or "
                     "replicated there; compute the loss inside it, and minimize outside"

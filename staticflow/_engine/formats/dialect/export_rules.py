@@ -123,6 +123,7 @@ def _from_the_start(out: Rewriter, op: Operator, x: str, axes: int | range) -> N
 @rule("gather", "gather_nd")
 def _gather(out: Rewriter, op: Operator) -> None:
     (x,), index = op.input("X"), out.type_of(*op.input("Index"))
+    desc_of(op).attrs.pop("overwrite", None)  # It concerns the gradient.
     if desc_of(op).attrs.pop("from_the_end"):
         rank = len(out.type_of(x).shape)
         axes = op.attr("axis") % rank if op.type == "gather" else range(index.shape[-1])

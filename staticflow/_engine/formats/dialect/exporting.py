@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from staticflow._engine import ops
 from staticflow._engine.formats import program_desc
 from staticflow._engine.formats.attributes import FromTensors, encode
+from staticflow._engine.formats.dialect import paddle1
 from staticflow._engine.formats.dialect.export_layers import LAYER_RULES
 from staticflow._engine.formats.dialect.export_rules import EXPORT_RULES
+from staticflow._engine.formats.dialect.paddle1 import DROPPED
 from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.formats.dialect.rewriting import (
     Rewriter,
@@ -24,13 +26,15 @@ from staticflow._engine.formats.dialect.rewriting import (
 from staticflow._engine.formats.dialect.signatures import Signature, signature_of
 from staticflow._engine.formats.program_pb2 import Attr, BlockDesc, OpDesc, ProgramDesc, VarType
 from staticflow._engine.graph import INT32, UNKNOWN, DType
+from staticflow._engine.ops.lod import TABLE_SLOT
 from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.block import add_op
+from staticflow._engine.program.feeding import table_slots
 from staticflow._engine.program.labels import LABELS
 from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
-from staticflow._engine.program.transaction import unrecorded
-from staticflow._engine.program.variable import type_of
+from staticflow._engine.program.transaction import unrecorded, warn_user
+from staticflow._engine.program.variable import set_type, type_of
 
 _RULES = EXPORT_RULES | LAYER_RULES
 _MAIN_SLOTS = {
@@ -45,10 +49,55 @@ _SCOPE_SLOTS = {BRANCH_OP: "Scope", LOOP_OP: "StepScopes"}
 
 @unrecorded()
 def to_paddle(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
+    return _described(_translated(source, _translate), feeds, fetches)
+
+
+@unrecorded()
+def to_paddle_1(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
+    """Spell the model for Paddle 1.8. If that cannot run it, warn, and spell it for who can."""
+    try:
+        program = _translated(source, lambda op: (_keep if op.type in DROPPED else _translate)(op))
+    except NotImplementedError as error:
+        if any(op.type == "py_func" for block in source.blocks for op in block.ops):
+            raise
+        warn_user(f"only staticflow can load this model, because {error}")
+        desc = program_desc.describe(source)
+        desc.version.is_untranslated = True
+        _add_interface(desc.blocks[0], feeds, fetches)
+        return desc
+    older = program.clone()
+    rewrite(older, lambda op: paddle1.respell(Rewriter(op, _keep), op), "")
+    if lacking := {op.type for block in older.blocks for op in block.ops} - paddle1.OPS:
+        warn_user(f"Paddle 1.8 cannot run this model, because it lacks {sorted(lacking)}")
+        return _described(program, feeds, fetches)
+    for variable in older.list_vars():
+        set_type(variable, type_of(variable).with_shape(type_of(variable).shape or (1,)))
+    desc = _described(older, feeds, fetches)
+    desc.version.number = paddle1.VERSION
+    return desc
+
+
+def _keep(op: Operator) -> None:
+    """Append an op with the outputs that Paddle's has, whose tensors know their own sequences."""
+    for side in desc_of(op).inputs, desc_of(op).outputs:
+        for slot in [slot for slot in side if slot.endswith(TABLE_SLOT)]:
+            del side[slot]
+    signature = signature_of(op.type)
+    for slot in signature.outputs if signature else DROPPED.get(op.type, ()):
+        if slot not in desc_of(op).outputs and slot != _SCOPE_SLOTS.get(op.type):
+            _add_spare_output(op, slot)
+    add_op(op.block, op)
+
+
+def _translated(source: Program, translate: Callable[[Operator], None]) -> Program:
     program = source.clone()
     for block in reversed(program.blocks):
         block.ops = [inner for op in block.ops for inner in _inlined(op)]
-    rewrite(program, _translate, "Paddle's files cannot hold these ops")
+    rewrite(program, translate, "Paddle's files cannot hold these ops")
+    return program
+
+
+def _described(program: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
     weights = [x.name for x in program.list_vars() if x.persistable]
     drop_unused(program, [*feeds, *fetches, *weights])
     for op in (op for block in program.blocks for op in block.ops):
@@ -111,15 +160,11 @@ def _accept(op: Operator) -> None:
                 desc_of(op).inputs[slots.whole] = [_joined(Rewriter(op, _translate), names)]
             else:
                 raise NotImplementedError(f"with a tensor for {name}")
-    if extra := [
-        slot for slot, xs in desc_of(op).inputs.items() if xs and slot not in signature.inputs
-    ]:
+    known = {*signature.inputs, *table_slots(op.type).values()}
+    if extra := [slot for slot, xs in desc_of(op).inputs.items() if xs and slot not in known]:
         raise NotImplementedError(f"with the input {extra[0]}")
     _fit_attributes(op, signature)
-    for slot in signature.outputs:
-        if slot not in desc_of(op).outputs and slot != _SCOPE_SLOTS.get(op.type):
-            _add_spare_output(op, slot)
-    add_op(op.block, op)
+    _keep(op)
 
 
 def _kernel_dtype(op: Operator) -> DType:

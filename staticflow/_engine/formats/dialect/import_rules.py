@@ -79,6 +79,17 @@ def _embedding_of_columns(out: Rewriter, op: Operator) -> None:
     out.finish(op, "lookup_table_v2", {"Ids": ids, "W": op.input("W")})
 
 
+@rule("one_hot")
+def _one_hot_of_columns(out: Rewriter, op: Operator) -> None:
+    ids = out.emit("squeeze2", {"X": op.input("X")}, axes=[-1])
+    out.finish(op, "one_hot_v2", desc_of(op).inputs | {"X": [ids]})
+
+
+@rule("cross_entropy2")
+def _cross_entropy_of_hard_labels(out: Rewriter, op: Operator) -> None:
+    out.finish(op, "cross_entropy", desc_of(op).inputs)
+
+
 @rule("nearest_interp", "linear_interp", "bilinear_interp", "bicubic_interp", "trilinear_interp")
 def _interpolate_by_one_factor(out: Rewriter, op: Operator) -> None:
     factor, rank = op.attr("scale"), len(out.type_of(*op.input("X")).shape) - 2

@@ -10,10 +10,18 @@ from staticflow._engine import ops
 from staticflow._engine.compiler.tracing.tracer import RULES
 from staticflow._engine.formats.attributes import FromTensors
 from staticflow._engine.formats.dialect.import_rules import IMPORT_RULES
-from staticflow._engine.formats.dialect.rewriting import Rewriter, Rule, rewrite, unchanged
+from staticflow._engine.formats.dialect.rewriting import (
+    Rewriter,
+    Rule,
+    result_types,
+    rewrite,
+    unchanged,
+)
 from staticflow._engine.formats.dialect.signatures import Signature, signature_of
+from staticflow._engine.ops.lod import TABLE_SLOT
 from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.block import add_op
+from staticflow._engine.program.feeding import TABLE_TYPE, feeding_of, table_slots
 from staticflow._engine.program.labels import LABELS
 from staticflow._engine.program.operator import desc_of
 
@@ -65,12 +73,18 @@ _CHOICES = {
 }
 
 
-def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unchanged) -> None:
-    """`respell` first turns each op into ops of Paddle 2.6."""
+def from_paddle(
+    program: Program,
+    fetches: Collection[str],
+    respell: Rule = unchanged,
+    has_scalars: bool = True,
+) -> None:
+    """`respell` first turns each op into ops of Paddle 2.6. Paddle 1 has no 0-d `scalars`."""
+    accept = _accept if has_scalars else _accept_with_an_axis
     read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
     read.update(fetches)
 
-    translate = functools.partial(translate_op, read=read, accept=_accept)
+    translate = functools.partial(translate_op, read=read, accept=accept)
     rewrite(
         program,
         lambda op: respell(Rewriter(op, translate), op),
@@ -89,7 +103,7 @@ def translate_op(op: Operator, read: Collection[str], accept: Callable[[Operator
     )
     _check_kinds(op, signature)
     if op.type not in RULES:
-        own = getattr(ops.lookup(op.type), "outputs", ["Out"])
+        own = getattr(ops.lookup(op.type), "outputs", ["Out", "Y"])
         outputs = desc_of(op).outputs.items()
         desc_of(op).outputs = {
             slot: xs for slot, xs in outputs if slot in own or any(x in read for x in xs)
@@ -135,6 +149,30 @@ def check_native(op: Operator) -> None:
             *desc_of(op).outputs.keys() - set(definition.outputs),
         ]:
             raise NotImplementedError(f"with the slot {min(extra)}")
+        _add_tables(op, definition.outputs)
+
+
+def _accept_with_an_axis(op: Operator) -> None:
+    _accept(op)
+    out = Rewriter(op, _accept)
+    if ops.lookup(op.type) and op.type != "assign":
+        for slot, names in desc_of(op).outputs.items():
+            if (
+                out.type_of(names[0]).shape == (1,)
+                and not (type := result_types(op)[slot][0]).shape
+            ):
+                result, names[0] = names[0], out.variable("scalar", type)
+                out.emit("reshape2", {"X": names[0]}, result, shape=[1])
+
+
+def _add_tables(op: Operator, outputs: Collection[str]) -> None:
+    """Paddle's tensors know their sequences, where staticflow's ops read and write tables."""
+    desc, tables = desc_of(op), feeding_of(op.block.program).tables
+    for slot, table_slot in table_slots(op.type).items():
+        if found := [tables[name] for name in desc.inputs.get(slot, ()) if name in tables]:
+            desc.inputs[table_slot] = found
+    if (slot := "Out" + TABLE_SLOT) in outputs:
+        desc.outputs[slot] = [Rewriter(op, _accept).variable("table", TABLE_TYPE)]
 
 
 def _is_neutral(op_type: str, name: str, value: Any) -> bool:

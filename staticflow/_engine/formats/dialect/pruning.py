@@ -8,6 +8,7 @@ from functools import partial
 from staticflow._engine.formats.dialect.rewriting import Rewriter, new_variable
 from staticflow._engine.program import Block, Operator, Program, Variable
 from staticflow._engine.program.block import add_op, is_written, own_variable, replace_ops
+from staticflow._engine.program.feeding import FED_TABLE, feeding_of
 from staticflow._engine.program.operator import BLOCK_ATTRS, desc_of, sub_blocks_of, with_nested
 from staticflow._engine.program.program import note_change
 from staticflow._engine.program.transaction import unrecorded
@@ -26,7 +27,8 @@ def for_inference(
     )
     if len(set(fed)) < len(fed):
         raise ValueError(f"feed_vars names a variable twice: {fed}")
-    program = source.clone(for_test=True)
+    program, tables = source.clone(for_test=True), feeding_of(source).tables
+    fed += [tables[name] for name in fed if tables.get(name) == name + FED_TABLE]
     block = program.global_block()
     if absent := [name for name in fed + fetched if name not in block.vars]:
         raise ValueError(f"{absent} belong to the backward pass or the optimizer")
