@@ -120,12 +120,14 @@ def _with_streaming_b(loops: Loops, choice: Orientation, target: Target) -> Orie
 
 def _is_weight(loops: Loops, b: View) -> bool:
     assert isinstance(b.base, Buffer)
-    return b.base in loops.fixed and MIN_PACKED_SIZE <= b.distinct <= b.base.type.size
+    return b.base in loops.fixed and b.distinct <= b.base.type.size
 
 
 def _is_worth_packing_once(choice: Orientation, target: Target) -> bool:
     """Packed panels double the weight's memory, and under many rows they save next to nothing."""
     product = choice.unsliced
+    if expected(choice.b.distinct) < MIN_PACKED_SIZE:
+        return False
     if is_open(product):
         return not is_open(
             (product.b.free, product.b.depth, *[x for x in product.b.batch if x.stride])
@@ -157,7 +159,9 @@ def _with_packed_b(loops: Loops, product: Product, b: View, target: Target) -> t
 
 def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
     """Without reuse in both operands a tile gains nothing: matvecs, depthwise filters."""
-    large = max(a, b, key=lambda view: view.distinct)
+    # With one term, either way gives the same bits, so the sizes need not stay in this order.
+    has_one_term = all(a.shape[axis] == 1 for axis in summed)
+    large = max(a, b, key=lambda view: expected(view.distinct) if has_one_term else view.distinct)
     if is_window(large, summed):
         a, b = (_alongside(loops, x, large, summed) for x in (a, b))
         if is_open(tuple([a.shape[axis] for axis in summed])):
