@@ -22,7 +22,6 @@ import torch
 import torch.nn.functional as F
 
 from staticflow import poptorch
-from staticflow.frontends.dynamo import backend
 
 TOLERANCE = 1e-3
 ROWS, LENGTH, WORDS = 2, 8, 48
@@ -228,7 +227,7 @@ def flat_weights(model: torch.nn.Module) -> torch.Tensor:
 
 
 def in_a_loop(model: torch.nn.Module, inputs: Inputs, run: Any = None) -> Outcome:
-    run, before = run or model, flat_weights(model)
+    run, before = model if run is None else run, flat_weights(model)
     model.eval()
     with torch.no_grad():
         logits = run(**inputs)[1]
@@ -241,9 +240,7 @@ def in_a_loop(model: torch.nn.Module, inputs: Inputs, run: Any = None) -> Outcom
 
 def through_the_backend(model: torch.nn.Module, inputs: Inputs) -> Outcome:
     torch.compiler.reset()
-    is_installed = "staticflow" in torch.compiler.list_backends()
-    compiled = torch.compile(model, backend="staticflow" if is_installed else backend)
-    return in_a_loop(model, inputs, compiled)
+    return in_a_loop(model, inputs, torch.compile(model, backend="staticflow"))
 
 
 def through_the_wrapper(model: torch.nn.Module, inputs: Inputs) -> Outcome:
@@ -259,6 +256,9 @@ WAYS = {"wrapper": through_the_wrapper, "backend": through_the_backend}
 def check(name: str, way: str) -> bool:
     torch.manual_seed(0)
     model, inputs = ARCHITECTURES[name]()
+    for weight in model.parameters():
+        if not weight.any():  # A head of zeros would hide the layers before it.
+            torch.nn.init.normal_(weight, std=0.1)
     expected = in_a_loop(copy.deepcopy(model), inputs)
     try:
         with warnings.catch_warnings(record=True) as caught:

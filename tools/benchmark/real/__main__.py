@@ -25,7 +25,7 @@ from tools.benchmark.real.workloads import WORKLOADS, flops
 
 ROOT = Path(__file__).parents[3]
 ENGINES = {
-    "train": ["torch", "torch-compile", "staticflow"],
+    "train": ["torch", "torch-compile", "staticflow", "staticflow-backend"],
     "infer": ["torch", "onnxruntime", "openvino", "staticflow", "staticflow-onnx"],
 }
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from tools.benchmark.real.workloads import WORKLOADS
 
+BACKENDS = {"torch-compile": "inductor", "staticflow-backend": "staticflow"}
+
 
 class WithLoss(nn.Module):
     def __init__(self, model: nn.Module) -> None:
@@ -43,7 +45,7 @@ def stepper(engine: str, name: str, trains: bool, threads: int) -> Callable[[], 
     """Return a function that takes a step, and gives its loss or the model's scores."""
     torch.set_num_threads(threads)
     model, x = _seeded(name, trains)
-    if engine != "staticflow" and x.ndim == 4:
+    if engine.startswith("torch") and x.ndim == 4:
         model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
     inputs, optimizer = [x], None
     if trains:
@@ -57,7 +59,7 @@ def stepper(engine: str, name: str, trains: bool, threads: int) -> Callable[[], 
         else:
             executor = poptorch.inferenceModel(model)
         return lambda: executor(*inputs).numpy()
-    forward = torch.compile(model) if engine == "torch-compile" else model
+    forward = torch.compile(model, backend=BACKENDS[engine]) if engine in BACKENDS else model
 
     def step() -> np.ndarray:
         with torch.inference_mode(not trains):

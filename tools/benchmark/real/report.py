@@ -10,7 +10,8 @@ import numpy as np
 
 from tools.benchmark.real.worker import Figures
 
-OURS = "staticflow", "staticflow-onnx"
+OURS = {"staticflow": "", "staticflow-onnx": " from ONNX", "staticflow-backend": " as a back end"}
+"""Each with what its columns' titles end in."""
 EAGER = "torch"
 _TOLERANCE = 2e-3
 """Of the largest result."""
@@ -59,7 +60,7 @@ def table(rows: Mapping[str, Row], engines: Sequence[str], peak_flops: float) ->
     for engine in engines:
         add(f"{engine}, ms", "{:,.2f}", [x.milliseconds(engine) for x in rows.values()])
     for engine in (x for x in engines if x in OURS):
-        source = " from ONNX" if engine.endswith("-onnx") else ""
+        source = OURS[engine]
         add(f"Speed-up{source}", "{:.2f}", [x.speed_up(engine) for x in rows.values()], True)
         shares = [x.share(engine, peak_flops) for x in rows.values()]
         add(f"Share of peak{source}", "{:.0%}", shares)
