@@ -16,6 +16,7 @@ from staticflow import static
 from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.backends.runner import Backend
 from staticflow._engine.formats import checkpoints, models
+from staticflow._engine.formats.dialect.pruning import original_names
 from staticflow._engine.formats.files import reading
 from staticflow._engine.formats.plans.files import LoadedProgram
 from staticflow._engine.formats.plans.manifest import Contents
@@ -110,7 +111,7 @@ def saved_model(path: str, shapes: Mapping[str, Shape] | None = None) -> Model:
     found = models.find_program(path)  # It looks into files that may be no part of the model.
     with noting_reads():
         program, feeds, fetches = models.load(found, scope)
-    return Model(program, feeds, list(fetches), scope)
+    return Model(program, feeds, [*original_names(program, [x.name for x in fetches])], scope)
 
 
 def _is_onnx(path: str) -> bool:

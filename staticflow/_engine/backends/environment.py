@@ -5,6 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from staticflow._engine.backends.cpu.backend import CpuBackend
 from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
@@ -13,11 +16,23 @@ from staticflow._engine.backends.runner import Backend
 
 _getenv = ctypes.PyDLL(None).getenv  # Five times as fast as os.environ for a name that is unset.
 _getenv.restype = ctypes.c_char_p
+_chosen_threads: ContextVar[bytes | None] = ContextVar("threads", default=None)
 
 
 def current_backend() -> Backend:
     """Equal variables give the same object. Reading them is on every step's path."""
-    return _backend(_getenv(b"STATICFLOW_BACKEND"), _getenv(b"STATICFLOW_NUM_THREADS"))
+    threads = _chosen_threads.get() or _getenv(b"STATICFLOW_NUM_THREADS")
+    return _backend(_getenv(b"STATICFLOW_BACKEND"), threads)
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Override STATICFLOW_NUM_THREADS for what this thread runs inside, unless `count` is None."""
+    token = _chosen_threads.set(None if count is None else b"%d" % count)
+    try:
+        yield
+    finally:
+        _chosen_threads.reset(token)
 
 
 @functools.cache

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import threading
 import weakref
 
 import numpy as np
 
 from staticflow._engine.locks import ForkSafeLock
+
+_libc = ctypes.CDLL(None)
 
 
 class Block:
@@ -28,3 +32,22 @@ def idle_block(nbytes: int) -> Block:
             fitting = [Block(nbytes)]
             _blocks.update(fitting)
         return min(fitting, key=lambda block: len(block.memory))
+
+
+def release_idle_blocks() -> int:
+    """Offer the system the pages of the blocks that no run is using, and return their bytes.
+
+    It takes them only when it is short of memory, so until then a later run pays for no new page.
+    """
+    released = 0
+    with _adding:
+        blocks = list(_blocks) if hasattr(mmap, "MADV_FREE") else []
+    for block in blocks:
+        if block.in_use.acquire(blocking=False):
+            skipped = -block.memory.ctypes.data % mmap.PAGESIZE
+            length = max(len(block.memory) - skipped, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+            start = ctypes.c_void_p(block.memory.ctypes.data + skipped)
+            if not _libc.madvise(start, ctypes.c_size_t(length), mmap.MADV_FREE):
+                released += length
+            block.in_use.release()
+    return released

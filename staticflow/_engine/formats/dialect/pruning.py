@@ -15,6 +15,8 @@ from staticflow._engine.program.transaction import unrecorded
 from staticflow._engine.program.variable import is_tensor_array, type_of
 
 _RESULT = "save_infer_model/scale_{}.tmp_0"
+_GENERATED = "save_infer_model/scale_", "fetch_name_"
+"""How the names of outputs begin in the files of Paddle 2 and 3."""
 
 
 @unrecorded()
@@ -78,6 +80,26 @@ def _as_output(block: Block, name: str, position: int) -> str:
     result = new_variable(block, _RESULT.format(position), type).name
     writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), partial(add_op, block))
     return writer.emit("scale", {"X": name}, result, scale=1.0, bias=0.0)
+
+
+def only_copies(op: Operator) -> bool:
+    """Whether its result is its operand, as with the last op of each output of a saved model."""
+    attrs = desc_of(op).attrs
+    is_unit_scale = op.type == "scale" and (attrs.get("scale", 1), attrs.get("bias", 0)) == (1, 0)
+    return (is_unit_scale or op.type == "assign") and len(op.input_arg_names) == 1
+
+
+def original_names(program: Program, outputs: Sequence[str]) -> list[str]:
+    """Return the names that the outputs of a saved model had before `_as_output` or Paddle."""
+    ops, names = program.global_block().ops, list(outputs)
+    last_writers = {name: i for i, op in enumerate(ops) for name in op.output_arg_names}
+    for i, name in enumerate(outputs):
+        while name.startswith(_GENERATED) and only_copies(ops[at := last_writers.get(name, -1)]):
+            (source,) = ops[at].input_arg_names
+            if source in names or not -1 < last_writers.get(source, -1) < at:
+                break
+            name = names[i] = source
+    return names
 
 
 def drop_unused(program: Program, kept: Sequence[str]) -> None:
