@@ -20,6 +20,7 @@ from staticflow._engine.program.store import read_only
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow._engine.runtime.program_cache import cache_of
 from staticflow._engine.strategy.data import strategy_from
 from staticflow.inference._config import Choices, Config, choices_of
 from staticflow.inference._detections import counts_by_output
@@ -37,6 +38,7 @@ class Predictor:
         self._program, self._inputs, self._outputs = model.program, model.feeds, model.fetches
         self._weights = {name: read_only(array) for name, array in weights.items()}
         self._counts = counts_by_output(self._program)
+        cache_of(self._program).sizes_vary = True
         self._executor = Executor(CPUPlace())
         self._start()
 

@@ -58,7 +58,7 @@ def load(
     `shapes` fixes the sizes of inputs. `shard` gives a node's IPU, or its IPU and its stage. With
     `training`, batch norms in training mode keep their statistics, and an old Dropout drops.
     """
-    options = Options(shapes=shapes or {}, shard=shard, training=training)
+    options = Options(shapes=shapes or {}, shard=shard, training=training, forks=True)
     scope = global_scope() if scope is None else scope
     if isinstance(model, onnx.ModelProto):
         return program_of(taken_apart(model), scope, options)
@@ -76,4 +76,6 @@ def read_for(path: str, scope: Scope, shapes: Mapping[str, Sequence[int]]) -> On
     with reading(path) as reader:
         model = read_apart(reader)
         own = {x.name: shapes[x.name] for x in model.proto.graph.input if x.name in shapes}
-        return program_of(model, scope, Options(folder=os.path.dirname(path), shapes=own))
+        return program_of(
+            model, scope, Options(folder=os.path.dirname(path), shapes=own, forks=True)
+        )

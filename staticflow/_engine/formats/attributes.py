@@ -17,6 +17,7 @@ _FIELDS = {
     Attr.FLOAT64: "float64_value",
     Attr.STRING: "string_value",
     Attr.BLOCK: "block_index",
+    Attr.BLOCKS: "block_indices",
     Attr.BOOLS: "bools",
     Attr.INTS: "ints",
     Attr.LONGS: "longs",
@@ -67,6 +68,8 @@ def encode(name: str, value: Any, type: Attr.Type | None = None) -> Attr:
 def decode(attr: Attr) -> Any:
     """Return the value that `encode` was given, with lists for its tuples and arrays."""
     if attr.type in (Attr.SCALAR, Attr.SCALARS):
+        if any(x.type == Attr.Scalar.COMPLEX128 for x in [*attr.scalars, attr.scalar]):
+            raise NotImplementedError(f"the attribute {attr.name!r} is a complex number")
         numbers = [getattr(x, _SCALAR_FIELDS[x.type]) for x in [*attr.scalars, attr.scalar]]
         return numbers[-1] if attr.type == Attr.SCALAR else numbers[:-1]
     value = _read(attr, _FIELDS[attr.type])

@@ -13,7 +13,14 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from staticflow._engine.formats import attributes
-from staticflow._engine.formats.program_pb2 import Attr, OpDesc, ProgramDesc, VarDesc, VarType
+from staticflow._engine.formats.program_pb2 import (
+    Attr,
+    OpDesc,
+    ProgramDesc,
+    TensorDesc,
+    VarDesc,
+    VarType,
+)
 from staticflow._engine.graph import UNKNOWN, TensorType, wide
 from staticflow._engine.ops import dtype_code, dtype_from_code
 from staticflow._engine.program import Block, Operator, Parameter, Program, Role, Variable
@@ -36,6 +43,9 @@ AttrTypes = Callable[[Operator], Mapping[str, Attr.Type]]
 
 _NO_VARIABLE = "@EMPTY@"  # Paddle's backward ops name it for a gradient that nobody wants.
 _SCOPE_SLOTS = ("Scope", "StepScopes")  # Where Paddle keeps the variables of a sub-block.
+_TENSOR_KINDS = VarType.TENSOR, VarType.TENSOR_ARRAY
+_BOOKKEEPING_KINDS = VarType.FEED, VarType.FETCH, VarType.STEP_SCOPES
+_FOREIGN_DTYPES = TensorDesc.SIZE_T, TensorDesc.COMPLEX64, TensorDesc.COMPLEX128, TensorDesc.PSTRING
 _PADDLE_ROLES = {
     **{int(role): role for role in Role},
     0x10: Role.OPTIMIZE,  # Steps a learning rate.
@@ -146,11 +156,12 @@ def build(desc: ProgramDesc) -> Program:
         program.blocks.append(Block(program, index, described.parent_index))
         if len(enclosing_blocks(program.blocks[-1])) > MAX_NESTING:
             raise ValueError(f"blocks are nested more than {MAX_NESTING} deep")
+    _refuse_foreign_variables(desc)
     for block, described in zip(program.blocks, desc.blocks, strict=True):
         for var in described.vars:
             # Paddle may declare a parameter again in a block that reads it.
             is_repeat = var.persistable and block.idx and find_variable(block, var.name) is not None
-            if var.type.kind in (VarType.TENSOR, VarType.TENSOR_ARRAY) and not is_repeat:
+            if var.type.kind in _TENSOR_KINDS and not (is_repeat or _foreign_type(var)):
                 add_variable(block, _build_variable(block, var))
         computed = {
             x for op in described.ops if op.type != "feed" for y in op.outputs for x in y.vars
@@ -162,6 +173,30 @@ def build(desc: ProgramDesc) -> Program:
             if op.type not in ("feed", "fetch"):
                 add_op(block, _build_op(block, op))
     return program
+
+
+def _foreign_type(var: VarDesc) -> str:
+    """Name the variable's kind or dtype, if staticflow lacks it."""
+    if var.type.kind not in (*_TENSOR_KINDS, *_BOOKKEEPING_KINDS):
+        return str(VarType.Kind.Name(var.type.kind))
+    dtype = (var.type.item if var.type.HasField("item") else var.type.dense).tensor.dtype
+    return TensorDesc.DataType.Name(dtype) if dtype in _FOREIGN_DTYPES else ""
+
+
+def _refuse_foreign_variables(desc: ProgramDesc) -> None:
+    """One that no op uses does no harm."""
+    foreign = {
+        x.name: kind for block in desc.blocks for x in block.vars if (kind := _foreign_type(x))
+    }
+    uses = {
+        foreign[name]: f"{foreign[name]} ('{name}', in {op.type})"
+        for op in (op for block in desc.blocks if foreign for op in block.ops)
+        for slot in (*op.inputs, *op.outputs)
+        for name in slot.vars
+        if name in foreign
+    }
+    if uses:
+        raise NotImplementedError(f"staticflow has no variables of type {', '.join(uses.values())}")
 
 
 def _check_text(message: Message) -> None:

@@ -64,11 +64,35 @@ class VarType(_message.Message):
         FETCH: _ClassVar[VarType.Kind]
         STEP_SCOPES: _ClassVar[VarType.Kind]
         TENSOR_ARRAY: _ClassVar[VarType.Kind]
+        SELECTED_ROWS: _ClassVar[VarType.Kind]
+        LOD_RANK_TABLE: _ClassVar[VarType.Kind]
+        PLACE_LIST: _ClassVar[VarType.Kind]
+        READER: _ClassVar[VarType.Kind]
+        RAW: _ClassVar[VarType.Kind]
+        TUPLE: _ClassVar[VarType.Kind]
+        STRING: _ClassVar[VarType.Kind]
+        STRINGS: _ClassVar[VarType.Kind]
+        VOCAB: _ClassVar[VarType.Kind]
+        FEED_LIST: _ClassVar[VarType.Kind]
+        SPARSE_COO: _ClassVar[VarType.Kind]
+        SPARSE_CSR: _ClassVar[VarType.Kind]
     TENSOR: VarType.Kind
     FEED: VarType.Kind
     FETCH: VarType.Kind
     STEP_SCOPES: VarType.Kind
     TENSOR_ARRAY: VarType.Kind
+    SELECTED_ROWS: VarType.Kind
+    LOD_RANK_TABLE: VarType.Kind
+    PLACE_LIST: VarType.Kind
+    READER: VarType.Kind
+    RAW: VarType.Kind
+    TUPLE: VarType.Kind
+    STRING: VarType.Kind
+    STRINGS: VarType.Kind
+    VOCAB: VarType.Kind
+    FEED_LIST: VarType.Kind
+    SPARSE_COO: VarType.Kind
+    SPARSE_CSR: VarType.Kind
     class Dense(_message.Message):
         __slots__ = ("tensor", "lod_level")
         TENSOR_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +122,10 @@ class TensorDesc(_message.Message):
         UINT8: _ClassVar[TensorDesc.DataType]
         INT8: _ClassVar[TensorDesc.DataType]
         BFLOAT16: _ClassVar[TensorDesc.DataType]
+        SIZE_T: _ClassVar[TensorDesc.DataType]
+        COMPLEX64: _ClassVar[TensorDesc.DataType]
+        COMPLEX128: _ClassVar[TensorDesc.DataType]
+        PSTRING: _ClassVar[TensorDesc.DataType]
     BOOL: TensorDesc.DataType
     INT16: TensorDesc.DataType
     INT32: TensorDesc.DataType
@@ -108,6 +136,10 @@ class TensorDesc(_message.Message):
     UINT8: TensorDesc.DataType
     INT8: TensorDesc.DataType
     BFLOAT16: TensorDesc.DataType
+    SIZE_T: TensorDesc.DataType
+    COMPLEX64: TensorDesc.DataType
+    COMPLEX128: TensorDesc.DataType
+    PSTRING: TensorDesc.DataType
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     DIMS_FIELD_NUMBER: _ClassVar[int]
     dtype: TensorDesc.DataType
@@ -136,7 +168,7 @@ class OpDesc(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[OpDesc.Slot, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpDesc.Slot, _Mapping]]] = ..., type: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[Attr, _Mapping]]] = ..., source: _Optional[str] = ...) -> None: ...
 
 class Attr(_message.Message):
-    __slots__ = ("name", "type", "int_value", "float_value", "string_value", "ints", "floats", "strings", "bool_value", "bools", "block_index", "long_value", "longs", "float64s", "float64_value", "var_name", "var_names", "scalar", "scalars")
+    __slots__ = ("name", "type", "int_value", "float_value", "string_value", "ints", "floats", "strings", "bool_value", "bools", "block_index", "long_value", "block_indices", "longs", "float64s", "float64_value", "var_name", "var_names", "scalar", "scalars")
     class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INT: _ClassVar[Attr.Type]
@@ -149,6 +181,7 @@ class Attr(_message.Message):
         BOOLS: _ClassVar[Attr.Type]
         BLOCK: _ClassVar[Attr.Type]
         LONG: _ClassVar[Attr.Type]
+        BLOCKS: _ClassVar[Attr.Type]
         LONGS: _ClassVar[Attr.Type]
         FLOAT64S: _ClassVar[Attr.Type]
         VAR: _ClassVar[Attr.Type]
@@ -166,6 +199,7 @@ class Attr(_message.Message):
     BOOLS: Attr.Type
     BLOCK: Attr.Type
     LONG: Attr.Type
+    BLOCKS: Attr.Type
     LONGS: Attr.Type
     FLOAT64S: Attr.Type
     VAR: Attr.Type
@@ -173,25 +207,36 @@ class Attr(_message.Message):
     FLOAT64: Attr.Type
     SCALAR: Attr.Type
     SCALARS: Attr.Type
+    class Complex(_message.Message):
+        __slots__ = ("real", "imaginary")
+        REAL_FIELD_NUMBER: _ClassVar[int]
+        IMAGINARY_FIELD_NUMBER: _ClassVar[int]
+        real: float
+        imaginary: float
+        def __init__(self, real: _Optional[float] = ..., imaginary: _Optional[float] = ...) -> None: ...
     class Scalar(_message.Message):
-        __slots__ = ("type", "bool_value", "long_value", "float64_value")
+        __slots__ = ("type", "bool_value", "long_value", "float64_value", "complex_value")
         class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             BOOL: _ClassVar[Attr.Scalar.Type]
             LONG: _ClassVar[Attr.Scalar.Type]
             FLOAT64: _ClassVar[Attr.Scalar.Type]
+            COMPLEX128: _ClassVar[Attr.Scalar.Type]
         BOOL: Attr.Scalar.Type
         LONG: Attr.Scalar.Type
         FLOAT64: Attr.Scalar.Type
+        COMPLEX128: Attr.Scalar.Type
         TYPE_FIELD_NUMBER: _ClassVar[int]
         BOOL_VALUE_FIELD_NUMBER: _ClassVar[int]
         LONG_VALUE_FIELD_NUMBER: _ClassVar[int]
         FLOAT64_VALUE_FIELD_NUMBER: _ClassVar[int]
+        COMPLEX_VALUE_FIELD_NUMBER: _ClassVar[int]
         type: Attr.Scalar.Type
         bool_value: bool
         long_value: int
         float64_value: float
-        def __init__(self, type: _Optional[_Union[Attr.Scalar.Type, str]] = ..., bool_value: _Optional[bool] = ..., long_value: _Optional[int] = ..., float64_value: _Optional[float] = ...) -> None: ...
+        complex_value: Attr.Complex
+        def __init__(self, type: _Optional[_Union[Attr.Scalar.Type, str]] = ..., bool_value: _Optional[bool] = ..., long_value: _Optional[int] = ..., float64_value: _Optional[float] = ..., complex_value: _Optional[_Union[Attr.Complex, _Mapping]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     INT_VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +249,7 @@ class Attr(_message.Message):
     BOOLS_FIELD_NUMBER: _ClassVar[int]
     BLOCK_INDEX_FIELD_NUMBER: _ClassVar[int]
     LONG_VALUE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_INDICES_FIELD_NUMBER: _ClassVar[int]
     LONGS_FIELD_NUMBER: _ClassVar[int]
     FLOAT64S_FIELD_NUMBER: _ClassVar[int]
     FLOAT64_VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +269,7 @@ class Attr(_message.Message):
     bools: _containers.RepeatedScalarFieldContainer[bool]
     block_index: int
     long_value: int
+    block_indices: _containers.RepeatedScalarFieldContainer[int]
     longs: _containers.RepeatedScalarFieldContainer[int]
     float64s: _containers.RepeatedScalarFieldContainer[float]
     float64_value: float
@@ -230,4 +277,4 @@ class Attr(_message.Message):
     var_names: _containers.RepeatedScalarFieldContainer[str]
     scalar: Attr.Scalar
     scalars: _containers.RepeatedCompositeFieldContainer[Attr.Scalar]
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Attr.Type, str]] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., bool_value: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_index: _Optional[int] = ..., long_value: _Optional[int] = ..., longs: _Optional[_Iterable[int]] = ..., float64s: _Optional[_Iterable[float]] = ..., float64_value: _Optional[float] = ..., var_name: _Optional[str] = ..., var_names: _Optional[_Iterable[str]] = ..., scalar: _Optional[_Union[Attr.Scalar, _Mapping]] = ..., scalars: _Optional[_Iterable[_Union[Attr.Scalar, _Mapping]]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Attr.Type, str]] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., string_value: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., bool_value: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_index: _Optional[int] = ..., long_value: _Optional[int] = ..., block_indices: _Optional[_Iterable[int]] = ..., longs: _Optional[_Iterable[int]] = ..., float64s: _Optional[_Iterable[float]] = ..., float64_value: _Optional[float] = ..., var_name: _Optional[str] = ..., var_names: _Optional[_Iterable[str]] = ..., scalar: _Optional[_Union[Attr.Scalar, _Mapping]] = ..., scalars: _Optional[_Iterable[_Union[Attr.Scalar, _Mapping]]] = ...) -> None: ...

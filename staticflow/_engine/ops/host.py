@@ -123,6 +123,24 @@ def check(
     return g.cond(holds, lambda: [holds], lambda: g.host_call(assertion, *data))
 
 
+@dataclass(frozen=True)
+class Refusal(g.HostFunction):
+    reason: str
+
+    def result_types(self, *operands: TensorType) -> list[TensorType]:
+        return [_DONE]
+
+    def compute(self, holds: Array) -> list[bool]:
+        raise ValueError(self.reason)
+
+
+@op("require", inputs="Cond", outputs=EFFECT)
+def require(condition: Value, *, reason: str) -> list[Value]:
+    """An assertion that a model's importer has made. Tracing checks it, if the sizes decide it."""
+    holds = g.reshape(condition, ())
+    return g.cond(holds, lambda: [holds], lambda: g.host_call(Refusal(reason), holds))
+
+
 @dataclass(frozen=True, eq=False)
 class PythonFunction(_Observable):
     """The user's own function. A last result says that it has run."""

@@ -209,11 +209,10 @@ def _detections(how: _Detections, boxes: Value, scores: Value, padded: bool) -> 
     return [*lists, counts]
 
 
-@op("multiclass_nms3", "BBoxes Scores RoisNum?", "Out Index NmsRoisNum")
+@op("multiclass_nms3", "BBoxes Scores", "Out Index NmsRoisNum")
 def multiclass_nms(
     boxes: Value,
     scores: Value,
-    counts: Value | None,
     *,
     score_threshold: float,
     nms_top_k: int,
@@ -224,14 +223,8 @@ def multiclass_nms(
     background_label: int = 0,
     padded: bool = False,
 ) -> list[Value]:
-    """With `padded`, zeros follow the detections, and no size depends on data.
-
-    The last stage of a two-stage detector gives [regions, classes] scores, with a box for each, and
-    `counts` the regions of each image.
-    """
+    """With `padded`, zeros follow the detections, and no size depends on data."""
     limits = background_label, score_threshold, nms_top_k, keep_top_k, int(not normalized)
-    if scores.ndim == 2:
-        raise NotImplementedError("with a box for each class")
     return _detections(GreedyDetections(*limits, nms_threshold, nms_eta), boxes, scores, padded)
 
 

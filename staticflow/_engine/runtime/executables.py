@@ -47,7 +47,9 @@ class Executables:
     open, until some shape has run for long enough to get its own too.
     """
 
-    def __init__(self, backend: Backend, first_reason: str = "its first run") -> None:
+    def __init__(
+        self, backend: Backend, first_reason: str = "its first run", sizes_vary: bool = False
+    ) -> None:
         self._backend, self._first_reason = backend, first_reason
         self._leaves: OrderedDict[_Path, Executable] = OrderedDict()
         self._probes: OrderedDict[_Path, Executable] = OrderedDict()
@@ -56,7 +58,8 @@ class Executables:
         """By what the probes before them have found, other than sizes."""
         self._history: dict[str, tuple[int, ...]] = {}
         """The values that each size of a feed had in the compilations so far."""
-        self._asks_about_data = False
+        self._sizes_vary = sizes_vary
+        """Whether that is sure, so that every -1 of the inputs is open at once."""
         self._obstacle = ""
         """Why sizes cannot be left open."""
         self._lock = ForkSafeLock()
@@ -118,9 +121,9 @@ class Executables:
         reason = self._reason(request) + _why_not(misses)
         if not (leaders := self._sizes_to_open(request)) or self._obstacle:
             try:
-                return self._fixed(path, request, reason + self._obstacle, self._asks_about_data)
+                return self._fixed(path, request, reason + self._obstacle, self._sizes_vary)
             except UnwantedProbe:  # Sizes are sure to vary, so do not wait for them to.
-                self._asks_about_data = True
+                self._sizes_vary = True
                 return self._made(path, request)
         if named := [name for name in leaders if name in self._history]:
             reason += f"; left open: {', '.join(named)}"
@@ -155,7 +158,7 @@ class Executables:
         numbers, leaders, first = numbers_of(request), {}, dict[Hashable, str]()
         for name, size in zip(numbers, declared, strict=False):
             seen = self._history[name] = (*self._history.get(name, ())[:8], numbers[name])
-            may_vary = len(set(seen)) > 1 or (self._asks_about_data and not g.known(size))
+            may_vary = len(set(seen)) > 1 or (self._sizes_vary and not g.known(size))
             if may_vary and numbers[name] >= LEAST_OPEN_SIZE:
                 leaders[name] = first.setdefault(seen, name)
         return leaders | {name: name for name in list(numbers)[len(declared) :]}

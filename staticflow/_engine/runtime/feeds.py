@@ -17,6 +17,14 @@ from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 
 
+class ProgramWithDefaults(Program):
+    """Some of its constants and weights are the defaults of inputs, which a feed may override."""
+
+    def with_inputs(self, names: Iterable[str]) -> Program:
+        """Return the Program in which the defaults among these names are inputs."""
+        raise NotImplementedError
+
+
 def suggestion(name: str, candidates: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(name, [str(x) for x in candidates], n=1)
     return f" (is '{nearest[0]}' meant?)" if nearest else ""

@@ -26,6 +26,8 @@ class ProgramCache:
 
     def __init__(self, version: int) -> None:
         self.version = version
+        self.sizes_vary = False
+        """Set it to leave the inputs' sizes open from the first run on."""
         self._entries: dict[tuple[object, ...], tuple[Inputs, Executables]] = {}
 
     def run(
@@ -41,7 +43,8 @@ class ProgramCache:
         key = fetches, prunes, rewrites, backend
         if not (entry := self._entries.get(key)):
             needed = inputs_of(program.global_block(), _ops(program, fetches, prunes), fetches)
-            entry = self._entries[key] = Inputs(program, needed), Executables(backend)
+            executables = Executables(backend, sizes_vary=self.sizes_vary)
+            entry = self._entries[key] = Inputs(program, needed), executables
         inputs, executables = entry
         arrays = inputs.arrays(feed)
         if executable := executables.known(arrays):

@@ -7,7 +7,7 @@ rank at once, so those computations are followed here, entry by entry.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 import staticflow._engine.graph as g
 from staticflow._engine import ops
 from staticflow._engine.graph import Array
-from staticflow._engine.program import Operator, Program, Variable
+from staticflow._engine.program import Block, Operator, Program, Variable
 from staticflow._engine.program.operator import desc_of
 from staticflow._engine.program.variable import is_tensor_array, type_of
 
@@ -59,6 +59,12 @@ class Constants:
         self.weights: dict[str, Array] = {}
         self.quantized: dict[str, Quantized] = {}
         """The integers behind each dequantized tensor."""
+        self.answers: dict[tuple[int, Hashable], bool] = {}
+        """By block and question, what holds in each run of the block."""
+
+    def rewind(self, block: Block, count: int) -> None:
+        """Prepare for the block to keep only its first ops."""
+        self._seen[block.idx] = min(self._seen[block.idx], count)
 
     def partial(self, x: Variable) -> Array | None:
         """Return the value, in which integers may be OPEN."""

@@ -38,13 +38,16 @@ from staticflow.frontends.onnx.catalogue import (
     opsets_of,
     schema_of,
 )
+from staticflow.frontends.onnx.choices import MISFITS, Undecided, both_sides, take_back
 from staticflow.frontends.onnx.constants import Constants, NotConstant, following
 from staticflow.frontends.onnx.popart_files import LINE, is_from_builder
 from staticflow.frontends.onnx.registry import DIALECT, GRAPHCORE, RULES, Item, Node, Rule, Subgraph
 from staticflow.frontends.onnx.sizes import constant, shape_of
 from staticflow.tensor.building import emit
 
-_MISTAKES = ValueError, TypeError, IndexError, ArithmeticError, onnx.shape_inference.InferenceError
+_MISTAKES = *MISFITS, onnx.shape_inference.InferenceError
+_MOST_TRANSLATIONS = 32
+"""How often each node may be translated on average, for the ranks that its inputs may have."""
 _DEEPEST_CALL = 32
 _LARGEST_EMBEDDED = 1024
 
@@ -69,6 +72,12 @@ class Options:
     watched: Collection[str] = ()
     """Tensors whose gradients will be asked for, even if they are constant."""
     strides_groups: bool = False
+    forks: bool = False
+    """Whether to translate the rest of a graph for each rank that a result may have."""
+
+
+class _TooManyForks(Exception):
+    """It passes the handlers that take a failure to rule out one side of a choice."""
 
 
 class _Names(names.UniqueNameGenerator):
@@ -87,6 +96,9 @@ class _Frame(NamedTuple):
     depth: int
 
 
+_Adder = Callable[[onnx.NodeProto, _Frame], None]
+
+
 class Importer:
     """Appends to `program`. The values of its state gather in `weights`."""
 
@@ -101,6 +113,8 @@ class Importer:
         self._block, self._names = program.global_block(), _Names()
         self.overwritten = overwritten_by(model.graph.node)
         """Initializers that must be state, whatever their type."""
+        self._translations = 0
+        self._allowance = _MOST_TRANSLATIONS * sum(1 for _ in every_node(model.graph.node))
 
     def run(self) -> list[str]:
         """Translate the whole graph, and return the names of its outputs."""
@@ -108,13 +122,22 @@ class Importer:
         if strays := sorted(self._options.shapes.keys() - given):
             raise ValueError(f"the model has no input '{strays[0]}', only {sorted(given)}")
         for name, array in self._initializers(self._graph, self._options.weights).items():
-            self.add_initializer(name, self._options.bound.get(name, array))
+            if name not in self._options.shapes:  # Else it is the default of an input that is fed.
+                self.add_initializer(name, self._options.bound.get(name, array))
         for port in self._graph.input:
             if port.name not in self._frame.items:
                 self.add_input(port)
-        for node in self._graph.node:
-            self.add_node(node)
-        return [self.tensor(port.name).name for port in self._graph.output]
+        outputs = [port.name for port in self._graph.output]
+        try:
+            with self._building():
+                results = self._run_nodes(self._graph.node, self._frame, outputs, self._add_node)
+        except _TooManyForks as error:
+            raise error.args[0] from None
+        for name, x in zip(outputs, results, strict=True):
+            if name not in self._frame.items:  # A fork has made it.
+                with self._building():
+                    self._frame.items[name] = self._named(x, name, len(self._block.ops))
+        return [self.tensor(name).name for name in outputs]
 
     def tensor(self, name: str) -> Variable:
         item = _read(self._frame, name)
@@ -169,22 +192,27 @@ class Importer:
             self._frame.items[name] = self._named(constant(array), name, first)
 
     def add_node(self, node: onnx.NodeProto) -> None:
-        first, line = len(self._block.ops), str(node.doc_string)
-        line = line.removeprefix(LINE) if line.startswith(LINE) else ""
+        with self._building():
+            self._add_node(node, self._frame)
+
+    def _add_node(self, node: onnx.NodeProto, frame: _Frame) -> None:
+        """Add a node of the main graph. Its results keep their names, unless it lies in a fork."""
+        block, line = self.program.current_block(), str(node.doc_string)
+        first, line = len(block.ops), line.removeprefix(LINE) if line.startswith(LINE) else ""
         place = f"{label(node)} ({line})" if line else label(node)
         try:
-            with self._building(), self._shard(node):
-                for name, item in self._results(node, self._frame).items():
-                    if name in self._frame.items:
+            with self._shard(node):
+                for name, item in self._results(node, frame).items():
+                    if name in frame.items:
                         raise ValueError(f"its output '{name}' is made twice")
-                    is_tensor = isinstance(item, Variable)
-                    self._frame.items[name] = self._named(item, name, first) if is_tensor else item
+                    is_named = isinstance(item, Variable) and block is self._block
+                    frame.items[name] = self._named(item, name, first) if is_named else item
         except _MISTAKES as error:
             raise ValueError(f"{place}: {error}") from error
         except NotImplementedError as error:
             error.args = (f"{place}: {error}",)
             raise
-        for op in (x for outer in self._block.ops[first:] for x in with_nested(outer)):
+        for op in (x for outer in block.ops[first:] for x in with_nested(outer)):
             desc_of(op).source = line or place
 
     def _shard(self, node: onnx.NodeProto) -> Any:
@@ -225,6 +253,7 @@ class Importer:
             inputs.pop()
         attributes, block = _attributes(node, frame), self.program.current_block()
         first = len(block.ops)
+        self._translations += not frame.depth
         if self._catalogue.own_function(node) is None and self._catalogue.has_rule(
             node, frame.opsets
         ):
@@ -289,13 +318,60 @@ class Importer:
             | dict(attributes),
             frame.depth + 1,
         )
-        self._run_nodes(function.node, inner)
-        wanted = zip(function.output, node.output, strict=False)
-        return [_read(inner, name) if outer else None for name, outer in wanted]
+        wanted = [name for name, outer in zip(function.output, node.output, strict=False) if outer]
+        results = iter(self._run_nodes(function.node, inner, wanted, self._add_inner_node))
+        return [next(results) if outer else None for outer in node.output[: len(function.output)]]
 
-    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], frame: _Frame) -> None:
-        for node in nodes:
-            frame.items.update(self._results(node, frame))
+    def _add_inner_node(self, node: onnx.NodeProto, frame: _Frame) -> None:
+        frame.items.update(self._results(node, frame))
+
+    def _run_nodes(
+        self, nodes: Sequence[onnx.NodeProto], frame: _Frame, outputs: Sequence[str], add: _Adder
+    ) -> list[Any]:
+        position = 0
+        while position < len(nodes):
+            first = len(self.program.current_block().ops)
+            try:
+                add(nodes[position], frame)
+                position += 1
+            except Undecided as question:
+                if not self._options.forks:
+                    raise
+                take_back(first)
+                if results := self._forked(question, nodes[position:], frame, outputs, add):
+                    return results
+        return [_read(frame, name) for name in outputs]
+
+    def _forked(
+        self,
+        question: Undecided,
+        nodes: Sequence[onnx.NodeProto],
+        frame: _Frame,
+        outputs: Sequence[str],
+        add: _Adder,
+    ) -> list[Any] | None:
+        """Translate the nodes for each answer. Return None if one is ruled out, and none is done.
+
+        The unlikely answer goes first, because it most often fails within a few nodes.
+        """
+        block = self.program.current_block()
+        first, refusal = len(block.ops), NotImplementedError(*question.args)
+
+        def rest() -> list[Any]:
+            inner = frame._replace(items=frame.items.new_child())
+            return self._run_nodes(nodes, inner, outputs, add)
+
+        if self._translations > self._allowance:
+            raise _TooManyForks(refusal)
+        with self._shard(nodes[0]):
+            flag = question.ask()
+        misfits = *_MISTAKES, NotImplementedError
+        both = both_sides(flag, question.key, (rest, rest), not question.likely, misfits)
+        for op in block.ops[first:]:
+            desc_of(op).source = label(nodes[0])
+        if both and both[1][True] != both[1][False] and add != self._add_node:
+            raise refusal  # The ops of another graph would need its results' ranks.
+        return both and both[0]
 
     def _call_graph(
         self, graph: onnx.GraphProto, frame: _Frame, inputs: Sequence[Item]
@@ -305,8 +381,8 @@ class Importer:
         inner = frame._replace(items=frame.items.new_child())
         inner.items.update({name: constant(x) for name, x in self._initializers(graph, {}).items()})
         inner.items.update(zip([x.name for x in graph.input], inputs, strict=True))
-        self._run_nodes(graph.node, inner)
-        return [_read(inner, x.name) for x in graph.output]
+        outputs = [x.name for x in graph.output]
+        return self._run_nodes(graph.node, inner, outputs, self._add_inner_node)
 
     def _value(self, attribute: onnx.AttributeProto, frame: _Frame) -> Any:
         match value := onnx.helper.get_attribute_value(attribute):
@@ -397,6 +473,8 @@ def drop_dead_ops(program: Program, kept: Sequence[str]) -> None:
     """Keep the inputs, the state, and what these variables or the state need."""
     block = program.global_block()
     kept = [*kept, *(x.name for x in block.vars.values() if x.is_data or x.persistable)]
-    aborts = {op for op in block.ops if any(x.type == "assert" for x in with_nested(op))}
+    aborts = {
+        op for op in block.ops if any(x.type in ("assert", "require") for x in with_nested(op))
+    }
     replace_ops(block, needed_by(block.ops, kept, aborts))
     drop_unused(program, kept)

@@ -98,8 +98,25 @@ def _conditional_block(tracer: Tracer, op: Operator) -> None:
     (condition,) = tracer.inputs(op, "Cond")
     _flag(condition)
     is_decided = tracer.folder.constant(condition) is not None
-    if (is_decided or not _tried(_as_cond, tracer, op)) and tracer.value_of(condition):
+    provenance = tracer.provenance
+    try:
+        is_done = not is_decided and _tried(_as_cond, tracer, op)
+    except ValueError:  # A branch need fit the sizes only in the runs that take it.
+        if not tracer.may_probe:
+            raise
+        tracer.provenance, is_done = provenance, False
+    if not is_done and tracer.value_of(condition):
         _inline(tracer, op)
+
+
+@rule("require")
+def _require(tracer: Tracer, op: Operator) -> None:
+    """Fail before the ops that rely on it do so in a way of their own."""
+    (condition,), attrs = tracer.inputs(op, "Cond"), desc_of(op).attrs
+    if tracer.folder.constant(condition) is None:
+        tracer.write_results(op, tracer.results(op, {"Cond": [condition]}, attrs))
+    elif not tracer.value_of(condition):
+        raise ValueError(attrs["reason"])
 
 
 def _as_cond(tracer: Tracer, op: Operator) -> None:

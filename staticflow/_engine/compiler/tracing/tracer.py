@@ -162,12 +162,16 @@ class Tracer:
             sources = [y for y in g.ancestors([x]) if isinstance(y.primitive, g.Placeholder)]
             if self.in_branch or not all(y in self.reads for y in sources):
                 raise NeedsUnrolling
-        if self.settings.batches * self.settings.accumulation * self.settings.replicas > 1:
+        if not self.may_probe:
             raise NotImplementedError(
                 f"{self.origin}: a size depends on data, so it could differ between "
                 "micro-batches. Use a fixed size with a mask, or one micro-batch for each run"
             )
         return self.folder.probed(x)
+
+    @property
+    def may_probe(self) -> bool:
+        return self.settings.batches * self.settings.accumulation * self.settings.replicas == 1
 
     @property
     def origin(self) -> Origin:

@@ -41,6 +41,12 @@ _stating("print", tensor_name="")
 _stating("assert", tensor_names=())
 
 
+@rule("require")
+def _require(out: Rewriter, op: Operator) -> None:
+    del desc_of(op).attrs["reason"]
+    out.finish(op, "assert", desc_of(op).inputs)
+
+
 @rule("cast")
 def _cast(out: Rewriter, op: Operator) -> None:
     desc_of(op).attrs["in_dtype"] = ops.dtype_code(out.type_of(*op.input("X")).dtype)

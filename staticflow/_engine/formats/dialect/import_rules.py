@@ -8,9 +8,10 @@ import numpy as np
 
 from staticflow._engine import ops
 from staticflow._engine.formats.attributes import FromTensors
-from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules
+from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules, result_types
 from staticflow._engine.graph import BOOL, INT32, INT64
 from staticflow._engine.ops.slicing import FARTHEST
+from staticflow._engine.ops.suppression import COUNT_SLOTS
 from staticflow._engine.program import Operator
 from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP, outer_reads, outer_writes
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
@@ -327,6 +328,18 @@ def _data_norm(out: Rewriter, op: Operator) -> None:
         desc_of(op).inputs = {
             x: names for x, names in desc_of(op).inputs.items() if x not in ("scale_w", "bias")
         }
+    out.keep(op)
+
+
+@rule("multiclass_nms", "multiclass_nms2", "multiclass_nms3", "matrix_nms")
+def _detections(out: Rewriter, op: Operator) -> None:
+    """The older forms count each image's detections only in a LoD."""
+    if len(out.type_of(*op.input("Scores")).shape) != 3:
+        raise NotImplementedError("with a box for each class")
+    op.type = op.type if op.type in COUNT_SLOTS else "multiclass_nms3"
+    slot = COUNT_SLOTS[op.type]
+    if not desc_of(op).outputs.get(slot):
+        desc_of(op).outputs[slot] = [out.variable("counts", result_types(op)[slot][0])]
     out.keep(op)
 
 

@@ -14,19 +14,19 @@ class Spelling(NamedTuple):
 
 _UNCHANGED = """
 abs accuracy acos acosh affine_channel asin asinh assign atan atan2 atanh bce_loss bernoulli
-bitwise_and bitwise_not bitwise_or bitwise_xor bmm broadcast_tensors ceil celu channel_shuffle
-cholesky clip_by_norm conv2d conv3d conv3d_transpose cos cosh cummax cummin cumprod depthwise_conv2d
-diag_embed diagonal digamma dist dot einsum elementwise_pow elu equal equal_all erf erfinv exp expm1
-flip floor fold gather_nd gelu greater_equal greater_than gumbel_softmax huber_loss identity_loss
-index_add index_put index_sample instance_norm inverse is_empty kldiv_loss kron kthvalue
-label_smooth layer_norm lerp less_equal less_than lgamma log log10 log1p log2 log_loss log_softmax
-logcumsumexp logical_and logical_not logical_or logical_xor logit logsigmoid logsumexp masked_select
-matrix_power maxout meshgrid mode multi_dot multiplex mv nll_loss norm not_equal p_norm
-pixel_shuffle pixel_unshuffle polygamma prelu randperm reciprocal relu relu6 round rrelu rsqrt
-scatter scatter_nd_add searchsorted selu shape share_data sigmoid sigmoid_cross_entropy_with_logits
-sign silu sin sinh softmax softplus softsign solve sqrt square squared_l2_norm stack stanh swish tan
-tanh tanh_shrink thresholded_relu trace trunc unbind unfold unique unique_consecutive unpool3d
-unstack warpctc where yolo_box
+bitwise_and bitwise_not bitwise_or bitwise_xor bmm box_coder broadcast_tensors ceil celu
+channel_shuffle cholesky clip_by_norm conv2d conv3d conv3d_transpose cos cosh cummax cummin cumprod
+depthwise_conv2d diag_embed diagonal digamma dist dot einsum elementwise_pow elu equal equal_all erf
+erfinv exp expm1 flip floor fold gather_nd gelu greater_equal greater_than gumbel_softmax huber_loss
+identity_loss index_add index_put index_sample instance_norm inverse is_empty kldiv_loss kron
+kthvalue label_smooth layer_norm lerp less_equal less_than lgamma log log10 log1p log2 log_loss
+log_softmax logcumsumexp logical_and logical_not logical_or logical_xor logit logsigmoid logsumexp
+masked_select matrix_nms matrix_power maxout meshgrid mode multi_dot multiclass_nms3 multiplex mv
+nll_loss norm not_equal p_norm pixel_shuffle pixel_unshuffle polygamma prelu prior_box randperm
+reciprocal relu relu6 roi_align round rrelu rsqrt scatter scatter_nd_add searchsorted selu shape
+share_data sigmoid sigmoid_cross_entropy_with_logits sign silu sin sinh softmax softplus softsign
+solve sqrt square squared_l2_norm stack stanh swish tan tanh tanh_shrink thresholded_relu trace
+trunc unbind unfold unique unique_consecutive unpool3d unstack warpctc where yolo_box
 """
 
 # After the two names come the operands: an input, an attribute, "-" for one that plays no part, or
@@ -118,6 +118,7 @@ mish                        mish lambda=threshold
 multinomial                 multinomial X num_samples
 multiply                    elementwise_mul
 nearest_interp              nearest_interp_v2 data_format=data_layout
+nms                         nms threshold=iou_threshold
 nonzero                     where_index
 numel                       size
 one_hot                     one_hot_v2 X depth

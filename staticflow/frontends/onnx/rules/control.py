@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from staticflow import static, tensor
 from staticflow._engine.graph import INT64, UNKNOWN
 from staticflow._engine.program import Variable
 from staticflow._engine.program.variable import set_type, type_of
-from staticflow.frontends.onnx.constants import NotConstant, current, known
+from staticflow.frontends.onnx.choices import Undecided, assumed, both_sides, tensors
+from staticflow.frontends.onnx.constants import current, known
 from staticflow.frontends.onnx.registry import Node, Subgraph, rule
 from staticflow.frontends.onnx.sizes import moved
 from staticflow.nn.layers.stepping import step_through
-
-
-def _tensors(items: Sequence[Any]) -> list[Variable]:
-    if not all(isinstance(x, Variable) for x in items):
-        raise NotImplementedError("a sequence cannot pass through a branch or a loop")
-    return list(items)
 
 
 def _scalar(x: Variable) -> Variable:
@@ -27,19 +23,16 @@ def _scalar(x: Variable) -> Variable:
 
 @rule("If")
 def branch(condition: Variable, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    if (decided := known(condition)) is not None:
-        return tuple((then_branch if decided.item() else else_branch).call([]))
-    ranks = []
-
-    def results(subgraph: Subgraph) -> list[Variable]:
-        found = _tensors(subgraph.call([]))
-        ranks.append([x.ndim for x in found])
-        return found
-
-    chosen = static.nn.cond(condition, lambda: results(then_branch), lambda: results(else_branch))
-    if ranks[0] != ranks[1]:
-        raise NotConstant("a choice between tensors of different ranks", condition)
-    return tuple(chosen)
+    sides = partial(else_branch.call, []), partial(then_branch.call, [])
+    key, value = condition.name, known(condition)
+    if value is None and assumed(key) is None and (both := both_sides(condition, key, sides, True)):
+        results, ranks = both
+        if ranks[True] == ranks[False]:
+            return tuple(results)
+        # PyTorch writes `squeeze` so, and its caller expects the size to be 1.
+        likely, what = sum(ranks[True]) < sum(ranks[False]), "the rank of its results"
+        raise Undecided(what, condition, key, lambda: condition, likely)
+    return tuple(sides[bool(assumed(key) if value is None else value.item())]())
 
 
 def _carried(x: Variable) -> Variable:
@@ -59,14 +52,14 @@ def loop(
     body: Subgraph,
 ) -> tuple[Variable, ...]:
     goes_on = tensor.full([], True, "bool") if condition is None else _scalar(condition)
-    carries = [*map(_carried, [tensor.full([], 0, INT64), goes_on, *_tensors(initial)])]
+    carries = [*map(_carried, [tensor.full([], 0, INT64), goes_on, *tensors(initial)])]
     arrays = [tensor.create_array("float32") for _ in body.proto.output[1 + len(initial) :]]
 
     def may_turn(turn: Variable, goes_on: Variable, *states: Variable) -> Variable:
         return goes_on if limit is None else goes_on & (turn < _scalar(limit))
 
     def one_turn(turn: Variable, goes_on: Variable, *states: Variable) -> list[Variable]:
-        again, *results = _tensors(body.call([turn, goes_on, *states]))
+        again, *results = tensors(body.call([turn, goes_on, *states]))
         for row, array in zip(results[len(states) :], arrays, strict=True):
             tensor.array_write(row, turn, array)
         again = goes_on if condition is None else _scalar(again)
@@ -92,7 +85,7 @@ def scan(
 ) -> tuple[Variable, ...]:
     if node.version == 8:
         raise NotImplementedError("the Scan of opset 8 is not supported; convert the model to 9")
-    states, sequences = _tensors(inputs[:-num_scan_inputs]), _tensors(inputs[-num_scan_inputs:])
+    states, sequences = tensors(inputs[:-num_scan_inputs]), tensors(inputs[-num_scan_inputs:])
 
     def setting(values: Sequence[int], i: int) -> int:
         return values[i] if values else 0
@@ -101,7 +94,7 @@ def scan(
         return tensor.flip(x, 0) if is_reversed else x
 
     def step(rows: list[Variable], old: list[Variable]) -> tuple[list[Variable], list[Variable]]:
-        results = _tensors(body.call([*old, *rows]))
+        results = tensors(body.call([*old, *rows]))
         return results[len(old) :], results[: len(old)]
 
     by_time = [

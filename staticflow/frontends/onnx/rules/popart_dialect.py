@@ -81,7 +81,9 @@ def conv_transpose(*inputs: Variable, auto_pad: str = "NOTSET", **attrs: Any) ->
 def resize(
     x: Variable, *settings: Variable | None, nearest_mode: str = "", node: Node, **attrs: Any
 ) -> Variable:
-    """Opset 10 takes a `nearest_mode` too, and one more of them is "pytorch"."""
+    """Opset 10 takes a `nearest_mode` too, and one more of them is "pytorch", its default."""
+    if node.version == 10 and attrs.get("mode", "nearest") == "nearest":
+        nearest_mode = nearest_mode or "pytorch"
     if nearest_mode and node.version == 10:
         settings, node = (None, *settings), node._replace(version=11)
     if nearest_mode == "pytorch" and attrs.get("mode", "nearest") == "nearest":

@@ -32,9 +32,11 @@ from staticflow.frontends.onnx.sizes import (
 from staticflow.tensor.arguments import as_axes, as_choice
 from staticflow.tensor.creation import as_tensor, converted
 
+_TIE = 1e-6
+"""So near to the middle of two pixels, a coordinate is taken to lie on it, as in onnxruntime."""
 _ROUNDINGS: dict[str, Callable[[Variable], Variable]] = {
-    "round_prefer_floor": lambda x: tensor.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: tensor.floor(x + 0.5),
+    "round_prefer_floor": lambda x: _stepped(x, x - tensor.floor(x) - 0.5 > _TIE),
+    "round_prefer_ceil": lambda x: _stepped(x, x - tensor.floor(x) - 0.5 >= -_TIE),
     "floor": tensor.floor,
     "ceil": tensor.ceil,
 }
@@ -43,6 +45,10 @@ _ALIGNMENTS = (
     *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
 )
 _REACHES = {"nearest": 0, "linear": 1, "cubic": 2}
+
+
+def _stepped(x: Variable, rounds_up: Variable) -> Variable:
+    return tensor.floor(x) + converted(rounds_up, x.dtype)
 
 
 def _real(n: Size) -> Variable:
@@ -71,6 +77,8 @@ class _Resampler:
     antialias: int = 0
     excludes_outside: int = 0
     outside_value: float = 0.0
+    shrinks_upwards: bool = False
+    """Whether an axis that shrinks takes the next pixel, whatever the rounding."""
 
     def resized(
         self, x: Variable, axis: int, count: Size, scale: Size, roi: Sequence[Size]
@@ -124,7 +132,10 @@ class _Resampler:
         ratio = _real(count) / n if scale is None else _real(scale)
         source = self._sources(count, n, ratio, roi)
         if self.mode == "nearest":
-            y = rows_at(x, _clamped(_ROUNDINGS[self.rounding](source), length), axis)
+            nearest = _ROUNDINGS[self.rounding](source)
+            if self.shrinks_upwards:
+                nearest = tensor.where(ratio < 1, tensor.ceil(source), nearest)
+            y = rows_at(x, _clamped(nearest, length), axis)
         elif self.antialias:
             y = self._filtered(x, axis, source, tensor.clip(ratio, max=1))
         else:
@@ -205,7 +216,8 @@ def upsample(
 ) -> Variable:
     mode = as_choice("mode", mode.removeprefix("bi"), ("nearest", "linear"))
     factors = _given(scales) or [1.0, 1.0, height_scale, width_scale]
-    return _resize(x, _Resampler(mode, "asymmetric", "floor"), range(x.ndim), factors, [], [])
+    resampler = _Resampler(mode, "asymmetric", "floor", shrinks_upwards=True)
+    return _resize(x, resampler, range(x.ndim), factors, [], [])
 
 
 @rule("Resize")

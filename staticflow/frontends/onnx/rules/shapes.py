@@ -10,6 +10,7 @@ from staticflow import tensor
 from staticflow._engine.graph import FLOAT32, INT64, Array, normalize_axes, normalize_axis
 from staticflow._engine.program import Variable
 from staticflow._engine.program.variable import type_of
+from staticflow.frontends.onnx.choices import Undecided, assumed
 from staticflow.frontends.onnx.constants import known, required
 from staticflow.frontends.onnx.files import dtype_of
 from staticflow.frontends.onnx.registry import Node, rule
@@ -111,10 +112,18 @@ def flatten(x: Variable, *, axis: int = 1) -> Variable:
     return tensor.reshape(x, [product(sizes(x)[:axis]), product(sizes(x)[axis:])])
 
 
+def _is_one(x: Variable, axis: int) -> bool:
+    key = x.name, axis
+    if (answer := assumed(key) if x.shape[axis] == -1 else x.shape[axis] == 1) is None:
+        what = f"the size of axis {axis}"
+        raise Undecided(what, shape_of(x), key, lambda: size(x, axis) == 1, likely=False)
+    return answer
+
+
 @rule("Squeeze")
 def squeeze(x: Variable, axes: Ints | None = None) -> Variable:
     named = [] if axes is None else integers("the axes", axes)
-    chosen = named or [axis for axis in range(x.ndim) if fixed_size(x, axis) == 1]
+    chosen = named or [axis for axis in range(x.ndim) if _is_one(x, axis)]
     if any(x.shape[axis] not in (1, -1) for axis in normalize_axes(chosen, x.ndim)):
         raise ValueError(f"axes {chosen} of shape {list(x.shape)} do not all have size 1")
     return tensor.squeeze(x, chosen) if chosen else x

@@ -51,11 +51,15 @@ class Windows:
         rank = len(self.kernel)
         self.strides, self.dilations = self.strides or [1] * rank, self.dilations or [1] * rank
         self.pads = self.pads or [0] * 2 * rank
+        self.auto_pad = self.auto_pad or "NOTSET"
         as_choice("auto_pad", self.auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
         if not rank or [len(self.strides), len(self.dilations), len(self.pads) / 2] != [rank] * 3:
             raise ValueError(f"the strides, dilations and pads do not fit {rank} spatial axes")
         if min(*self.kernel, *self.strides, *self.dilations) < 1:
             raise ValueError("the kernel's sizes, the strides and the dilations must be positive")
+
+    def rounds_up(self, ceil_mode: int) -> bool:
+        return bool(ceil_mode) and self.auto_pad == "NOTSET"
 
     @property
     def extents(self) -> list[int]:
@@ -91,7 +95,7 @@ class Windows:
             "ksize": _two(self.kernel),
             "strides": _two(self.strides),
             "dilations": _two(self.dilations),
-            "ceil_mode": bool(ceil_mode) and self.auto_pad == "NOTSET",
+            "ceil_mode": self.rounds_up(ceil_mode),
             "starts_inside": True,
         }
         widths = [(0, 0)] * (len(self.space(x)) == 1) + self.widths(x)
@@ -254,7 +258,7 @@ def average_pool(
     strides: Numbers = (),
 ) -> Variable:
     windows = Windows(kernel_shape, strides, dilations, pads, auto_pad)
-    if count_include_pad and ceil_mode and auto_pad == "NOTSET" and not are(windows.dilations, 1):
+    if count_include_pad and windows.rounds_up(ceil_mode) and not are(windows.dilations, 1):
         axes = zip(windows.space(x), windows.widths(x), windows.extents, strict=True)
         slack = [n + before + after - extent for n, (before, after), extent in axes]
         if not are([n % s for n, s in zip(slack, windows.strides, strict=True)], 0):
