@@ -1,7 +1,7 @@
 """Finds the outputs that list each image's detections.
 
-Their number depends on data, so an Executor would run the network twice: for the count, and then for
-the rows. Where the rows only leave the model, a Predictor fetches them padded, and cuts them itself.
+Their number depends on data, so an Executor runs the network twice: for the count, and for the
+rows. Where the rows only leave the model, a Predictor fetches them padded, and cuts them itself.
 """
 
 from __future__ import annotations

@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import onnx
 
 from staticflow._engine.formats.files import PathLike, as_path, reading
+from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, builder, global_scope
 from staticflow._engine.program.scope import install_weights
+from staticflow._engine.runtime.feeds import ProgramWithDefaults, offer_defaults
 from staticflow.frontends.onnx.importer import Options, drop_dead_ops, translate
 from staticflow.frontends.onnx.weights import Model, read_apart, taken_apart
 
 
-class OnnxProgram(Program):
+class OnnxProgram(ProgramWithDefaults):
     """A Program whose variables have the names of the model's tensors."""
 
     feed_names: list[str]
@@ -24,14 +27,26 @@ class OnnxProgram(Program):
 
 def program_of(model: Model, scope: Scope, options: Options) -> OnnxProgram:
     """The scope takes the model's weights over, or shares those that are read-only."""
+    program, weights = _translated(model, options)
+    if defaults := {x.name for x in model.proto.graph.input}.difference(program.feed_names):
+        offer_defaults(program, defaults, partial(_with_defaults_fed, model, options))
+    install_weights(scope, weights)
+    return program
+
+
+def _translated(model: Model, options: Options) -> tuple[OnnxProgram, dict[str, Array]]:
     program, options = OnnxProgram(), replace(options, weights=model.weights)
     importer, program.fetch_names = translate(model.proto, program, options)
     if not program.fetch_names:
         raise ValueError("its graph has no outputs")
     program.feed_names = importer.feeds
     drop_dead_ops(program, [*program.fetch_names, *_made_from_feeds(model.proto)])
-    install_weights(scope, importer.weights)
-    return program
+    return program, importer.weights
+
+
+def _with_defaults_fed(model: Model, options: Options, fed: frozenset[str]) -> Program:
+    """A default may have been folded into sizes and axes, so the model is translated again."""
+    return _translated(model, replace(options, overridden=fed))[0]
 
 
 def _made_from_feeds(model: onnx.ModelProto) -> list[str]:

@@ -261,10 +261,8 @@ class FileTest(OnnxCase):
             with self.subTest(line), self.assertRaisesRegex(ValueError, message):
                 self.load(model_of(f"net (float[2, 3] x) => (float[2, 3] y) {{ {line} }}"))
 
-    def test_a_rank_that_depends_on_a_feed_needs_shapes(self):
+    def test_shapes_fix_a_rank_that_depends_on_a_feed(self):
         model = model_of("net (float[N, 3] x) => (float[] y) { y = Squeeze(x) }")
-        with self.assertRaisesRegex(NotImplementedError, "Squeeze 'y'.*shapes"):
-            self.load(model)
         self.assertEqual(self.load(model, shapes={"x": [1, 3]}).global_block().var("y").shape, (3,))
         with self.assertRaisesRegex(ValueError, r"has shape \[-1, 3\], not \[1, 4\]"):
             self.load(model, shapes={"x": [1, 4]})

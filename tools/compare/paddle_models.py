@@ -57,6 +57,31 @@ def small_models() -> dict[str, tuple]:
         )
         return paddle.static.nn.cond(turns > 2, lambda: layer(x), lambda: x - 1)
 
+    def multiclass_nms(boxes, scores, *settings):
+        """Paddle has no public function for it."""
+        if paddle.in_dynamic_mode() or paddle.framework.in_pir_mode():
+            return paddle._C_ops.multiclass_nms3(boxes, scores, None, *settings)
+        names = "score_threshold nms_top_k keep_top_k nms_threshold normalized nms_eta"
+        helper = paddle.base.layer_helper.LayerHelper("multiclass_nms3")
+        results = [*map(helper.create_variable_for_type_inference, ["float32", "int32", "int32"])]
+        helper.append_op(
+            type="multiclass_nms3",
+            inputs={"BBoxes": boxes, "Scores": scores},
+            outputs=dict(zip(["Out", "Index", "NmsRoisNum"], results, strict=True)),
+            attrs=dict(zip([*names.split(), "background_label"], settings, strict=True)),
+        )
+        return results
+
+    def detector(x, head):
+        ops, cells = paddle.vision.ops, head(x)
+        priors, variances = (y.reshape([-1, 4]) for y in ops.prior_box(cells, x, [4.0], clip=True))
+        offsets, logits = paddle.split(cells.flatten(2), [4, 3], 1)
+        boxes = ops.box_coder(priors, variances, offsets.transpose([0, 2, 1]), "decode_center_size")
+        scores = F.softmax(logits, 1)
+        rows, _, counts = multiclass_nms(boxes, scores, 0.3, 8, 5, 0.4, True, 1.0, 0)
+        pooled = ops.roi_align(x, rows[:, 2:], counts, 2, 6.0)
+        return *multiclass_nms(boxes * 8, scores, 0.25, -1, -1, 0.7, False, 0.9, -1), rows, pooled
+
     def in_turn(x, *layers):
         for layer in layers:
             x = layer(x)
@@ -82,6 +107,7 @@ def small_models() -> dict[str, tuple]:
         "lstm": (lambda x, rnn: rnn(x)[0], [nn.LSTM(4, 3, direction="bidirect")], sequences),
         "cell": (lambda x, rnn: rnn(x)[0], [nn.RNN(nn.SimpleRNNCell(4, 3))], sequences),
         "control_flow": (control_flow, [nn.Linear(4, 4)], rows),
+        "detector": (detector, [nn.Conv2D(3, 7, 3, 2, 1)], images),
     }
 
 

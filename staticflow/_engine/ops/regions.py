@@ -151,10 +151,18 @@ def roi_align(
     grid = pooled_height, pooled_width, spatial_scale, max(sampling_ratio, 0), bool(aligned)
     x = g.transpose(x, (0, 2, 3, 1))
 
-    def gradient(grads: list[Value], _: object, x: Value, *where: Value) -> list[Value | None]:
+    def pooled(x: Value, *where: Value) -> Value:
+        results = g.host_call(PoolRegions(*grid, pooling_type == "max"), x, *where)
+        return g.custom_gradient(results, [x, *where], spread)[0]
+
+    def spread(grads: list[Value], _: object, x: Value, *where: Value) -> list[Value | None]:
+        """Pooling is linear, so each of the two is the other's gradient."""
         if pooling_type == "max":
             raise NotImplementedError("RoiAlign has no gradient in the mode 'max'")
-        return [*g.host_call(SpreadRegions(*grid), grads[0], x, *where), None, None]
+        results = g.host_call(SpreadRegions(*grid), *grads, g.stop_gradient(x), *where)
+        return [*g.custom_gradient(results, [*grads, *where], pooled_again), None, None]
 
-    pooled = g.host_call(PoolRegions(*grid, pooling_type == "max"), x, *where)
-    return g.transpose(g.custom_gradient(pooled, [x, *where], gradient)[0], (0, 3, 1, 2))
+    def pooled_again(grads: list[Value], _: object, *operands: Value) -> list[Value | None]:
+        return [pooled(*grads, *operands[1:]), None, None]
+
+    return g.transpose(pooled(x, *where), (0, 3, 1, 2))

@@ -28,7 +28,7 @@ from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.compilation import Compilation, Source, with_rows
 from staticflow._engine.runtime.compiling import compile_program
-from staticflow._engine.runtime.feeds import names_of
+from staticflow._engine.runtime.feeds import names_of, with_inputs
 from staticflow._engine.runtime.ipu_backend import IpuBackend
 from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow._engine.runtime.sequence_feeds import computed_tables, hide_filler_rows
@@ -78,6 +78,7 @@ def compile_for_ipus(
     allows_open: bool = False,
 ) -> IpuProgram:
     """The `shapes` give some inputs' sizes for one micro-batch, in which the first may be open."""
+    program = with_inputs(program, names_of(feed_list, program, "feed"))
     settings, program = Settings.of(in_this_job(strategy)), program.clone()
     block = program.global_block()
     if settings.training and not is_name_taken(block, LOSS_SCALE):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from staticflow._engine.graph import Array, DType, TensorType, from_bits, kind_o
 from staticflow._engine.program import Operator, Program, Role, Variable
 from staticflow._engine.program.feeding import FED_TABLE, feeding_of
 from staticflow._engine.program.operator import role_of, with_nested
-from staticflow._engine.program.program import are_related
+from staticflow._engine.program.program import are_related, version_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 
@@ -20,9 +21,29 @@ from staticflow._engine.program.variable import type_of
 class ProgramWithDefaults(Program):
     """Some of its constants and weights are the defaults of inputs, which a feed may override."""
 
-    def with_inputs(self, names: Iterable[str]) -> Program:
-        """Return the Program in which the defaults among these names are inputs."""
-        raise NotImplementedError
+    _defaults: frozenset[str] = frozenset()
+    _variant: Callable[[frozenset[str]], Program]
+    _loaded_version: int
+
+
+def offer_defaults(
+    program: ProgramWithDefaults, names: Iterable[str], variant: Callable[[frozenset[str]], Program]
+) -> None:
+    """`variant` builds the program again, with some of the `names` as inputs."""
+    program._defaults, program._variant = frozenset(names), functools.cache(variant)
+    program._loaded_version = version_of(program)
+
+
+def with_inputs(program: Program, names: Iterable[str]) -> Program:
+    """Return the Program that takes these inputs, some of which may override defaults."""
+    if isinstance(program, ProgramWithDefaults) and (fed := program._defaults.intersection(names)):
+        if version_of(program) != program._loaded_version:
+            raise ValueError(
+                f"'{min(fed)}' is fed in place of its default, but the Program has been changed "
+                "since it was loaded; to make it an input, name it in `shapes` when you load"
+            )
+        return program._variant(fed)
+    return program
 
 
 def suggestion(name: str, candidates: Iterable[object]) -> str:

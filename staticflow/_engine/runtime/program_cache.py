@@ -16,7 +16,7 @@ from staticflow._engine.program.program import version_of
 from staticflow._engine.program.random_stream import GLOBAL_STREAM
 from staticflow._engine.program.scope import Scope, lock_of
 from staticflow._engine.runtime.executables import Executables
-from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing
+from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing, with_inputs
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.settings import Settings
 
@@ -39,6 +39,8 @@ class ProgramCache:
         prunes: bool,
         rewrites: Rewrites,
     ) -> dict[str, Array]:
+        if (fed := with_inputs(program, feed)) is not program:
+            return cache_of(fed).run(fed, feed, fetches, scope, prunes, rewrites)
         backend = current_backend()
         key = fetches, prunes, rewrites, backend
         if not (entry := self._entries.get(key)):

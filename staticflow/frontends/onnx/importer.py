@@ -62,6 +62,8 @@ class Options:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bound: Mapping[str, Array] = field(default_factory=dict)
     """Inputs that become constants."""
+    overridden: Collection[str] = ()
+    """Inputs whose defaults are not used, as with those in `shapes`."""
     weights: Mapping[str, Array] = field(default_factory=dict)
     """The values of initializers, in place of what the model holds."""
     training: bool = False
@@ -122,7 +124,7 @@ class Importer:
         if strays := sorted(self._options.shapes.keys() - given):
             raise ValueError(f"the model has no input '{strays[0]}', only {sorted(given)}")
         for name, array in self._initializers(self._graph, self._options.weights).items():
-            if name not in self._options.shapes:  # Else it is the default of an input that is fed.
+            if name not in self._options.shapes and name not in self._options.overridden:
                 self.add_initializer(name, self._options.bound.get(name, array))
         for port in self._graph.input:
             if port.name not in self._frame.items:

@@ -39,7 +39,7 @@ class InferenceModelTest(FilesTestCase):
     backend = "native"
 
     def test_paddles_models_give_paddles_outputs(self):
-        self.assertEqual(len(MODELS), 16)
+        self.assertEqual(len(MODELS), 18)
         for expected in MODELS:
             with self.subTest(paddle=expected.parent.name, model=expected.stem):
                 check_model(expected.with_suffix(""), expected)

@@ -21,6 +21,9 @@ _REASONS = {
         "sequences/scaled_dot_product_attention",
     ],
     "Paddle passes no gradient to an input": [
+        "detection/box_coder, decoding",
+        "detection/box_coder, decoding pixels by row",
+        "detection/box_coder, encoding",
         "elementwise/lerp",
         "elementwise/mod",
         "images/yolo_box",
@@ -41,6 +44,7 @@ _REASONS = {
         "products/slogdet",
     ],
     "Paddle's gradient disagrees with finite differences": [
+        "detection/roi_align",
         "indexing/gather",
         "indexing/gather, scalar and column",
         "indexing/scatter, repeated rows",
