@@ -10,12 +10,11 @@ from staticflow._engine.formats.dialect.pruning import only_copies
 from staticflow._engine.ops.suppression import COUNT_SLOTS
 from staticflow._engine.program import Program
 from staticflow._engine.program.operator import desc_of
-from staticflow._engine.program.program import note_change
 
 
 def counts_by_output(program: Program) -> dict[str, str]:
     """Map each list of detections to the variable that counts them, and pad those that can be."""
-    ops, found = program.global_block().ops, {}
+    ops, found = program.global_block().ops, dict[str, str]()
     for position, op in enumerate(ops):
         if op.type not in COUNT_SLOTS:
             continue
@@ -27,5 +26,4 @@ def counts_by_output(program: Program) -> dict[str, str]:
                 lists.update(later.output_arg_names if only_copies(later) else ())
         found |= dict.fromkeys(lists, slots[COUNT_SLOTS[op.type]][0])
         desc_of(op).attrs["padded"] = not is_read
-    note_change(program)
     return found

@@ -13,10 +13,12 @@ from staticflow import static
 from staticflow._engine.backends.cpu.working_memory import release_idle_blocks
 from staticflow._engine.backends.environment import using_threads
 from staticflow._engine.formats import models
-from staticflow._engine.graph import Array
+from staticflow._engine.graph import UNKNOWN, Array, Shape, shapes_agree
 from staticflow._engine.program import Program, Scope, builder
+from staticflow._engine.program.program import note_change
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.store import read_only
+from staticflow._engine.program.variable import set_type, type_of
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import compilation_of
@@ -38,7 +40,7 @@ class Predictor:
         self._program, self._inputs, self._outputs = model.program, model.feeds, model.fetches
         self._weights = {name: read_only(array) for name, array in weights.items()}
         self._counts = counts_by_output(self._program)
-        cache_of(self._program).sizes_vary = True
+        _expect_many_shapes(self._program)
         self._executor = Executor(CPUPlace())
         self._start()
 
@@ -97,6 +99,8 @@ class Predictor:
                 self._handle(name).share_external_data(given)
         handles = {name: self._handle(name) for name in self._inputs}
         feed = {name: x._array for name, x in handles.items() if x._array is not None}
+        for name, array in () if self._choices.uses_ipus else feed.items():
+            _admit(self._program, name, array.shape)
         for name in self._fetches:  # A run that fails must not leave the last one's results.
             self._handle(name)._release()
         with using_threads(self._choices.threads):
@@ -160,6 +164,21 @@ def _read(choices: Choices) -> tuple[models.Model, dict[str, Array]]:
     if isinstance(choices.weights, bytes):
         return models.read_model(path, choices.weights)
     return models.read_at(path, [choices.weights] if choices.weights else None)
+
+
+def _admit(program: Program, name: str, shape: Shape) -> None:
+    """Paddle's Predictor takes any sizes that the ops do, whatever the export has declared."""
+    variable = program.global_block().var(name)
+    declared = type_of(variable)
+    if len(shape) == len(declared.shape) and not shapes_agree(declared.shape, shape):
+        sizes = [n if n == fed else UNKNOWN for n, fed in zip(declared.shape, shape, strict=True)]
+        set_type(variable, declared.with_shape(sizes))
+        _expect_many_shapes(program)
+
+
+def _expect_many_shapes(program: Program) -> None:
+    note_change(program)
+    cache_of(program).sizes_vary = True
 
 
 def _ipu_options(choices: Choices) -> dict[str, Any]:

@@ -71,11 +71,12 @@ class RankTest(ChoiceCase):
 
     def test_the_rest_of_the_model_may_rule_a_rank_out(self):
         lines = SQUEEZE_AS_PYTORCH_WRITES_IT.format("x", "rows")
-        text = f"net (float[N, 4, T] x) => (float[] y) {{ {lines} h = Gemm(rows, w1) y = Relu(h) }}"
-        program = self.load(model := model_of(text, w1=self.weights["w1"]))
-        self.assertEqual(program.global_block().var("h").shape, (-1, 3))
+        lines += "h = Transpose<perm = [1, 0]>(rows) y = Relu(h)"
+        model = model_of(f"net (float[N, 4, T] x) => (float[] y) {{ {lines} }}")
+        program = self.load(model)
+        self.assertEqual(program.global_block().var("h").shape, (4, -1))
         self.check(model, program, x=self.random(2, 4, 1))
-        with self.assertRaisesRegex(ValueError, r"If 'rows'.*cannot run: Gemm 'h'.*\[2, 4, 3\]"):
+        with self.assertRaisesRegex(ValueError, "If 'rows'.*cannot run: Transpose 'h'"):
             self.run_program(program, {"x": self.random(2, 4, 3)})
 
     def test_or_leave_both(self):
@@ -136,6 +137,7 @@ class NearestTest(ChoiceCase):
     def picked(self, line, opset, size, **constants):
         text = f"net (float[1, 1, 1, N] x) => (float[] y) {{ y = {line} }}"
         ramp = np.arange(size, dtype="float32").reshape(1, 1, 1, -1)
+        self.scope = static.Scope()
         program = self.load(model_of(text, opset, **constants))
         return self.run_program(program, {"x": ramp})[0].ravel().tolist()
 

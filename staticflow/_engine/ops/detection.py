@@ -125,7 +125,7 @@ def prior_box(
 
     grid, whole = (_width_and_height(x, features.dtype) for x in (features, image))
     step = constant([step_w, step_h]) if step_w and step_h else whole / grid
-    centre = (_cells(*features.shape[2:], features.dtype) + offset) * step
+    centre = (_cells(features.shape[2], features.shape[3], features.dtype) + offset) * step
     centre, reach = g.reshape(centre, (*features.shape[2:], 1, 2)), constant(extents) / 2
     boxes = g.concat([(centre - reach) / whole, (centre + reach) / whole], -1)
     boxes = g.minimum(g.maximum(boxes, 0), 1) if clip else boxes

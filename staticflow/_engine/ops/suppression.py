@@ -29,18 +29,20 @@ def _overlaps(first: Array, second: Array, pixel: int) -> Array:
     (a, b), (c, d) = ((x[..., :2], x[..., 2:]) for x in (first, second))
     shared = area(np.maximum(a, c), np.minimum(b, d))
     union = area(a, b) + area(c, d) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+    ratios: Array = shared / np.where(shared > 0, union, 1)
+    return ratios
 
 
 def _greedy(boxes: Array, threshold: float, most: int, pixel: int = 0, decay: float = 1) -> Array:
     """Return the positions of the boxes that overlap no earlier survivor by over `threshold`."""
     kept: list[int] = []
     left, worst = np.arange(len(boxes)), np.zeros(len(boxes), boxes.dtype)
+    limit = np.float32(threshold)
     while len(left) and len(kept) < most:
         kept.append(left[0])
         worst = np.maximum(worst[1:], _overlaps(boxes[left[0]], boxes[left[1:]], pixel))
-        threshold = np.float32(threshold) * (decay if decay < 1 and threshold > 0.5 else 1)
-        left, worst = left[1:][worst <= threshold], worst[worst <= threshold]
+        limit *= np.float32(decay if decay < 1 and limit > 0.5 else 1)
+        left, worst = left[1:][worst <= limit], worst[worst <= limit]
     return np.array(kept, g.INT64)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from staticflow import static, tensor
 from staticflow._engine.program import Variable, default_main_program
 from staticflow._engine.program.block import enclosing_blocks, replace_ops
+from staticflow._engine.program.transaction import unblamed
 from staticflow._engine.program.variable import set_type, type_of
 from staticflow.frontends.onnx.constants import NotConstant, current
 from staticflow.tensor.building import emit_all
@@ -76,7 +77,8 @@ def both_sides(
     def translated(answer: bool) -> list[Variable]:
         _assume(key, answer)
         try:
-            found[answer] = tensors(sides[answer]())
+            with unblamed():
+                found[answer] = tensors(sides[answer]())
         except misfits as error:
             failures[answer] = error
             raise

@@ -123,10 +123,28 @@ class DamageTest(unittest.TestCase):
             damaged[bit // 8] ^= 1 << bit % 8
             try:
                 parse(bytes(damaged))
-            except ValueError:
+            except (
+                ValueError,
+                NotImplementedError,
+            ):  # A code may turn into that of a foreign type.
                 refused += 1
         # The format has no checksum, so a changed value or label is still a program.
         self.assertGreater(refused, 4 * len(self.data))
+
+    def test_types_that_only_paddle_has_are_refused_by_name_if_they_are_used(self):
+        for name, edit in [
+            ("SELECTED_ROWS", lambda type: setattr(type, "kind", 8)),
+            ("SPARSE_CSR", lambda type: setattr(type, "kind", 31)),
+            ("COMPLEX64", lambda type: setattr(type.dense.tensor, "dtype", 23)),
+        ]:
+            desc = ProgramDesc.FromString(self.data)
+            used, unused = desc.blocks[0].vars[0], desc.blocks[0].vars.add(name="unused")
+            unused.type.CopyFrom(used.type)
+            edit(unused.type)
+            self.assertEqual(serialize(parse(desc.SerializeToString())), self.data)
+            edit(used.type)
+            with self.assertRaisesRegex(NotImplementedError, f"{name} .'{used.name}'"):
+                parse(desc.SerializeToString())
 
     def test_well_formed_bytes_that_make_no_sense(self):
         for edit, message in [
