@@ -56,6 +56,7 @@ __all__ = [
     "input",
     "ipu_shard_guard",
     "is_compiled_with_cuda",
+    "layer_helper",
     "layers",
     "name_scope",
     "param_attr",

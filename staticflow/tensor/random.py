@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numpy.typing import DTypeLike
 
 from staticflow._engine.ops import as_dtype, dtype_code
-from staticflow._engine.program import Variable, builder
+from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow.tensor.arguments import (
     Number,
     Sizes,
@@ -22,7 +24,17 @@ from staticflow.tensor.elementwise import add, lerp
 from staticflow.tensor.manipulation import broadcast_tensors
 
 
+def _batch_size() -> Any:
+    """Return what a first size of -1 stands for, as when it is copied from another shape."""
+    for x in default_main_program().global_block().vars.values():
+        if x.is_data and x.shape[:1] == (-1,):
+            return sizes(x)[0]
+    raise ValueError("a first size of -1 is that of the Program's inputs, and none has it open")
+
+
 def _draw(op_type: str, shape: Sizes, dtype: int, name: str | None, **attrs: float) -> Variable:
+    if isinstance(shape, list | tuple) and shape and isinstance(shape[0], int) and shape[0] == -1:
+        shape = [_batch_size(), *shape[1:]]
     layout = {"shape": as_sizes("shape", shape, at_least=0), "dtype": dtype}
     return emit(op_type, {}, {**layout, "seed": 0, **attrs}, name)
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import sys
 from collections.abc import Mapping
 from types import ModuleType
+
+from staticflow.utils.namespaces import complete
 
 _PATHS = {
     "metric": "metrics",
@@ -32,6 +36,17 @@ _BASES = {
 }
 """Names that are not public above their module, mostly classes for `isinstance`."""
 
+_LENT = {
+    "static": ("fluid.io", "is_persistable load_vars save_vars"),
+    "static.nn": (
+        "fluid.layers",
+        """sequence_concat sequence_conv sequence_enumerate sequence_expand sequence_expand_as
+        sequence_first_step sequence_last_step sequence_pad sequence_pool sequence_reshape
+        sequence_reverse sequence_scatter sequence_slice sequence_softmax sequence_unpad""",
+    ),
+}
+"""What Paddle 2.6 has kept of fluid, which is loaded on first use."""
+
 
 def add_paddles_paths(package: str) -> None:
     """Make each path importable. One that is a real module keeps its own names."""
@@ -46,6 +61,14 @@ def add_paddles_paths(package: str) -> None:
             _offer(modules[path], modules[public])
     for path, source in _BASES.items():
         setattr(*_owner(modules, path), getattr(*_owner(modules, source)))
+    for public, (source, names) in reversed(_LENT.items()):  # The inner module comes first.
+        late = {x: functools.partial(_load, f"{package}.{source}", x) for x in names.split()}
+        vars(modules[public])["__all__"] += list(late)
+        complete(f"{package}.{public}", **late)
+
+
+def _load(module: str, name: str) -> object:
+    return getattr(importlib.import_module(module), name)
 
 
 def _owner(modules: Mapping[str, ModuleType], path: str) -> tuple[ModuleType, str]:

@@ -42,6 +42,17 @@ class AppendOpTest(ProgramTestCase):
         self.fetch()
         self.assertEqual(self.state(weight.name).tolist(), [-1, 2])
 
+    def test_a_layer_written_with_the_helper(self):
+        x, ones = static.data("x", [-1, 3]), nn.initializer.Constant(1)
+        helper = paddle.base.layer_helper.LayerHelper("own", input=x, bias_attr=ones, act="relu")
+        weight = helper.create_parameter(ones, [3, 2], helper.input_dtype())
+        out = helper.create_variable_for_type_inference(x.dtype)
+        helper.append_op(type="matmul_v2", inputs={"X": x, "Y": weight}, outputs={"Out": out})
+        result = helper.append_activation(helper.append_bias_op(out))
+        self.initialise()
+        self.assertEqual(self.fetch(result, x=X)[0].tolist(), [[0, 0], [7, 7]])
+        self.assertEqual((weight.name, out.name), ("own_0.w_0", "own_0.tmp_0"))
+
     def test_ops_can_be_inserted_and_removed(self):
         x, block = static.data("x", [2, 3]), self.main.global_block()
         first = x * 2
@@ -196,6 +207,16 @@ class RareLayersTest(ProgramTestCase):
         result = static.nn.spectral_norm(static.data("x", [2, 3]), power_iters=50)
         self.initialise()
         np.testing.assert_allclose(self.fetch(result, x=X)[0], X / np.linalg.norm(X, 2), 1e-5)
+
+    def test_sequences_are_pooled_as_in_fluid(self):
+        pooled = static.nn.sequence_pool(static.data("x", [-1, 3], lod_level=1), "sum")
+        feed = paddle.fluid.create_lod_tensor(X, [[2]], paddle.CPUPlace())
+        np.testing.assert_array_equal(self.fetch(pooled, x=feed)[0], [X.sum(0)])
+
+    def test_a_draw_with_an_open_first_size_has_a_row_for_each_sample(self):
+        self.assertRaisesRegex(ValueError, "none has it open", paddle.rand, [-1, 1])
+        draws = paddle.rand([static.data("x", [-1, 3]).shape[0], 1])
+        self.assertEqual((draws.shape, np.unique(self.fetch(draws, x=X)).size), ((-1, 1), 2))
 
     def test_what_is_absent_is_refused_by_name(self):
         for function in static.nn.nce, static.nn.sparse_embedding, static.cuda_places:

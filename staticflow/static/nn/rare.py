@@ -48,7 +48,7 @@ def row_conv(
 ) -> Variable:
     """Mix each step of [batch, steps, features] with the next ones, by a new weight for each."""
     if as_variable(input).ndim != 3:
-        raise NotImplementedError(f"it takes padded sequences of three axes, not {type_of(input)}")
+        raise NotImplementedError(f"{type_of(input)} is not padded; for LoD use fluid.layers")
     name, ahead = names.generate("row_conv"), as_int("future_context_size", future_context_size, 0)
     weight = make_parameter(name, [ahead + 1, features(input, 2)], input.dtype, param_attr)
     padded = F.pad(input, [0, 0, 0, ahead, 0, 0])
