@@ -4,7 +4,30 @@ from staticflow._launcher import get_rank, get_world_size
 from staticflow.distributed.launch import launch
 from staticflow.utils import namespaces as _namespaces
 
-__all__ = ["barrier", "get_rank", "get_world_size", "launch"]
+__all__ = [
+    "ParallelEnv",
+    "barrier",
+    "fleet",
+    "get_rank",
+    "get_world_size",
+    "init_parallel_env",
+    "launch",
+]
+
+
+class ParallelEnv:
+    """This process's `rank` and the `world_size`, also as `local_rank` and `nranks`."""
+
+    def __init__(self) -> None:
+        self.rank = self.local_rank = get_rank()
+        self.world_size = self.nranks = get_world_size()
+        self.device_id = self.dev_id = 0
+
+
+def init_parallel_env() -> None:
+    """Do nothing in one process. It is for dynamic mode, which does not span several."""
+    if get_world_size() > 1:
+        raise NotImplementedError("several ranks train static Programs only; use fleet.init")
 
 
 def barrier(group: None = None) -> None:

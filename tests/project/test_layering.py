@@ -9,7 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
-PADDLES_OWN = {"_var_recursive", "_set_attr"}
+PADDLES_OWN = {"_var_recursive", "_set_attr", "_grad_clip", "_parameter_list"}
+PADDLES_OWN |= {"_exclude_from_weight_decay_fn"}
 """Programs written for Paddle call these, so they are as good as public."""
 PYTORCHS_OWN = {"_buffers"}
 """`torch.nn.Module` spells these as `Layer` does."""

@@ -259,6 +259,32 @@ def exits_at_once(folder):
     sys.exit() if get_rank() else barrier()
 
 
+def trains_under_fleet(folder):
+    """Each rank takes its share of the rows, and starts from other weights than rank 0."""
+    fleet, results = paddle.distributed.fleet, {}
+    fleet.init(is_collective=True)
+    ranks, rank = fleet.worker_num(), fleet.worker_index()
+    for switch in "without_graph_optimization", "gradient_merge", "pipeline":
+        plan = fleet.DistributedStrategy()
+        setattr(plan, switch, True)
+        plan.gradient_merge_configs, plan.pipeline_configs = {"k_steps": 2}, {"accumulate_steps": 2}
+        with static.program_guard(static.Program(), static.Program()):
+            paddle.seed(rank)
+            with static.device_guard("gpu:0"):
+                hidden = (first := nn.Linear(WIDTH, 1024))(static.data("x", [-1, WIDTH])).tanh()
+            with static.device_guard("gpu:1"):
+                loss = nn.Linear(1024, 1)(hidden).square().mean()
+            fleet.distributed_optimizer(momentum(), plan).minimize(loss * 0.01)
+            (executor := static.Executor()).run(static.default_startup_program())
+            rows = np.random.RandomState(0).normal(size=(4, 8, WIDTH)).astype("float32")
+            losses = [executor.run(feed={"x": x[rank::ranks]}, fetch_list=[loss])[0] for x in rows]
+            results[switch] = (
+                fleet.util.all_reduce(losses) / ranks,
+                np.array(first.weight.get_value()),
+            )
+    return results
+
+
 def is_killed(folder):
     last_rank(lambda: os.kill(os.getpid(), signal.SIGKILL))
 

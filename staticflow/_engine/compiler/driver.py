@@ -59,7 +59,7 @@ def make_plan(request: Request) -> Plan:
     plan = schedule(partition(flow, ipus, settings.schedule), ipu_numbers, settings)
     dump("plan.txt", lambda: plan_text(verify_plan(plan)))
 
-    if liberties := "; ".join(_liberties(flow, placement, settings)):
+    if settings.heeds_chips and (liberties := "; ".join(_liberties(flow, placement, settings))):
         warn_user(f"this runs here, but a chip would refuse it: {liberties}")
     return plan
 

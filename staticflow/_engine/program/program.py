@@ -36,6 +36,8 @@ class Program:
         """Shared with clones, whose variables stand for one another."""
         self._host_values: list[HostValues] = []
         self._feeding = Feeding()
+        self._own_options: Mapping[str, object] = {}
+        """If there are any, those of the IpuStrategy under which every run goes."""
 
     @cached_property
     def _names_ever_used(self) -> set[str]:
@@ -81,6 +83,7 @@ class Program:
         clone._lineage, clone._random_seed = self._lineage, self._random_seed
         clone._host_values = [] if for_test else list(self._host_values)
         clone._feeding = self._feeding.copy()
+        clone._own_options = {} if for_test else self._own_options
         if hasattr(self, "lr_scheduler"):
             clone.lr_scheduler = self.lr_scheduler
         clone.blocks = [Block(clone, block.idx, block.parent_idx) for block in self.blocks]
@@ -168,6 +171,15 @@ def version_of(program: Program) -> int:
 def note_change(program: Program) -> None:
     """Have the next run compile the Program again."""
     program._version += 1
+
+
+def own_options_of(program: Program) -> Mapping[str, object]:
+    return program._own_options
+
+
+def set_own_options(program: Program, options: Mapping[str, object]) -> None:
+    program._own_options = options
+    note_change(program)
 
 
 def are_related(first: Program, second: Program) -> bool:

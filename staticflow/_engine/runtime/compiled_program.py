@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.backends.runner import Backend, Progress
@@ -76,11 +77,12 @@ def compile_for_ipus(
     shapes: Mapping[str, Shape],
     backend: Backend,
     allows_open: bool = False,
+    heeds_chips: bool = True,
 ) -> IpuProgram:
     """The `shapes` give some inputs' sizes for one micro-batch, in which the first may be open."""
     program = with_inputs(program, names_of(feed_list, program, "feed"))
     settings, program = Settings.of(in_this_job(strategy)), program.clone()
-    block = program.global_block()
+    settings, block = replace(settings, heeds_chips=heeds_chips), program.global_block()
     if settings.training and not is_name_taken(block, LOSS_SCALE):
         block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
     if strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from staticflow._engine.runtime.build_strategy import (
 from staticflow._engine.runtime.data_parallel import DataParallel, shared_out
 from staticflow._engine.runtime.feeds import names_of
 from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of, own_scope
+from staticflow._engine.runtime.own_strategy import loaded_batches
 from staticflow._engine.runtime.places import CPUPlace, IPUPlace, as_place
 from staticflow._engine.runtime.program_cache import cache_of
 from staticflow._engine.runtime.sequence_feeds import computed_tables, restored, with_tables
@@ -79,7 +81,7 @@ class Executor:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             feed = _only_feed(feed)
         if feeding.loaders:
-            feed = _with_loaded(feed, feeding)
+            feed = loaded_batches(program, functools.partial(_with_loaded, feed, feeding), feed)
         if not return_numpy:
             return _tensors(program, feed, *how)
         if feeding.tables:

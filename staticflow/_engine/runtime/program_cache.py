@@ -12,11 +12,12 @@ from staticflow._engine.compiler.request import Request
 from staticflow._engine.compiler.tracing.selection import inputs_of, pruned
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Operator, Program
-from staticflow._engine.program.program import version_of
+from staticflow._engine.program.program import own_options_of, version_of
 from staticflow._engine.program.random_stream import GLOBAL_STREAM
 from staticflow._engine.program.scope import Scope, lock_of
 from staticflow._engine.runtime.executables import Executables
 from staticflow._engine.runtime.feeds import Inputs, refuse_training_on_nothing, with_inputs
+from staticflow._engine.runtime.own_strategy import OwnStrategy
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.settings import Settings
 
@@ -24,10 +25,11 @@ from staticflow._engine.strategy.settings import Settings
 class ProgramCache:
     """It never refers to its Program, so that both can be freed together."""
 
-    def __init__(self, version: int) -> None:
+    def __init__(self, version: int, options: Mapping[str, object]) -> None:
         self.version = version
         self.sizes_vary = False
         """Set it to leave the inputs' sizes open from the first run on."""
+        self._own_strategy = OwnStrategy(options) if options else None
         self._entries: dict[tuple[object, ...], tuple[Inputs, Executables]] = {}
 
     def run(
@@ -49,6 +51,11 @@ class ProgramCache:
             entry = self._entries[key] = Inputs(program, needed), executables
         inputs, executables = entry
         arrays = inputs.arrays(feed)
+        if self._own_strategy:
+            if prunes:
+                raise ValueError("a Program that trains under a fleet strategy cannot be pruned")
+            named = dict(zip(inputs.types, arrays, strict=True))
+            return self._own_strategy.run(program, named, fetches, scope)
         if executable := executables.known(arrays):
             fetched = executable.run(arrays, scope, GLOBAL_STREAM)
         else:
@@ -87,5 +94,5 @@ _caches: weakref.WeakKeyDictionary[Program, ProgramCache] = weakref.WeakKeyDicti
 def cache_of(program: Program) -> ProgramCache:
     cache = _caches.get(program)
     if cache is None or cache.version != version_of(program):
-        cache = _caches[program] = ProgramCache(version_of(program))
+        cache = _caches[program] = ProgramCache(version_of(program), own_options_of(program))
     return cache

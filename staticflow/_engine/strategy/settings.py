@@ -67,6 +67,8 @@ class Settings:
     keeps_running_mean: bool = False
     merges_all_reduces: bool = False
     checks_floats: bool = False
+    heeds_chips: bool = True
+    """Whether to warn of what a chip would refuse."""
     feeds_weights: bool = False
     """Whether the weights are fed, so that nothing derived from them lasts between runs."""
     numerics: Numerics = field(default_factory=Numerics)

@@ -12,6 +12,7 @@ import functools
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -145,6 +146,19 @@ class World:
                 raise self.refusal(
                     f"rank {self.rank} is at a barrier, but another is starting a run"
                 )
+
+    def gathered(self, own: Array) -> Array:
+        """Return all ranks' arrays, which must have one type, along a new first axis."""
+        with self.in_step():
+            mark = zlib.crc32(f"{own.dtype}{own.shape}".encode())
+            tally = self.vote(Ballot(data=mark, negated_data=-mark))
+            if tally.plan or tally.data != -tally.negated_data:
+                raise self.refusal(
+                    f"rank {self.rank} gathers {own.dtype}{list(own.shape)}, but another does not"
+                )
+            every = np.empty((self.size, *own.shape), own.dtype)
+            self.finish([self.everyone.Iallgather(raw(own.copy()), raw(every))])
+            return every
 
     def refusal(self, reason: str) -> ValueError:
         """Return the error for what all ranks have just learnt from one vote."""

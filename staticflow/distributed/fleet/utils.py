@@ -1,0 +1,26 @@
+"""Paddle's `fleet.utils`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from staticflow._engine.program import default_main_program
+from staticflow._engine.program.marks import RECOMPUTE
+
+__all__ = ["recompute"]
+
+
+def recompute(
+    function: Callable[..., Any],
+    *args: Any,
+    preserve_rng_state: bool = True,
+    use_reentrant: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """Call `function`, and have the backward pass compute its values again, with equal draws."""
+    block = default_main_program().current_block()
+    start, result = len(block.ops), function(*args, **kwargs)
+    for op in block.ops[start:]:
+        op._set_attr(RECOMPUTE, True)
+    return result
