@@ -13,9 +13,12 @@ from staticflow.base.core import (
     is_compiled_with_ipu,
 )
 from staticflow.device import CUDAPinnedPlace, CUDAPlace
+from staticflow.inference import Config as AnalysisConfig
+from staticflow.inference import create_predictor as create_paddle_predictor
 from staticflow.io.generators import EOFException
 
 __all__ = [
+    "AnalysisConfig",
     "CPUPlace",
     "CUDAPinnedPlace",
     "CUDAPlace",
@@ -26,6 +29,7 @@ __all__ = [
     "Scope",
     "Tensor",
     "VarDesc",
+    "create_paddle_predictor",
     "get_cuda_device_count",
     "is_compiled_with_cuda",
     "is_compiled_with_ipu",

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from staticflow._engine.graph import Array, DType
 from staticflow._engine.program import builder
+from staticflow._engine.program.scope import loose_tensor
 from staticflow.inference._kinds import DataType
 
 
@@ -77,6 +78,13 @@ class Tensor:
                 "from a run, until try_shrink_memory"
             )
         return self._array
+
+    def _as_feed(self) -> object:
+        if not self._lod:
+            return self._array
+        sequences = loose_tensor(self._name, self._value())
+        sequences.set_lod(self._lod)
+        return sequences
 
     def _release(self) -> int:
         """Drop the value, and return its size in bytes."""

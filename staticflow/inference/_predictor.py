@@ -5,20 +5,18 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from staticflow import static
 from staticflow._engine.backends.cpu.working_memory import release_idle_blocks
 from staticflow._engine.backends.environment import using_threads
-from staticflow._engine.formats import models
-from staticflow._engine.graph import UNKNOWN, Array, Shape, shapes_agree
+from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, builder
-from staticflow._engine.program.program import note_change
+from staticflow._engine.program.feeding import feeding_of
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.store import read_only
-from staticflow._engine.program.variable import set_type, type_of
 from staticflow._engine.runtime import CPUPlace, Executor
 from staticflow._engine.runtime.feeds import suggestion
 from staticflow._engine.runtime.ipu_program import compilation_of
@@ -28,6 +26,9 @@ from staticflow.inference._config import Choices, Config, choices_of
 from staticflow.inference._detections import counts_by_output
 from staticflow.inference._handles import Tensor
 from staticflow.tensor.arguments import as_int
+
+if TYPE_CHECKING:
+    from staticflow._engine.formats.models import Model
 
 
 class Predictor:
@@ -40,7 +41,9 @@ class Predictor:
         self._program, self._inputs, self._outputs = model.program, model.feeds, model.fetches
         self._weights = {name: read_only(array) for name, array in weights.items()}
         self._counts = counts_by_output(self._program)
-        _expect_many_shapes(self._program)
+        # Paddle's Predictor takes any sizes that the ops do, whatever the export has declared.
+        feeding_of(self._program).unchecked.update(self._inputs)
+        cache_of(self._program).sizes_vary = True
         self._executor = Executor(CPUPlace())
         self._start()
 
@@ -97,16 +100,18 @@ class Predictor:
                 raise ValueError(f"run takes a list with a tensor for each of {self._inputs}")
             for name, given in zip(self._inputs, inputs, strict=True):
                 self._handle(name).share_external_data(given)
-        handles = {name: self._handle(name) for name in self._inputs}
-        feed = {name: x._array for name, x in handles.items() if x._array is not None}
-        for name, array in () if self._choices.uses_ipus else feed.items():
-            _admit(self._program, name, array.shape)
+        handles = [self._handle(name) for name in self._inputs]
+        feed = {x._name: x._as_feed() for x in handles if x._array is not None}
         for name in self._fetches:  # A run that fails must not leave the last one's results.
             self._handle(name)._release()
+        is_dense = not feeding_of(self._program).tables
         with using_threads(self._choices.threads):
-            runnable = self._compiled()
-            arrays = self._executor.run(runnable, feed, self._fetches, scope=self._scope)
-        self._hand_out(dict(zip(self._fetches, arrays, strict=True)))
+            results = self._executor.run(
+                self._compiled(), feed, self._fetches, scope=self._scope, return_numpy=is_dense
+            )
+        for name, result in () if is_dense else zip(self._fetches, results, strict=True):
+            self._handles[name].set_lod(result.lod())
+        self._hand_out(dict(zip(self._fetches, map(np.asarray, results), strict=True)))
         return None if inputs is None else [self._handles[x].copy_to_cpu() for x in self._outputs]
 
     def _hand_out(self, results: dict[str, Array]) -> None:
@@ -118,7 +123,7 @@ class Predictor:
                 counts = results[self._counts[name]]
                 array = array[np.arange(array.shape[-2]) < counts.sum(-1, keepdims=True)]
                 handle.set_lod([list(itertools.accumulate(counts.ravel().tolist(), initial=0))])
-            elif axes and array.ndim > axes:  # Micro-batches follow each other, as they were fed.
+            elif axes and array.ndim > axes and not handle.lod():  # Join the micro-batches.
                 array = array.reshape(-1, *array.shape[axes + 1 :])
             handle._hold(array)
 
@@ -154,9 +159,13 @@ class Predictor:
         raise NotImplementedError("ops are fused; ask get_output_handle for an inner variable")
 
     register_input_hook = register_output_hook
+    # As Paddle 1 calls them.
+    get_input_tensor, get_output_tensor, zero_copy_run = get_input_handle, get_output_handle, run
 
 
-def _read(choices: Choices) -> tuple[models.Model, dict[str, Array]]:
+def _read(choices: Choices) -> tuple[Model, dict[str, Array]]:
+    from staticflow._engine.formats import models  # Protobuf is loaded on first use.
+
     if isinstance(choices.program, bytes):
         return models.read_model(choices.program, choices.weights)
     if not (path := choices.folder or choices.program):
@@ -164,21 +173,6 @@ def _read(choices: Choices) -> tuple[models.Model, dict[str, Array]]:
     if isinstance(choices.weights, bytes):
         return models.read_model(path, choices.weights)
     return models.read_at(path, [choices.weights] if choices.weights else None)
-
-
-def _admit(program: Program, name: str, shape: Shape) -> None:
-    """Paddle's Predictor takes any sizes that the ops do, whatever the export has declared."""
-    variable = program.global_block().var(name)
-    declared = type_of(variable)
-    if len(shape) == len(declared.shape) and not shapes_agree(declared.shape, shape):
-        sizes = [n if n == fed else UNKNOWN for n, fed in zip(declared.shape, shape, strict=True)]
-        set_type(variable, declared.with_shape(sizes))
-        _expect_many_shapes(program)
-
-
-def _expect_many_shapes(program: Program) -> None:
-    note_change(program)
-    cache_of(program).sizes_vary = True
 
 
 def _ipu_options(choices: Choices) -> dict[str, Any]:

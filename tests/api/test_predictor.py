@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import staticflow as paddle
-from staticflow import inference, nn, profiler, static
+from staticflow import fluid, inference, nn, profiler, static
 from staticflow.inference._switches import HINTS
 from tests.support.building import FilesTestCase
 from tests.support.paddle_files import GOLDEN, TOLERANCE
@@ -101,6 +101,17 @@ class HandleTest(PredictorCase):
         config, w = self.save_linear((1, 4))
         (y,) = run(inference.create_predictor(config), x := self.rows(5, 4))
         np.testing.assert_allclose(y, np.tanh(x @ w), 1e-5)
+
+    def test_sequences_go_in_and_come_out_with_their_offsets(self):
+        x = fluid.data("x", [-1, 4], lod_level=1)
+        results = [fluid.layers.sequence_pool(x, "sum"), fluid.layers.sequence_reverse(x)]
+        fluid.io.save_inference_model(str(self.folder), ["x"], results, self.executor)
+        predictor = fluid.core.create_paddle_predictor(fluid.core.AnalysisConfig(self.folder))
+        predictor.get_input_tensor("x").set_lod([[0, 2, 3]])
+        sums, backwards = run(predictor, rows := self.rows(3, 4))
+        np.testing.assert_equal([sums, backwards], [[sum(rows[:2]), rows[2]], rows[[1, 0, 2]]])
+        offsets = [predictor.get_output_tensor(y).lod() for y in predictor.get_output_names()]
+        self.assertEqual(offsets, [[], [[0, 2, 3]]])
 
     def test_mistakes(self):
         predictor = inference.create_predictor(self.save_linear()[0])

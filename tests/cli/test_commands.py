@@ -147,6 +147,15 @@ class SavedModelTest(PlanCommandTestCase, ProgramTestCase):
         self.succeed("compile net -o a.sfplan --shape x=2,4")
         np.testing.assert_array_equal(self.predicted("a.sfplan"), self.x)
 
+    def test_outputs_keep_their_names(self):
+        x = static.data("x", [-1, 4])
+        results = [paddle.tanh(x, name="scores"), paddle.exp(x)]
+        static.save_inference_model(str(self.directory / "net"), [x], results, static.Executor())
+        self.succeed("compile net -o net.sfplan")
+        for source in "net", "net.sfplan":
+            outputs = json.loads(self.succeed(f"inspect {source} --json"))["outputs"]
+            self.assertEqual([y["name"] for y in outputs], [y.name for y in results])
+
 
 class StrategyFileTest(CommandTestCase):
     def read(self, name, content):

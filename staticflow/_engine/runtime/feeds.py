@@ -95,7 +95,9 @@ class Inputs:
                         "fluid.create_lod_tensor or a DataFeeder makes"
                     )
                 strays = feed.keys() - self._tolerated
-                raise ValueError(f"input '{owner}' is not in the feed{suggestion(owner, strays)}")
+                listed = f", whose keys {sorted(map(str, strays))} are no inputs" if strays else ""
+                hint = suggestion(owner, strays) or listed
+                raise ValueError(f"input '{owner}' is not in the feed{hint}")
             array = _converted(name, feed[name], type.dtype)
             is_flat_column = array.ndim == 1 and type.shape[1:] == (1,)
             arrays.append(array.reshape(-1, 1) if is_flat_column else array)

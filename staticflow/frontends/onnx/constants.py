@@ -36,7 +36,7 @@ class NotConstant(NotImplementedError):
     def __init__(self, what: str, variable: Variable) -> None:
         super().__init__(
             f"{what} must be known when the model is loaded, but depends on a feed; fix the "
-            "inputs' sizes with `shapes`, or use staticflow.onnx.backend"
+            "inputs' sizes with `shapes` or --shape, or use staticflow.onnx.backend"
         )
         self.variable = variable
 

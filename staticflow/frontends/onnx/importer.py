@@ -154,7 +154,9 @@ class Importer:
         fixed = [x.dim_value if x.HasField("dim_value") else -1 for x in declared.shape.dim]
         shape = _with_unknowns(self._options.shapes.get(port.name, fixed))
         if not declared.HasField("shape") and port.name not in self._options.shapes:
-            raise ValueError(f"the input '{port.name}' has no rank; give its shape in `shapes`")
+            raise ValueError(
+                f"the input '{port.name}' has no rank; give it in `shapes`, or with --shape"
+            )
         if declared.HasField("shape") and not shapes_agree(shape, _with_unknowns(fixed)):
             raise ValueError(f"the input '{port.name}' has shape {fixed}, not {list(shape)}")
         type = TensorType(shape, files.dtype_of(declared.elem_type))

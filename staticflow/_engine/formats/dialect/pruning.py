@@ -14,9 +14,7 @@ from staticflow._engine.program.program import note_change
 from staticflow._engine.program.transaction import unrecorded
 from staticflow._engine.program.variable import is_tensor_array, type_of
 
-_RESULT = "save_infer_model/scale_{}.tmp_0"
-_GENERATED = "save_infer_model/scale_", "fetch_name_"
-"""How the names of outputs begin in the files of Paddle 2 and 3."""
+_RESULT_STEM = "save_infer_model/scale_"
 
 
 @unrecorded()
@@ -71,13 +69,13 @@ def _prune(block: Block, feeds: Sequence[str], fetches: Sequence[str]) -> None:
 def _as_output(block: Block, name: str, position: int) -> str:
     """As in Paddle, a last op gives each output a variable of its own."""
     type = type_of(block.vars[name])
-    if name.startswith(_RESULT.partition("{")[0]) or type.dtype.name in (
+    if name.startswith(_RESULT_STEM) or type.dtype.name in (
         "bool",
         "float16",
         "bfloat16",
     ):
         return name
-    result = new_variable(block, _RESULT.format(position), type).name
+    result = new_variable(block, f"{_RESULT_STEM}{position}.tmp_0", type).name
     writer = Rewriter(Operator(block, "scale", {}, {}, {"op_role": 0}), partial(add_op, block))
     return writer.emit("scale", {"X": name}, result, scale=1.0, bias=0.0)
 
@@ -94,11 +92,12 @@ def original_names(program: Program, outputs: Sequence[str]) -> list[str]:
     ops, names = program.global_block().ops, list(outputs)
     last_writers = {name: i for i, op in enumerate(ops) for name in op.output_arg_names}
     for i, name in enumerate(outputs):
-        while name.startswith(_GENERATED) and only_copies(ops[at := last_writers.get(name, -1)]):
-            (source,) = ops[at].input_arg_names
-            if source in names or not -1 < last_writers.get(source, -1) < at:
-                break
-            name = names[i] = source
+        at = last_writers.get(name, -1)
+        if name.startswith(_RESULT_STEM) and at >= 0 and ops[at].type == "scale":
+            source = ops[at].input("X")[0]
+            is_computed_before = 0 <= last_writers.get(source, -1) < at
+            if only_copies(ops[at]) and is_computed_before and source not in names:
+                names[i] = source
     return names
 
 
