@@ -6,6 +6,7 @@ import typing as _typing
 import numpy as _numpy
 
 from staticflow import (
+    autograd,
     device,
     linalg,
     metric,
@@ -17,25 +18,18 @@ from staticflow import (
     utils,
 )
 from staticflow._engine.diagnostics.verification import verify
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import DType as _DType
 from staticflow._engine.ops import as_dtype as _as_dtype
 from staticflow._engine.program.random_stream import seed
 from staticflow._engine.runtime import CPUPlace
 from staticflow._engine.runtime.compilation_log import compilation_count, compilations
 from staticflow._version import VERSION as __version__
+from staticflow.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from staticflow.device import *
 from staticflow.nn.parameters import ParamAttr, create_parameter
 from staticflow.static.flags import get_flags, set_flags
-from staticflow.static.mode import (
-    Tensor,
-    disable_static,
-    enable_grad,
-    enable_static,
-    in_dynamic_mode,
-    is_grad_enabled,
-    no_grad,
-    set_grad_enabled,
-)
+from staticflow.static.mode import disable_static, enable_static, in_dynamic_mode
 from staticflow.static.objects import load, save
 from staticflow.static.plans import load_plan, save_plan
 from staticflow.tensor import *
@@ -67,6 +61,7 @@ __all__ = [
     "ParamAttr",
     "Tensor",
     "__version__",
+    "autograd",
     "base",
     "batch",
     "bfloat16",
@@ -87,6 +82,7 @@ __all__ = [
     "fluid",
     "framework",
     "get_flags",
+    "grad",
     "in_dynamic_mode",
     "incubate",
     "inference",

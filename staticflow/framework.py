@@ -2,8 +2,9 @@
 
 from staticflow._engine.program import Block, Parameter, Program
 from staticflow._engine.program.random_stream import seed
+from staticflow.autograd import no_grad
 from staticflow.base import CPUPlace, IPUPlace, ParamAttr, core
-from staticflow.static.mode import in_dynamic_mode, no_grad
+from staticflow.static.mode import in_dynamic_mode
 
 __all__ = [
     "Block",

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.program import Variable
 from staticflow.utils.reader import batched
 
 
@@ -26,7 +27,7 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     if not (isinstance(first, numbers.Number) or hasattr(first, "__array__")):
         raise TypeError(f"cannot make a batch of {type(first).__name__}; pass a collate_fn")
     try:
-        return np.array(batch)
+        return np.array([np.asarray(x) if isinstance(x, Variable) else x for x in batch])
     except ValueError:
         shapes = sorted({np.shape(sample) for sample in batch})
         raise ValueError(f"samples of one batch have shapes {shapes}; {_REMEDY}") from None

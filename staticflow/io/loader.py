@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.graph import kind_of
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.scope import Tensor, loose_tensor
 from staticflow.io.batches import BatchReader, default_collate_fn
 from staticflow.io.datasets import IterableDataset
@@ -16,6 +18,7 @@ from staticflow.io.generators import GeneratorLoader
 from staticflow.io.samplers import BatchSampler, RandomSampler, SequenceSampler
 from staticflow.io.workers import Workers
 from staticflow.tensor.arguments import as_float, as_int
+from staticflow.tensor.creation import to_tensor
 
 
 class DataLoader:
@@ -121,7 +124,7 @@ def _close(idle: Iterable[Workers]) -> None:
 
 
 def _arrays_in(batch: Any) -> Iterator[Any]:
-    if isinstance(batch, np.ndarray | Tensor):
+    if isinstance(batch, np.ndarray | Tensor | Variable):
         yield batch
     elif isinstance(batch, list | tuple | Mapping):
         for field in batch.values() if isinstance(batch, Mapping) else batch:
@@ -130,7 +133,10 @@ def _arrays_in(batch: Any) -> Iterator[Any]:
 
 def _as_tensors(batch: Any) -> Any:
     if isinstance(batch, np.ndarray):
-        return loose_tensor("batch", batch)
+        is_numeric = kind_of(batch.dtype) in "biuf"
+        return (
+            to_tensor(batch) if is_numeric and not MODE.is_static else loose_tensor("batch", batch)
+        )
     if isinstance(batch, Mapping):
         return {key: _as_tensors(field) for key, field in batch.items()}
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch

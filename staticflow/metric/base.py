@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Variable
 
@@ -36,7 +37,7 @@ class Metric(abc.ABC):
 
 
 def fetched(name: str, given: object) -> Array:
-    if isinstance(given, Variable):
+    if isinstance(given, Variable) and not isinstance(given, Tensor):
         raise TypeError(f"{name} must be an array, not the Variable '{given.name}'; fetch it first")
     return np.asarray(given)
 

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from staticflow._engine.eager.journal import note_op
+from staticflow._engine.eager.state import initialise
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import Shape, kind_of
 from staticflow._engine.ops import dtype_code
-from staticflow._engine.program import Block, Variable, builder
+from staticflow._engine.program import Block, Variable, builder, default_startup_program
 from staticflow._engine.program.block import append_checked
 from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_number
@@ -38,10 +41,13 @@ _Op = tuple[str, dict[str, Any]]
 class Initializer:
     @builder
     def __call__(self, param: Variable, block: Block | None = None) -> None:
-        """Append the op that writes `param` to `block`, by default its own."""
-        block = param.block if block is None else block
+        """Append the op that writes `param` to `block`, by default its own. Or set a Tensor."""
         op_type, attrs = self._op(param)
-        append_checked(block, op_type, {}, attrs, into={"Out": param})
+        if isinstance(param, Tensor):
+            initialise(param, op_type, attrs)
+            note_op(op_type, {}, attrs, None, {"Out": param}, [param])
+        else:
+            append_checked(block or param.block, op_type, {}, attrs, into={"Out": param})
 
     def _op(self, variable: Variable) -> _Op:
         """Return the type and the attributes of that op."""
@@ -49,10 +55,11 @@ class Initializer:
 
 
 def _draw(op_type: str, variable: Variable, **distribution: float) -> _Op:
+    program = default_startup_program() if isinstance(variable, Tensor) else variable.block.program
     return op_type, {
         "shape": list(variable.shape),
         "dtype": dtype_code(variable.dtype),
-        "seed": variable.block.program.random_seed,
+        "seed": program.random_seed,
         **distribution,
     }
 
@@ -242,6 +249,10 @@ def set_global_initializer(
         if not isinstance(given, Initializer | None):
             raise TypeError(f"expected one of nn.initializer's classes or None, not {given!r}")
     _global_initializers[:] = weight_init, bias_init
+
+
+def op_of(initializer: Initializer, variable: Variable) -> _Op:
+    return initializer._op(variable)
 
 
 def global_initializer(is_bias: bool) -> Initializer | None:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from staticflow._engine.graph import Array
+from staticflow._engine.eager.state import set_contents
+from staticflow._engine.eager.tensor import HookHandle, Tensor, clear_grads
+from staticflow._engine.graph import Array, from_bits
 from staticflow._engine.program import (
     Parameter,
     Variable,
-    atomic,
     builder,
     global_scope,
     ipu_shard_guard,
     names,
 )
 from staticflow._engine.program.scope import store_of
-from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.program.transaction import atomically, warn_user
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import Initializer
 from staticflow.nn.parameters import AttrLike, make_parameter
@@ -29,15 +29,6 @@ from staticflow.nn.parameters import AttrLike, make_parameter
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 Hook = Callable[..., Any]
-
-
-class HookHandle:
-    def __init__(self, hooks: dict[HookHandle, Hook], hook: Hook) -> None:
-        self._hooks = hooks
-        hooks[self] = hook
-
-    def remove(self) -> None:
-        self._hooks.pop(self, None)
 
 
 class Layer:
@@ -60,15 +51,20 @@ class Layer:
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if "_full_name" not in vars(self):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
-        with atomic(), nullcontext() if self._shard is None else ipu_shard_guard(*self._shard):
-            for hook in list(self._pre_hooks.values()):
-                if (changed := hook(self, inputs)) is not None:
-                    inputs = changed if isinstance(changed, tuple) else (changed,)
-            outputs = self.forward(*inputs, **kwargs)
-            for hook in list(self._post_hooks.values()):
-                if (changed := hook(self, inputs, outputs)) is not None:
-                    outputs = changed
-            return outputs
+        if self._shard is None:
+            return atomically(self._forward_with_hooks, inputs, kwargs)
+        with ipu_shard_guard(*self._shard):
+            return atomically(self._forward_with_hooks, inputs, kwargs)
+
+    def _forward_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook in list(self._pre_hooks.values()):
+            if (changed := hook(self, inputs)) is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        outputs = self.forward(*inputs, **kwargs)
+        for hook in list(self._post_hooks.values()):
+            if (changed := hook(self, inputs, outputs)) is not None:
+                outputs = changed
+        return outputs
 
     def full_name(self) -> str:
         """Return the numbered name that the layer's parameters start with."""
@@ -174,20 +170,24 @@ class Layer:
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
-        """Copy arrays, or other state, into the global Scope. Return missing and unexpected keys.
+        """Copy arrays, or other state, into the tensors or the Scope.
 
+        Return the missing and the unexpected keys.
         The keys are those of `state_dict()`, or without `use_structured_name` variables' names.
         """
         own = {
             path if use_structured_name else x.name: x
             for path, x in self.state_dict().items()
-            if x.persistable
+            if x.persistable or isinstance(x, Tensor)
         }
         values = {
             key: _value_for(own[key], key, state_dict[key]) for key in own if key in state_dict
         }
         for key, value in values.items():
-            global_scope().var(own[key].name).get_tensor().set(value)
+            if isinstance(tensor := own[key], Tensor):
+                set_contents(tensor, value)
+            else:
+                global_scope().var(tensor.name).get_tensor().set(value)
         missing = [key for key in own if key not in values]
         if missing:
             warn_user(f"set_state_dict got no values for {', '.join(missing)}")
@@ -209,6 +209,10 @@ class Layer:
     def eval(self) -> None:
         """Make later calls append the inference forms of dropout and batch norm."""
         self.apply(lambda layer: setattr(layer, "training", False))
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Clear the `grad` of each trainable parameter."""
+        clear_grads(self.parameters(), set_to_zero)
 
     def extra_repr(self) -> str:
         """Override it to show settings in the layer's `repr`."""
@@ -255,13 +259,14 @@ def require_layer(name: str, given: object) -> Layer:
 
 
 def _value_for(variable: Variable, key: str, given: Any) -> Array:
-    if isinstance(given, Variable):
+    if isinstance(given, Variable) and not isinstance(given, Tensor):
         given = store_of(global_scope()).array(given.name)
         if given is None:
             raise ValueError(
                 f"the variable given for '{key}' has no value; run its startup program"
             )
     value = np.array(given, None if hasattr(given, "__array__") else variable.dtype)
+    value = from_bits(value, variable.dtype)
     if (value.shape, value.dtype.name) != (variable.shape, variable.dtype.name):
         raise ValueError(
             f"'{key}' is {type_of(variable)}, but got {value.dtype}{list(value.shape)}"

@@ -6,10 +6,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from numpy.typing import DTypeLike
 
+from staticflow._engine.eager.journal import note_parameter
+from staticflow._engine.eager.state import first_value
+from staticflow._engine.eager.tensor import EagerParameter, keep_in_cell
 from staticflow._engine.graph import TensorType
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import (
@@ -21,6 +25,7 @@ from staticflow._engine.program import (
     names,
 )
 from staticflow._engine.program.block import add_variable, declare_variable, is_written
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.initializer import (
     Constant,
@@ -28,6 +33,7 @@ from staticflow.nn.initializer import (
     Normal,
     XavierUniform,
     global_initializer,
+    op_of,
 )
 from staticflow.regularizer import WeightDecayRegularizer
 from staticflow.tensor.arguments import as_float, as_int, as_ints
@@ -83,6 +89,8 @@ def _state_name(stem: str) -> str:
 
     Any other name that comes up again, under `unique_name.guard`, is meant to share its value.
     """
+    if not MODE.is_static:
+        return names.generate(stem)
     main, startup = default_main_program().global_block(), default_startup_program().global_block()
     while main.has_var(name := names.generate(stem)) and not startup.has_var(name):
         pass
@@ -110,8 +118,12 @@ def make_parameter(
 ) -> Parameter:
     """Make a parameter, by default named `owner.w_0` or `owner.b_0`."""
     attr = as_attr(attr)
-    parameter = Parameter(
-        default_main_program().global_block(),
+    make = (
+        partial(Parameter, default_main_program().global_block())
+        if MODE.is_static
+        else EagerParameter
+    )
+    parameter = make(
         attr.name or _state_name(f"{owner}.{'b' if is_bias else 'w'}"),
         TensorType(tuple(as_ints("a parameter's size", shape, at_least=1)), as_dtype(dtype)),
         trainable=attr.trainable,
@@ -125,7 +137,12 @@ def make_parameter(
         initializer = Constant() if is_bias or not type_of(parameter).is_float else XavierUniform()
     elif not isinstance(initializer, Initializer):
         raise TypeError(f"expected one of nn.initializer's classes, not {initializer!r}")
-    return declare_state(parameter, initializer)
+    if not isinstance(parameter, EagerParameter):
+        return declare_state(parameter, initializer)
+    op_type, attrs = op_of(initializer, parameter)
+    keep_in_cell(parameter, first_value(op_type, attrs))
+    note_parameter(parameter, op_type, attrs)
+    return parameter
 
 
 def make_bias(owner: str, size: int, dtype: DTypeLike, attr: AttrLike) -> Parameter | None:

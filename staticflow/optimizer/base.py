@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple
 
 from numpy.typing import DTypeLike
 
+from staticflow._engine.eager.tensor import Tensor, clear_grads, with_gradients
 from staticflow._engine.graph import DType, TensorType, is_half, kind_of, wide
 from staticflow._engine.ops import as_dtype, dtype_code
 from staticflow._engine.ops.updates import tensor_slot
@@ -24,6 +25,7 @@ from staticflow._engine.program import (
     role_guard,
 )
 from staticflow._engine.program.backward import Named, block_of
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.optimizer.attributes import Clip, GroupView, Hyperparameter, Option, Regularization
@@ -140,9 +142,20 @@ class Optimizer(OptimizerControls):
         """Make each run of the loss's program a training step.
 
         Return the update ops, and each trained parameter with its gradient before clipping.
+        In dynamic mode it is a `step`, after `loss.backward()`.
         """
+        if isinstance(loss, Tensor) and MODE.journal is None:
+            return [], self._minimize_now(parameters, no_grad_set)
         params_grads = self.backward(loss, startup_program, parameters, no_grad_set)
         return self.apply_optimize(loss, startup_program, params_grads), params_grads
+
+    def _minimize_now(self, parameters: Named | None, no_grad_set: Named | None) -> ParamsGrads:
+        skipped = {x if isinstance(x, str) else x.name for x in no_grad_set or ()}
+        members: Any = parameters or self._dynamic_members("minimize")
+        pairs = [(x, x.grad) for x in members if not x.stop_gradient and x.name not in skipped]
+        if pairs := [(x, grad) for x, grad in pairs if grad is not None]:
+            self._stepper.step(self, pairs)
+        return pairs
 
     @builder
     def backward(
@@ -196,20 +209,33 @@ class Optimizer(OptimizerControls):
         for update, (_, grad) in zip(updates, pairs, strict=True) if _SUM in self._dtypes else ():
             update._set_attr("summed_gradient", grad.name)
             update._set_attr("sum_dtype", dtype_code(self._dtypes[_SUM]))
-        self._attach(program)
+        if self._stepper.inputs is None:
+            self._attach(program)
         return updates
 
-    def step(self) -> NoReturn:
-        """Raise NotImplementedError: this belongs to Paddle's dynamic mode."""
-        raise NotImplementedError(
-            "step is for dynamic mode; call minimize(loss) once, and Executor.run for each step"
-        )
+    @builder
+    def step(self) -> None:
+        """In dynamic mode, update each of the optimizer's parameters that has a `grad`."""
+        if pairs := with_gradients(self._dynamic_members("step")):
+            self._stepper.step(self, pairs)
 
-    def clear_grad(self, set_to_zero: bool = True) -> NoReturn:
-        """Raise NotImplementedError: this belongs to Paddle's dynamic mode."""
-        raise NotImplementedError(
-            "clear_grad is for dynamic mode; leave it out, since each run computes its gradients"
-        )
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """In dynamic mode, make the `grad` of each parameter zeros, or None."""
+        clear_grads(self._dynamic_members("clear_grad"), set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def _dynamic_members(self, caller: str) -> list[Tensor]:
+        members = self._hyper.members
+        tensors = {id(x): x for x in members if isinstance(x, Tensor)}
+        if not tensors and (members or MODE.is_static):
+            raise NotImplementedError(
+                f"{caller} is for dynamic mode; in a Program, call minimize(loss) once, "
+                "and Executor.run for each step"
+            )
+        if not tensors:
+            raise ValueError("in dynamic mode, an optimizer needs parameters=model.parameters()")
+        return list(tensors.values())
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         """Describe a parameter's update. Its `weight_decay` is the part that the op must apply."""
@@ -246,7 +272,10 @@ class Optimizer(OptimizerControls):
         value = group.values[name]
         if isinstance(value, Variable):
             return reshape(value, []) if value.ndim else value
-        if name not in self._hyper.variable:
+        is_variable = name in self._hyper.variable
+        if self._stepper.inputs is not None and (is_variable or name in self._stepper.varying):
+            return self._stepper.fed(default_main_program().global_block(), group, name, dtype)
+        if not is_variable:
             return group.number(name)
         type = TensorType(self._SCALAR_SHAPE, dtype)
         scalar = self._state.declare(name, type, group.number(name), group)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import (
     Program,
     Scope,
@@ -19,6 +20,7 @@ from staticflow._engine.program.scope import store_of
 from staticflow.optimizer.hyperparameters import RATE, Hyperparameters
 from staticflow.optimizer.lr import LRScheduler
 from staticflow.optimizer.state import OptimizerState
+from staticflow.optimizer.stepping import Stepper
 from staticflow.regularizer import WeightDecayRegularizer
 from staticflow.tensor.arguments import as_float
 
@@ -30,6 +32,7 @@ _SCHEDULER_KEY = "LR_Scheduler"
 class OptimizerControls:
     def __init__(self, hyperparameters: Hyperparameters) -> None:
         self._hyper, self._state = hyperparameters, OptimizerState()
+        self._stepper = Stepper()
         self._options: dict[str, Any] = {}
         """The switches that `minimize` reads."""
         self._added_penalty: WeightDecayRegularizer | None = None
@@ -81,19 +84,25 @@ class OptimizerControls:
         """Return a copy of the accumulators, the variable hyper-parameters and the scheduler."""
         scope = scope or global_scope()
         self._hyper.host.write(scope)
-        state: dict[str, Any] = self._state.read(scope)
+        state: dict[str, Any] = {}
+        state |= self._stepper.state_dict() if self._is_dynamic else self._state.read(scope)
         if self._scheduler is not None:
             state[_SCHEDULER_KEY] = self._scheduler.state_dict()
         return state
 
     @builder
     def set_state_dict(self, state_dict: Mapping[str, Any], *, scope: Scope | None = None) -> None:
-        """Restore a `state_dict`, after `minimize` and the startup program."""
-        if not self._state.types:
+        """Restore a `state_dict`. In static mode, `minimize` and the startup program come first."""
+        if not (self._state.types or self._is_dynamic):
             raise RuntimeError("this optimizer has no state yet; call minimize first")
         groups, scheduler = self._hyper.all_groups, self._scheduler
         if scheduler is not None and _SCHEDULER_KEY not in state_dict:
             raise ValueError(f"the state lacks '{_SCHEDULER_KEY}', which the scheduler needs")
+        if self._is_dynamic:
+            self._stepper.restore({k: x for k, x in state_dict.items() if k != _SCHEDULER_KEY})
+            if scheduler is not None:
+                scheduler.set_state_dict(state_dict[_SCHEDULER_KEY])
+            return
         arrays = self._state.fitted(state_dict, [y for x in groups for y in x.scalars.values()])
         self._hyper.restore(arrays)
         if scheduler is not None:
@@ -104,6 +113,10 @@ class OptimizerControls:
         """Return the names of the accumulators."""
         scalars = {name for group in self._hyper.all_groups for name in group.scalars.values()}
         return [name for name in self._state.types if name not in scalars]
+
+    @property
+    def _is_dynamic(self) -> bool:
+        return not self._hyper.is_folded and any(isinstance(x, Tensor) for x in self._hyper.members)
 
     def _check_values(self) -> None:
         """Raise if hyper-parameters that are each valid do not go together."""

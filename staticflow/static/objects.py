@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.eager.tensor import tensor_of
 from staticflow._engine.formats.files import PathLike, Reader, as_path, reading, replacing
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Variable, builder, global_scope
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.scope import (
     Scope,
     Tensor,
@@ -123,5 +125,5 @@ def _writable(array: Array) -> Array:
     return array if array.flags.writeable else array.copy()
 
 
-def _as_tensor(array: Array) -> Tensor:
-    return loose_tensor("loaded", array)
+def _as_tensor(array: Array) -> Tensor | Variable:
+    return loose_tensor("loaded", array) if MODE.is_static else tensor_of(array)

@@ -45,6 +45,7 @@ from staticflow.tensor.creation import (
     zeros,
     zeros_like,
 )
+from staticflow.tensor.dynamic import attach_methods as _attach_methods
 from staticflow.tensor.elementwise import (
     add,
     add_n,
@@ -87,6 +88,7 @@ from staticflow.tensor.gathering import (
     take,
     take_along_axis,
 )
+from staticflow.tensor.in_place import attach_in_place_forms as _attach_in_place_forms
 from staticflow.tensor.linalg import (
     addmm,
     addmv,
@@ -208,6 +210,7 @@ from staticflow.tensor.math import (
 )
 from staticflow.tensor.matrices import cholesky, inverse
 from staticflow.tensor.operators import attach_operators as _attach_operators
+from staticflow.tensor.printing import set_printoptions
 from staticflow.tensor.random import (
     bernoulli,
     multinomial,
@@ -289,11 +292,15 @@ _ONLY_HERE = {
 }
 """Paddle has these in `paddle.tensor`, but not at its top level."""
 
+_attach_operators()
+_attach_methods()
+_forms, _only_methods = _attach_in_place_forms(vars())
+vars().update(_forms)
+_ONLY_HERE |= _only_methods
+
 if not _typing.TYPE_CHECKING:  # A type checker would take a computed list for an empty one.
     __all__ = [
         name
         for name, x in sorted(vars().items())
         if _inspect.isfunction(x) and name[0] != "_" and name not in _ONLY_HERE
     ]
-
-_attach_operators()

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from staticflow._engine.ops import dtype_code, lookup
+from staticflow._engine.eager.journal import note_op
+from staticflow._engine.eager.recording import record
+from staticflow._engine.eager.running import array_of
+from staticflow._engine.eager.tensor import Tensor
+from staticflow._engine.ops import EFFECT, dtype_code, lookup
 from staticflow._engine.ops.stand_ins import TAKEN_FROM_TENSOR
 from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow._engine.program.block import Operands, append_checked
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.transaction import Arguments, Result
 
 
@@ -19,22 +25,48 @@ def emit_all(
     name: str | None = None,
     into: Mapping[str, Variable] | None = None,
 ) -> list[Variable]:
-    """Append an op to the default main program and return its results."""
+    """Append an op to the default main program, or record it, and return its results."""
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {name!r}")
     inputs, attrs = _with_stand_ins(op_type, inputs, attrs or {})
+    if not MODE.is_static:
+        results = _recorded(op_type, inputs, attrs, name, into)
+        if results is not None:
+            return results
     return append_checked(
         default_main_program().current_block(), op_type, inputs, attrs, name, into
     )
+
+
+def _recorded(
+    op_type: str,
+    inputs: Operands,
+    attrs: Mapping[str, Any],
+    name: str | None,
+    into: Mapping[str, Variable] | None,
+) -> list[Any] | None:
+    """Return the results of a dynamic op, or None if the op proves to be static."""
+    if MODE.journal is None:
+        return record(op_type, inputs, attrs, into)
+    if (definition := lookup(op_type)) and EFFECT in definition.outputs:
+        return None  # Printing or asserting by an op is what a static script does.
+    if (results := record(op_type, inputs, attrs, into)) is not None:
+        note_op(op_type, inputs, attrs, name, into or {}, results)
+    return results
 
 
 def _with_stand_ins(
     op_type: str, inputs: Operands, attrs: Mapping[str, Any]
 ) -> tuple[Operands, Mapping[str, Any]]:
     """Move the Variables among an op's integer attributes to the slots that stand in for them."""
-    definition, inputs, attrs = lookup(op_type), dict(inputs), dict(attrs)
-    for name, slots in definition.stand_ins.items() if definition else ():
+    definition = lookup(op_type)
+    if not (definition and definition.stand_ins):
+        return inputs, attrs
+    inputs, attrs = dict(inputs), dict(attrs)
+    for name, slots in definition.stand_ins.items():
         given = attrs.get(name)
+        if not MODE.is_static and MODE.journal is None and given is not None:
+            given = attrs[name] = _as_integers(given, bool(slots.entries))
         if isinstance(given, Variable):
             inputs[slots.whole] = given
             attrs[name] = [] if slots.entries else TAKEN_FROM_TENSOR
@@ -44,6 +76,13 @@ def _with_stand_ins(
             ]
             attrs[name] = [TAKEN_FROM_TENSOR if isinstance(x, Variable) else x for x in given]
     return inputs, attrs
+
+
+def _as_integers(given: Any, is_list: bool) -> Any:
+    """Dynamic tensors give their values, so that the op's sizes are known."""
+    if isinstance(given, Tensor) and given.dtype.kind in "iu":
+        return array_of(given).ravel().tolist() if is_list else operator.index(given)
+    return [_as_integers(x, False) for x in given] if isinstance(given, list) else given
 
 
 def emit_integer(value: int, dtype: str = "int64") -> Variable:

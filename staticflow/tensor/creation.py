@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import FLOAT64, INT64, kind_of, wide
 from staticflow._engine.ops import as_dtype, dtype_code
 from staticflow._engine.program import Variable, builder
@@ -192,7 +193,8 @@ def to_tensor(
 ) -> Variable:
     """Return `data` as a Variable. Arrays keep their dtype, and Python floats get the default."""
     if isinstance(data, Variable):
-        result = clone(data) if dtype is None else cast(data, dtype)
+        source = emit("share_data", {"X": data}) if isinstance(data, Tensor) else data
+        result = clone(source) if dtype is None else cast(source, dtype)
     elif _holds_variables(data):
         result = _stacked(data, dtype)
     else:

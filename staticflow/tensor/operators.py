@@ -8,12 +8,15 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import FLOAT32, DType, wide
 from staticflow._engine.program import Variable, builder, default_main_program, program_guard
 from staticflow._engine.program.program import are_related
 from staticflow._engine.program.variable import type_of
 from staticflow.tensor.arguments import as_number
-from staticflow.tensor.creation import converted, full
+from staticflow.tensor.creation import converted, full, to_tensor
 from staticflow.tensor.elementwise import binary, neg, pow, scale
 from staticflow.tensor.indexing import getitem
 from staticflow.tensor.linalg import matmul
@@ -66,6 +69,8 @@ def _common_dtype(x: Variable, other: Variable | float, op_type: str) -> DType:
 
 
 def _combine(name: str, op_type: str, reflected: bool, x: Variable, other: Any) -> Variable:
+    if isinstance(x, Tensor) and isinstance(other, np.ndarray | list):
+        other = to_tensor(other, x.dtype if type_of(x).is_float else None)
     operand = other if isinstance(other, Variable) else as_number("the other operand", other)
     x = converted(x, _common_dtype(x, operand, op_type))
     if isinstance(operand, Variable):
@@ -78,12 +83,17 @@ def _combine(name: str, op_type: str, reflected: bool, x: Variable, other: Any) 
     return binary(op_type, y, x, None) if reflected else binary(op_type, x, y, None)
 
 
+def _compares_with(x: Variable, other: object) -> bool:
+    is_array = isinstance(x, Tensor) and isinstance(other, np.ndarray)
+    return is_array or isinstance(other, Variable | numbers.Real)
+
+
 def _operator(name: str, function: Callable[..., Variable]) -> Callable[..., Any]:
     def apply(x: Variable, *others: object) -> Any:
-        if name in ("__eq__", "__ne__") and not isinstance(others[0], Variable | numbers.Real):
+        if name in ("__eq__", "__ne__") and not _compares_with(x, others[0]):
             return NotImplemented
         # An operator works outside its variable's program_guard too.
-        if are_related(default_main_program(), x.block.program):
+        if isinstance(x, Tensor) or are_related(default_main_program(), x.block.program):
             return function(x, *others)
         with program_guard(x.block.program):
             return function(x, *others)

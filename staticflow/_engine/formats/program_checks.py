@@ -14,7 +14,7 @@ from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Program, Variable
 from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SCAN_OP, SELECT_OP
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
-from staticflow._engine.program.variable import _check_limits, is_tensor_array, set_type, type_of
+from staticflow._engine.program.variable import check_limits, is_tensor_array, set_type, type_of
 
 # The ops that have no definition: their inputs of one variable, those of any number, and outputs.
 _STRUCTURES = {
@@ -141,7 +141,7 @@ def _check_types(op: Operator, writers: Counter[str]) -> None:
         if slot == ops.EFFECT or len(names) != len(results.get(slot, ())):
             raise ValueError(f"its output {slot} names the wrong number of variables")
         for name, type in zip(names, results[slot], strict=True):
-            _check_limits(type)
+            check_limits(type)
             # Paddle knows sizes that staticflow finds only in a run, and so what `squeeze` drops.
             if writers[name] == 1 and op.type != "squeeze2":
                 _correct(op.block._var_recursive(name), type)

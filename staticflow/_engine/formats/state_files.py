@@ -87,7 +87,9 @@ def as_arrays(value: object, scope: Scope) -> Any:
     """Return `value` with an array for each tensor, and for each variable of `scope`."""
 
     def array_of(x: Array | Tensor | Variable) -> Array:
-        array = scope_arrays([x.name], scope)[x.name] if isinstance(x, Variable) else np.asarray(x)
+        if isinstance(x, Variable) and not hasattr(x, "__array__"):
+            x = scope_arrays([x.name], scope)[x.name]
+        array = np.asarray(x)
         if kind_of(array.dtype) not in "biuf" or array.dtype.itemsize > 8:
             raise TypeError(f"an array must hold real numbers, not dtype {array.dtype}")
         return array

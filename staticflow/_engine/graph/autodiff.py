@@ -14,10 +14,11 @@ def gradients(
     seeds: Sequence[Value],
     sources: Sequence[Value],
     constants: Collection[Value] = (),
+    ends: Collection[Value] = (),
 ) -> list[Value | None]:
     """Return the gradient of sum(target * seed) for each source, or None if it has no influence.
 
-    Nothing flows into `constants`.
+    Nothing flows into `constants`, nor on from `ends`.
     """
     nodes = ancestors(targets, stop=Earlier(min((x.serial for x in sources), default=0)))
     varying = set(sources).difference(constants)
@@ -37,6 +38,8 @@ def gradients(
         contribute(target, seed)
     for node in reversed(nodes):
         if (node not in totals and node not in by_result) or varying.isdisjoint(node.operands):
+            continue
+        if node in ends:
             continue
         primitive = node.primitive
         with originating(node.provenance.at(Phase.BACKWARD)):

@@ -11,17 +11,19 @@ import staticflow._engine.graph as g
 from staticflow._engine.graph import Value
 from staticflow._engine.ops.axes import require_sizes
 from staticflow._engine.ops.dtypes import as_scalar, dtype_from_code
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 
 SHAPE_SLOTS = "ShapeTensor ShapeTensorList"
 
 
 @op("fill_constant", "ValueTensor?", takes_halves=True, shape=SHAPE_SLOTS)
 def fill_constant(
-    tensor: Value | None, *, shape: list[int], dtype: int, value: float = 0, str_value: str = ""
+    tensor: Value | None, *, shape: list[int], dtype: int, value: Fed = 0, str_value: str = ""
 ) -> Value:
     """`str_value` wins, because a file holds `value` as a float32."""
     require_sizes(shape)
+    if isinstance(value, Value):
+        return g.broadcast_to(value, shape)
     if tensor is not None:
         return g.broadcast_to(g.stop_gradient(as_scalar(tensor, dtype_from_code(dtype))), shape)
     if str_value:
@@ -30,7 +32,9 @@ def fill_constant(
 
 
 @op("fill_any_like", takes_halves=True)
-def fill_like(x: Value, *, value: float = 0, dtype: int = -1) -> Value:
+def fill_like(x: Value, *, value: Fed = 0, dtype: int = -1) -> Value:
+    if isinstance(value, Value):
+        return g.broadcast_to(value, x.shape)
     return g.full(x.shape, value, x.dtype if dtype == -1 else dtype_from_code(dtype))
 
 

@@ -11,7 +11,7 @@ from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives import special
 from staticflow._engine.ops.dtypes import as_scalar, dtype_from_code, require_float
 from staticflow._engine.ops.math import is_finite, is_nan
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 
 op("assign")(g.identity)
 op("checkpointoutput", traits=g.Trait.CHECKPOINT)(g.identity)
@@ -107,8 +107,8 @@ def scale(
     x: Value,
     factor: Value | None = None,
     *,
-    scale: float = 1,
-    bias: float = 0,
+    scale: Fed = 1,
+    bias: Fed = 0,
     bias_after_scale: bool = True,
 ) -> Value:
     if bias and not bias_after_scale:
@@ -121,27 +121,27 @@ def scale(
 
 
 @op("increment")
-def increment(x: Value, *, step: float = 1) -> Value:
+def increment(x: Value, *, step: Fed = 1) -> Value:
     return g.reshape(as_scalar(x, x.dtype) + step, x.shape)
 
 
 @op("pow")
-def power(x: Value, *, factor: float) -> Value:
+def power(x: Value, *, factor: Fed) -> Value:
     if x.type.is_float or factor in (1, 2, 3):
         return g.power(x, factor)
-    return _power(x, g.full((), factor, x.dtype))
+    return _power(x, factor if isinstance(factor, Value) else g.full((), factor, x.dtype))
 
 
 @op("clip", "X Min? Max?")
 def clip(
-    x: Value, low: Value | None = None, high: Value | None = None, *, min: float, max: float
+    x: Value, low: Value | None = None, high: Value | None = None, *, min: Fed, max: Fed
 ) -> Value:
-    if min > max:
+    if not (isinstance(min, Value) or isinstance(max, Value)) and min > max:
         raise ValueError(f"min {min} is above max {max}")
     lowest, highest = g.value_range(x.dtype)
-    if low is not None or min > lowest:
+    if low is not None or isinstance(min, Value) or min > lowest:
         x = g.maximum(x, min if low is None else as_scalar(low, x.dtype))
-    if high is not None or max < highest:
+    if high is not None or isinstance(max, Value) or max < highest:
         x = g.minimum(x, max if high is None else as_scalar(high, x.dtype))
     return x
 

@@ -13,7 +13,7 @@ from staticflow._engine.graph import Array, DType, TensorType, Value
 from staticflow._engine.ops.axes import require_sizes
 from staticflow._engine.ops.creation import SHAPE_SLOTS
 from staticflow._engine.ops.dtypes import as_positions, as_scalar, dtype_from_code, require_float
-from staticflow._engine.ops.registry import Attrs, op
+from staticflow._engine.ops.registry import Attrs, Fed, op
 from staticflow._engine.ops.search import sorted_positions
 
 _NEWTON_STEPS = 8  # Enough for float64 at the edge of the range, where convergence is slowest.
@@ -31,12 +31,12 @@ def _float_dtype(code: int) -> DType:
 
 
 @op("uniform_random", inputs="", draws=_always, shape=SHAPE_SLOTS)
-def uniform(*, key: Value, shape: list[int], dtype: int, min: float, max: float) -> Value:
+def uniform(*, key: Value, shape: list[int], dtype: int, min: Fed, max: Fed) -> Value:
     return g.uniform(key, require_sizes(shape), _float_dtype(dtype)) * (max - min) + min
 
 
 @op("gaussian_random", inputs="", draws=_always, shape=SHAPE_SLOTS)
-def normal(*, key: Value, shape: list[int], dtype: int, mean: float, std: float) -> Value:
+def normal(*, key: Value, shape: list[int], dtype: int, mean: Fed, std: Fed) -> Value:
     return g.normal(key, require_sizes(shape), _float_dtype(dtype)) * std + mean
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Trait, Value, key_from_seed
-from staticflow._engine.ops.dtypes import HALF_CODES, dtype_code
+from staticflow._engine.ops.dtypes import HALF_CODES, dtype_code, dtype_from_code
 from staticflow._engine.ops.stand_ins import Attrs, Slots, StandIn, for_any_axes, read_stand_ins
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,7 +18,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 EFFECT = "Effect"
 """An output slot that gets no variable. Its bool is computed in every run, though none reads it."""
 
+KEY_SLOT = "Key"
+"""An input of any random op. With it, the op draws alike wherever it stands in a Program."""
+
 DTYPE_ATTRIBUTES = ("dtype", "out_dtype")
+
+Fed = Value | float
+"""An attribute with this annotation may come as a scalar, from its `number_slot`."""
+
+
+def number_slot(attribute: str) -> str:
+    return f"{attribute}@Number"
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class OpDef:
     takes_halves: bool
     stand_ins: Mapping[str, StandIn]
     traits: Trait
+    numbers: tuple[str, ...]
+    """The attributes that are `Fed`."""
 
     def is_random(self, attrs: Attrs) -> bool:
         """Whether `apply` needs a key."""
@@ -42,6 +54,10 @@ class OpDef:
 
     def apply(self, inputs: Slots, attrs: Attrs, key: Value | None = None) -> Slots:
         accepted = {*self.inputs, *(slot for slots in self.stand_ins.values() for slot in slots)}
+        accepted.update(map(number_slot, self.numbers))
+        if self.draws is not None and KEY_SLOT in inputs:
+            inputs = dict(inputs)
+            key = g.fold_in(inputs.pop(KEY_SLOT)[0], 0)
         for slot, values in inputs.items():
             if values and slot not in accepted:
                 raise NotImplementedError(f"the input {slot} is not supported yet")
@@ -70,6 +86,9 @@ class OpDef:
     def _apply(self, inputs: Slots, attrs: Attrs, key: Value | None) -> Slots:
         operands = [_operand(slot, mark, inputs.get(slot)) for slot, mark in self.inputs.items()]
         keywords = {word: attrs[name] for name, word in self.attributes.items() if name in attrs}
+        for name in self.numbers:
+            for x in inputs.get(number_slot(name), ()):
+                keywords[name] = g.cast(x, _working_dtype(operands, attrs))
         if self.draws is not None:
             keywords["key"] = key_from_seed(attrs["seed"]) if attrs.get("seed") else key
         if not self.stand_ins:
@@ -85,6 +104,12 @@ class OpDef:
             slot: result if isinstance(result, list) else [result]
             for slot, result in zip(self.outputs, results, strict=True)
         }
+
+
+def _working_dtype(operands: list[Any], attrs: Attrs) -> g.DType:
+    code = attrs.get("dtype", -1)
+    dtype: g.DType = operands[0].dtype if code == -1 else dtype_from_code(code)
+    return dtype
 
 
 def _involves_halves(inputs: Slots, attrs: Attrs) -> bool:
@@ -136,6 +161,7 @@ def op(
             takes_halves,
             {name: StandIn(*slots.split()) for name, slots in stand_ins.items()},
             traits,
+            tuple(p.name for p in parameters if p.annotation == "Fed"),
         )
         return function
 

@@ -16,7 +16,7 @@ Slots = dict[str, list[Value]]
 TAKEN_FROM_TENSOR = -1
 """What a list attribute holds where a tensor gives the entry."""
 
-_AXIS_ATTRIBUTES = ("axis", "axes", "dim")
+AXIS_ATTRIBUTES = ("axis", "axes", "dim")
 _ANY_AXIS = range(10)
 
 
@@ -45,7 +45,7 @@ def read_stand_ins(stand_ins: Mapping[str, StandIn], inputs: Slots, attrs: Attrs
                 size if g.known(size) or literal == TAKEN_FROM_TENSOR else literal
                 for size, literal in zip(map(_one_size, entries), literals, strict=True)
             ]
-    for name in found.keys() & _AXIS_ATTRIBUTES:
+    for name in found.keys() & AXIS_ATTRIBUTES:
         axes = found[name]
         found[name] = list(map(pinned, axes)) if isinstance(axes, list) else pinned(axes)
     return found
@@ -53,7 +53,7 @@ def read_stand_ins(stand_ins: Mapping[str, StandIn], inputs: Slots, attrs: Attrs
 
 def for_any_axes(apply: Callable[[Attrs], Slots], attrs: Attrs) -> Slots:
     """Apply an op. If its axes are UNKNOWN, try them all and keep the sizes that do not vary."""
-    name = next((name for name in _AXIS_ATTRIBUTES if name in attrs), "")
+    name = next((name for name in AXIS_ATTRIBUTES if name in attrs), "")
     given = attrs.get(name, [])
     axes = [given] if isinstance(given, int) else given
     if g.known(*axes):

@@ -177,6 +177,7 @@ def own_variable(block: Block, variable: object, may_be_array: bool = False) -> 
     """Return the block's counterpart of a variable of its Program or of a clone."""
     if not isinstance(variable, Variable):
         raise TypeError(f"expected a Variable, not {type(variable).__name__}")
+    variable = variable._counterpart(block)
     own = find_variable(block, variable.name)
     related = variable.block.program._lineage is block.program._lineage
     if own is None and related and variable.block.idx:

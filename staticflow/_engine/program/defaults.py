@@ -5,9 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from staticflow._engine.program.block import Block
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.program import Program
 
-_main, _startup = Program(), Program()
+
+class _Outermost(Program):
+    """A default Program outside every guard. A script that looks into it is static."""
+
+    @property
+    def blocks(self) -> list[Block]:
+        if self is OUTERMOST_MAIN or not MODE.is_guarded:
+            MODE.show_static()
+        return self._blocks
+
+    @blocks.setter
+    def blocks(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
+
+
+OUTERMOST_MAIN: Program = _Outermost()
+OUTERMOST_STARTUP: Program = _Outermost()
+_main, _startup = OUTERMOST_MAIN, OUTERMOST_STARTUP
 
 
 def default_main_program() -> Program:
@@ -22,7 +41,7 @@ def default_startup_program() -> Program:
 
 @contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Make these the default Programs inside the block."""
+    """Make these the default Programs inside the block, where the mode is static."""
     global _main, _startup
     chosen = main_program, _startup if startup_program is None else startup_program
     for program in chosen:
@@ -31,6 +50,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     previous = _main, _startup
     _main, _startup = chosen
     try:
-        yield
+        with MODE.guarded():
+            yield
     finally:
         _main, _startup = previous

@@ -31,6 +31,10 @@ def generate(key: str) -> str:
     return _generator(key)
 
 
+def current_generator() -> UniqueNameGenerator:
+    return _generator
+
+
 def switch(
     new_generator: UniqueNameGenerator | None = None, new_para_name_checker: None = None
 ) -> tuple[UniqueNameGenerator, None]:

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 BLOCK_ATTRS = ("sub_block", "backward_block")
 """The attributes that hold the index of a block."""
 
+ALIAS_OP, REKEY_OP = "alias", "rekey"
+"""For dynamic mode: one gives a value a second name, and one gives later random ops their key."""
+FED_SIZES = "fed_sizes"
+"""Lists (attribute, entry or None, feed, is negated) for each integer that is a feed's length."""
+
 _LONGEST_LIST_SHOWN = 8
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -38,6 +38,7 @@ class Program:
         self._feeding = Feeding()
         self._own_options: Mapping[str, object] = {}
         """If there are any, those of the IpuStrategy under which every run goes."""
+        self._shared_state: dict[int, Callable[[Scope], None]] = {}
 
     @cached_property
     def _names_ever_used(self) -> set[str]:
@@ -84,6 +85,7 @@ class Program:
         clone._host_values = [] if for_test else list(self._host_values)
         clone._feeding = self._feeding.copy()
         clone._own_options = {} if for_test else self._own_options
+        clone._shared_state = dict(self._shared_state)
         if hasattr(self, "lr_scheduler"):
             clone.lr_scheduler = self.lr_scheduler
         clone.blocks = [Block(clone, block.idx, block.parent_idx) for block in self.blocks]
@@ -189,6 +191,11 @@ def are_related(first: Program, second: Program) -> bool:
 
 def host_values_of(program: Program) -> list[HostValues]:
     return program._host_values
+
+
+def shared_state_of(program: Program) -> dict[int, Callable[[Scope], None]]:
+    """For each dynamic tensor that is its state, by identity, what lends it to a run's scope."""
+    return program._shared_state
 
 
 def _names_in(ops: Iterable[Operator]) -> set[str]:

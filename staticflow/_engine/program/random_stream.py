@@ -57,8 +57,11 @@ class RandomStream:
 
 
 GLOBAL_STREAM = RandomStream()
+DYNAMIC_STREAM = RandomStream()
+"""Gives one key to each random op of dynamic mode, as it is recorded."""
 
 
 def seed(seed: int) -> None:
     """Restart the random stream that initializers and dropout draw from at run time."""
     GLOBAL_STREAM.reseed(operator.index(seed))
+    DYNAMIC_STREAM.reseed(~operator.index(seed))

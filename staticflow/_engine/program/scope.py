@@ -109,6 +109,15 @@ def store_of(scope: Scope) -> Store:
     return scope._store
 
 
+def replace_cell(scope: Scope, cell: Cell) -> None:
+    """Unlike `adopt`, it leaves the old cell's value to whoever else holds that."""
+    with lock_of(scope):
+        scope._store.cells[cell.name] = cell
+        scope._variables.pop(cell.name, None)
+        cell.ledger.replacements += 1
+        cell.ledger.changes += 1
+
+
 def lock_of(owner: Scope | Tensor) -> Ledger:
     """While it is held, no run changes the scope."""
     return (owner._store if isinstance(owner, Scope) else owner._cell).ledger.permitted()

@@ -67,11 +67,31 @@ def atomic() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        while len(log) > mark:
-            log.pop()()
+        _undo(log, mark)
         raise
     finally:
         _current.undo_log = outer
+
+
+def atomically(
+    function: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """Make a call inside `atomic`, at a fraction of the cost. Dynamic mode pays it for each op."""
+    outer = _current.undo_log
+    log = _current.undo_log = [] if outer is None else outer
+    mark = len(log)
+    try:
+        return function(*args, **kwargs)
+    except BaseException:
+        _undo(log, mark)
+        raise
+    finally:
+        _current.undo_log = outer
+
+
+def _undo(log: list[Callable[[], object]], mark: int) -> None:
+    while len(log) > mark:
+        log.pop()()
 
 
 def call_user(function: Callable[..., Result], *args: object) -> Result:
@@ -112,8 +132,7 @@ def builder(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             return function(*args, **kwargs)
         _current.in_builder = True
         try:
-            with atomic():
-                return function(*args, **kwargs)
+            return atomically(function, *args, **kwargs)
         except (ValueError, TypeError, IndexError, NotImplementedError) as error:
             name = call.__qualname__.removesuffix(".__init__")
             if name.startswith("_") and name != call.__name__:  # A method of a private base class.

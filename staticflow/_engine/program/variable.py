@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_RANK = 9
 
 
-def _check_limits(type: TensorType) -> None:
+def check_limits(type: TensorType) -> None:
     sizes = [size for size in type.shape if known(size)]
     if min(sizes, default=0) < 0:
         raise ValueError(f"shape {list(type.shape)} has a negative size")
@@ -36,6 +36,7 @@ class Variable:
     """
 
     __array_ufunc__ = None  # Makes `numpy_scalar * variable` use the reflected operators.
+    _is_dynamic = False
     _is_array = False
     """Whether it is a list of tensors. Its type is then that of an item."""
 
@@ -82,7 +83,7 @@ class Variable:
     ) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError(f"a variable's name must be a non-empty string, not {name!r}")
-        _check_limits(type)
+        check_limits(type)
         self.block = block
         self.stop_gradient = stop_gradient
         self.is_data = is_data
@@ -160,7 +161,11 @@ class Variable:
             raise ValueError(f"cannot set '{self.name}', which is {self._type}, to {given}")
         self.get_value(scope).set(array, None)
 
-    def numpy(self) -> NoReturn:
+    def _counterpart(self, block: Block) -> Variable:
+        """Return the static variable that stands for it in `block`."""
+        return self
+
+    def numpy(self) -> Any:
         raise TypeError(
             f"'{self.name}' ({user_line()}) has no value while the program is built; "
             "pass it to Executor.run in fetch_list"

@@ -11,7 +11,7 @@ import numpy as np
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Variable, default_main_program
 from staticflow._engine.program.feeding import Feeding, feeding_of
-from staticflow._engine.program.program import host_values_of
+from staticflow._engine.program.program import host_values_of, shared_state_of
 from staticflow._engine.program.scope import (
     Scope,
     Tensor,
@@ -101,6 +101,8 @@ def _arrays(
     prunes: bool,
     rewrites: Rewrites,
 ) -> list[Array]:
+    for lend in shared_state_of(program).values():
+        lend(scope or own_scope(program))
     for values in host_values_of(program):
         if values.sources:
             values.write(scope or own_scope(program))

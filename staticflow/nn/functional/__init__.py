@@ -6,6 +6,7 @@ from staticflow.nn.functional import (
     common,
     convolution,
     distance,
+    in_place,
     loss,
     normalization,
     padding,
@@ -18,6 +19,7 @@ from staticflow.nn.functional.classification import *
 from staticflow.nn.functional.common import *
 from staticflow.nn.functional.convolution import *
 from staticflow.nn.functional.distance import *
+from staticflow.nn.functional.in_place import *
 from staticflow.nn.functional.loss import *
 from staticflow.nn.functional.normalization import *
 from staticflow.nn.functional.padding import *
@@ -31,6 +33,7 @@ __all__ += classification.__all__
 __all__ += common.__all__
 __all__ += convolution.__all__
 __all__ += distance.__all__
+__all__ += in_place.__all__
 __all__ += loss.__all__
 __all__ += normalization.__all__
 __all__ += padding.__all__

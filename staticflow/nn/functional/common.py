@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from staticflow._engine.program import Variable, builder, default_main_program, names
+from staticflow._engine.program import Variable, builder, default_main_program
+from staticflow._engine.program.mode import result_stem
 from staticflow.nn.functional.windows import Space
 from staticflow.tensor import add, einsum, matmul, shape
 from staticflow.tensor.arguments import (
@@ -47,7 +48,7 @@ def linear(
     x: Variable, weight: Variable, bias: Variable | None = None, name: str | None = None
 ) -> Variable:
     """Return `x @ weight + bias`, for a weight of shape [in, out]."""
-    name = name or names.generate("linear")
+    name = name or result_stem("linear")
     product = matmul(x, weight, name=name)
     return product if bias is None else add(product, bias, name)
 
@@ -61,7 +62,7 @@ def bilinear(
     name: str | None = None,
 ) -> Variable:
     """Return `x1[n] @ weight[k] @ x2[n] + bias[0, k]` for each sample n and output k."""
-    name = name or names.generate("bilinear")
+    name = name or result_stem("bilinear")
     product = einsum("nkj,nj->nk", einsum("ni,kij->nkj", x1, weight), x2)
     return product if bias is None else add(product, bias, name)
 
@@ -95,7 +96,7 @@ def embedding(
     """Look up rows of `weight`. The id `padding_idx` gives zeros and gets no gradient."""
     rows = as_variable(weight).shape[0] if as_variable(weight).ndim else 0
     attrs = {"padding_idx": padding_row(padding_idx, rows), "is_sparse": bool(sparse)}
-    name = name or names.generate("embedding")
+    name = name or result_stem("embedding")
     return emit("lookup_table_v2", {"Ids": x, "W": weight}, attrs, name)
 
 

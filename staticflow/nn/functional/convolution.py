@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from staticflow._engine.program import Variable, builder, names
+from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.mode import result_stem
 from staticflow._engine.program.variable import type_of
 from staticflow.nn.functional.windows import Padding, Space, per_axis
 from staticflow.tensor import add, reshape, unsqueeze
@@ -50,7 +51,7 @@ def convolve(
     may_be_depthwise = space.rank == 2 or (space.rank == 1 and transposed is not None)
     if may_be_depthwise and groups == x.shape[space.channel] != 1 and weight.shape[1] == 1:
         op_type = f"depthwise_{op_type}"
-    name = name or names.generate(op_type)
+    name = name or result_stem(op_type)
     inputs = {
         "Input": space.to_op(x),
         "Filter": unsqueeze(weight, 2) if space.rank == 1 else weight,

@@ -18,7 +18,7 @@ from staticflow._engine.ops.stand_ins import Slots
 from staticflow._engine.plan.slots import LOSS_SCALE, Slot, SlotKind
 from staticflow._engine.program import BACKWARD_OP, Block, Operator, Program, Role
 from staticflow._engine.program.marks import marked_traits
-from staticflow._engine.program.operator import desc_of, role_of
+from staticflow._engine.program.operator import ALIAS_OP, FED_SIZES, REKEY_OP, desc_of, role_of
 from staticflow._engine.program.scaling_state import FACTOR, name_of
 from staticflow._engine.program.variable import is_tensor_array, type_of
 from staticflow._engine.strategy.numerics import LARGEST_FLOAT16
@@ -229,7 +229,15 @@ class Tracer:
         definition = op_definitions.lookup(op.type)
         assert definition
         key = self.next_key() if definition.is_random(attrs) else None
-        return definition.apply(inputs, attrs, key)
+        return definition.apply(inputs, self._with_fed_sizes(attrs), key)
+
+    def _with_fed_sizes(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        for name, entry, feed, is_negated in attrs.get(FED_SIZES, ()):
+            length = self._feeds[feed].shape[0]
+            size, given = -length if is_negated else length, attrs[name]
+            changed = size if entry is None else [*given[:entry], size, *given[entry + 1 :]]
+            attrs = {**attrs, name: changed}
+        return attrs
 
     def write_results(self, op: Operator, results: Slots) -> None:
         self.effects += results.get(op_definitions.EFFECT, ())
@@ -276,6 +284,18 @@ def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:
     return g.widened(raw) if scale is None else g.widened(raw) / g.cast(scale, g.wide(raw.dtype))
 
 
+@rule(ALIAS_OP)
+def _alias(tracer: Tracer, op: Operator) -> None:
+    """An update's operands and results stay the very values that passes know them as."""
+    (source,), (name,) = desc_of(op).inputs["X"], desc_of(op).outputs["Out"]
+    tracer.versions[name] = (tracer.read(source),)
+
+
+@rule(REKEY_OP)
+def _rekey(tracer: Tracer, op: Operator) -> None:
+    (tracer.key,), tracer._random_ops = tracer.inputs(op, "X"), 0
+
+
 @rule("cast")
 def _cast(tracer: Tracer, op: Operator) -> None:
     """A gradient that is widened is still that gradient."""
@@ -302,7 +322,8 @@ def _differentiate(tracer: Tracer, op: Operator) -> None:
     constants = {
         value for name in desc_of(op).attrs["no_grad"] for value in tracer.versions.get(name, ())
     }
-    grads = g.gradients(targets, seeds, sources, constants)
+    ends = set(sources) if op.has_attr("ends_at_sources") else ()
+    grads = g.gradients(targets, seeds, sources, constants, ends)
     automatic = tracer.settings.numerics.automatic
     names = zip(desc_of(op).inputs["Sources"], desc_of(op).outputs["Grads"], strict=True)
     for (source_name, name), source, grad in zip(names, sources, grads, strict=True):

@@ -1,0 +1,1 @@
+"""Dynamic mode: ops are recorded, and run as a Program once a value is needed. Internal."""

@@ -1,0 +1,192 @@
+"""What follows from an op's type, attributes and operand types. It is worked out once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import staticflow._engine.graph as g
+from staticflow._engine import ops
+from staticflow._engine.graph import Array, Graph, TensorType, Trait, Value
+from staticflow._engine.ops.registry import OpDef
+from staticflow._engine.ops.stand_ins import AXIS_ATTRIBUTES
+from staticflow._engine.program.variable import check_limits
+
+Slots = tuple[tuple[str, int], ...]
+"""Each slot, with the number of its tensors."""
+
+MAX_SIGNATURES = 1 << 14
+_LARGEST_SIZE = 1 << 40
+_OTHER_SIZES = {"range": ["length"], "tril_triu": ["diagonal"], "randperm": ["n"]}
+"""Attributes that may be open sizes, although no tensor can stand in for them."""
+_PRODUCTS_FOR_AN_ELEMENT = 16
+
+
+class Number(NamedTuple):
+    """A place among the attributes whose value a run can be fed."""
+
+    attribute: str
+    entry: int | None
+    is_size: bool
+
+
+@dataclass(eq=False)
+class Signature:
+    op_type: str
+    form: str
+    """Equal for the ops that one compiled op can serve, whatever their sizes and `numbers`."""
+    inputs: Slots
+    outputs: Slots
+    attrs: Mapping[str, Any]
+    types: Sequence[TensorType]
+    places: Sequence[Number] = ()
+    numbers: tuple[float, ...] = ()
+    graph: Graph | None = None
+    """Its meaning, from the operands and then any key. None if only a Program can express it."""
+    cost: int = 0
+    """The elements that NumPy would touch for `graph`."""
+    is_random: bool = False
+    asks: bool = False
+    """Whether it needs the values of its operands, as for the sizes of its results."""
+    has_effect: bool = False
+    is_product: bool = False
+    unchanged: Mapping[int, int] = field(default_factory=dict)
+    """For each result that is only an operand again, that operand."""
+
+
+_known: dict[Hashable, Signature] = {}
+
+
+def signature_of(
+    op_type: str, inputs: Slots, attrs: Mapping[str, Any], types: Sequence[TensorType]
+) -> Signature:
+    key = op_type, inputs, repr(attrs), *types
+    if signature := _known.get(key):
+        return signature
+    signature = inferred(op_type, inputs, attrs, types)
+    if len(_known) == MAX_SIGNATURES:
+        _known.clear()
+    if not any(isinstance(x, np.ndarray) for x in attrs.values()):  # Its repr leaves parts out.
+        _known[key] = signature
+    return signature
+
+
+def inferred(
+    op_type: str,
+    inputs: Slots,
+    attrs: Mapping[str, Any],
+    types: Sequence[TensorType],
+    arrays: Sequence[Array] | None = None,
+) -> Signature:
+    """With the operands' `arrays`, and then any key, an op that asks for values gets them."""
+    definition = ops.lookup(op_type)
+    assert definition is not None, f"{op_type} has no definition"
+    is_random, questions = definition.is_random(attrs), []
+    operands = tuple(map(g.placeholder, [*types, *[g.KEY] * is_random]))
+
+    def answer(x: Value) -> Any:
+        questions.append(x)
+        return None if arrays is None else g.evaluate(Graph(operands, (x,)), arrays)[0]
+
+    with g.originating(g.Provenance(g.Origin(op_type))), g.answering(answer):
+        results = _applied(definition, op_type, inputs, attrs, operands)
+    effects = results.pop(ops.EFFECT, [])
+    values = [x for given in results.values() for x in given]
+    for value in values:
+        check_limits(value.type)
+    graph = g.prune(Graph(operands, (*values, *effects)))
+    places = list(_places(op_type, definition, attrs))
+    return Signature(
+        op_type,
+        f"{op_type}{inputs}{_without(attrs, places)}",
+        inputs,
+        tuple((slot, len(given)) for slot, given in results.items()),
+        attrs,
+        [x.type for x in values],
+        places,
+        tuple(_number_at(attrs, place) for place in places),
+        graph,
+        sum(map(_cost, graph.nodes)),
+        is_random,
+        asks=bool(questions),
+        has_effect=bool(effects),
+        is_product=bool(definition.traits & (Trait.MATMUL | Trait.CONVOLUTION)),
+        unchanged={
+            i: operands.index(y) for i, x in enumerate(values) if (y := _bare(x)) in operands
+        },
+    )
+
+
+def _applied(
+    definition: OpDef,
+    op_type: str,
+    inputs: Slots,
+    attrs: Mapping[str, Any],
+    operands: Sequence[Value],
+) -> dict[str, list[Value]]:
+    remaining = iter(operands)
+    given = {slot: [next(remaining) for _ in range(count)] for slot, count in inputs}
+    key = next(remaining, None)
+    try:
+        return definition.apply(given if key is None else given | {ops.KEY_SLOT: [key]}, attrs, key)
+    except (ValueError, TypeError) as error:
+        shown = [f"{slot}={x.type}" for slot, values in given.items() for x in values]
+        error.args = (f"{error}, in {op_type}({', '.join(shown)})",)
+        raise
+
+
+def _bare(x: Value) -> Value:
+    while x.primitive == g.identity:
+        (x,) = x.operands
+    return x
+
+
+def _cost(node: Value) -> int:
+    if node.primitive.subgraphs:
+        return _LARGEST_SIZE  # NumPy would run a loop of Python for each turn.
+    sizes = [max(x.type.size, 0) for x in (node, *node.operands)]
+    if isinstance(node.primitive, g.Rearrangement):
+        return sizes[0]
+    is_product = len(sizes) == 3 and not isinstance(node.primitive, g.Elementwise)
+    products = math.isqrt(math.prod(sizes)) if is_product else 0
+    return max(sizes) + products // _PRODUCTS_FOR_AN_ELEMENT
+
+
+def _places(op_type: str, definition: OpDef, attrs: Mapping[str, Any]) -> Iterator[Number]:
+    yield from (Number(name, None, False) for name in definition.numbers if name in attrs)
+    for name in [*definition.stand_ins, *_OTHER_SIZES.get(op_type, ())]:
+        given = None if name in AXIS_ATTRIBUTES else attrs.get(name)
+        for entry, size in enumerate(given) if isinstance(given, list) else [(None, given)]:
+            if type(size) is int and abs(size) < _LARGEST_SIZE and size != -1:
+                yield Number(name, entry, True)
+
+
+def _number_at(attrs: Mapping[str, Any], place: Number) -> Any:
+    if place.attribute == "value" and (exact := attrs.get("str_value", "")).lstrip("-").isdigit():
+        return int(exact)
+    given = attrs[place.attribute]
+    if place.entry is not None:
+        return given[place.entry]
+    return given if given or math.copysign(1, given) > 0 else "-0.0"  # Or it would equal 0.0.
+
+
+def _without(attrs: Mapping[str, Any], places: Sequence[Number]) -> dict[str, Any]:
+    """Blank the numbers. A size keeps its sign, since a feed can only give its magnitude."""
+    rest = {name: _spelled(x) for name, x in attrs.items() if name != "str_value"}
+    for place in places:
+        blank = "-" if place.is_size and _number_at(attrs, place) < 0 else "+"
+        if place.entry is None:
+            rest[place.attribute] = blank
+        else:
+            rest[place.attribute][place.entry] = blank
+    return rest
+
+
+def _spelled(attribute: Any) -> Any:
+    if isinstance(attribute, np.ndarray):
+        return attribute.tolist()
+    return list(attribute) if isinstance(attribute, list) else attribute

@@ -1,0 +1,108 @@
+"""Ops whose gradient the user writes in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from staticflow._engine.eager.autograd import filled
+from staticflow._engine.eager.recording import record_with_gradient
+from staticflow._engine.eager.tensor import Tensor
+from staticflow._engine.graph import TensorType
+from staticflow._engine.program import Variable
+from staticflow._engine.program.structures import leaves, map_leaves
+from staticflow._engine.program.variable import type_of
+from staticflow.autograd.switches import no_grad
+
+
+class PyLayerContext:
+    """What `forward` leaves for `backward`. It takes any attribute."""
+
+    def __init__(self) -> None:
+        self._saved: tuple[Any, ...] = ()
+        self._constants: tuple[Any, ...] = ()
+        self._materializes = True
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Keep these for `saved_tensor`."""
+        self._saved = tensors
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        """Return what `save_for_backward` was given."""
+        return self._saved
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """Have these results stop gradients."""
+        self._constants = args
+
+    def mark_not_inplace(self, *args: Tensor) -> None:
+        """Say that an input which is returned has not changed. A result is always a new tensor."""
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, `backward` gets None, and not zeros, for a result without a gradient."""
+        self._materializes = bool(value)
+
+
+class PyLayer:
+    """Subclass it with the static methods `forward(ctx, ...)` and `backward(ctx, *gradients)`.
+
+    `backward` returns a gradient, or None, for each tensor that `forward` was given.
+    """
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a PyLayer must define forward")
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *args: Any) -> Any:
+        raise NotImplementedError("a PyLayer must define backward")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Return what `forward` does, with gradients that come from `backward`."""
+        context, operands = PyLayerContext(), _tensors_in([*args, *kwargs.values()])
+        if not all(isinstance(x, Tensor) for x in operands):
+            return _appended(cls, context, operands, args, kwargs)
+        with no_grad():
+            returned = cls.forward(context, *args, **kwargs)
+        results = _tensors_in(returned)
+        types = [type_of(x) for x in results]
+
+        def pull_back(grads: Sequence[Tensor | None]) -> list[Any]:
+            return _gradients(cls, context, grads, types, len(operands))
+
+        outputs = record_with_gradient(results, operands, pull_back)
+        for result, output in zip(results, outputs, strict=True):
+            output.stop_gradient |= any(result is x for x in context._constants)
+        remaining = iter(outputs)
+        return map_leaves(lambda x: next(remaining) if isinstance(x, Variable) else x, returned)
+
+
+def _tensors_in(structure: Any) -> list[Any]:
+    return [x for x in leaves(structure) if isinstance(x, Variable)]
+
+
+def _gradients(
+    layer: type[PyLayer],
+    context: PyLayerContext,
+    grads: Sequence[Tensor | None],
+    types: Sequence[TensorType],
+    count: int,
+) -> list[Any]:
+    given = [
+        filled(type, 0) if grad is None and context._materializes else grad
+        for grad, type in zip(grads, types, strict=True)
+    ]
+    found = leaves(layer.backward(context, *given))
+    if len(found) != count:
+        raise ValueError(
+            f"{layer.__name__}.backward must return a gradient for each of the {count} tensors "
+            f"that forward took, not {len(found)}"
+        )
+    return found
+
+
+def _appended(
+    layer: type[PyLayer], context: PyLayerContext, operands: list[Any], args: Any, kwargs: Any
+) -> Any:
+    raise NotImplementedError("a PyLayer needs dynamic tensors; in a Program, use static.custom_op")
