@@ -26,6 +26,7 @@ from staticflow._engine.runtime.open_executable import (
     holds_sizes,
     numbers_of,
 )
+from staticflow._engine.runtime.size_relations import Relation, relations_among
 from staticflow._engine.sizes import Unmet
 
 MAX_EXECUTABLES = 32
@@ -119,17 +120,17 @@ class Executables:
                 return _added(self._sized, path, found, MAX_SHAPES)
             misses.append(found)
         reason = self._reason(request) + _why_not(misses)
-        if not (leaders := self._sizes_to_open(request)) or self._obstacle:
+        if not (relations := self._sizes_to_open(request)) or self._obstacle:
             try:
                 return self._fixed(path, request, reason + self._obstacle, self._sizes_vary)
             except UnwantedProbe:  # Sizes are sure to vary, so do not wait for them to.
                 self._sizes_vary = True
                 return self._made(path, request)
-        if named := [name for name in leaders if name in self._history]:
+        if named := [name for name in relations if name in self._history]:
             reason += f"; left open: {', '.join(named)}"
         compile = partial(compile_program, backend=self._backend, reason=reason)
         try:
-            shared = OpenExecutable(request, leaders, compile)
+            shared = OpenExecutable(request, relations, compile)
         except Exception as error:
             if isinstance(error, Warning):
                 raise
@@ -152,16 +153,16 @@ class Executables:
         assert isinstance(sized, SizedExecutable), sized
         return _added(self._sized, path, sized, MAX_SHAPES)
 
-    def _sizes_to_open(self, request: Request) -> dict[str, str]:
-        """Map each to the first that has always been equal to it."""
+    def _sizes_to_open(self, request: Request) -> dict[str, Relation]:
         declared = [n for name in request.feeds for n in type_of(request.block.vars[name]).shape]
-        numbers, leaders, first = numbers_of(request), {}, dict[Hashable, str]()
+        numbers, varying = numbers_of(request), {}
         for name, size in zip(numbers, declared, strict=False):
             seen = self._history[name] = (*self._history.get(name, ())[:8], numbers[name])
             may_vary = len(set(seen)) > 1 or (self._sizes_vary and not g.known(size))
             if may_vary and numbers[name] >= LEAST_OPEN_SIZE:
-                leaders[name] = first.setdefault(seen, name)
-        return leaders | {name: name for name in list(numbers)[len(declared) :]}
+                varying[name] = seen
+        from_data = {name: Relation((name,)) for name in list(numbers)[len(declared) :]}
+        return relations_among(varying) | from_data
 
     def _reason(self, request: Request) -> str:
         if request.answers:

@@ -18,6 +18,7 @@ from staticflow._engine.graph import Array
 from staticflow._engine.program.random_stream import RandomStream
 from staticflow._engine.program.scope import Scope
 from staticflow._engine.runtime.executable import Executable
+from staticflow._engine.runtime.size_relations import Relation
 from staticflow._engine.sizes import Recording, Size, Unmet, pinned, substituted
 
 MAX_SIZES_IN_AN_ANSWER = 16
@@ -46,15 +47,16 @@ class OpenExecutable:
     def __init__(
         self,
         request: Request,
-        leaders: Mapping[str, str],
+        relations: Mapping[str, Relation],
         compile: Callable[[Request], Executable],
     ) -> None:
-        """The keys of `leaders` are the numbers to leave open. Each equals its leader."""
+        """The keys of `relations` are the numbers to leave open."""
         numbers, start = numbers_of(request), time.perf_counter()
         self.recording = Recording(list(numbers.items()), _op_at_work)
         with self.recording.active():
             inputs = dict(zip(numbers, self.recording.inputs, strict=True))
-            sizes = [_chosen(x, inputs.get(leaders.get(name, ""))) for name, x in inputs.items()]
+            guesses = {name: relation.of(inputs) for name, relation in relations.items()}
+            sizes = [_chosen(x, guesses.get(name)) for name, x in inputs.items()]
             request = _with_sizes(request, iter(sizes))
             for size in (n for x in request.feeds.values() for n in x.shape):
                 if isinstance(size, Size):
@@ -75,9 +77,10 @@ def _op_at_work() -> str:
     return str(origin) if origin.op else ""
 
 
-def _chosen(size: int, leader: int | None) -> int:
-    is_open = leader is not None and size >= LEAST_OPEN_SIZE and size == leader
-    return leader if is_open and leader is not None else pinned(size)
+def _chosen(size: int, guess: int | None) -> int:
+    if guess is not None and size >= LEAST_OPEN_SIZE and size == guess:
+        return guess
+    return pinned(size)
 
 
 def _with_sizes(request: Request, sizes: Iterator[int]) -> Request:

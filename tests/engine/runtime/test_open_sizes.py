@@ -105,6 +105,17 @@ class OpenSizesTest(ProgramTestCase):
             np.testing.assert_allclose(mean, values[values > 0].mean() + 1, 1e-6)
         self.assertEqual(self.fetch(results[0], x=-np.ones(4, "float32"))[0].shape, (0,))
 
+    def test_a_size_may_follow_from_others_until_it_does_not(self):
+        past, mask, flat = static.data("past", [-1, -1]), *[static.data(x, [-1]) for x in "mf"]
+        total = (F.pad(past, [0, 0, 0, 1]) * mask).sum() + flat.sum()
+        counts = []
+        for rows, length, more in (3, 20, 0), (5, 27, 0), (4, 31, 0), (6, 22, 1), (3, 25, 7):
+            x, m, f = normal(rows, length), normal(length + 1), normal(rows * length + more)
+            count, (actual,) = self.compilations_of(total, past=x, m=m, f=f)
+            np.testing.assert_allclose(actual, (x * m[:-1]).sum() + f.sum(), 1e-4)
+            counts.append(count)
+        self.assertEqual(counts, [1, 1, 0, 1, 0])
+
     def test_each_compilation_has_its_reason_and_line(self):
         y = static.data("x", [-1, -1]) + 1
         for shape in (4, 3), (4, 5), (4, 6), (2, 6):
