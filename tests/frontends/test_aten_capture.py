@@ -264,6 +264,10 @@ class AutogradTest(CaptureTest):
     def test_a_function_brings_its_own_backward(self):
         assert_matches_eager(lambda x, s: Rounded.apply(x * 2, -3.0, s), leaf(4, 3), leaf(3))
 
+    def test_so_does_one_whose_apply_was_bound_before(self):
+        rounded = Rounded.apply
+        assert_matches_eager(lambda x, s: rounded(x * 2, -3.0, s), leaf(4, 3), leaf(3))
+
     def test_a_branch_is_taken_on_the_device(self):
         def forward(x):
             branches = lambda x: (x.sin(), x * 2), lambda x: (x.exp(), torch.ones(3))

@@ -13,7 +13,7 @@ from staticflow._engine.program.transaction import user_line
 from staticflow.frontends.aten.calls import Call
 from staticflow.frontends.aten.marks import current_block, is_capturing
 from staticflow.frontends.aten.tensors import type_of
-from staticflow.frontends.aten.torch_internals import LibraryOp, apply_in_torch
+from staticflow.frontends.aten.torch_internals import LibraryOp, rerouted_apply
 from staticflow.frontends.aten.tracer import Tracer
 from staticflow.static.custom import custom_op
 from staticflow.tensor.creation import converted
@@ -31,17 +31,15 @@ class _Context(torch.autograd.function.FunctionCtx):
         return self.to_save
 
 
-def traced_apply(tracer: Tracer) -> Any:
-    """Return what stands in for `Function.apply`. Other threads still get PyTorch's."""
+def traced_apply(tracer: Tracer) -> tuple[type, str, Any]:
+    """Return what to replace for `Function.apply` to be traced. Other threads get PyTorch's."""
 
-    def apply(function: Any, *args: Any) -> Any:
-        if not is_capturing():
-            return apply_in_torch(function, *args)
+    def apply(function: Any, args: tuple[Any, ...]) -> Any:
         if function is CheckpointFunction:  # It only saves memory, which is the strategy's job.
             return args[0](*args[2:])
         return _apply(tracer, function, args)
 
-    return classmethod(apply)
+    return rerouted_apply(apply, is_capturing)
 
 
 def apply_library_op(tracer: Tracer, op: LibraryOp, call: Call) -> Any:

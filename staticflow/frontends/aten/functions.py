@@ -130,7 +130,7 @@ def tracing(
         *replacements,
         *torch_internals.SWITCHES_FOR_CAPTURE,
         (torch, "cond", partial(_cond, tracer)),
-        (torch_internals.FUNCTION_BASE, "apply", traced_apply(tracer)),
+        traced_apply(tracer),
     ]
     torch_internals.load_dynamo()
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ Nothing else in the package imports a private module of torch's, or reads a priv
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from torch._decomp import decomposition_table
 from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload as OpOverload
 from torch._ops import OpOverloadPacket
+from torch.autograd.function import FunctionMeta
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree as pytree  # noqa: F401
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -122,12 +124,49 @@ def overload_called(function: object) -> OpOverload | None:
 
 # Autograd
 
-FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
-"""The class whose `apply` every `autograd.Function` ends in."""
+StandIn = Callable[[Any, tuple[Any, ...]], Any]
+"""Takes a subclass of `autograd.Function`, and the arguments of its `apply`."""
 
 
-def apply_in_torch(function: type, *args: Any) -> Any:
-    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)(*args)
+def rerouted_apply(stand_in: StandIn, is_wanted: Callable[[], bool]) -> tuple[type, str, Any]:
+    """Return the attribute to replace, so that every `Function.apply` ends in `stand_in`.
+
+    That includes one that was bound long before, as in `gelu = Gelu.apply`.
+    """
+    if torch.__version__ >= "2.14":
+        return FunctionMeta, "__getattribute__", _watching_native_apply(stand_in, is_wanted)
+
+    def apply(function: Any, *args: Any) -> Any:
+        if is_wanted():
+            return stand_in(function, args)
+        return vars(torch._C._FunctionBase)["apply"].__get__(None, function)(*args)
+
+    return torch.autograd.function._SingleLevelFunction, "apply", classmethod(apply)
+
+
+def _watching_native_apply(stand_in: StandIn, is_wanted: Callable[[], bool]) -> Any:
+    """An `apply` in C++ reads `_backward_cls`, turns gradients off, and then reads `forward`."""
+    grad_modes: dict[type, bool] = {}
+
+    def attribute(function: Any, name: str) -> Any:
+        found = type.__getattribute__(function, name)
+        if name == "_backward_cls" and is_wanted():
+            grad_modes[function] = torch.is_grad_enabled()
+        if name != "forward" or not is_wanted() or function not in grad_modes:
+            return found
+        had_grad = grad_modes.pop(function)
+        takes_context = function.setup_context is torch.autograd.Function.setup_context
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            bound = inspect.signature(found).bind(*args, **kwargs)
+            if bound.kwargs:
+                raise NotImplementedError(f"pass {list(bound.kwargs)} to apply by position")
+            with torch.set_grad_enabled(had_grad):
+                return stand_in(function, bound.args[takes_context:])
+
+        return forward
+
+    return attribute
 
 
 def gradient_hooks(tensor: torch.Tensor) -> list[Callable[..., Any]]:

@@ -126,11 +126,18 @@ def _bound(x: Variable, bound: Number) -> Variable:
     return sf.full([], min(max(bound, lowest), highest), x.dtype)
 
 
-# A tie's gradient goes to the second operand, and so a value on the bound keeps its own.
+def _limited(pick: Callable[..., Variable], x: Variable, bound: Number | None) -> Variable:
+    """`pick` gives a tie's gradient to its second operand. PyTorch 2.14 changed who should get it."""
+    if bound is None:
+        return x
+    if torch.__version__ < "2.14":
+        return pick(_bound(x, bound), x)
+    return (_extremum(pick) if isinstance(bound, Variable) else pick)(x, _bound(x, bound))
+
+
 @rule("clamp clamp_min", "result")
 def clamp(x: Variable, low: Number | None, high: Number | None = None) -> Variable:
-    x = x if low is None else sf.maximum(_bound(x, low), x)
-    return x if high is None else sf.minimum(_bound(x, high), x)
+    return _limited(sf.minimum, _limited(sf.maximum, x, low), high)
 
 
 rule("clamp_max", "result")(lambda x, high: clamp(x, None, high))
