@@ -127,7 +127,7 @@ def _bound(x: Variable, bound: Number) -> Variable:
 
 
 def _limited(pick: Callable[..., Variable], x: Variable, bound: Number | None) -> Variable:
-    """`pick` gives a tie's gradient to its second operand. PyTorch 2.14 changed who should get it."""
+    """`pick` gives a tie's gradient to its second operand. PyTorch 2.14 changed its own rule."""
     if bound is None:
         return x
     if torch.__version__ < "2.14":
