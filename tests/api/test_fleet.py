@@ -11,7 +11,7 @@ from staticflow import nn, static
 from staticflow.distributed import fleet
 from tests.engine.runtime.test_mpi import JobTestCase, assert_close
 from tests.project.test_examples import first_example
-from tests.support.building import ProgramTestCase, parameter
+from tests.support.building import FilesTestCase, ProgramTestCase, parameter
 
 BATCHES = np.random.RandomState(0).normal(size=(4, 6, 3)).astype("float32")
 
@@ -27,7 +27,7 @@ def adam():
     return paddle.optimizer.Adam(0.1, epsilon=0.1, grad_clip=nn.ClipGradByGlobalNorm(0.5))
 
 
-class TrainingTest(ProgramTestCase):
+class TrainingTest(FilesTestCase):
     backend = "native"
 
     def train(self, batches=BATCHES, make=adam, **fields):
@@ -52,6 +52,21 @@ class TrainingTest(ProgramTestCase):
         merging = {"gradient_merge": True, "gradient_merge_configs": {"k_steps": 2}}
         assert_close(self.train(**merging)[1], self.train(BATCHES.reshape(2, 12, 3))[1])
         assert_close(self.train(BATCHES[:3], **merging)[1], self.train(BATCHES[:2], **merging)[1])
+
+    def test_merging_resumes_from_a_checkpoint_and_stays_out_of_tests(self):
+        x, weight = static.data("x", [3]), parameter([1, 1, 1])
+        loss = (x * weight).sum()
+        strategy = strategy_with(gradient_merge=True, gradient_merge_configs={"k_steps": 2})
+        fleet.distributed_optimizer(paddle.optimizer.Momentum(1.0), strategy).minimize(loss)
+        self.initialise()
+        self.fetch(x=[1, 2, 3])
+        static.save(self.main, self.prefix)
+        static.save_inference_model(self.folder / "model", x, loss, self.executor)
+        self.initialise()
+        static.load(self.main, self.prefix)
+        self.assertEqual(self.fetch(loss, program=self.main.clone(True), x=[9, 9, 9]), [27])
+        self.fetch(x=[3, 2, 1])
+        self.assertEqual(self.state(weight.name).tolist(), [-1, -1, -1])
 
     def test_merging_may_add(self):
         weight, configs = parameter([1, 1, 1]), {"k_steps": 3, "avg": False}

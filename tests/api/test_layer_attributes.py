@@ -75,6 +75,18 @@ class AttributesTest(ProgramTestCase):
         with self.assertWarnsRegex(UserWarning, "_updated_padding"):
             nn.Conv2D(1, 1, 3)._padding = 1
 
+    def test_a_synchronized_norm_is_plain_alone_and_refuses_replicas(self):
+        def make():
+            return nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(nn.BatchNorm2D(4)))
+
+        np.testing.assert_array_equal(self.result(make), self.result(lambda: nn.BatchNorm2D(4)))
+        output, strategy = make()(static.data("x", IMAGE.shape)), static.IpuStrategy()
+        strategy.set_options(
+            {"num_ipus": 2, "enable_replicated_graphs": True, "replicated_graph_count": 2}
+        )
+        with self.assertRaisesRegex(NotImplementedError, "SyncBatchNorm"):
+            static.IpuCompiledProgram(ipu_strategy=strategy).compile(["x"], [output])
+
     def test_a_spectral_norm_leaves_a_largest_singular_value_of_one(self):
         result = self.result(lambda: nn.SpectralNorm(IMAGE.shape, dim=1, power_iters=200))
         self.assertAlmostEqual(np.linalg.norm(result.swapaxes(0, 1).reshape(4, -1), 2), 1, 4)

@@ -28,6 +28,12 @@ def restored(model):
 
 
 class WeightsTest(unittest.TestCase):
+    def test_a_second_model_with_the_same_names_warns(self):
+        text, scope = "g (float[1] x) => (float[1] y) { y = Mul(x, w) }", static.Scope()
+        load(model_of(text, w=np.float32([2])), scope)
+        with self.assertWarnsRegex(UserWarning, "replace other values of 'w'"):
+            load(model_of(text, w=np.float32([7])), scope)
+
     def setUp(self):
         rng = np.random.default_rng(0)
         self.weights = {f"w{i}": rng.random(SHAPE, "float32") for i in range(COUNT)}

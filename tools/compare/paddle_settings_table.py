@@ -31,6 +31,7 @@ _INTERNAL = re.compile(
 )
 
 DIFFERENCES = {
+    "nn.SyncBatchNorm.<as made>": "Paddle has no kernel for a CPU",
     **{
         f"nn.InstanceNorm{rank}D._data_format": "Paddle takes every format for channels first"
         for rank in (1, 2, 3)
@@ -155,6 +156,7 @@ def cases(paddle: Any) -> dict[str, Case]:
         places = np.arange(4**rank, dtype="int32").reshape([4] * rank)
         layer(f"MaxUnPool{rank}D", [*x, np.broadcast_to(places, x[0].shape).copy()], 2)
     layer("BatchNorm LayerNorm", [image], 4)
+    layer("SyncBatchNorm", [], 4)  # Paddle runs it on a GPU only.
     layer("GroupNorm", [image], 2, 4)
     layer("SpectralNorm", [image], [4, 4, 4, 4])
     layer("LocalResponseNorm", [image], 3, alpha=0.5)

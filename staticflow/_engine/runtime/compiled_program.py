@@ -24,6 +24,7 @@ from staticflow._engine.plan.slots import LOSS_SCALE
 from staticflow._engine.program import Program, Variable, default_main_program
 from staticflow._engine.program.block import is_name_taken
 from staticflow._engine.program.feeding import feeding_of
+from staticflow._engine.program.marks import refuse_shared_statistics
 from staticflow._engine.program.scope import Scope, global_scope
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
@@ -83,6 +84,8 @@ def compile_for_ipus(
     program = with_inputs(program, names_of(feed_list, program, "feed"))
     settings, program = Settings.of(in_this_job(strategy)), program.clone()
     settings, block = replace(settings, heeds_chips=heeds_chips), program.global_block()
+    if settings.replicas > 1:
+        refuse_shared_statistics(block.ops)
     if settings.training and not is_name_taken(block, LOSS_SCALE):
         block.create_var(LOSS_SCALE, dtype="float32", stop_gradient=True)
     if strategy.enable_fp16 and all(x.dtype != FLOAT16 for x in program.list_vars()):

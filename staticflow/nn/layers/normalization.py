@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from staticflow._engine.ops.dtypes import get_default_dtype
-from staticflow._engine.program import Variable, builder
+from staticflow._engine.program import Variable, builder, name_scope
+from staticflow._engine.program.marks import SHARED_STATISTICS
 from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.normalization import group_norm, spectral_norm
@@ -39,6 +40,7 @@ __all__ = [
     "LayerNorm",
     "LocalResponseNorm",
     "SpectralNorm",
+    "SyncBatchNorm",
 ]
 
 
@@ -145,6 +147,37 @@ class BatchNorm3D(_BatchNorm):
     ) -> None:
         settings = momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name
         super().__init__(num_features, *settings)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalization of any rank. Replicas would share statistics, and so are refused."""
+
+    _formats = ("NC", *(each for pair in FORMATS.values() for each in pair))
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        settings = momentum, epsilon, weight_attr, bias_attr, data_format, None, name
+        super().__init__(num_features, *settings)
+
+    def forward(self, x: Variable) -> Variable:
+        with name_scope(SHARED_STATISTICS):
+            return super().forward(x)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """Turn each BatchNorm1D, 2D and 3D in `layer` into this class, in place, and return it."""
+        for part in layer.sublayers(include_self=True):
+            if isinstance(part, _BatchNorm):
+                part.__class__ = cls
+        return layer
 
 
 class BatchNorm(Layer):
