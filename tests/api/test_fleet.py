@@ -12,6 +12,7 @@ from staticflow.distributed import fleet
 from tests.engine.runtime.test_mpi import JobTestCase, assert_close
 from tests.project.test_examples import first_example
 from tests.support.building import FilesTestCase, ProgramTestCase, parameter
+from tests.support.dynamic import DynamicTestCase
 
 BATCHES = np.random.RandomState(0).normal(size=(4, 6, 3)).astype("float32")
 
@@ -183,3 +184,14 @@ class RanksTest(JobTestCase):
         expected = self.alone("trains_under_fleet")
         for results in self.results(2, "trains_under_fleet"):
             assert_close(results["trains_under_fleet"], expected)
+
+
+class DynamicTest(DynamicTestCase):
+    def test_one_process_steps_unless_the_strategy_needs_a_program(self):
+        line = fleet.distributed_model(nn.Linear(3, 1))
+        plain, start = paddle.optimizer.SGD(1.0, line.parameters()), line.weight.numpy()
+        (loss := fleet.utils.recompute(line, paddle.to_tensor(BATCHES[0])).sum()).backward()
+        with self.assertRaisesRegex(NotImplementedError, "static mode"):
+            fleet.distributed_optimizer(plain, strategy_with(gradient_merge=True)).minimize(loss)
+        fleet.distributed_optimizer(plain, strategy_with()).minimize(loss)
+        self.assert_close(line.weight, start - BATCHES[0].sum(0)[:, None])

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
 from tests.support.building import ProgramTestCase
+from tests.support.dynamic import DynamicTestCase
 
 IMAGE = np.random.RandomState(0).normal(size=(2, 4, 6, 6)).astype("float32")
 
@@ -90,3 +92,12 @@ class AttributesTest(ProgramTestCase):
     def test_a_spectral_norm_leaves_a_largest_singular_value_of_one(self):
         result = self.result(lambda: nn.SpectralNorm(IMAGE.shape, dim=1, power_iters=200))
         self.assertAlmostEqual(np.linalg.norm(result.swapaxes(0, 1).reshape(4, -1), 2), 1, 4)
+
+
+class DynamicTest(DynamicTestCase):
+    def test_the_older_batch_norm_follows_eval(self):
+        norm, x = nn.BatchNorm(4, epsilon=0.0), paddle.to_tensor(IMAGE)
+        norm.eval()
+        self.assert_close(norm(x), IMAGE)
+        norm.train()
+        self.assert_close(norm(x).mean([0, 2, 3]), np.zeros(4))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import (
     BACKWARD_OP,
     Operator,
@@ -15,6 +16,7 @@ from staticflow._engine.program import (
 )
 from staticflow._engine.program.backward import Named, block_of
 from staticflow._engine.program.feeding import is_sequence_op
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.operator import desc_of
 from staticflow._engine.program.program import set_own_options
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
@@ -48,10 +50,15 @@ class DistributedOptimizer:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(object.__getattribute__(self, "_optimizer"), name)
-        needs_minimize = get_world_size() > 1 or any(self._settings[x] for x in _SWITCHES)
-        if needs_minimize and name in ("step", "backward", "apply_gradients", "apply_optimize"):
-            raise NotImplementedError(f"{name} would pass over the strategy; call minimize")
+        if name in ("step", "backward", "apply_gradients", "apply_optimize"):
+            self._refuse_to_bypass(name)
         return found
+
+    def _refuse_to_bypass(self, way: str) -> None:
+        if get_world_size() > 1 or any(self._settings[x] for x in _SWITCHES):
+            raise NotImplementedError(
+                f"{way} would pass over the strategy or the other ranks; minimize in static mode"
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._optimizer, name, value)
@@ -65,6 +72,10 @@ class DistributedOptimizer:
         no_grad_set: Named | None = None,
     ) -> tuple[list[Operator], ParamsGrads]:
         """Make the loss's Program train, under the strategy wherever it is run."""
+        if isinstance(loss, Tensor) and MODE.journal is None:
+            self._refuse_to_bypass("dynamic mode")
+            updates, pairs = self._optimizer.minimize(loss, None, parameter_list, no_grad_set)
+            return updates, pairs
         optimizer, settings, program = self._optimizer, self._settings, block_of(loss).program
         options, strategy = _ipu_options(settings, program), IpuStrategy()
         strategy.set_options(options)

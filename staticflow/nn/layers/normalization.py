@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from staticflow._engine.ops.dtypes import get_default_dtype
 from staticflow._engine.program import Variable, builder, name_scope
 from staticflow._engine.program.marks import SHARED_STATISTICS
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.variable import type_of
 from staticflow.nn import functional as F
 from staticflow.nn.functional.normalization import group_norm, spectral_norm
@@ -218,7 +219,10 @@ class BatchNorm(Layer):
         is_global = (
             True if self._use_global_stats else False if self._trainable_statistics else None
         )
-        settings = not self._is_test, self._momentum, self._epsilon, self._data_layout, is_global
+        # Paddle reads is_test in static mode and `training` in dynamic. Until then, both count.
+        says_test = self._is_test and (MODE.is_static or MODE.journal is not None)
+        trains = not says_test and (MODE.is_static or self.training)
+        settings = trains, self._momentum, self._epsilon, self._data_layout, is_global
         arguments = self._mean, self._variance, self.weight, self.bias, *settings, self._full_name
         result = F.batch_norm(input, *arguments)
         return activate(result, self._act, self._full_name)
