@@ -57,6 +57,17 @@ def train(forward, optimizer=clipped_lamb, **options):
     return [model.run(batch(step, **options)) for step in range(3)], model.state()
 
 
+def small_pieces(folder):
+    """Later jobs cut their messages as they otherwise would only those of gigabytes."""
+    from staticflow._engine.runtime.mpi import world
+
+    world.PIECE_BYTES = 40
+
+
+def position(folder):
+    return get_rank(), get_world_size()
+
+
 def replicas(folder):
     return train(noisy, B=2, A=2, R=4)
 
@@ -255,8 +266,12 @@ def exits(folder):
 
 
 def exits_at_once(folder):
+    os._exit(0) if get_rank() else barrier()
+
+
+def never_starts(folder):
     os.environ["STATICFLOW_MPI_TIMEOUT"] = "1"
-    sys.exit() if get_rank() else barrier()
+    time.sleep(600) if get_rank() else barrier()
 
 
 def trains_under_fleet(folder):

@@ -11,6 +11,7 @@ import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -36,6 +37,26 @@ def assert_close(actual, expected, where=""):
         np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, err_msg=where)
 
 
+class LauncherTest(unittest.TestCase):
+    def position(self, **variables):
+        with mock.patch.dict(os.environ, {k: str(x) for k, x in variables.items()}):
+            return mpi_jobs.position(None)
+
+    def test_the_innermost_launcher_gives_the_rank(self):
+        step = {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 8}
+        self.assertEqual(self.position(**step, PMIX_RANK=1), (1, 8))
+        step |= {"PMI_RANK": 2, "PMI_SIZE": 3}
+        self.assertEqual(self.position(**step), (2, 3))
+        self.assertEqual(
+            self.position(**step, OMPI_COMM_WORLD_RANK=4, OMPI_COMM_WORLD_SIZE=5), (4, 5)
+        )
+
+    def test_tasks_of_srun_without_mpi_are_refused(self):
+        self.assertEqual(self.position(SLURM_PROCID=0, SLURM_STEP_NUM_TASKS=1), (0, 1))
+        with self.assertRaisesRegex(RuntimeError, "srun started 8 tasks without MPI"):
+            self.position(SLURM_PROCID=1, SLURM_STEP_NUM_TASKS=8)
+
+
 @unittest.skipUnless(MPIEXEC and importlib.util.find_spec("mpi4py"), "needs the mpi extra")
 class JobTestCase(unittest.TestCase):
     def setUp(self):
@@ -43,14 +64,14 @@ class JobTestCase(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def launch(self, ranks, *jobs):
+    def launch(self, ranks, *jobs, options=()):
         python = [sys.executable, "-m", "tests.support.mpi_jobs", self.folder, *jobs]
         variables = os.environ | {"PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": "240"}
-        command = [MPIEXEC, "-n", str(ranks), *python]
+        command = [MPIEXEC, *options, "-n", str(ranks), *python]
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
-    def results(self, ranks, *jobs):
-        job = self.launch(ranks, *jobs)
+    def results(self, ranks, *jobs, options=()):
+        job = self.launch(ranks, *jobs, options=options)
         self.assertEqual((job.returncode, job.stderr), (0, ""))
         return [pickle.loads((self.folder / f"rank {x}").read_bytes()) for x in range(ranks)]
 
@@ -93,6 +114,13 @@ class AgreementTest(JobTestCase):
             feed, executor = mpi_jobs.batch(5, A=3, R=4), static.Executor(paddle.IPUPlace())
             assert_close(*[executor.run(x, feed, x.fetch_names) for x in programs])
 
+    def test_messages_in_pieces_under_a_launcher_that_gives_no_rank(self):
+        jobs = "grid", "checkpoint"
+        found = self.results(2, "position", "small_pieces", *jobs, options=["-pmi-port"])
+        self.assertEqual([x["position"] for x in found], [(0, 2), (1, 2)])
+        for job in jobs:
+            assert_close(found[0][job], self.alone(job))
+
     def test_a_large_table_on_one_rank_and_on_both(self):
         found = self.results(2, "large_table")
         assert_close(found[0]["large_table"], self.alone("large_table"))
@@ -121,7 +149,8 @@ class LostRankTest(JobTestCase):
             ("raises", 2, "RuntimeError: rank 1 has failed with ZeroDivisionError"),
             ("raises_at_once", 2, "rank 1 ends the job: AssertionError: too early"),
             ("exits", 2, "RuntimeError: rank 1 has exited"),
-            ("exits_at_once", 2, "some rank has not started MPI after 1 s"),
+            ("exits_at_once", 2, "rank 1 has exited before MPI started"),
+            ("never_starts", 2, "some rank has not started MPI after 1 s"),
             ("freezes_at_the_end", 2, "rank 1 has been silent for 1 s"),
             ("is_killed", 2, "Killed"),
             ("stalls", 4, "RuntimeError: rank 2 has been silent for 1 s"),

@@ -17,7 +17,7 @@ from staticflow._engine.program.store import Absent, Cell, RankStatus, aligned_e
 from staticflow._engine.runtime.deferral import LARGE_BYTES
 from staticflow._engine.runtime.executable import live_state, state_mismatch
 from staticflow._engine.runtime.mpi.startup import MPI
-from staticflow._engine.runtime.mpi.world import World, raw
+from staticflow._engine.runtime.mpi.world import World, pieces, raw
 
 _offered: weakref.WeakKeyDictionary[Cell, Hashable] = weakref.WeakKeyDictionary()
 """Each cell's key in `World.offers`."""
@@ -99,8 +99,12 @@ class Custody:
     def refresh(self) -> None:
         """After an update, send each new value to the ranks that read it but did not compute it."""
         messages, state = self._world.messages, self._state
-        requests = [messages.Irecv(raw(state[slot]), rank, 0) for slot, rank in self._receives]
-        requests += [messages.Isend(raw(state[slot]), rank, 0) for slot, rank in self._sends]
+        requests = [
+            start(piece, rank, 0)
+            for start, moves in [(messages.Irecv, self._receives), (messages.Isend, self._sends)]
+            for slot, rank in moves
+            for piece in pieces(state[slot])
+        ]
         self._world.finish(requests)
 
     def _claim(self, slot: Slot, cell: Cell) -> _Claim:

@@ -25,7 +25,6 @@ from staticflow._engine.program.store import Ledger
 from staticflow._engine.runtime.executable import Executable
 from staticflow._engine.runtime.mpi.custody import Custody
 from staticflow._engine.runtime.mpi.exchanges import Exchanges
-from staticflow._engine.runtime.mpi.startup import MPI
 from staticflow._engine.runtime.mpi.world import Ballot, raw, world
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
@@ -199,11 +198,7 @@ class _RankRunner:
         world, by_rank = self._world, self._fetches_by_rank
         sizes = [sum(type.nbytes for type in types.values()) for types in by_rank]
         parts = [raw(own[slot]) for slot in by_rank[world.rank]]
-        sent, gathered = (
-            np.concatenate([np.empty(0, np.uint8), *parts]),
-            np.empty(sum(sizes), np.uint8),
-        )
-        world.finish([world.everyone.Iallgatherv(sent, [gathered, sizes, MPI.BYTE])])
+        gathered = world.joined(np.concatenate([np.empty(0, np.uint8), *parts]), sizes)
         offset = 0
         for rank, types in enumerate(by_rank):
             for slot, (shape, dtype) in types.items():

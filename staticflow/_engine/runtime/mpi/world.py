@@ -24,9 +24,10 @@ from staticflow._engine.runtime.mpi import startup
 from staticflow._engine.runtime.mpi.startup import MPI
 from staticflow._launcher import (
     announce_the_end,
-    end_job_after_an_early_error,
     get_rank,
     get_world_size,
+    named,
+    timeout,
     uncaught_error,
 )
 
@@ -36,6 +37,8 @@ _SPIN_SECONDS = 2e-3
 _SHORTEST_NAP, _LONGEST_NAP = 1e-4, 5e-3
 _GRACE_SECONDS = 2.0
 """For the others to answer a roll call, or to report their errors before the job is aborted."""
+PIECE_BYTES = 1 << 30
+"""Before MPI 4, counts and displacements have 32 bits."""
 _LOWEST = np.iinfo(np.int64).min
 
 
@@ -84,7 +87,6 @@ class World:
         self._lock, self._is_closed = threading.Lock(), False
         self._listener = threading.Thread(target=self._listen, name="staticflow-mpi", daemon=True)
         self._listener.start()
-        atexit.unregister(end_job_after_an_early_error)
         leave = functools.partial(self._leave, os.getpid())
         atexit.register(leave)
         startup.before_finalizing(leave)
@@ -102,7 +104,7 @@ class World:
                 waited = time.monotonic() - start
                 if waited < _SPIN_SECONDS:
                     os.sched_yield()
-                elif waited < startup.timeout():
+                elif waited < timeout():
                     time.sleep(min(waited / 64, _LONGEST_NAP))
                 else:
                     self._give_up()
@@ -156,9 +158,24 @@ class World:
                 raise self.refusal(
                     f"rank {self.rank} gathers {own.dtype}{list(own.shape)}, but another does not"
                 )
-            every = np.empty((self.size, *own.shape), own.dtype)
-            self.finish([self.everyone.Iallgather(raw(own.copy()), raw(every))])
-            return every
+            every = self.joined(raw(own.copy()), [own.nbytes] * self.size)
+            return np.ndarray((self.size, *own.shape), own.dtype, every)
+
+    def joined(self, own: Array, sizes: Sequence[int]) -> Array:
+        """Return all ranks' bytes, one after the other. All must give the same `sizes`."""
+        every = np.empty(sum(sizes), np.uint8)
+        if every.size <= PIECE_BYTES:
+            requests = [self.everyone.Iallgatherv(own, [every, sizes, MPI.BYTE])]
+        else:
+            parts = np.split(every, np.cumsum(sizes)[:-1])
+            parts[self.rank][:] = own
+            requests = [
+                self.everyone.Ibcast(piece, rank)
+                for rank, part in enumerate(parts)
+                for piece in pieces(part)
+            ]
+        self.finish(requests)
+        return every
 
     def refusal(self, reason: str) -> ValueError:
         """Return the error for what all ranks have just learnt from one vote."""
@@ -210,9 +227,9 @@ class World:
     def fetch(self, rank: int, offer: Hashable, into: Array) -> Array:
         """Read a tensor of another rank, whose own code takes no part in it."""
         self.check()
-        request = self.tensors.Irecv(raw(into), rank)
+        requests = [self.tensors.Irecv(piece, rank) for piece in pieces(into)]
         self._tell(rank, "ask", offer)
-        self.finish([request])
+        self.finish(requests)
         return into
 
     def _error_of_another(self, number: int) -> Exception:
@@ -229,8 +246,7 @@ class World:
 
     def _declare_silent(self, ranks: set[int]) -> None:
         self._declare_lost(
-            f"{', '.join(f'rank {x}' for x in sorted(ranks)) or 'some rank'} has been silent for "
-            f"{startup.timeout():g} s (STATICFLOW_MPI_TIMEOUT)"
+            f"{named(ranks)} has been silent for {timeout():g} s (STATICFLOW_MPI_TIMEOUT)"
         )
 
     def _declare_lost(self, reason: str) -> None:
@@ -279,12 +295,12 @@ class World:
 
     def _answer(self, rank: int, offer: Hashable) -> None:
         try:
-            request = self.tensors.Isend(raw(self.offers[offer]()), rank)
+            requests = [self.tensors.Isend(x, rank) for x in pieces(self.offers[offer]())]
         except Exception as error:
             self._declare_lost(f"rank {self.rank} cannot send a tensor ({error!r})")
         else:
             with self._lock:
-                self._outgoing.append(request)
+                self._outgoing += requests
 
     def _leave(self, owner: int) -> None:
         """Stay until all have left, since they may want tensors. After an error, do not wait."""
@@ -311,7 +327,7 @@ class World:
         asked, start = set[int](), time.monotonic()
         while (staying := self._staying()) and not self._lost:
             time.sleep(_LONGEST_NAP)
-            if time.monotonic() > start + startup.timeout() / 2:
+            if time.monotonic() > start + timeout() / 2:
                 if silent := (asked & staying) - self._is_busy.keys():
                     self._declare_silent(silent)
                 asked, start, self._is_busy = staying, time.monotonic(), {}
@@ -333,6 +349,12 @@ def _portable(error: Exception) -> tuple[str, str]:
 def raw(array: Array) -> Array:
     """View a row-major array as bytes, since MPI knows neither bfloat16 nor 0-d arrays."""
     return array.reshape(-1).view(np.uint8)
+
+
+def pieces(array: Array) -> list[Array]:
+    """Cut a row-major array into views of bytes that any MPI can count."""
+    whole = raw(array)
+    return [whole[at : at + PIECE_BYTES] for at in range(0, whole.size or 1, PIECE_BYTES)]
 
 
 @functools.cache
