@@ -27,6 +27,7 @@ class DetectionTest(ChoiceCase):
             program = self.load(model := self.suppression(centred))
             for limits in {}, {"most": 2}, {"iou": 0.6, "floor": -9}:
                 self.check(model, program, **self.candidates(14, **limits))
+        self.check(model, program, **self.candidates(150, most=99, floor=-9))
         (none,) = self.run_program(program, self.candidates(14, floor=99))
         self.assertEqual(none.shape, (0, 3))
 

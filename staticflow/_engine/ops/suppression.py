@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,35 +17,38 @@ from staticflow._engine.ops.registry import op
 COUNT_SLOTS = {"multiclass_nms3": "NmsRoisNum", "matrix_nms": "RoisNum"}
 """The ops that list the detections of all images, and the output that counts those of each."""
 
-_Choice = Callable[[Array, Array], tuple[Array, Array]]
-"""From boxes and their falling scores to the positions that stay, and their new scores."""
+_BLOCK = 64
+"""So many boxes are compared at once, to spread the cost of a call to NumPy."""
+
+_Choice = Callable[[Array, Array], Iterable[tuple[int, float]]]
+"""From boxes and their falling scores to the positions that stay and their new scores, in order."""
 
 
-def _overlaps(first: Array, second: Array, pixel: int) -> Array:
-    """Return the intersection over the union. `pixel` is 1 if a box includes its far edges."""
+def _overlaps(rows: Array, columns: Array, pixel: int) -> Array:
+    """Return each pair's intersection over its union. `pixel` is 1 if boxes include far edges."""
 
-    def area(low: Array, high: Array) -> Array:
-        sides = high - low
-        return np.where((sides < 0).any(-1), 0, (sides + pixel).prod(-1))
+    def area(left: Array, top: Array, right: Array, bottom: Array) -> Array:
+        width, height = right - left, bottom - top
+        return np.where((width < 0) | (height < 0), 0, (width + pixel) * (height + pixel))
 
-    (a, b), (c, d) = ((x[..., :2], x[..., 2:]) for x in (first, second))
-    shared = area(np.maximum(a, c), np.minimum(b, d))
-    union = area(a, b) + area(c, d) - shared
-    ratios: Array = shared / np.where(shared > 0, union, 1)
+    first, second = rows.T[:, :, None], np.ascontiguousarray(columns.T)[:, None]
+    shared = area(*np.maximum(first[:2], second[:2]), *np.minimum(first[2:], second[2:]))
+    ratios: Array = shared / np.where(shared > 0, area(*first) + area(*second) - shared, 1)
     return ratios
 
 
-def _greedy(boxes: Array, threshold: float, most: int, pixel: int = 0, decay: float = 1) -> Array:
-    """Return the positions of the boxes that overlap no earlier survivor by over `threshold`."""
-    kept: list[int] = []
-    left, worst = np.arange(len(boxes)), np.zeros(len(boxes), boxes.dtype)
-    limit = np.float32(threshold)
-    while len(left) and len(kept) < most:
-        kept.append(left[0])
-        worst = np.maximum(worst[1:], _overlaps(boxes[left[0]], boxes[left[1:]], pixel))
-        limit *= np.float32(decay if decay < 1 and limit > 0.5 else 1)
-        left, worst = left[1:][worst <= limit], worst[worst <= limit]
-    return np.array(kept, g.INT64)
+def _survivors(boxes: Array, threshold: float, pixel: int = 0, decay: float = 1) -> Iterator[int]:
+    """Yield the positions of the boxes that overlap no earlier survivor by over `threshold`."""
+    limit, kept = np.float32(threshold), list[int]()
+    for start in range(0, len(boxes), _BLOCK):
+        block = boxes[start : start + _BLOCK]
+        worst = _overlaps(block, boxes[kept], pixel).max(1, initial=0)
+        for i, overlaps in enumerate(_overlaps(block, block, pixel)):
+            if worst[i] <= limit:
+                yield start + i
+                kept.append(start + i)
+                np.maximum(worst, overlaps, out=worst)
+                limit *= np.float32(decay if decay < 1 and limit > 0.5 else 1)
 
 
 def _ranked(scores: Array, floor: float, most: int = -1) -> Array:
@@ -91,7 +96,8 @@ class SelectBoxes(g.HostFunction):
         rows = [np.empty((0, 3), g.INT64)]
         for image, label in np.ndindex(scores.shape[:2]):
             order = _ranked(scores[image, label], floor.item())
-            kept = order[_greedy(boxes[image, order], overlap.item(), most.item())]
+            survivors = _survivors(boxes[image, order], overlap.item())
+            kept = order[list(itertools.islice(survivors, max(most.item(), 0)))]
             rows.append(np.stack(np.broadcast_arrays(image, label, kept), 1))
         listed = np.concatenate(rows)
         return [np.array(len(listed), g.INT64), _filled(listed, scores.size)]
@@ -144,7 +150,6 @@ class _Detections(g.HostFunction):
         images = [self._of_image(*pair, choose) for pair in zip(boxes, scores, strict=True)]
         rows, numbers = [np.empty((0, 6))], [np.empty(0)]
         for image, found in enumerate(images):
-            found = found[_ranked(found[:, 1], -np.inf, self.most_of_an_image)]
             found = found[np.argsort(found[:, 0], kind="stable")] if by_class else found
             rows.append(np.hstack([found[:, :2], boxes[image, found[:, 2].astype(int)]]))
             numbers.append(found[:, 2] + image * boxes.shape[1])
@@ -156,14 +161,16 @@ class _Detections(g.HostFunction):
         ]
 
     def _of_image(self, boxes: Array, scores: Array, choose: _Choice) -> Array:
-        """Return rows of (class, score, position)."""
-        found = [np.empty((0, 3))]
-        for label in np.flatnonzero((scores > self.floor).any(1)):
-            if label != self.background:
-                order = _ranked(scores[label], self.floor, self.most_of_a_class)
-                kept, merits = choose(boxes[order], scores[label, order])
-                found.append(np.stack(np.broadcast_arrays(label, merits, order[kept]), 1))
-        return np.concatenate(found)
+        """Return rows of (class, score, position), the best first. Only those are worked out."""
+
+        def of_class(label: int) -> Iterator[tuple[int, float, int]]:
+            order = _ranked(scores[label], self.floor, self.most_of_a_class)
+            return ((label, x, order[i]) for i, x in choose(boxes[order], scores[label, order]))
+
+        labels = [x for x in np.flatnonzero((scores > self.floor).any(1)) if x != self.background]
+        best = heapq.merge(*map(of_class, labels), key=lambda row: -row[1])
+        rows = itertools.islice(best, _at_most(scores.size, self.most_of_an_image))
+        return np.array(list(rows), g.FLOAT64).reshape(-1, 3)
 
 
 @dataclass(frozen=True)
@@ -172,10 +179,8 @@ class GreedyDetections(_Detections):
     decay: float
 
     def compute(self, boxes: Array, scores: Array) -> list[Array]:
-        def choose(boxes: Array, scores: Array) -> tuple[Array, Array]:
-            most = _at_most(len(boxes), self.most_of_an_image)
-            kept = _greedy(boxes, self.overlap, most, self.pixel, self.decay)
-            return kept, scores[kept]
+        def choose(boxes: Array, scores: Array) -> Iterable[tuple[int, float]]:
+            return ((i, scores[i]) for i in _survivors(boxes, self.overlap, self.pixel, self.decay))
 
         return self._detect(boxes, scores, choose, by_class=True)
 
@@ -189,8 +194,8 @@ class DecayedDetections(_Detections):
     sigma: float
 
     def compute(self, boxes: Array, scores: Array) -> list[Array]:
-        def choose(boxes: Array, scores: Array) -> tuple[Array, Array]:
-            overlaps = np.tril(_overlaps(boxes[:, None], boxes, self.pixel), -1)
+        def choose(boxes: Array, scores: Array) -> Iterable[tuple[int, float]]:
+            overlaps = np.tril(_overlaps(boxes, boxes, self.pixel), -1)
             worst = overlaps.max(1, initial=0)
             with np.errstate(all="ignore"):
                 if self.is_gaussian:
@@ -198,8 +203,7 @@ class DecayedDetections(_Detections):
                 else:
                     decays = (1 - overlaps) / (1 - worst)
             merits = scores * np.fmin.reduce(decays, 1, initial=1)
-            kept = np.flatnonzero(merits > self.final_floor)
-            return kept, merits[kept]
+            return ((i, merits[i]) for i in _ranked(merits, self.final_floor))
 
         return self._detect(boxes, scores, choose, by_class=False)
 

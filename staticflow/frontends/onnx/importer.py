@@ -13,7 +13,7 @@ import onnx
 
 from staticflow._engine.compiler.tracing.selection import needed_by
 from staticflow._engine.formats.dialect.pruning import drop_unused
-from staticflow._engine.graph import UNKNOWN, Array, TensorType, known, shapes_agree
+from staticflow._engine.graph import UNKNOWN, Array, TensorType, shapes_agree
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import (
     Parameter,
@@ -28,11 +28,10 @@ from staticflow._engine.program.operator import desc_of, sub_blocks_of, with_nes
 from staticflow._engine.program.transaction import unblamed, unrecorded
 from staticflow._engine.program.variable import type_of
 from staticflow.frontends.onnx import files
-from staticflow.frontends.onnx.annotations import ANNOTATION, IPU, STAGE, mark_ops
+from staticflow.frontends.onnx.annotations import IPU, STAGE, mark_ops
 from staticflow.frontends.onnx.catalogue import (
     Catalogue,
     Opsets,
-    domain_of,
     every_node,
     label,
     opsets_of,
@@ -40,8 +39,9 @@ from staticflow.frontends.onnx.catalogue import (
 )
 from staticflow.frontends.onnx.choices import MISFITS, Undecided, both_sides, take_back
 from staticflow.frontends.onnx.constants import Constants, NotConstant, following
-from staticflow.frontends.onnx.popart_files import LINE, is_from_builder
-from staticflow.frontends.onnx.registry import DIALECT, GRAPHCORE, RULES, Item, Node, Rule, Subgraph
+from staticflow.frontends.onnx.nodes import attributes_of, rule_for, type_proto
+from staticflow.frontends.onnx.popart_files import LINE
+from staticflow.frontends.onnx.registry import GRAPHCORE, Item, Node, Subgraph
 from staticflow.frontends.onnx.sizes import constant, shape_of
 from staticflow.tensor.building import emit
 
@@ -255,7 +255,10 @@ class Importer:
         inputs = [_read(frame, name) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        attributes, block = _attributes(node, frame), self.program.current_block()
+        attributes, block = (
+            attributes_of(node, frame.opsets, frame.attributes),
+            self.program.current_block(),
+        )
         first = len(block.ops)
         self._translations += not frame.depth
         if self._catalogue.own_function(node) is None and self._catalogue.has_rule(
@@ -280,9 +283,7 @@ class Importer:
         values = {name: self._value(x, frame) for name, x in attributes.items()}
         version, options = schema.since_version if schema else 1, self._options
         context = Node(version, len(node.output), options.training, options.strides_groups)
-        results = (_dialect_rule(node) or RULES[domain_of(node), node.op_type]).apply(
-            context, inputs, values
-        )
+        results = rule_for(node).apply(context, inputs, values)
         return results if isinstance(results, tuple) else [results]
 
     def _by_function(
@@ -303,7 +304,7 @@ class Importer:
             output=node.output,
             attribute=attributes.values(),
         )
-        function = self._catalogue.function(call, frame.opsets, [*map(_type_proto, padded)])
+        function = self._catalogue.function(call, frame.opsets, [*map(type_proto, padded)])
         if function is None:
             for x in inputs:
                 if isinstance(x, Variable) and -1 in x.shape:
@@ -411,11 +412,6 @@ def overwritten_by(nodes: Iterable[onnx.NodeProto]) -> set[str]:
     return {name for node in writers for name in node.input[:1]}
 
 
-def _dialect_rule(node: onnx.NodeProto) -> Rule | None:
-    rule = None if domain_of(node) else RULES.get((DIALECT, node.op_type))
-    return rule if rule and is_from_builder(node) else None
-
-
 def _text(name: object) -> str:
     if not isinstance(name, str) or not name:
         raise ValueError(f"{name!r} is no name for a tensor")
@@ -434,35 +430,6 @@ def _read(frame: _Frame, name: str) -> Item | None:
     if name not in frame.items:
         raise ValueError(f"'{name}' is read before anything makes it")
     return frame.items[name]
-
-
-def _attributes(node: onnx.NodeProto, frame: _Frame) -> dict[str, onnx.AttributeProto]:
-    """Return the node's attributes, with those of the function around it filled in and checked."""
-    schema, found = schema_of(node, frame.opsets), {}
-    declared, dialect = schema.attributes if schema else {}, _dialect_rule(node)
-    for attribute in node.attribute:
-        name = str(attribute.name)
-        source = (
-            frame.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        )
-        if source is None or name.startswith(ANNOTATION):
-            continue
-        fits = name in declared and int(declared[name].type) == source.type
-        if schema and not fits and not (dialect and name == "nearest_mode"):
-            raise ValueError(f"in its opset, {node.op_type} has no attribute '{name}' of this type")
-        found[name] = onnx.AttributeProto()
-        found[name].CopyFrom(source)
-        found[name].name = name
-    return found
-
-
-def _type_proto(item: Item | None) -> onnx.TypeProto:
-    if isinstance(item, list):
-        raise NotImplementedError("a function of a sequence is not supported")
-    if item is None:
-        return onnx.TypeProto()
-    shape = [n if known(n) else None for n in type_of(item).shape]
-    return onnx.helper.make_tensor_type_proto(files.code_of(item.dtype), shape)
 
 
 def translate(
