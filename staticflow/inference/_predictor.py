@@ -12,6 +12,7 @@ import numpy as np
 from staticflow import static
 from staticflow._engine.backends.cpu.working_memory import release_idle_blocks
 from staticflow._engine.backends.environment import using_threads
+from staticflow._engine.eager.tensor import tensor_of
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Program, Scope, builder
 from staticflow._engine.program.feeding import feeding_of
@@ -112,7 +113,9 @@ class Predictor:
         for name, result in () if is_dense else zip(self._fetches, results, strict=True):
             self._handles[name].set_lod(result.lod())
         self._hand_out(dict(zip(self._fetches, map(np.asarray, results), strict=True)))
-        return None if inputs is None else [self._handles[x].copy_to_cpu() for x in self._outputs]
+        if inputs is None:
+            return None
+        return [tensor_of(self._handles[name].copy_to_cpu()) for name in self._outputs]
 
     def _hand_out(self, results: dict[str, Array]) -> None:
         runnable = self._compiled()

@@ -95,7 +95,7 @@ class HandleTest(PredictorCase):
     def test_run_takes_and_returns_lists(self):
         config, w = self.save_linear()
         (y,) = inference.create_predictor(config).run([x := self.rows(5, 4)])
-        np.testing.assert_allclose(y, np.tanh(x @ w), 1e-5)
+        np.testing.assert_allclose(y.numpy(), np.tanh(x @ w), 1e-5)
 
     def test_a_size_that_was_fixed_for_export_may_differ(self):
         config, w = self.save_linear((1, 4))

@@ -167,8 +167,8 @@ class _Detections(g.HostFunction):
             order = _ranked(scores[label], self.floor, self.most_of_a_class)
             return ((label, x, order[i]) for i, x in choose(boxes[order], scores[label, order]))
 
-        labels = [x for x in np.flatnonzero((scores > self.floor).any(1)) if x != self.background]
-        best = heapq.merge(*map(of_class, labels), key=lambda row: -row[1])
+        labels = set(np.flatnonzero((scores > self.floor).any(1)).tolist()) - {self.background}
+        best = heapq.merge(*map(of_class, sorted(labels)), key=lambda row: -row[1])
         rows = itertools.islice(best, _at_most(scores.size, self.most_of_an_image))
         return np.array(list(rows), g.FLOAT64).reshape(-1, 3)
 
