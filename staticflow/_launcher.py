@@ -11,7 +11,6 @@ import functools
 import importlib.util
 import math
 import os
-import signal
 import sys
 import threading
 import time
@@ -21,6 +20,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from staticflow import _extras, _hydra
+from staticflow._system.processes import kill_this_process
 
 _VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),  # Its ranks may inherit the others.
@@ -176,7 +176,7 @@ def _known() -> tuple[int, int] | None:
 def end_job(reason: str) -> None:
     """Die of a signal. A launcher overlooks a mere exit before MPI has started, and waits on."""
     announce_the_end(reason)
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill_this_process()
 
 
 @atexit.register

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import multiprocessing
 import queue
 import random
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from staticflow._system.processes import worker_context
 from staticflow.tensor.arguments import as_int
 from staticflow.utils.reader import batched
 
@@ -156,10 +156,10 @@ def _send_all(reader: Reader, channel: Any) -> None:
 def multiprocess_reader(
     readers: Sequence[Reader], use_pipe: bool = True, queue_size: int = 1000
 ) -> Reader:
-    """Run each reader in a forked process, and yield the samples as they arrive."""
+    """Run each reader in a process of its own, and yield the samples as they arrive."""
 
     def merged() -> Iterator[Any]:
-        context = multiprocessing.get_context("fork")
+        context = worker_context()
         channel, running = context.Queue(queue_size), len(readers)
         workers = [
             context.Process(target=_send_all, args=(x, channel), daemon=True) for x in readers

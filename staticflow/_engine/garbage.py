@@ -6,9 +6,10 @@ Graphs and loops are millions of objects, in no cycles, and each collection woul
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from staticflow._system.processes import at_fork
 
 _is_paused = False
 
@@ -41,4 +42,4 @@ def _resume() -> None:
         gc.enable()
 
 
-os.register_at_fork(after_in_child=_resume)  # A child lacks the thread that would do it.
+at_fork(after_in_child=_resume)  # A child lacks the thread that would do it.

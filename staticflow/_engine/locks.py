@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
+
+from staticflow._system.processes import at_fork
 
 _RLock: Any = type(threading.RLock())
 
@@ -29,4 +30,4 @@ def _renew() -> None:
         lock._at_fork_reinit()
 
 
-os.register_at_fork(after_in_child=_renew)
+at_fork(after_in_child=_renew)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from tqdm import tqdm
 import staticflow as paddle
 from staticflow import nn, static
 from staticflow._engine.graph import Array
+from staticflow._system.processes import command_line
 from staticflow.datasets import load_digits
 
 STAGES = 2
@@ -111,7 +111,7 @@ def main(plan_path: str | None = None, epochs: int = EPOCHS) -> None:
 
     plan_path = plan_path or os.path.join(tempfile.mkdtemp(prefix="staticflow-"), "digits.sfplan")
     paddle.save_plan(pipeline, plan_path)
-    command = shlex.join([*_own_command(), "inspect", plan_path])
+    command = command_line([*_own_command(), "inspect", plan_path])
     print(f"\nThe trained pipeline is saved as a plan. To look inside it:\n  {command}")
 
 

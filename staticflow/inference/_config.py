@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+from staticflow._engine.backends.cpu.threads.abi import MAX_THREADS
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.program import builder

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from staticflow._system.processes import worker_context
 from staticflow.io.batches import BatchReader
 
 
@@ -71,6 +72,27 @@ def get_worker_info() -> WorkerInfo | None:
     return _Worker.info
 
 
+def _spawned(context: Any, shares: list[Any]) -> list[futures.ProcessPoolExecutor]:
+    """Start new interpreters. Sending a share with the start could hang if the worker died."""
+    pools = [futures.ProcessPoolExecutor(1, context) for _ in shares]
+    try:
+        tasks = [x.submit(_Worker.adopt, *share) for x, share in zip(pools, shares, strict=True)]
+        for task in tasks:
+            task.result()
+    except BaseException as error:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+        if not isinstance(error, Exception):
+            raise
+        raise RuntimeError(
+            f"cannot start a DataLoader worker: {str(error).rstrip('.')}. On this system a worker "
+            "imports the script anew, and gets the dataset and the functions as pickles. Define "
+            "those at the top of a module and put the script's work under "
+            "`if __name__ == '__main__':`, or pass num_workers=0"
+        ) from error
+    return pools
+
+
 class Workers:
     def __init__(
         self,
@@ -79,14 +101,18 @@ class Workers:
         initialise: Callable[[int], object] | None,
         timeout: float,
     ) -> None:
-        seed, fork = int(np.random.randint(sys.maxsize)), multiprocessing.get_context("fork")
-        infos = [WorkerInfo(i, count, reader.dataset, seed + i) for i in range(count)]
-        # Forked, so neither the dataset nor the functions have to be picklable.
-        self._pools = [
-            futures.ProcessPoolExecutor(1, fork, _Worker.adopt, (info, reader, initialise))
-            for info in infos
+        seed, context = int(np.random.randint(sys.maxsize, dtype=np.int64)), worker_context()
+        shares = [
+            (WorkerInfo(i, count, reader.dataset, seed + i), reader, initialise)
+            for i in range(count)
         ]
         self._timeout = timeout or None
+        if context.get_start_method() == "fork":  # Nothing has to be picklable then.
+            self._pools = [
+                futures.ProcessPoolExecutor(1, context, _Worker.adopt, share) for share in shares
+            ]
+        else:
+            self._pools = _spawned(context, shares)
         self._pids = [pool.submit(os.getpid).result() for pool in self._pools]
         self._starts = [pool.submit(_Worker.start) for pool in self._pools]
 

@@ -2,14 +2,18 @@
 
 import multiprocessing
 import os
-import signal
+import threading
 import unittest
+from unittest import mock
 
 import numpy as np
 
 import staticflow as paddle
 from staticflow import io, static
+from staticflow._system import processes
 from tests.support.building import ProgramTestCase
+
+INITIALISED = []
 
 
 class Samples(io.Dataset):
@@ -102,12 +106,47 @@ class LoaderTest(ProgramTestCase):
         self.assertRaisesRegex(ValueError, "shuffle", io.DataLoader, Stream(), shuffle=True)
 
 
+def noting_seed(index):
+    return np.array([*INITIALISED, os.getpid(), np.random.rand()])
+
+
+def initialise(worker):
+    INITIALISED.append(worker)
+
+
+def hang(index):
+    threading.Event().wait()
+
+
+class SpawnedWorkerTest(unittest.TestCase):
+    def setUp(self):
+        patch = mock.patch.object(processes, "WORKERS_FORK", False)
+        patch.start()
+        self.addCleanup(patch.stop)
+
+    def tearDown(self):
+        self.assertEqual(multiprocessing.active_children(), [])
+
+    def test_they_share_a_stream(self):
+        loader = io.DataLoader(Stream(), batch_size=3, num_workers=2)
+        self.assertEqual(lists(loader), [[0, 2, 4], [1, 3, 5], [6]])
+
+    def test_a_dataset_that_cannot_be_pickled_is_explained(self):
+        loader = io.DataLoader(Samples(lambda i: i), num_workers=1)
+        self.assertRaisesRegex(RuntimeError, "lambda.*top of a module", list, loader)
+
+
 class WorkerTest(unittest.TestCase):
     def tearDown(self):
         self.assertEqual(multiprocessing.active_children(), [])
 
+    @unittest.skipUnless(processes.WORKERS_FORK, "workers are spawned here")
+    def test_a_forked_worker_needs_no_pickles(self):
+        loader = io.DataLoader(Samples(lambda i: i, 2), num_workers=1)
+        self.assertEqual(lists(loader), [[0], [1]])
+
     def test_workers_keep_the_order(self):
-        loader = io.DataLoader(Samples(lambda i: i, 23), batch_size=2, num_workers=3)
+        loader = io.DataLoader(Samples(int, 23), batch_size=2, num_workers=3)
         self.assertEqual(lists(loader), lists(io.DataLoader(range(23), batch_size=2)))
         self.assertEqual(lists([next(iter(loader))]), [[0, 1]])
 
@@ -118,18 +157,17 @@ class WorkerTest(unittest.TestCase):
             )
 
     def test_a_worker_is_initialised_and_seeded_once(self):
-        seen = []
-        dataset = Samples(lambda i: np.array([*seen, os.getpid(), np.random.rand()]), 2)
-        options = {"num_workers": 2, "worker_init_fn": seen.append, "persistent_workers": True}
+        dataset = Samples(noting_seed, 2)
+        options = {"num_workers": 2, "worker_init_fn": initialise, "persistent_workers": True}
         loader = io.DataLoader(dataset, batch_size=None, **options)
         ids, pids, draws = np.transpose(lists([*loader, *loader])).tolist()
         self.assertEqual((ids, len(set(pids)), len(set(draws))), ([0, 1, 0, 1], 2, 4))
 
     def test_a_worker_that_fails_dies_or_hangs_raises(self):
         for error, pattern, make, timeout in [
-            (ZeroDivisionError, "zero", lambda i: 1 / i, 0),
-            (RuntimeError, "died", lambda i: os._exit(1), 0),
-            (RuntimeError, "no batch", lambda i: signal.pause(), 0.05),
+            (ZeroDivisionError, "zero", (1).__truediv__, 0),
+            (RuntimeError, "died", os._exit, 0),
+            (RuntimeError, "no batch", hang, 0.05),
         ]:
             loader = io.DataLoader(Samples(make), num_workers=1, timeout=timeout)
             self.assertRaisesRegex(error, pattern, list, loader)

@@ -1,6 +1,7 @@
 """What packages may know of each other. import-linter holds the order of their imports."""
 
 import ast
+import re
 import subprocess
 import sys
 import unittest
@@ -14,6 +15,27 @@ PADDLES_OWN |= {"_exclude_from_weight_decay_fn"}
 """Programs written for Paddle call these, so they are as good as public."""
 PYTORCHS_OWN = {"_buffers"}
 """`torch.nn.Module` spells these as `Layer` does."""
+SYSTEM_CALLS = re.compile(
+    r"os\.(\w*fork\w*|get\w?[ug]id|sched_\w+|sysconf|\w*cpu_count|replace|rename|fsync|kill|name)"
+    r"|sys\.platform|platform\.\w+|signal\.SIG(?!INT|TERM|_)\w+|time\.CLOCK_\w+"
+    r"|mmap\.(MA[DP]|PROT)\w+|ctypes\.\w+DLL\(None\)|multiprocessing\.get_context|shlex\.\w+"
+    r"|(fcntl|msvcrt|pwd|resource)\.\w+|'/(proc|sys|dev)/.*"
+)
+"""What one of Linux, Windows and macOS lacks, or does in another way."""
+
+
+def system_calls(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.ImportFrom(module, names):
+                texts = [f"{module}.{x.name}" for x in names]
+            case (
+                ast.Attribute(ast.Name()) | ast.Constant(str()) | ast.Call(_, [ast.Constant(None)])
+            ):
+                texts = [ast.unparse(node)]
+            case _:
+                texts = []
+        yield from filter(SYSTEM_CALLS.fullmatch, texts)
 
 
 def package_of(path):
@@ -80,6 +102,18 @@ class LayeringTest(unittest.TestCase):
         self.assertEqual(
             trespasses([("owner", ast.parse(owner)), ("other", ast.parse(other))]),
             {("other", "_a"), ("other", "_b"), ("other", "_c")},
+        )
+
+    def test_only_one_package_knows_the_operating_system(self):
+        paths = [x for x in (ROOT / "staticflow").rglob("*.py") if package_of(x) != "_system"]
+        found = {(x.name, call) for x in paths for call in system_calls(ast.parse(x.read_bytes()))}
+        self.assertEqual(found, set())
+
+    def test_every_way_to_ask_the_system_is_seen(self):
+        source = "from os import fsync, getpid; os.fork(); ctypes.CDLL(None); open('/proc/stat')"
+        self.assertEqual(
+            set(system_calls(ast.parse(source))),
+            {"os.fsync", "os.fork", "ctypes.CDLL(None)", "'/proc/stat'"},
         )
 
     def test_importing_staticflow_leaves_the_heavy_libraries_unloaded(self):

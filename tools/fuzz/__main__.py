@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import collections
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -13,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+from staticflow._system.processes import worker_context
 from tools.fuzz.comparison import Verdict, check
 
 PROGRAMS_PER_PROCESS = 500
@@ -30,7 +30,7 @@ def _work(seeds: range, results: Connection) -> None:
 
 def outcomes(seeds: range) -> Iterator[tuple[int, Verdict | str]]:
     """Yield a verdict or a fault for each seed. A child does the work, since a guard kills."""
-    context = multiprocessing.get_context("fork")
+    context = worker_context()
     while seeds:
         share, (reader, writer) = seeds[:PROGRAMS_PER_PROCESS], context.Pipe(duplex=False)
         child = context.Process(target=_work, args=(share, writer), daemon=True)

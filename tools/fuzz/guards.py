@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,14 +19,12 @@ from staticflow._engine.loops.memory import CACHE_LINE
 from staticflow._engine.loops.routine import Routine, compile_graph
 from staticflow._engine.loops.views import Storage
 from staticflow._engine.sizes import expected
+from staticflow._system.memory import forbid_access
 
 GUARD = 16 * mmap.PAGESIZE
 POISON = 0xFF
 """Memory that nothing has written reads as NaN, or -1."""
 _UNWRITTEN = np.empty(0, np.uint8)
-
-_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 def guarded(nbytes: int, at_end: bool, copies: int = 1) -> np.ndarray:
@@ -35,8 +32,7 @@ def guarded(nbytes: int, at_end: bool, copies: int = 1) -> np.ndarray:
     room = round_up(nbytes, mmap.PAGESIZE)
     whole = np.frombuffer(mmap.mmap(-1, GUARD + copies * (room + GUARD)), np.uint8)
     for start in range(0, len(whole), room + GUARD):
-        if _mprotect(address_of(whole) + start, GUARD, 0):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        forbid_access(address_of(whole) + start, GUARD)
     start = room - nbytes if at_end else 0
     rows = whole[GUARD:].reshape(copies, -1)[:, start : start + nbytes]
     rows[...] = POISON

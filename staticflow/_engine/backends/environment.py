@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 from collections.abc import Iterator
@@ -10,19 +9,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from staticflow._engine.backends.cpu.backend import CpuBackend
-from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+from staticflow._engine.backends.cpu.threads.abi import MAX_THREADS
 from staticflow._engine.backends.reference import REFERENCE
 from staticflow._engine.backends.runner import Backend
+from staticflow._system.libc import getenv
 
-_getenv = ctypes.PyDLL(None).getenv  # Five times as fast as os.environ for a name that is unset.
-_getenv.restype = ctypes.c_char_p
 _chosen_threads: ContextVar[bytes | None] = ContextVar("threads", default=None)
 
 
 def current_backend() -> Backend:
     """Equal variables give the same object. Reading them is on every step's path."""
-    threads = _chosen_threads.get() or _getenv(b"STATICFLOW_NUM_THREADS")
-    return _backend(_getenv(b"STATICFLOW_BACKEND"), threads)
+    threads = _chosen_threads.get() or getenv(b"STATICFLOW_NUM_THREADS")
+    return _backend(getenv(b"STATICFLOW_BACKEND"), threads)
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from html import escape
 from importlib import resources
 from string import Template
 
-from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.diagnostics.kernels import KernelProfile
 from staticflow._engine.diagnostics.timeline import WORKS, Timeline
 from staticflow._engine.diagnostics.units import counted, duration, scaled
+from staticflow._system.cores import available_cores
 
 _KERNELS_SHOWN = 20
 

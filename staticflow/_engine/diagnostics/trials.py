@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from staticflow._engine.runtime.ipu_program import IpuProgram, compilation_of
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy, with_defaults
 from staticflow._engine.strategy.settings import Distribution, Settings
 from staticflow._launcher import get_world_size
+from staticflow._system.memory import physical_bytes
 
 _DISTRIBUTION = (
     "enable_pipelining",
@@ -57,7 +57,7 @@ def serial(strategy: IpuStrategy) -> IpuStrategy:
 
 def usable_memory() -> int:
     """Asking is no test: the system grants more than it has, and then ends the process."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return physical_bytes() // 2
 
 
 def provenances_of(plan: Plan) -> dict[Slot, Provenance]:

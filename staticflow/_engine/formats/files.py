@@ -12,6 +12,7 @@ from typing import BinaryIO, TypeAlias
 
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program.store import aligned_empty
+from staticflow._system.files import replace, sync_file, sync_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -56,8 +57,7 @@ class Replacement:
                 with suppress(FileNotFoundError):
                     temporary.chmod(stat.S_IMODE(target.stat().st_mode))
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
+                sync_file(stream)
             self._written.append((temporary, target))
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
@@ -68,12 +68,9 @@ class Replacement:
     def _commit(self) -> None:
         for temporary, target in self._written:
             with _blaming(target):
-                os.replace(temporary, target)
+                replace(temporary, target)
         for folder in {target.parent for _, target in self._written}:
-            with suppress(OSError):  # Not every file system can sync a folder.
-                descriptor = os.open(folder, os.O_RDONLY)
-                self._cleanup.callback(os.close, descriptor)
-                os.fsync(descriptor)
+            sync_folder(folder)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Union
 import numpy as np
 
 from staticflow._engine.graph import BOOL, INT32, INT64, DType, is_half
+from staticflow._engine.llvm.target import Target
 
 Scalar = Union["Reg", float]
 Index = Union["Reg", int]
@@ -321,7 +322,8 @@ class Variable:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
 

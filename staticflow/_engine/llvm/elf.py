@@ -1,17 +1,18 @@
 """Loads an x86-64 ELF object, so that a process whose kernels are all cached needs no LLVM.
 
 Kernels are code and constants that refer to each other, and to the C library, by their distance.
-Anything beyond that raises `NotImplementedError`, and is left to LLVM's linker.
+Anything beyond that raises `NotImplementedError`, and is left to LLVM's linker. Code for Windows
+comes as ELF too.
 """
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 import struct
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from staticflow._system.libc import address_of
+from staticflow._system.memory import executable_copy
 
 _MAGIC, _X86_64 = b"\x7fELF\x02\x01", 62
 _HEADER = struct.Struct("<6s12xH20xQ12xH")
@@ -21,12 +22,6 @@ _WRITE, _ALLOC = 1, 2
 _PC32, _PLT32 = 2, 4
 _UNDEFINED = 0
 _JUMP_TO_NEXT_WORD = b"\xff\x25\0\0\0\0"
-
-_libc = ctypes.CDLL(None)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 
 
 class _Section(NamedTuple):
@@ -50,23 +45,11 @@ class LoadedObject:
 
     def __init__(self, code: bytes, exported: Sequence[str]) -> None:
         image = _Image(code)
-        start = self._map(bytes(image.content))
+        start = executable_copy(bytes(image.content), self)
         self._addresses = {name: start + image.offset_of(name) for name in exported}
 
     def __getitem__(self, name: str) -> int:
         return self._addresses[name]
-
-    def _map(self, content: bytes) -> int:
-        nbytes, private = len(content), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        start: int = _libc.mmap(None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, private, -1, 0)
-        if start == -1:
-            raise MemoryError(f"cannot allocate {nbytes} bytes for machine code")
-        # Not at exit, when the threads of a pool may still be in this code.
-        weakref.finalize(self, _libc.munmap, start, nbytes).atexit = False
-        ctypes.memmove(start, content, nbytes)
-        if _libc.mprotect(start, nbytes, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise NotImplementedError("memory cannot be made executable")
-        return start
 
 
 class _Image:
@@ -126,9 +109,7 @@ class _Image:
     def _stub(self, name: str) -> int:
         """Return a jump to a function of the process, which may be too far away for a call."""
         if name not in self._stubs:
-            try:
-                address = ctypes.cast(_libc[name], ctypes.c_void_p).value
-            except AttributeError:
-                raise NotImplementedError(f"the process has no function {name}") from None
+            if (address := address_of(name)) is None:
+                raise NotImplementedError(f"the process has no function {name}")
             self._stubs[name] = self._append(_JUMP_TO_NEXT_WORD + struct.pack("<Q", address), 16)
         return self._stubs[name]

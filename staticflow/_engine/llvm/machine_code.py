@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from staticflow._engine.llvm.target import Target, host
 from staticflow._engine.locks import ForkSafeLock
+from staticflow._system.processes import at_fork
 
 MAX_THREADS = 8
 """One thread writes the IR, and it cannot keep more of them busy."""
@@ -166,4 +166,4 @@ def _leave_llvm() -> None:
         thread.join()
 
 
-os.register_at_fork(before=_leave_llvm, after_in_parent=llvm_lock.release)
+at_fork(before=_leave_llvm, after_in_parent=llvm_lock.release)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import enum
 import functools
-import itertools
 import json
-import platform
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from staticflow._engine.graph import DType, wide
 from staticflow._engine.llvm import cache
+from staticflow._system import cores
+
+
+class System(enum.Enum):
+    """Each value is what a triple for that system contains."""
+
+    LINUX = "-linux"
+    MACOS = "-apple"
+    WINDOWS = "-windows"
+    FREEBSD = "-freebsd"
 
 
 class Target(NamedTuple):
@@ -25,6 +33,13 @@ class Target(NamedTuple):
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in self.features + ","
+
+    @property
+    def system(self) -> System:
+        for system in System:
+            if system.value in self.triple:
+                return system
+        raise NotImplementedError(f"staticflow has no kernels for the system {self.triple}")
 
     @property
     def is_x86(self) -> bool:
@@ -70,9 +85,11 @@ def toolchain() -> Toolchain:
     """Loading LLVM takes tens of megabytes, so its answer for this processor is cached."""
     import llvmlite
 
-    if "llvmlite.binding" in sys.modules or not (processor := _processor()):
+    if "llvmlite.binding" in sys.modules or not (processor := cores.x86_identity()):
         return _ask_llvm()
-    name = cache.name_for(processor, llvmlite.__version__, llvmlite.__file__)
+    # NumPy asks the processor itself, and so sees what an emulator leaves out.
+    extensions = np.show_config("dicts").get("SIMD Extensions")
+    name = cache.name_for(processor, extensions, llvmlite.__version__, llvmlite.__file__)
     if stored := cache.read(name):
         target, versions = json.loads(stored)
         return Toolchain(Target(*target), versions)
@@ -90,27 +107,8 @@ def _ask_llvm() -> Toolchain:
     except RuntimeError:  # Some systems do not list them; the CPU's name implies its own.
         features = ""
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    target = target._replace(l2_bytes=_l2_bytes() or target.l2_bytes)
+    if target.system is System.WINDOWS:  # Its conventions and stack probes, for our own loader.
+        target = target._replace(triple=f"{target.triple}-elf")
+    if l2_bytes := cores.l2_bytes():
+        target = target._replace(l2_bytes=min(max(l2_bytes, 256 << 10), 2 << 20))
     return Toolchain(target, f"{llvmlite.__version__} {llvm.llvm_version_info}")
-
-
-def _processor() -> list[object]:
-    """Identify an x86 processor under Linux, and return nothing for any other."""
-    try:
-        with open("/proc/cpuinfo") as file:
-            first = list(itertools.takewhile(str.strip, file))
-    except OSError:
-        return []
-    lines = [x for x in first if x.startswith(("vendor_id", "cpu family", "model", "flags"))]
-    if not any(x.startswith("flags") for x in lines):
-        return []
-    # NumPy asks the processor itself, and so sees what an emulator leaves out.
-    return [platform.machine(), *lines, np.show_config("dicts").get("SIMD Extensions")]
-
-
-def _l2_bytes() -> int | None:
-    try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
-        return min(max(int(size.strip().removesuffix("K")), 256), 2048) << 10
-    except (OSError, ValueError):
-        return None

@@ -5,6 +5,8 @@ import sys
 import unittest
 from pathlib import Path
 
+from tests.support.systems import needs_posix
+
 RUN = "from tools.fuzz.__main__ import main; main()"
 SLOPPY_PRODUCTS = """
 import staticflow._engine.graph as g
@@ -21,7 +23,8 @@ NO_CORE_FILE = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)
 
 class FuzzTest(unittest.TestCase):
     def fuzz(self, count, defect=""):
-        command = [sys.executable, "-c", NO_CORE_FILE + defect + RUN, "--count", str(count)]
+        script = NO_CORE_FILE + defect + RUN if defect else RUN
+        command = [sys.executable, "-c", script, "--count", str(count)]
         return subprocess.run(
             command, cwd=Path(__file__).parents[3], capture_output=True, text=True
         )
@@ -31,11 +34,13 @@ class FuzzTest(unittest.TestCase):
         self.assertEqual(run.returncode, 0, run.stdout + run.stderr)
         self.assertIn("seeds 0 to 119", run.stdout)
 
+    @needs_posix
     def test_a_small_error_is_found(self):
         run = self.fuzz(40, SLOPPY_PRODUCTS)
         self.assertEqual(run.returncode, 1)
         self.assertRegex(run.stdout, r"elements of \S+ \(float\d+\) differ")
 
+    @needs_posix
     def test_an_access_one_element_outside_is_fatal(self):
         for sign in "+-":
             self.assertRegex(self.fuzz(6, STRAY_READS.format(sign)).stdout, "status -(10|11)")

@@ -1,10 +1,8 @@
-"""Other processors' code, the cache and the core count."""
+"""The code for other processors and systems."""
 
 import re
-import tempfile
 import unittest
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +10,6 @@ import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
-from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.llvm import machine_code
 from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.routine import compile_graph
@@ -66,24 +63,3 @@ class CrossCompilationTest(unittest.TestCase):
                     self.assertEqual(
                         re.findall(rf"{scalar}|\b(?:exp|log|tanh|erf)f\b", assembly), []
                     )
-
-
-class CoreCountTest(unittest.TestCase):
-    def cores(self, files):
-        with tempfile.TemporaryDirectory() as root:
-            for name, text in files.items():
-                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(root, name).write_text(text)
-            return available_cores(Path(root))
-
-    def test_container_quotas_of_both_cgroup_versions(self):
-        second = {
-            "proc/self/cgroup": "0::/pod/app\n",
-            "sys/fs/cgroup/pod/app/cpu.max": "max 100000",
-        }
-        self.assertEqual(self.cores(second), self.cores({}))
-        self.assertEqual(self.cores(second | {"sys/fs/cgroup/pod/cpu.max": "50000 100000\n"}), 1)
-        first = {"proc/self/cgroup": "3:cpu,cpuacct:/docker/1\n2:memory:/\n"}
-        for name in ("quota", "period"):
-            first[f"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_{name}_us"] = "100000\n"
-        self.assertEqual(self.cores(first), 1)

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-import resource
+import sys
 import unittest
 
 import numpy as np
@@ -11,9 +11,9 @@ import staticflow as paddle
 from staticflow import nn
 from staticflow._engine.backends.cpu.threads.abi import CallRecord, Op, Pool, Thread
 from staticflow._engine.backends.cpu.threads.pool import SPIN_NANOSECONDS, ThreadPool, idle_pools
-from staticflow._engine.backends.cpu.threads.system import core_function
 from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.models import ROWS, Model, chain, environment, samples, strategy
+from tests.support.systems import needs_posix, resource
 
 STEPS = 10
 
@@ -39,10 +39,12 @@ class ThreadsTestCase(unittest.TestCase):
 
 
 class WakingTest(ThreadsTestCase):
+    @needs_posix
     def test_a_replica_sleeps_a_few_times_in_an_update(self):
         model = Model(chain(1)).compile(strategy(B=3, R=48))
         self.assertLess(switches_in_a_step(model, samples(3 * 48 * ROWS)), 3 * 48 * 4)
 
+    @needs_posix
     def test_a_stage_sleeps_a_few_times_for_a_micro_batch(self):
         model = Model(chain(24)).compile(strategy(24, True, A=30))
         self.assertLess(switches_in_a_step(model, samples(30 * ROWS)), 24 * 30 * 4)
@@ -56,6 +58,7 @@ class WakingTest(ThreadsTestCase):
         self.assertLess(instructions(16, 2), 4.4 * few)
         self.assertLess(instructions(4, 16), 8 * few)
 
+    @needs_posix
     def test_a_kernel_wakes_no_more_helpers_than_its_chunks_need(self):
         with environment(NUM_THREADS=130):
             model = Model(lambda x, y: paddle.tanh(x), None)
@@ -78,7 +81,7 @@ class WakingTest(ThreadsTestCase):
         np.testing.assert_equal(train(130), train(1))
 
 
-@unittest.skipUnless(core_function(), "the system does not tell a thread its core")
+@unittest.skipUnless(sys.platform == "linux", "it binds threads to a core")
 class CrowdingTest(ThreadsTestCase):
     def test_stages_that_find_themselves_on_one_core_do_not_spin(self):
         cores = os.sched_getaffinity(0)

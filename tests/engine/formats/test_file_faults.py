@@ -6,7 +6,6 @@ import itertools
 import os
 import pickle
 import re
-import resource
 import shutil
 import signal
 import struct
@@ -21,6 +20,7 @@ from staticflow import static
 from staticflow._engine.formats.program_pb2 import ProgramDesc, TensorDesc
 from tests.support.building import FilesTestCase
 from tests.support.paddle_files import GOLDEN, Trainer
+from tests.support.systems import needs_posix, resource
 
 NOBODY = 65534
 
@@ -206,6 +206,7 @@ class ReadingTest(FaultTestCase):
         self.assertFalse(witness.exists())
 
 
+@needs_posix
 class WritingTest(FaultTestCase):
     def assert_write_fails(self, save, code, restrict):
         def attempt():

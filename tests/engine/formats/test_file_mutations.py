@@ -9,7 +9,6 @@ import faulthandler
 import functools
 import json
 import random
-import resource
 import shutil
 import subprocess
 import sys
@@ -31,6 +30,7 @@ from staticflow.cli.strategies import read_options
 from tests.support.models import Model, environment, noisy, strategy
 from tests.support.mutation import mutated_bytes, mutated_json, mutated_message
 from tests.support.paddle_files import GOLDEN, save_again
+from tests.support.systems import cap_memory
 
 MEMORY_CAP = 4 << 30
 SECONDS_PER_MUTANT = 120
@@ -134,6 +134,6 @@ class MutationTest(unittest.TestCase):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    cap_memory(MEMORY_CAP)
     with tempfile.TemporaryDirectory() as work:
         print(json.dumps(try_mutants(Path(work), *map(int, sys.argv[1:]))))

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import random
-import resource
 import sys
 import warnings
 
@@ -17,6 +16,7 @@ from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.engine.formats.test_plans import PlanTestCase, python, run
 from tests.support.models import Model, on, strategy
 from tests.support.mutation import fields_of, mutate_field
+from tests.support.systems import cap_memory
 
 WORDS = ["", "x", "mk", "kk", "float64", "int64", "bool", "float16", "object", "{}", "[]"]
 
@@ -33,7 +33,7 @@ def small_model(x, y):
 def try_mutants(path, seed, count):
     """Runs in a child, so that a crash or a runaway allocation cannot take the suite down."""
     warnings.simplefilter("ignore")
-    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+    cap_memory(4 << 30)
     with open(path, "rb") as stream:
         original, tensors = container.read(stream)
     del original.tensors[:]

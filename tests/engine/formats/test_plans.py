@@ -22,6 +22,7 @@ from staticflow import nn, static
 from staticflow._engine.formats.plans import container
 from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.support.models import ROWS, WIDTH, Model, noisy, on, samples, strategy
+from tests.support.systems import IS_WINDOWS, needs_posix
 
 ROOT = Path(__file__).parents[3]
 GOLDEN = ROOT / "tests" / "golden"
@@ -230,6 +231,7 @@ class DamageTest(PlanTestCase):
     def test_a_length_beyond_the_file(self):
         self.assert_refused(self.with_header(1, 1 << 60), "cut short")
 
+    @needs_posix
     def test_a_failed_write_leaves_the_old_file_and_no_other(self):
         child = python(
             "import resource, sys, staticflow as sf\n"
@@ -252,8 +254,9 @@ class DamageTest(PlanTestCase):
             self.path,
         )
         with child, contextlib.ExitStack() as stack:
-            stack.callback(child.send_signal, signal.SIGKILL)
+            stack.callback(child.kill)
             child.stdout.readline()
             while len(os.listdir(self.path.parent)) == 1 and child.poll() is None:
                 time.sleep(0)  # Until it is in the middle of a file.
-        self.assertEqual((child.returncode, self.path.read_bytes()), (-signal.SIGKILL, self.bytes))
+        killed = 1 if IS_WINDOWS else -signal.SIGKILL
+        self.assertEqual((child.returncode, self.path.read_bytes()), (killed, self.bytes))

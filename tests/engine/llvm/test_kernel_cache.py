@@ -13,6 +13,7 @@ from unittest import mock
 import staticflow
 from staticflow._engine.llvm import cache
 from tests.support.models import environment
+from tests.support.systems import needs_posix
 
 SCRIPT = """
 import numpy as np, staticflow as paddle
@@ -87,6 +88,7 @@ class CacheTest(unittest.TestCase):
         _, errors = self.start(f"{NO_LLVM}; {AN_EMULATOR}").communicate()
         self.assertIn("llvmlite.binding.ffi", errors)
 
+    @needs_posix
     def test_a_user_without_a_home_gets_a_temporary_folder(self):
         temporary = self.folder.with_name("temporary")
         temporary.mkdir()
@@ -110,6 +112,7 @@ class CacheTest(unittest.TestCase):
             self.assert_same(child)
         self.assertEqual(self.contents(), self.entries)
 
+    @needs_posix
     def test_a_cache_that_is_full_or_cannot_be_written_warns_once(self):
         self.assert_same(self.start(folder=min(self.entries) / "below a file"), warnings=1)
         shutil.rmtree(self.folder)
@@ -126,6 +129,7 @@ class HousekeepingTest(unittest.TestCase):
             patch.start()
             self.addCleanup(patch.stop)
 
+    @needs_posix
     def test_it_is_private_even_in_a_folder_that_is_not(self):
         self.folder.chmod(0o777)
         self.addCleanup(os.umask, os.umask(0))
@@ -133,6 +137,7 @@ class HousekeepingTest(unittest.TestCase):
         self.assertEqual(cache.read(self.name), b"code")
         self.assertEqual({path.stat().st_mode & 0o077 for path in self.folder.rglob("*")}, {0})
 
+    @needs_posix
     def test_code_that_others_could_have_written_is_not_loaded(self):
         cache.write(self.name, b"code")
         (own,) = self.folder.iterdir()

@@ -11,6 +11,7 @@ from unittest import mock
 
 from staticflow._engine.llvm import jit, machine_code
 from tests.support.models import environment
+from tests.support.systems import needs_posix
 
 COUNT = 4 * jit.MIN_MODULES_FOR_A_THREAD
 
@@ -91,6 +92,7 @@ class ParallelCompilationTest(unittest.TestCase):
             self.assertFalse(thread.is_alive())
         self.load()
 
+    @needs_posix
     def test_a_child_that_is_forked_meanwhile_can_compile(self):
         outcomes = []
 

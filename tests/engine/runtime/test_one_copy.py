@@ -10,7 +10,7 @@ import numpy as np
 import staticflow as sf
 from staticflow import static
 from staticflow._engine.backends import initializers
-from staticflow._engine.backends.cpu.leftovers import release_leftovers
+from staticflow._system.memory import release_leftovers
 from staticflow.nn import initializer
 from tests.support.memory import peak_bytes
 

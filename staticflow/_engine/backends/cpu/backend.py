@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from staticflow._engine.backends.cpu.observers import OBSERVERS
-from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.backends.runner import Link, LinkedRunner, Progress, Runner
 from staticflow._engine.plan.estimate import Estimate
 from staticflow._engine.plan.plan import Plan
 from staticflow._engine.plan.slots import Slot
+from staticflow._system.cores import available_cores
 
 
 @dataclass(frozen=True, eq=False)

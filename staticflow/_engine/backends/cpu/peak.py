@@ -18,7 +18,7 @@ _FLOPS_IN_A_LANES_CYCLE = 4
 
 
 def _source(chains: int, lanes: int) -> jit.IRModule:
-    module = Module()
+    module = Module(host())
     f = module.function("spin", INT64, ADDRESS)
     rounds, memory = f.parameters[0], f.parameters[1].pointer_to(FLOAT32)
     factor = memory.load(lanes)

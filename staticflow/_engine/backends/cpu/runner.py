@@ -14,14 +14,12 @@ from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.launch import Launch
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
-from staticflow._engine.backends.cpu.leftovers import WORTHWHILE_BYTES, release_leftovers
 from staticflow._engine.backends.cpu.observers import OBSERVERS
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
-from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, Job, Pool
+from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, MAX_THREADS, Job, Pool
 from staticflow._engine.backends.cpu.threads.callbacks import Callback
 from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools, interpreter
 from staticflow._engine.backends.cpu.threads.records import Records
-from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
 from staticflow._engine.backends.cpu.threads.tapes import (
     WORKER_MEMORY,
     Entry,
@@ -30,7 +28,7 @@ from staticflow._engine.backends.cpu.threads.tapes import (
     address_of,
 )
 from staticflow._engine.backends.cpu.threads.text import tapes_text
-from staticflow._engine.backends.cpu.working_memory import Block, idle_block
+from staticflow._engine.backends.cpu.working_memory import WORTHWHILE_BYTES, Block, idle_block
 from staticflow._engine.backends.runner import Link, Progress, located, memory_refused
 from staticflow._engine.dumps import dump
 from staticflow._engine.graph import Array
@@ -47,6 +45,7 @@ from staticflow._engine.plan.plan import Exchange, Plan, Run, Task
 from staticflow._engine.plan.slots import Slot, SlotKind
 from staticflow._engine.program.store import Ledger
 from staticflow._engine.sizes import expected, largest, substituted
+from staticflow._system.memory import release_leftovers
 
 _COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 import threading
 import weakref
 
 import numpy as np
 
 from staticflow._engine.locks import ForkSafeLock
+from staticflow._system.memory import offer_pages
 
-_libc = ctypes.CDLL(None)
+WORTHWHILE_BYTES = 1 << 24
+"""Before a step that takes less, handing back what compiling has left is not worth the time."""
 
 
 class Block:
@@ -41,13 +41,9 @@ def release_idle_blocks() -> int:
     """
     released = 0
     with _adding:
-        blocks = list(_blocks) if hasattr(mmap, "MADV_FREE") else []
+        blocks = list(_blocks)
     for block in blocks:
         if block.in_use.acquire(blocking=False):
-            skipped = -block.memory.ctypes.data % mmap.PAGESIZE
-            length = max(len(block.memory) - skipped, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-            start = ctypes.c_void_p(block.memory.ctypes.data + skipped)
-            if not _libc.madvise(start, ctypes.c_size_t(length), mmap.MADV_FREE):
-                released += length
+            released += offer_pages(block.memory.ctypes.data, len(block.memory))
             block.in_use.release()
     return released

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from staticflow import _launcher
-from staticflow._engine.backends.cpu.threads.system import available_cores
+from staticflow._system.cores import allowed_cores, available_cores
 
 MPI = _launcher.load_mpi()
 
@@ -30,7 +29,7 @@ def before_finalizing(call: Callable[[], None]) -> None:
 
 def _own_cores() -> int:
     """Ranks that the launcher has bound to different cores have nothing to share."""
-    host, cores = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    host, cores = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED), allowed_cores()
     rivals = sum(not cores.isdisjoint(other) for other in host.allgather(cores))
     host.Free()
     return max(available_cores() // rivals, 1)

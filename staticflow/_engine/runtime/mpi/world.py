@@ -30,6 +30,7 @@ from staticflow._launcher import (
     timeout,
     uncaught_error,
 )
+from staticflow._system.threads import yield_core
 
 Check = Callable[[], None]
 
@@ -103,7 +104,7 @@ class World:
                     check()
                 waited = time.monotonic() - start
                 if waited < _SPIN_SECONDS:
-                    os.sched_yield()
+                    yield_core()
                 elif waited < timeout():
                     time.sleep(min(waited / 64, _LONGEST_NAP))
                 else:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from staticflow._engine.backends.cpu.threads.system import MAX_THREADS
+from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS
 
+MAX_THREADS = MAX_IPUS_IN_A_PROCESS
 BITS, LINE = 64, 8
 """The bits of a word, and the words of a cache line."""
 ABORTED_BIT = 1 << 62

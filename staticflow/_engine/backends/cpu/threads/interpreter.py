@@ -21,8 +21,7 @@ from staticflow._engine.backends.cpu.threads.abi import (
     Status,
     Thread,
 )
-from staticflow._engine.backends.cpu.threads.atomics import now
-from staticflow._engine.backends.cpu.threads.system import COARSE_CLOCK
+from staticflow._engine.backends.cpu.threads.system import coarse_now, now
 from staticflow._engine.backends.cpu.threads.waiting import Manner, advance, is_aborted, is_overdue
 from staticflow._engine.backends.cpu.threads.words import PARAMETERS, Record, call, thread_at
 from staticflow._engine.graph import BOOL, INT64
@@ -32,14 +31,13 @@ from staticflow._engine.llvm.target import Target
 
 
 def emit_interpreter(target: Target) -> IRModule:
-    module, parameters = Module(), [INT64] * PARAMETERS
+    module, parameters = Module(target), [INT64] * PARAMETERS
     for emit in (
         *(waiting.settle, waiting.doze, waiting.wake, waiting.nudge, waiting.abort_run),
         *(sharing.execute, sharing.run_chunks, sharing.take_chunks, sharing.claim, sharing.recruit),
-        *(_launch, _announce, _play, _serve, _start, _resume, _stop),
+        *(_launch, _announce, _play, _serve, _start, _resume, _stop, waiting.await_word),
     ):
         emit(module.function(emit.__name__.lstrip("_"), *parameters))
-    waiting.await_word(module.function("await_word", *parameters), target)
     return IRModule(str(module))
 
 
@@ -221,7 +219,7 @@ def _resume(f: Function) -> None:
     pool, patience = Record(f.parameters[0]), f.parameters[1]
     thread, job = thread_at(pool, 0), pool.follow(Pool.JOB)
     finished, others = pool.part(Pool.FINISHED), job[Job.WORKERS] - 1
-    thread[Thread.DEADLINE] = patience.equals(0).select(0, now(f, COARSE_CLOCK) + patience)
+    thread[Thread.DEADLINE] = patience.equals(0).select(0, coarse_now(f) + patience)
     with f.when(call(f, "play", thread).equals(Status.PAUSED)):
         f.finish(Status.PAUSED)
     with f.when(

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
 from staticflow._engine.backends.cpu.threads.abi import PAUSE_NANOSECONDS, Pool, Status, Thread
 from staticflow._engine.backends.cpu.threads.interpreter import emit_interpreter
-from staticflow._engine.backends.cpu.threads.system import available_cores
 from staticflow._engine.llvm import jit
 from staticflow._engine.llvm.target import host
 from staticflow._engine.loops.memory import CACHE_LINE
+from staticflow._system.cores import available_cores
+from staticflow._system.memory import lasting_zeros
+from staticflow._system.processes import at_fork
+from staticflow._system.threads import prepare_sleep, start_thread
 
 SPIN_NANOSECONDS = 300_000
 """Longer than the gap between two steps, and much shorter than a time slice."""
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_libc = ctypes.CDLL(None)
-_libc.calloc.restype = ctypes.c_void_p
 
 
 @functools.cache
@@ -37,7 +37,7 @@ class ThreadPool:
 
         count = Pool.FIRST_THREAD + threads * Thread.WORDS
         # Never freed, because the threads outlive the interpreter's own objects.
-        block = _libc.calloc(ctypes.c_size_t(count * 8 + CACHE_LINE), ctypes.c_size_t(1))
+        block = lasting_zeros(count * 8 + CACHE_LINE)
         self._address = block + -block % CACHE_LINE
         self.words: Any = (ctypes.c_int64 * count).from_address(self._address)
         self.words[Pool.THREADS] = self.words[Pool.AWAKE] = threads  # All count as on core 0.
@@ -45,21 +45,17 @@ class ThreadPool:
         self.words[Pool.SPIN_NANOSECONDS] = SPIN_NANOSECONDS if threads <= available_cores() else 0
         for number in range(threads):
             thread = Pool.FIRST_THREAD + number * Thread.WORDS
-            _libc.pthread_mutex_init(self._pointer(thread + Thread.MUTEX), None)
-            _libc.pthread_cond_init(self._pointer(thread + Thread.CONDITION), None)
+            prepare_sleep(self._at(thread + Thread.MUTEX), self._at(thread + Thread.CONDITION))
             self.words[thread + Thread.POOL] = self._address
             self.words[thread + Thread.NUMBER] = self.words[thread + Thread.LAUNCH] = number
             if number:
                 self._spawn(symbols["serve"], thread)
 
-    def _pointer(self, word: int) -> ctypes.c_void_p:
-        return ctypes.c_void_p(self._address + 8 * word)
+    def _at(self, word: int) -> int:
+        return self._address + 8 * word
 
     def _spawn(self, entry: int, thread: int) -> None:
-        handle = ctypes.byref(ctypes.c_void_p())
-        if code := _libc.pthread_create(
-            handle, None, ctypes.c_void_p(entry), self._pointer(thread)
-        ):
+        if code := start_thread(entry, self._at(thread)):
             raise OSError(code, "cannot start a thread; lower num_ipus or STATICFLOW_NUM_THREADS")
 
     def run(self, job: int, check: Callable[[], None] | None = None) -> bool:
@@ -100,4 +96,4 @@ def idle_pools(threads: int, workers: int) -> IdlePools:
     return IdlePools(max(threads, workers), has_spare_cores=1 < threads >= workers)
 
 
-os.register_at_fork(after_in_child=idle_pools.cache_clear)  # A child has none of the threads.
+at_fork(after_in_child=idle_pools.cache_clear)  # A child has none of the threads.

@@ -9,12 +9,25 @@ from __future__ import annotations
 from enum import IntFlag
 from typing import NamedTuple
 
-from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, LINE, Job, Pool, Status, Thread
-from staticflow._engine.backends.cpu.threads.atomics import current_core, now, park, relax, unpark
-from staticflow._engine.backends.cpu.threads.system import COARSE_CLOCK, MAX_THREADS
+from staticflow._engine.backends.cpu.threads.abi import (
+    ABORTED_BIT,
+    LINE,
+    MAX_THREADS,
+    Job,
+    Pool,
+    Status,
+    Thread,
+)
+from staticflow._engine.backends.cpu.threads.system import (
+    coarse_now,
+    current_core,
+    now,
+    park,
+    relax,
+    unpark,
+)
 from staticflow._engine.backends.cpu.threads.words import Record, ThreadSet, call, thread_at
 from staticflow._engine.llvm.builder import Function, Reg, Variable
-from staticflow._engine.llvm.target import Target
 
 _LOOKS_BETWEEN_CLOCKS = 32
 
@@ -30,7 +43,7 @@ def is_aborted(pool: Record) -> Reg:
 
 
 def is_overdue(f: Function, thread: Record) -> Reg:
-    return now(f, COARSE_CLOCK) > thread[Thread.DEADLINE]
+    return coarse_now(f) > thread[Thread.DEADLINE]
 
 
 def has_reached(word: Record, goal: Reg) -> Reg:
@@ -61,7 +74,7 @@ class _Waiter(NamedTuple):
         return ThreadSet(pool.part(Pool.OFFERING)).next_from(self.thread[Thread.NUMBER], sharers)
 
 
-def await_word(f: Function, target: Target) -> None:
+def await_word(f: Function) -> None:
     """await_word(thread, word, goal, manner): return a Status once the word reaches the goal."""
     thread, word, goal, _ = waiter = _Waiter.of(f)
     pool, give_up = thread.follow(Thread.POOL), Variable(f.index(0))
@@ -82,7 +95,7 @@ def await_word(f: Function, target: Target) -> None:
                 with f.when(done > 0):
                     give_up.set(0)
                     f.jump(again)
-            relax(f, target)
+            relax(f)
         moment, has_company = now(f), call(f, "settle", thread) > 1
         with f.when(give_up.get().equals(0)):
             give_up.set(moment + pool[Pool.SPIN_NANOSECONDS])

@@ -30,7 +30,7 @@ def pitch_for(count: Any, dtype: DType) -> Any:
 class KernelFunction:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.module = Module()
+        self.module = Module(target)
         self.function = self.module.function(KERNEL_SYMBOL, ADDRESS, INT64, ADDRESS)
         self._arguments, self.chunk, self._scratch = self.function.parameters
         self.scratch_bytes = CACHE_LINE
