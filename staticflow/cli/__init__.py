@@ -15,11 +15,12 @@ _MODULES = {
     "compile": "compiling",
     "inspect": "inspecting",
     "predict": "predicting",
+    "merge": "merging",
     "verify": "verifying",
     "profile": "profiling",
     "tune": "tuning",
 }
-_IN_ONE_PROCESS = "compile", "verify", "tune"
+_IN_ONE_PROCESS = "compile", "merge", "verify", "tune"
 _MISTAKES = OSError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError
 _INTERRUPTED = 130
 

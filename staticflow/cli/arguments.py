@@ -120,6 +120,19 @@ def make_parser() -> argparse.ArgumentParser:
         reader.add_argument("file", metavar="FILE", help=f"a .sfplan file, or {_MODEL}")
     predict.add_argument("--feed", required=True, metavar="IN.npz", help="an array for each input")
     predict.add_argument("-o", "--output", required=True, metavar="OUT.npz")
+    merge = command(
+        "merge",
+        "join the parts of a checkpoint that `distributed.save_checkpoint` wrote",
+        "It holds one tensor at a time.",
+    )
+    merge.add_argument("folder", metavar="FOLDER", help="the checkpoint")
+    merge.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="a .safetensors file, or else the prefix of a .pdparams and a .pdopt",
+    )
     for binder in (compile, inspect, *studies):
         binder.add_argument(
             "--shape",
@@ -129,7 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="INPUT=SIZES",
             help="an input's sizes for one micro-batch, as in image=1,3,640,640, with -1 if open",
         )
-    for reporter in (compile, inspect, predict, *studies):
+    for reporter in (compile, inspect, merge, predict, *studies):
         reporter.add_argument("--json", action="store_true", help="print JSON in place of text")
     return parser
 

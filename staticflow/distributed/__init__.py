@@ -1,17 +1,29 @@
 """This process's place among the ranks of an MPI job."""
 
 from staticflow._launcher import get_rank, get_world_size
+from staticflow.distributed.checkpoints import (
+    StopSignal,
+    has_checkpoint,
+    load_checkpoint,
+    merge_checkpoint,
+    save_checkpoint,
+)
 from staticflow.distributed.launch import launch
 from staticflow.utils import namespaces as _namespaces
 
 __all__ = [
     "ParallelEnv",
+    "StopSignal",
     "barrier",
     "fleet",
     "get_rank",
     "get_world_size",
+    "has_checkpoint",
     "init_parallel_env",
     "launch",
+    "load_checkpoint",
+    "merge_checkpoint",
+    "save_checkpoint",
 ]
 
 

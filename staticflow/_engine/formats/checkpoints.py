@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping
 
-from staticflow._engine.formats import pickles, program_desc, records
+from staticflow._engine.formats import pickles, program_desc, records, shard_files
 from staticflow._engine.formats.files import Replacement, file_within, first_file, reading
 from staticflow._engine.formats.state_files import Content, content_of, read_arrays, scope_arrays
 from staticflow._engine.graph import Array, TensorType, as_bits
@@ -31,32 +31,46 @@ def state_of(program: Program) -> list[Variable]:
 
 
 def save(program: Program, prefix: str, scope: Scope, protocol: int) -> None:
-    """Both pickles bear one stamp, by which `load` knows damage and pairs from different saves."""
     names: dict[str, list[str]] = {PARAMETERS: [], OPTIMIZER: []}
     for variable in state_of(program):
         names[PARAMETERS if isinstance(variable, Parameter) else OPTIMIZER].append(variable.name)
     names[OPTIMIZER] += types_among(scope.local_var_names(), program.global_block().vars)
-    # Only stamped parameters are checked against their partner, and so they are renamed first.
-    # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
-    order = list(names) if os.path.exists(prefix + PARAMETERS) else list(reversed(names))
     with Replacement() as replacement, lock_of(scope):
         for values in host_values_of(program):
             values.write(scope)
-        state = {suffix: scope_arrays(names[suffix], scope) for suffix in names}
-        stamp = _digest(state[PARAMETERS] | state[OPTIMIZER])
-        for suffix in order:
-            with replacement.writing(prefix + suffix) as stream:
-                pickles.dump(state[suffix], stream, protocol, stamp)
+        parameters, others = (scope_arrays(own, scope) for own in names.values())
+        write_pair(replacement, prefix, parameters, others, protocol)
         with replacement.writing(prefix + PROGRAM) as stream:
             stream.write(program_desc.serialize(program))
 
 
-def _digest(arrays: Mapping[str, Array]) -> str:
+def write_pair(
+    replacement: Replacement,
+    prefix: str,
+    parameters: Mapping[str, Array],
+    others: Mapping[str, Array],
+    protocol: int,
+) -> None:
+    """Both pickles bear one stamp, by which `load` knows damage and pairs from different saves."""
+    state, stamp = {PARAMETERS: parameters, OPTIMIZER: others}, _digest(parameters, others)
+    # Only stamped parameters are checked against their partner, and so they are renamed first.
+    # But in a first save they come last, lest they be taken for a checkpoint without an optimizer.
+    for suffix in state if os.path.exists(prefix + PARAMETERS) else reversed(state):
+        with replacement.writing(prefix + suffix) as stream:
+            pickles.dump(state[suffix], stream, protocol, stamp)
+
+
+def _digest(*groups: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
-    for name, array in arrays.items():
+    for name, array in (pair for arrays in groups for pair in arrays.items()):
         digest.update(f"{name!a} {as_bits(array).dtype}{array.shape}".encode())
         digest.update(records.raw_bytes(array))
     return digest.hexdigest()
+
+
+def prefix_of(path: str) -> str:
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix in (PARAMETERS, OPTIMIZER, PROGRAM) else path
 
 
 def read(
@@ -66,11 +80,12 @@ def read(
 
     `listed` names the tensors in files that hold no names, and narrows `wanted` to those.
     """
-    stem, suffix = os.path.splitext(path)
-    prefix = stem if suffix in (PARAMETERS, OPTIMIZER, PROGRAM) else path
+    prefix = prefix_of(path)
     if os.path.isfile(prefix + PARAMETERS):
         return _read_pair(prefix, wanted)
     wanted = wanted if listed is None else listed
+    if shard_files.has_saves(path):
+        return _fitted(path, _read_shards(path, wanted), wanted)
     if os.path.isdir(path):
         return _fitted(path, _read_folder(path, wanted), wanted)
     with reading(first_file([prefix + PARAMETERS, path])) as reader:
@@ -107,6 +122,12 @@ def _read_pair(prefix: str, wanted: Collection[Variable] | None) -> dict[str, Ar
     if stamps[0] and parts[1:] and stamps[0] != _digest(arrays):
         raise ValueError(f"'{both}' do not match their checksum, so one is damaged")
     return fitted
+
+
+def _read_shards(folder: str, wanted: Collection[Variable] | None) -> dict[str, Array]:
+    shards = shard_files.read_manifest(folder)
+    names = shards.tensors if wanted is None else {x.name for x in wanted}
+    return {x: shards.tensor(x) for x in shards.tensors if x in names or part_of(x)}
 
 
 def _read_folder(folder: str, wanted: Collection[Variable] | None) -> dict[str, Array]:

@@ -12,7 +12,7 @@ import pickle
 import pickletools
 import re
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -42,6 +42,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.ndarray):
             value = as_bits(value)
             return np.ndarray, ((0,),), (1, value.shape, value.dtype, False, value.tobytes())
+        if isinstance(value, Mapping) and not isinstance(value, dict):  # It may read as it goes.
+            return OrderedDict, (), None, None, iter(value.items())
         return NotImplemented
 
 

@@ -20,7 +20,7 @@ NAME_TABLE = "StructuredToParameterName@@"
 """The entry of a Layer's state that gives each parameter's name in a Program."""
 
 _PIECES_TABLE = "UnpackBigParamInfor@@"
-_SAFETENSORS_DTYPES = {
+SAFETENSORS_DTYPES = {
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"f{size}" for size in (2, 4, 8)},
@@ -154,7 +154,7 @@ def _from_safetensors(data: bytes) -> dict[str, Array]:
     arrays = {}
     for name, entry in sorted(entries.items()):
         is_short = entry["dtype"] == "BF16"  # The upper half of a float32, so widening is exact.
-        code = _SAFETENSORS_DTYPES.get("U16" if is_short else entry["dtype"])
+        code = SAFETENSORS_DTYPES.get("U16" if is_short else entry["dtype"])
         if code is None:
             raise ValueError(f"'{name}' has the dtype {entry['dtype']}, which NumPy lacks")
         array = records.array_from(entry["data"], TensorType(entry["shape"], np.dtype(code)))

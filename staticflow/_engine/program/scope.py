@@ -141,7 +141,11 @@ def _as_stored(array: Array, dtype: DType) -> Array:
 def fitted_arrays(types: Mapping[str, TensorType], given: Mapping[str, Any]) -> dict[str, Array]:
     """Return the array for each of `types`, or raise an error that lists all that do not fit."""
     arrays = {x: _as_stored(np.asarray(given[x]), types[x].dtype) for x in types if x in given}
-    found = {name: TensorType(array.shape, array.dtype) for name, array in arrays.items()}
+    require_fit(types, {name: TensorType(x.shape, x.dtype) for name, x in arrays.items()})
+    return arrays
+
+
+def require_fit(types: Mapping[str, TensorType], found: Mapping[str, TensorType]) -> None:
     mistakes = [
         f"'{name}' should be {type}, but is {found.get(name, 'missing')}"
         for name, type in types.items()
@@ -149,7 +153,6 @@ def fitted_arrays(types: Mapping[str, TensorType], given: Mapping[str, Any]) -> 
     ]
     if mistakes:
         raise ValueError("the state does not fit: " + "; ".join(mistakes))
-    return arrays
 
 
 def install_weights(scope: Scope, weights: dict[str, Array]) -> None:
