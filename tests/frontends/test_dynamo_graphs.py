@@ -3,6 +3,8 @@
 import inspect
 from unittest import mock
 
+import staticflow
+from staticflow._engine.runtime import open_executable
 from tests.support.compiled import CompiledTestCase, backend, compiled, leaf, segments, torch
 
 # isort: split
@@ -133,13 +135,36 @@ class ChangeTest(CompiledTestCase):
             captures.call_count, 1
         )  # Dynamo's second graph takes over the first size.
 
+    def test_new_lengths_share_a_compilation_even_while_their_passes_interleave(self):
+        def model(x, weight):
+            rows, length, width = x.shape
+            future = torch.ones(length, length, dtype=torch.bool).triu(1)
+            x = x + torch.arange(length)[:, None].cos()
+            mixed = (x @ x.mT).masked_fill(future, -torch.inf).softmax(-1) @ x
+            return (F.pad(mixed, (0, 0, 0, 1))[:, 1:].reshape(rows * length, width) @ weight).sum()
+
+        def gradients(run, shapes):
+            torch.manual_seed(0)
+            weight, inputs = leaf(8, 3), [leaf(*shape, 8) for shape in shapes]
+            losses = [run(x, weight) for x in inputs]
+            return losses, torch.autograd.grad(sum(losses), [weight, *inputs])
+
+        run = compiled(model, dynamic=True)
+        gradients(run, [(3, 19), (4, 21), (5, 18)])
+        before, shapes = staticflow.compilation_count(), [(3, 27), (6, 17), (4, 30)]
+        assert_close(gradients(run, shapes), gradients(model, shapes), rtol=1e-4, atol=1e-4)
+        self.assertEqual(staticflow.compilation_count(), before)
+
+    def test_a_size_that_keeps_coming_back_gets_code_of_its_own(self):
+        run = compiled(lambda x: x.view(-1, 2).sum(0), dynamic=True)
+        with mock.patch.object(open_executable, "RUN_TIME_FOR_SPECIALIZING", 1e-9):
+            for size in 4, 6, 6, 6:
+                assert_close(run(torch.ones(size)), torch.full((2,), size / 2))
+        self.assertIn("keep coming back", staticflow.compilations()[-1].reason)
+
     def test_only_the_latest_sizes_are_kept(self):
         run = compiled(lambda x: x.view(-1, 2) + x.shape[0], dynamic=True)
-        with (
-            mock.patch.object(segments, "MAX_EXECUTABLES", 2),
-            self.counting_captures() as captures,
-            self.assertWarnsRegex(UserWarning, "compiled again"),
-        ):
+        with mock.patch.object(segments, "MAX_SHAPES", 2), self.counting_captures() as captures:
             for size in 4, 6, 4, 8, 4, 6:
                 assert_close(run(torch.ones(size)), torch.full((size // 2, 2), size + 1.0))
         self.assertEqual(captures.call_count, 4)

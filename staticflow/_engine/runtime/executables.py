@@ -100,6 +100,11 @@ class Executables:
             answers.append(answer.reshape(found.fetches[0].type.shape))
             path += (answer.tobytes(),)
 
+    def note(self, request: Request) -> None:
+        """Count its shapes among those so far, as if it had been compiled."""
+        for name, size in numbers_of(request).items():
+            self._history[name] = (*self._history.get(name, ())[:8], size)
+
     def _ready(self, path: _Path) -> SizedExecutable | None:
         sized = _used(self._sized, path)
         if not sized or sized.is_worth_specializing or sized.shared.in_use.locked():
@@ -156,8 +161,9 @@ class Executables:
     def _sizes_to_open(self, request: Request) -> dict[str, Relation]:
         declared = [n for name in request.feeds for n in type_of(request.block.vars[name]).shape]
         numbers, varying = numbers_of(request), {}
+        self.note(replace(request, answers=()))
         for name, size in zip(numbers, declared, strict=False):
-            seen = self._history[name] = (*self._history.get(name, ())[:8], numbers[name])
+            seen = self._history[name]
             may_vary = len(set(seen)) > 1 or (self._sizes_vary and not g.known(size))
             if may_vary and numbers[name] >= LEAST_OPEN_SIZE:
                 varying[name] = seen

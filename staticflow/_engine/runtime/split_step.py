@@ -2,46 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import cast
 
 import numpy as np
 
 from staticflow._engine.backends.environment import current_backend
 from staticflow._engine.backends.runner import TaskRunner
-from staticflow._engine.compiler.request import Request
-from staticflow._engine.compiler.tracing.selection import inputs_of, needed_by, with_effects
 from staticflow._engine.graph import Array
 from staticflow._engine.locks import ForkSafeLock
 from staticflow._engine.plan.plan import Task, Work
 from staticflow._engine.plan.slots import Slot, SlotKind
-from staticflow._engine.program import Program, Scope
-from staticflow._engine.program.random_stream import RandomStream
-from staticflow._engine.program.variable import type_of
+from staticflow._engine.program import Program
+from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.executable import Executable
-from staticflow._engine.runtime.executables import Executables
+from staticflow._engine.runtime.executables import MAX_EXECUTABLES, Runnable
+from staticflow._engine.runtime.templates import Sketch, Template
 from staticflow._engine.strategy.numerics import Numerics, Rewrites
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings
+
+_Hold = Callable[[], AbstractContextManager[TaskRunner]]
 
 
 class Pass:
     """The forward or the backward task of a plan."""
 
-    def __init__(self, task: Task, runner: TaskRunner, lock: ForkSafeLock) -> None:
-        self._task, self._runner, self._lock = task, runner, lock
+    def __init__(self, task: Task, constants: Mapping[str, Array], hold: _Hold) -> None:
+        self._task, self._hold = task, hold
         slots = [x for x in (*task.sources, *task.destinations) if isinstance(x, Slot)]
         self.streams = {x.name: x for x in slots if x.kind in (SlotKind.FEED, SlotKind.FETCH)}
         """What it reads of the feeds and writes of the fetches."""
+        self._constants = {
+            self.streams.pop(x): constants[x] for x in constants if x in self.streams
+        }
         self._keys = [x for x in slots if x.kind is SlotKind.KEY]
         self.is_random = bool(self._keys)
 
     def run(self, arrays: Mapping[str, Array], kept: Array, key: int) -> None:
         """Run on the caller's own arrays. Both passes of a step get the same `kept` and `key`."""
-        given = {slot: arrays[name] for name, slot in self.streams.items()}
+        given = {slot: arrays[name] for name, slot in self.streams.items()} | self._constants
         given.update((slot, np.array(key, slot.type.dtype)) for slot in self._keys)
-        with self._lock:
-            self._runner.run_task(self._task, given, kept)
+        with self._hold() as runner:
+            runner.run_task(self._task, given, kept)
 
 
 class SplitStep:
@@ -51,20 +56,58 @@ class SplitStep:
     in `kept_bytes` of the caller's. The backward pass uses them up.
     """
 
-    def __init__(self, program: Program, fetches: Sequence[str], rewrites: Rewrites) -> None:
-        block = program.global_block()
-        ops = needed_by(block.ops, fetches, with_effects(block.ops))
-        types = {name: type_of(block.vars[name]) for name in inputs_of(block, ops, fetches)}
+    def __init__(
+        self, executable: Runnable, constants: Mapping[str, Array], lock: ForkSafeLock
+    ) -> None:
+        self._executable, self._lock = executable, lock
+        passes = {x.work: Pass(x, constants, self._held) for x in executable.plan.tasks}
+        self.forward, self.backward = passes.get(Work.FORWARD), passes.get(Work.BACKWARD)
+        self.constant_bytes = sum(x.nbytes for x in constants.values())
+        with self._held() as runner:
+            self.kept_bytes = int(runner.kept_bytes) if passes else 0
+
+    @property
+    def is_worth_specializing(self) -> bool:
+        """Whether asking for it again would now give code for this shape alone."""
+        executable = self._executable
+        return not isinstance(executable, Executable) and executable.is_worth_specializing
+
+    @contextmanager
+    def _held(self) -> Iterator[TaskRunner]:
+        with self._lock:
+            if isinstance(self._executable, Executable):
+                yield cast(TaskRunner, self._executable.runner)
+            else:
+                with self._executable.held() as runner:
+                    yield cast(TaskRunner, runner)
+
+
+class SplitSteps:
+    """Compiles the Programs that one piece of code gives for various shapes. Their runs take turns."""
+
+    def __init__(self, rewrites: Rewrites) -> None:
         # GPipe is the schedule that keeps the passes of the last stage apart.
-        settings = Settings(
+        self._settings = Settings(
             schedule=Schedule.GPIPE, feeds_weights=True, numerics=Numerics(rewrites=rewrites)
         )
-        request = Request(block, ops, types, fetches, settings)
-        examples = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in types.values()]
-        executables = Executables(current_backend())
-        executable = executables.find(lambda: request, examples, Scope(), RandomStream(0))
-        assert isinstance(executable, Executable)
-        runner, lock = cast(TaskRunner, executable.runner), ForkSafeLock()
-        passes = {task.work: Pass(task, runner, lock) for task in executable.plan.tasks}
-        self.forward, self.backward = passes.get(Work.FORWARD), passes.get(Work.BACKWARD)
-        self.kept_bytes = runner.kept_bytes if passes else 0
+        self._templates: OrderedDict[Hashable, Template] = OrderedDict()
+        self._lock = ForkSafeLock()
+
+    def step_for(self, program: Program, fetches: Sequence[str]) -> SplitStep:
+        """The Program is used up."""
+        sketch, backend = Sketch(program, fetches), current_backend()
+        with self._lock:
+            template = self._templates.pop((sketch.form, backend), None)
+            if not (template and template.fits(sketch.numbers)):
+                template = Template(
+                    sketch, template.history if template else (), self._settings, backend
+                )
+            self._templates[sketch.form, backend] = template
+            if len(self._templates) > MAX_EXECUTABLES:
+                self._templates.popitem(last=False)
+                warn_user(
+                    f"a compiled graph has taken more than {MAX_EXECUTABLES} forms, so some will "
+                    "be compiled again; pass numbers that keep changing as tensors"
+                )
+            executable = template.executable_for(sketch)
+        return SplitStep(executable, template.constants_of(sketch), self._lock)

@@ -13,8 +13,8 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from staticflow._engine.locks import ForkSafeLock
-from staticflow._engine.program.transaction import warn_user
-from staticflow._engine.runtime.executables import MAX_EXECUTABLES
+from staticflow._engine.runtime.executables import MAX_SHAPES
+from staticflow._engine.runtime.split_step import SplitSteps
 from staticflow._engine.strategy.numerics import Rewrites
 from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.dynamo.capturing import capture
@@ -24,6 +24,9 @@ from staticflow.frontends.dynamo.layouts import as_real
 from staticflow.frontends.dynamo.operations import HOOK, Obstacle, Operation, Values
 from staticflow.frontends.dynamo.recording import Declined, is_plain
 from staticflow.frontends.dynamo.variants import Variant
+
+MAX_CONSTANT_BYTES = 256 << 20
+"""Of the masks and positions that a segment keeps for its earlier shapes."""
 
 
 class CompiledGraph:
@@ -105,6 +108,7 @@ class Segment(Step):
     def __init__(self, graph: CompiledGraph, operations: Sequence[Operation]) -> None:
         super().__init__(graph, operations)
         self._variants: OrderedDict[Hashable, Variant] = OrderedDict()
+        self._steps = SplitSteps(graph.rewrites)
         self._parts: list[Step] = []
         """What takes its place, once capture has declined one of its operations."""
         self._lock = ForkSafeLock()
@@ -142,19 +146,18 @@ class Segment(Step):
     def _variant_for(self, inputs: Sequence[Any]) -> Variant:
         signature = torch.is_grad_enabled(), *map(_signature_of, inputs)
         with self._lock:
-            if variant := self._variants.get(signature):
+            variant = self._variants.get(signature)
+            if variant and not variant.step.is_worth_specializing:
                 self._variants.move_to_end(signature)
                 return variant
         given = dict(zip(self._inputs, inputs, strict=True))
-        variant = Variant(*capture(self._operations, given, self._outputs), self._graph.rewrites)
+        variant = Variant(*capture(self._operations, given, self._outputs), self._steps)
         with self._lock:
+            self._variants.pop(signature, None)
             self._variants[signature] = variant
-            if len(self._variants) > MAX_EXECUTABLES:
-                self._variants.popitem(last=False)
-                warn_user(
-                    f"a compiled graph has met more than {MAX_EXECUTABLES} different sizes or "
-                    "numbers, so some will be compiled again; pad the inputs to a few sizes"
-                )
+            held = sum(x.step.constant_bytes for x in self._variants.values() if x is not variant)
+            while len(self._variants) > MAX_SHAPES or held > MAX_CONSTANT_BYTES:
+                held -= self._variants.popitem(last=False)[1].step.constant_bytes
         return variant
 
 

@@ -12,8 +12,7 @@ import torch
 from staticflow._engine.graph import Array, TensorType
 from staticflow._engine.program import Program
 from staticflow._engine.runtime.recycling import shared_recycler
-from staticflow._engine.runtime.split_step import SplitStep
-from staticflow._engine.strategy.numerics import Rewrites
+from staticflow._engine.runtime.split_step import SplitSteps
 from staticflow.frontends.aten import torch_internals
 from staticflow.frontends.aten.torch_internals import pytree
 from staticflow.frontends.dynamo.capturing import Capture, Result, View
@@ -26,9 +25,9 @@ Tensors = Sequence[torch.Tensor]
 class Variant:
     """A segment, compiled for one signature."""
 
-    def __init__(self, program: Program, captured: Capture, rewrites: Rewrites) -> None:
+    def __init__(self, program: Program, captured: Capture, steps: SplitSteps) -> None:
         fetches = [*captured.results, *(x.fetch for x in captured.gradients.values())]
-        self._step = step = SplitStep(program, [x.name for x in fetches], rewrites)
+        self.step = step = steps.step_for(program, [x.name for x in fetches])
         self._captured, self._recycler = captured, shared_recycler()
         self._read, self._read_late = (
             [i for i, x in enumerate(captured.feeds) if each and x.name in each.streams]
@@ -82,7 +81,7 @@ class Variant:
         return [x.layout.holding(y, self._recycler) for x, y in zip(feeds, inputs, strict=True)]
 
     def lend_kept(self) -> Array:
-        return self._recycler.lend(max(self._step.kept_bytes, 1), is_brief=not self._captured.seeds)
+        return self._recycler.lend(max(self.step.kept_bytes, 1), is_brief=not self._captured.seeds)
 
     def draw_key(self) -> int:
         """It comes from PyTorch's generator, so `torch.manual_seed` decides it."""
@@ -91,10 +90,10 @@ class Variant:
     def forward(self, inputs: Tensors, kept: Array, key: int) -> list[torch.Tensor]:
         feeds, fetches = self._captured.feeds, self._captured.results
         results = [x.layout.empty(self._recycler) for x in fetches]
-        if self._step.forward:
+        if self.step.forward:
             arrays = {feeds[i].name: feeds[i].array_over(inputs[i]) for i in self._read}
             arrays.update((x.name, x.array_over(y)) for x, y in zip(fetches, results, strict=True))
-            self._step.forward.run(arrays, kept, key)
+            self.step.forward.run(arrays, kept, key)
         return results
 
     def saved(self, inputs: Tensors) -> list[torch.Tensor]:
@@ -116,7 +115,7 @@ class Variant:
     def backward(
         self, saved: Tensors, grads: Sequence[torch.Tensor | None], kept: torch.Tensor, key: int
     ) -> list[torch.Tensor | None]:
-        captured, step, given = self._captured, self._step, 0
+        captured, step, given = self._captured, self.step, 0
         bound = [(captured.feeds[i], x) for i, x in zip(self._read_late, saved, strict=True)]
         arrays = {}
         for i, seed in captured.seeds.items():
