@@ -32,6 +32,8 @@ def dtype_of(x: Variable) -> str:
 class Draw(random.Random):
     """Adds a few ops to the default Program, and holds what to feed and fetch."""
 
+    must_stay_finite = False
+
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self._numbers = np.random.default_rng(seed)
@@ -55,6 +57,8 @@ class Draw(random.Random):
         if floats:
             inputs = [x for x in self._inputs if not x.stop_gradient]
             weights = self.input(floats[-1].shape, dtype_of(floats[-1]))
+            if self.must_stay_finite:
+                weights = paddle.nan_to_num(weights, posinf=1, neginf=-1)
             gradients = static.gradients(floats[-1], inputs, weights)
             self.fetches += [x for x in gradients if x is not None]
 
@@ -319,6 +323,7 @@ def _finite_like(draw: Draw, x: Variable, shape: list[int]) -> Variable:
     """Winograd spreads NaN over a tile, and attention does not read what a mask hides."""
     if dtype_of(x) not in ("float32", "float16", "bfloat16"):
         raise TypeError("these kernels are for single floats")
+    draw.must_stay_finite = True
     return paddle.nan_to_num(draw.like(x, shape), posinf=1, neginf=-1).clip(-4, 4)
 
 
