@@ -13,16 +13,13 @@ import staticflow._engine.graph as g
 from staticflow._engine import ops
 from staticflow._engine.graph import Array, Graph, TensorType, Trait, Value
 from staticflow._engine.ops.registry import OpDef
-from staticflow._engine.ops.stand_ins import AXIS_ATTRIBUTES
+from staticflow._engine.ops.size_attributes import LARGEST_SIZE, sizes_in
 from staticflow._engine.program.variable import check_limits
 
 Slots = tuple[tuple[str, int], ...]
 """Each slot, with the number of its tensors."""
 
 MAX_SIGNATURES = 1 << 14
-_LARGEST_SIZE = 1 << 40
-_OTHER_SIZES = {"range": ["length"], "tril_triu": ["diagonal"], "randperm": ["n"]}
-"""Attributes that may be open sizes, although no tensor can stand in for them."""
 _PRODUCTS_FOR_AN_ELEMENT = 16
 
 
@@ -147,7 +144,7 @@ def _bare(x: Value) -> Value:
 
 def _cost(node: Value) -> int:
     if node.primitive.subgraphs:
-        return _LARGEST_SIZE  # NumPy would run a loop of Python for each turn.
+        return LARGEST_SIZE  # NumPy would run a loop of Python for each turn.
     sizes = [max(x.type.size, 0) for x in (node, *node.operands)]
     if isinstance(node.primitive, g.Rearrangement):
         return sizes[0]
@@ -158,11 +155,7 @@ def _cost(node: Value) -> int:
 
 def _places(op_type: str, definition: OpDef, attrs: Mapping[str, Any]) -> Iterator[Number]:
     yield from (Number(name, None, False) for name in definition.numbers if name in attrs)
-    for name in [*definition.stand_ins, *_OTHER_SIZES.get(op_type, ())]:
-        given = None if name in AXIS_ATTRIBUTES else attrs.get(name)
-        for entry, size in enumerate(given) if isinstance(given, list) else [(None, given)]:
-            if type(size) is int and abs(size) < _LARGEST_SIZE and size != -1:
-                yield Number(name, entry, True)
+    yield from (Number(name, entry, True) for name, entry, _ in sizes_in(op_type, attrs))
 
 
 def _number_at(attrs: Mapping[str, Any], place: Number) -> Any:

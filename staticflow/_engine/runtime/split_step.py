@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import cast
 
 import numpy as np
 
 from staticflow._engine.backends.environment import current_backend
-from staticflow._engine.backends.runner import TaskRunner
+from staticflow._engine.backends.runner import Backend, TaskRunner
 from staticflow._engine.graph import Array
 from staticflow._engine.locks import ForkSafeLock
 from staticflow._engine.plan.plan import Task, Work
@@ -83,14 +83,14 @@ class SplitStep:
 
 
 class SplitSteps:
-    """Compiles the Programs that one piece of code gives for various shapes. Their runs take turns."""
+    """Compiles what one piece of code gives for various shapes. The steps' runs take turns."""
 
     def __init__(self, rewrites: Rewrites) -> None:
         # GPipe is the schedule that keeps the passes of the last stage apart.
         self._settings = Settings(
             schedule=Schedule.GPIPE, feeds_weights=True, numerics=Numerics(rewrites=rewrites)
         )
-        self._templates: OrderedDict[Hashable, Template] = OrderedDict()
+        self._templates: OrderedDict[tuple[bytes, Backend], Template] = OrderedDict()
         self._lock = ForkSafeLock()
 
     def step_for(self, program: Program, fetches: Sequence[str]) -> SplitStep:

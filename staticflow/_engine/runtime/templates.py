@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ class Sketch:
         self.constants: list[tuple[Operator, Array]] = []
         feeds = [(name, x.dtype, len(x.shape)) for name, x in self.numbers.feeds.items()]
         ops = [self._form_of(op, op is outer) for outer in self.ops for op in with_nested(outer)]
-        self.form: Hashable = _digest(repr((feeds, ops, fetches)).encode())
+        self.form = _digest(repr((feeds, ops, fetches)).encode())
 
     def _form_of(self, op: Operator, is_outermost: bool) -> object:
         desc = desc_of(op)
@@ -65,8 +65,10 @@ class Sketch:
         for name, entry, size in sizes_in(op.type, desc.attrs):
             self.places.append((op, name, entry, size < 0))
             self.numbers.sizes.append(abs(size))
-            holder, key = (attrs, name) if entry is None else (attrs[name], entry)
-            holder[key] = "-" if size < 0 else "+"
+            if entry is None:
+                attrs[name] = size < 0
+            else:
+                attrs[name][entry] = size < 0
         return op.type, desc.inputs, desc.outputs, attrs
 
 
