@@ -6,6 +6,7 @@ from staticflow.fluid import (
     backward,
     clip,
     compiler,
+    contrib,
     core,
     data_feeder,
     executor,
@@ -23,6 +24,7 @@ from staticflow.fluid import (
     regularizer,
     unique_name,
 )
+from staticflow.fluid import transpiler as transpiler
 from staticflow.fluid._conventions import NO_DATASETS as _NO_DATASETS
 from staticflow.fluid._conventions import NO_PARAMETER_SERVERS as _NO_SERVERS
 from staticflow.fluid._conventions import refusals as _refusals
@@ -58,6 +60,7 @@ __all__ = [
     "backward",
     "clip",
     "compiler",
+    "contrib",
     "core",
     "data_feeder",
     "executor",
@@ -86,9 +89,10 @@ _namespaces.complete(
     __name__,
     **_refusals(
         {
-            "DistributeTranspiler DistributeTranspilerConfig transpiler": _NO_SERVERS,
+            "DistributeTranspiler DistributeTranspilerConfig": _NO_SERVERS,
             "DatasetFactory DataFeedDesc": _NO_DATASETS,
             "cuda_places cuda_pinned_places": "there is no GPU; use cpu_places",
+            "WeightNormParamAttr": "divide a parameter by its norm with l2_normalize, and scale it",
             "load_op_library": "define the op in Python, with static.custom_op",
         }
     ),

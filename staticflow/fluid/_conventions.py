@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import Any
 
 from staticflow import tensor
 from staticflow._engine.program import Variable, builder, default_main_program, program_guard
 from staticflow._engine.program.program import are_related
 from staticflow._engine.program.structures import map_leaves
-from staticflow._engine.program.transaction import Arguments, Result, user_line
+from staticflow._engine.program.transaction import Arguments, Result
 from staticflow._engine.program.variable import is_tensor_array, type_of
 from staticflow.tensor.arguments import as_variable
 from staticflow.tensor.creation import as_tensor, converted
+from staticflow.utils.namespaces import refused
 
 _MARK = "_follows_fluid"
 _OPERATORS = "add sub mul truediv floordiv mod pow"
@@ -123,25 +124,10 @@ def without_last_one(ids: Variable) -> Variable:
     return tensor.squeeze(ids, ids.ndim - 1)
 
 
-class Refused:
-    """Stands for a name of fluid's that is not offered. Importing it works, and using it raises."""
-
-    def __init__(self, name: str, remedy: str) -> None:
-        self._name, self._remedy = name, remedy
-
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError(f"{self._name} ({user_line()}) is not supported: {self._remedy}")
-
-    def __getattr__(self, name: str) -> Refused:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return Refused(f"{self._name}.{name}", self._remedy)
-
-
-def refusals(remedies: dict[str, str]) -> dict[str, Callable[[], Refused]]:
+def refusals(remedies: dict[str, str]) -> dict[str, Callable[[], object]]:
     """Return, for `namespaces.complete`, the names in each key with the remedy in its value."""
     return {
-        name: functools.partial(Refused, name, remedy)
+        name: functools.partial(refused, name, remedy)
         for names, remedy in remedies.items()
         for name in names.split()
     }

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from staticflow import static
+from staticflow import io, static
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.program import Parameter, Program, Variable, builder, default_main_program
 from staticflow._engine.program.feeding import feeding_of
@@ -14,7 +14,7 @@ from staticflow._engine.program.variable import is_tensor_array
 from staticflow._engine.runtime.build_strategy import CompiledProgram, program_of
 from staticflow._engine.runtime.ipu_program import own_scope
 from staticflow.fluid._conventions import NO_PARAMETER_SERVERS, marked
-from staticflow.io import BatchSampler, DataLoader, Dataset
+from staticflow.io import BatchSampler, Dataset
 from staticflow.io.generators import GeneratorLoader as PyReader
 from staticflow.reader import (
     ComposeNotAligned,
@@ -67,6 +67,21 @@ __all__ = [
 
 Given = Program | CompiledProgram | None
 Predicate = Callable[[Variable], object]
+
+
+class DataLoader(io.DataLoader):
+    """`paddle.io.DataLoader`, which here yields feeds by default."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: Sequence[Variable] | None = None,
+        places: object = None,
+        return_list: bool = False,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dataset, feed_list, places, return_list, *args, **kwargs)
 
 
 def _program(given: Given) -> Program:

@@ -87,6 +87,10 @@ class Optimizer(current.Optimizer):
         return super()._clipped(pairs) if self._grad_clip else clipped_as_set(pairs)
 
 
+def _with(update: Update, **attrs: bool) -> Update:
+    return update._replace(attrs={**update.attrs, **attrs})
+
+
 class SGD(Optimizer, current.SGD):
     """Plain gradient descent."""
 
@@ -155,6 +159,9 @@ class Adam(Optimizer, current.Adam):
         given = learning_rate, beta1, beta2, epsilon, parameter_list, regularization, grad_clip
         current.Adam.__init__(self, *given, lazy_mode, name=name)
 
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        return _with(super()._update(parameter, values), debiases_epsilon=True)
+
 
 class Adamax(Optimizer, current.Adamax):
     """Adam, with a fading maximum of the gradient's size in place of the root."""
@@ -211,6 +218,9 @@ class Adadelta(Optimizer, current.Adadelta):
 
     def _factors(self, group: Group, dtype: DType) -> dict[str, Factor]:
         return super()._factors(group, dtype) | {RATE: T.ones([], dtype)}
+
+    def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
+        return _with(super()._update(parameter, values), uses_new_mean=True)
 
 
 class Lamb(Optimizer, current.Lamb):

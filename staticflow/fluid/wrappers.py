@@ -89,12 +89,14 @@ class LookaheadOptimizer:
         results = self.inner_optimizer.minimize(loss, startup_program)
         with program_guard(loss.block.program, startup_program), role_guard(Role.OPTIMIZE):
             step = create_global_var([1], 0, "int32", True, name="lookahead_step")
-            is_due = T.reshape(T.increment(step) % self.k == 0, [])
+            k = create_global_var([1], self.k, "int32", True, name="lookahead_k")
+            alpha = create_global_var([1], self.alpha, "float32", True, name="lookahead_alpha")
+            is_due = T.increment(step) % k == 0
             for fast in default_main_program().all_parameters():
                 slow = create_global_var(fast.shape, 0, fast.dtype, True, name=f"{fast.name}@SLOW")
                 with program_guard(startup := default_startup_program()):
                     T.assign(*map(startup.global_block().var, (fast.name, slow.name)))
-                T.assign(T.where(is_due, T.lerp(slow, fast, self.alpha), slow), slow)
+                T.assign(T.where(is_due, slow + (fast - slow) * alpha, slow), slow)
                 T.assign(T.where(is_due, slow, fast), fast)
         return results
 

@@ -55,6 +55,7 @@ class ExampleTest(unittest.TestCase):
         for page, expected in {
             "control-flow": [2, 0.25],
             "extending": [[0.5, 1.5], [1, 3]],
+            "fluid": [[1]],
             "precision": [[8, 16, 32]],
         }.items():
             names = {}

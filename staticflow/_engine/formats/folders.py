@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from staticflow._engine.formats import checkpoints, models, records
 from staticflow._engine.formats.dialect.exporting import to_paddle_1
+from staticflow._engine.formats.dialect.rewriting import new_variable
 from staticflow._engine.formats.files import Replacement, file_within, reading
 from staticflow._engine.formats.state_files import scope_arrays
 from staticflow._engine.graph import Array
-from staticflow._engine.program import Program, Scope, Variable
+from staticflow._engine.program import Block, Program, Scope, Variable
+from staticflow._engine.program.feeding import TABLE_TYPE, pass_on_tables
+from staticflow._engine.program.operator import desc_of
 from staticflow._engine.program.program import host_values_of
 from staticflow._engine.program.scope import fitted_arrays, lock_of, store_of
 
@@ -71,4 +74,19 @@ def load_model(
 ) -> tuple[Program, list[str], list[Variable]]:
     program = os.path.join(folder, os.path.basename(model_filename or MODEL))
     weights = os.path.join(folder, os.path.basename(params_filename or ""))
-    return models.install(*models.read_model(program, [weights]), scope)
+    model, arrays = models.read_model(program, [weights])
+    _group_detections(model.program.global_block(), model.fetches)
+    return models.install(model, arrays, scope)
+
+
+def _group_detections(block: Block, fetches: Sequence[str]) -> None:
+    """Have detections that nothing else counts come in a sequence for each image."""
+    read = {*fetches, *(name for op in block.ops for name in op.input_arg_names)}
+    for op in block.ops:
+        if op.type == "multiclass_nms3" and read & {*op.output_arg_names} == {*op.output("Out")}:
+            table = new_variable(block, "detections", TABLE_TYPE).name
+            op.type, desc_of(op).outputs = (
+                "multiclass_nms",
+                {"Out": op.output("Out"), "OutLod": [table]},
+            )
+        pass_on_tables(op)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,9 @@ from typing import NamedTuple
 from staticflow._engine.formats import attributes, program_desc, records
 from staticflow._engine.formats.checkpoints import PARAMETERS, PROGRAM, read, state_of, types_of
 from staticflow._engine.formats.dialect.exporting import to_paddle
-from staticflow._engine.formats.dialect.importing import from_paddle
+from staticflow._engine.formats.dialect.importing import from_paddle, from_paddle_1
+from staticflow._engine.formats.dialect.paddle1_import import is_of_paddle_1
+from staticflow._engine.formats.dialect.paddle1_scans import read_scans
 from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.formats.files import PathLike, Reader, Replacement, first_file, reading
 from staticflow._engine.formats.pir import document, translation
@@ -74,10 +75,11 @@ def read_program(reader: Reader) -> Model:
         translate = translation.translate
     elif content is Content.PROGRAM:
         desc = program_desc.decode(reader.read())
+        read_scans(desc)
         program, is_translated = program_desc.build(desc), not desc.version.is_untranslated
         feeds, fetches = (_ports(desc.blocks[0], kind) for kind in ("feed", "fetch"))
         digest = desc.version.weights_digest
-        translate = functools.partial(from_paddle, has_scalars=desc.version.number >= 2_000_000)
+        translate = from_paddle_1 if is_of_paddle_1(desc) else from_paddle
     else:
         raise ValueError(f"a Program is expected, but it holds {content.value}")
     for block in program.blocks:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Value
 from staticflow._engine.ops.axes import counting_along
 from staticflow._engine.ops.dtypes import require_float
+from staticflow._engine.ops.lod import table_for
 from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.suppression import multiclass_nms
 
 _LOG_OF_ZERO = -1e20
 
@@ -60,3 +64,10 @@ def add_positions(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
     steps = g.cast(counting_along((x.shape[1], 1), 0), g.FLOAT64)
     angles = steps / g.power(g.full([half], 1e4, g.FLOAT64), exponents)
     return x * alpha + g.cast(g.concat([g.sin(angles), g.cos(angles)], 1), x.dtype) * beta
+
+
+@op("multiclass_nms", "BBoxes Scores", "Out OutLod")
+@functools.wraps(multiclass_nms)
+def detections_by_image(boxes: Value, scores: Value, **attrs: Any) -> tuple[Value, Value]:
+    rows, _, counts = multiclass_nms(boxes, scores, **attrs)
+    return rows, table_for(g.cast(counts, g.INT64), rows.shape[0] + 1)

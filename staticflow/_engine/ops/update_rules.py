@@ -118,6 +118,7 @@ def rms_rule(
     epsilon_inside: bool,
     mean_grad: Value | None = None,
     mean_update: Value | None = None,
+    uses_new_mean: bool = False,
     mu: Hyper = 0,
     rate_early: bool = False,
     decay: Hyper = 0,
@@ -136,6 +137,8 @@ def rms_rule(
     if mean_update is not None:
         step = grad * g.sqrt((mean_update + epsilon) / (spread + epsilon))
         auxiliary = _average(mean_update, step * step, keep)
+        if uses_new_mean:  # As Paddle 1 does.
+            step = grad * g.sqrt((auxiliary + epsilon) / (spread + epsilon))
     else:
         step = grad / (g.sqrt(spread + epsilon) if epsilon_inside else g.sqrt(spread) + epsilon)
     early, late = (rate, 1) if rate_early else (1, rate)

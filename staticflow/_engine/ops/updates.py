@@ -160,12 +160,15 @@ def adam(
     lr_ratio: float = 1,
     lazy_mode: bool = False,
     debiases_ahead: bool = False,
+    debiases_epsilon: bool = False,
     trust_cap: Value | float = 0,
 ) -> Results:
     """`trust_cap` serves `lamb`. In `lazy_mode`, a row without gradient only decays."""
     beta1_power, beta2_power = _power(beta1, beta1_power, step), _power(beta2, beta2_power, step)
     next1, next2 = beta1_power * beta1, beta2_power * beta2
     power1, power2 = (next1, next2) if debiases_ahead else (beta1_power, beta2_power)
+    if debiases_epsilon and bias_correction:  # Paddle 1 adds it to the biased root.
+        epsilon = epsilon / g.sqrt(1 - _scalar(power2))
     moved: tuple[Value, ...] = adam_rule(
         w,
         grad,
@@ -296,7 +299,12 @@ def ftrl(*operands: Value, l1: Hyper, l2: Hyper, lr_power: float) -> Results:
 
 @_update_op("adadelta", "AvgSquaredGrad AvgSquaredUpdate Velocity?")
 def adadelta(
-    *operands: Value, rho: Hyper, epsilon: Hyper, momentum: Hyper = 0, weight_decay: Hyper = 0
+    *operands: Value,
+    rho: Hyper,
+    epsilon: Hyper,
+    momentum: Hyper = 0,
+    weight_decay: Hyper = 0,
+    uses_new_mean: bool = False,
 ) -> Results:
     w, grad, rate, square, mean_update, velocity = operands
     return rms_rule(
@@ -309,6 +317,7 @@ def adadelta(
         epsilon=epsilon,
         epsilon_inside=True,
         mean_update=mean_update,
+        uses_new_mean=uses_new_mean,
         mu=momentum,
         decay=weight_decay,
     )

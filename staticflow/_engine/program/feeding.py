@@ -36,7 +36,9 @@ _ROW_SLOTS = {
     **dict.fromkeys(["gather", "gather_nd"], ("Index",)),
     "lookup_table_v2": ("Ids",),
     **dict.fromkeys(["expand_v2", "masked_select", "scatter", "scatter_nd_add", "unique"], ()),
-    **dict.fromkeys(["backward", "index_select", "py_func", "set_value", "where_index"], ()),
+    **dict.fromkeys(
+        ["backward", "index_select", "py_func", "roi_align", "set_value", "where_index"], ()
+    ),
 }
 """Where not every input gives its rows to the result."""
 

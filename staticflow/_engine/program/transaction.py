@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -16,7 +17,7 @@ from typing import ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_libraries: tuple[str, ...] = (os.path.join(Path(__file__).parents[2], ""),)
+_libraries: tuple[str, ...] = (os.path.join(Path(__file__).parents[2], ""), contextlib.__file__)
 
 
 class _Transaction(threading.local):

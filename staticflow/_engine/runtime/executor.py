@@ -85,7 +85,9 @@ class Executor:
         if not return_numpy:
             return _tensors(program, feed, *how)
         if feeding.tables:
-            return list(map(np.asarray, _tensors(program, feed, *how)))
+            if isinstance(program, IpuProgram):  # Only the tables tell which rows fill a batch up.
+                return list(map(np.asarray, _tensors(program, feed, *how)))
+            feed = with_tables(program, feed, 1)
         return _arrays(program, feed, *how)
 
     def close(self) -> None:

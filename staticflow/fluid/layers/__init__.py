@@ -4,6 +4,8 @@ from staticflow.fluid._conventions import refusals as _refusals
 from staticflow.fluid.layers import (
     arithmetic,
     control_flow,
+    detection,
+    distributions,
     images,
     io,
     labelling,
@@ -14,12 +16,15 @@ from staticflow.fluid.layers import (
     nn,
     ops,
     recurrent,
+    sampled,
     sequence_lod,
     tensor,
     utils,
 )
 from staticflow.fluid.layers.arithmetic import *
 from staticflow.fluid.layers.control_flow import *
+from staticflow.fluid.layers.detection import *
+from staticflow.fluid.layers.distributions import *
 from staticflow.fluid.layers.images import *
 from staticflow.fluid.layers.io import *
 from staticflow.fluid.layers.labelling import *
@@ -30,6 +35,7 @@ from staticflow.fluid.layers.metric_op import *
 from staticflow.fluid.layers.nn import *
 from staticflow.fluid.layers.ops import *
 from staticflow.fluid.layers.recurrent import *
+from staticflow.fluid.layers.sampled import *
 from staticflow.fluid.layers.sequence_lod import *
 from staticflow.fluid.layers.tensor import *
 from staticflow.utils import namespaces as _namespaces
@@ -38,8 +44,19 @@ __all__ = ["utils"]
 for _part in (
     *(arithmetic, control_flow, images, io, labelling, learning_rate_scheduler, loss),
     *(manipulation, metric_op, nn, ops, recurrent, sequence_lod, tensor),
+    *(detection, distributions, sampled),
 ):
     __all__ += _part.__all__
+
+
+def _from_any_part(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"fluid.layers has no '{name}'")
+    return globals()[name]
+
+
+for _part in control_flow, nn, ops, tensor:  # Paddle shares the names out among these otherwise.
+    vars(_part)["__getattr__"] = _from_any_part
 
 _namespaces.complete(
     __name__,
@@ -51,6 +68,23 @@ _namespaces.complete(
             "lod_append beam_search beam_search_decode": (
                 "it needs nested LoD; search on padded tensors, with topk in a While"
             ),
+            """BasicDecoder BeamSearchDecoder DecodeHelper Decoder GreedyEmbeddingHelper
+            SampleEmbeddingHelper TrainingHelper dynamic_decode gather_tree""": (
+                "call the cell in a While, with topk and gather"
+            ),
+            """anchor_generator bipartite_match box_clip box_decoder_and_assign
+            collect_fpn_proposals deformable_conv deformable_roi_pooling density_prior_box
+            distribute_fpn_proposals generate_mask_labels generate_proposal_labels
+            generate_proposals locality_aware_nms matrix_nms multi_box_head polygon_box_transform
+            prroi_pool psroi_pool retinanet_detection_output retinanet_target_assign
+            roi_perspective_transform roi_pool rpn_target_assign ssd_loss target_assign
+            yolov3_loss""": "only the inference of one-stage detectors is offered; use py_func",
+            """MultivariateNormalDiag center_loss continuous_value_model filter_by_instag hash
+            inplace_abn random_crop sampled_softmax_with_cross_entropy similarity_focus
+            space_to_depth teacher_student_sigmoid_loss""": "compose it of others, or use py_func",
+            """addcmul clamp cross diag_embed elementwise_equal interpolate kron nonzero randint
+            randn randperm t trace""": "it was a preview of Paddle 2; call `paddle`'s function",
+            "load": "use fluid.io.load_vars",
         }
     ),
 )

@@ -171,8 +171,8 @@ class IfElse:
 
     @builder
     def __init__(self, cond: Variable, name: str | None = None) -> None:
-        flags = T.reshape(cond, [-1])
-        self._rows = [T.reshape(T.nonzero(x), [-1]) for x in (T.logical_not(flags), flags)]
+        flags = T.reshape(T.cast(cond, "int32"), [-1])
+        self._rows = [T.reshape(T.nonzero(flags == side), [-1]) for side in (0, 1)]
         self._outputs: list[list[Variable]] = [[], []]
         self._side: bool | None = None
 

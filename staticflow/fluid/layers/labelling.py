@@ -142,7 +142,7 @@ def _chunks(labels: Sequence[int], roles: str, kinds: int) -> Iterator[tuple[int
     start, open_kind, last_role = 0, kinds, ""
     for step, label in enumerate([*labels, kinds * len(roles)]):
         kind, role = label // len(roles), roles[label % len(roles)]
-        if kind != open_kind or role in "BS" or last_role in ("E", "S") or len(roles) == 1:
+        if kind != open_kind or role in "BS" or last_role in ("E", "S"):
             if open_kind != kinds:
                 yield start, step, open_kind
             start, open_kind = step, kind

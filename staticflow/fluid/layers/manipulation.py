@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 transpose, stack, unstack = layer(T.transpose), layer(T.stack), layer(T.unstack)
-shape, rank, slice, unbind = layer(T.shape), layer(T.rank), layer(T.slice), layer(T.unbind)
+shape, rank, slice, unbind = layer(T.shape), T.rank, layer(T.slice), layer(T.unbind)
 scatter_nd, shard_index = layer(T.scatter_nd), layer(T.shard_index)
 multiplex, index_sample = layer(T.multiplex), layer(T.index_sample)
 crop_tensor = layer(T.crop)

@@ -16,7 +16,7 @@ from staticflow.nn.functional.windows import is_channels_last
 from staticflow.nn.initializer import Normal
 from staticflow.nn.parameters import AttrLike, ParamAttr, make_parameter
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_variable
-from staticflow.tensor.building import emit
+from staticflow.tensor.building import constant, emit
 from staticflow.tensor.elementwise import activate
 
 __all__ = [
@@ -46,7 +46,7 @@ conv2d, conv2d_transpose = layer(static.nn.conv2d), layer(static.nn.conv2d_trans
 conv3d, conv3d_transpose = layer(static.nn.conv3d), layer(static.nn.conv3d_transpose)
 batch_norm, layer_norm = layer(static.nn.batch_norm), layer(static.nn.layer_norm)
 group_norm, data_norm = layer(static.nn.group_norm), layer(static.nn.data_norm)
-py_func = layer(static.py_func)
+py_func, bilinear_tensor_product = layer(static.py_func), layer(static.nn.bilinear_tensor_product)
 
 
 @layer
@@ -97,7 +97,7 @@ def label_smooth(
     name: str | None = None,
 ) -> Variable:
     """Mix a share `epsilon` of a prior, or of the uniform distribution, into one-hot labels."""
-    return F.label_smooth(label, prior_dist, epsilon, name)
+    return constant(F.label_smooth(label, prior_dist, epsilon, name))
 
 
 @layer
@@ -184,24 +184,6 @@ def affine_channel(
     attrs = {"axis": -1 if is_channels_last(data_layout) else 1}
     scaled = emit("elementwise_mul", {"X": x, "Y": scale}, attrs, name)
     return activate(emit("elementwise_add", {"X": scaled, "Y": bias}, attrs, name), act, name)
-
-
-@layer
-def bilinear_tensor_product(
-    x: Variable,
-    y: Variable,
-    size: int,
-    act: str | None = None,
-    name: str | None = None,
-    param_attr: AttrLike = None,
-    bias_attr: AttrLike = None,
-) -> Variable:
-    """Return `x[n] @ weight[k] @ y[n] + bias[k]`, for `size` new weights."""
-    name = name or names.generate("bilinear_tensor_product")
-    weight = make_parameter(name, [size, x.shape[1], y.shape[1]], x.dtype, param_attr)
-    has_bias = bias_attr is not False
-    bias = make_parameter(name, [1, size], x.dtype, bias_attr, is_bias=True) if has_bias else None
-    return activate(F.bilinear(x, y, weight, bias, name), act, name)
 
 
 @layer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from staticflow.fluid.layers.nn import fc
 from staticflow.fluid.layers.sequence_lod import emit_on_sequences
 from staticflow.fluid.layers.tensor import fill_constant_batch_size_like
 from staticflow.nn import functional as F
+from staticflow.nn.initializer import Initializer
 from staticflow.nn.layers.stepping import step_through
 from staticflow.nn.parameters import AttrLike, as_attr, make_parameter
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_variable
@@ -31,6 +33,7 @@ __all__ = [
     "dynamic_lstm",
     "dynamic_lstmp",
     "gru_unit",
+    "lstm",
     "lstm_unit",
     "rnn",
 ]
@@ -184,6 +187,41 @@ def lstm_unit(
     attrs = {"forget_bias": as_float("forget_bias", forget_bias)}
     cell, hidden = emit_all("lstm_unit", {"X": gates, "C_prev": cell_t_prev}, attrs, name)
     return hidden, cell
+
+
+@layer
+def lstm(
+    input: Variable,
+    init_h: Variable,
+    init_c: Variable,
+    max_len: int,
+    hidden_size: int,
+    num_layers: int,
+    dropout_prob: float = 0.0,
+    is_bidirec: bool = False,
+    is_test: bool = False,
+    name: str | None = None,
+    default_initializer: Initializer | None = None,
+    seed: int = -1,
+) -> tuple[Variable, ...]:
+    """Run stacked LSTMs over [steps, batch, features], with one parameter in cuDNN's layout."""
+    name, directions, rows = (
+        name or names.generate("cudnn_lstm"),
+        1 + bool(is_bidirec),
+        4 * hidden_size,
+    )
+    widths = [as_variable(input).shape[-1]] * directions
+    widths += [hidden_size * directions] * directions * (num_layers - 1)
+    shapes = [[rows, n] for width in widths for n in (width, hidden_size)] + [[rows]] * 2 * len(
+        widths
+    )
+    counts = list(map(math.prod, shapes))
+    flat = make_parameter(name, [sum(counts)], input.dtype, None, default_initializer)
+    weights = list(map(T.reshape, T.split(flat, counts), shapes))
+    attrs = {"mode": "LSTM", "num_layers": num_layers, "is_bidirec": bool(is_bidirec)}
+    attrs |= {"dropout_prob": float(dropout_prob), "is_test": bool(is_test), "seed": max(seed, 0)}
+    inputs = {"Input": [input], "PreState": [init_h, init_c], "WeightList": weights}
+    return tuple(emit_all("rnn", inputs, attrs, name))
 
 
 class RNNCell:

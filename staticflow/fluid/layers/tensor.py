@@ -51,7 +51,9 @@ __all__ = [
     "full_like",
     "gaussian_random",
     "gaussian_random_batch_size_like",
+    "get_tensor_from_selected_rows",
     "linspace",
+    "merge_selected_rows",
     "ones",
     "ones_like",
     "range",
@@ -101,6 +103,15 @@ def assign(input: Variable | ArrayLike, output: Variable | None = None) -> Varia
     if isinstance(input, Variable) and output is not None:
         return written(input, output)
     return written(T.assign(input), output)
+
+
+@layer
+def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:
+    """Return a copy: the gradient of a sparse embedding is a plain tensor here."""
+    return T.clone(x, name)
+
+
+get_tensor_from_selected_rows = merge_selected_rows
 
 
 @layer
@@ -343,23 +354,23 @@ def reverse(x: Variable, axis: Ints) -> Variable:
     return T.flip(x, axis)
 
 
-@layer
+@builder
 def argmax(x: Variable, axis: int = 0) -> Variable:
     """Return the position of the first maximum along `axis`."""
-    return T.argmax(x, axis)
+    return marked(T.argmax(x, axis))
 
 
-@layer
+@builder
 def argmin(x: Variable, axis: int = 0) -> Variable:
     """Return the position of the first minimum along `axis`."""
-    return T.argmin(x, axis)
+    return marked(T.argmin(x, axis))
 
 
 @layer
 def argsort(
     input: Variable, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """Return the sorted values, and where each came from."""
+    """Return the sorted values, which have no gradient, and where each came from."""
     attrs = {"axis": as_int("axis", axis), "descending": bool(descending)}
     values, positions = emit_all("argsort", {"X": input}, attrs, name)
-    return values, positions
+    return constant(values), positions

@@ -11,10 +11,11 @@ import numpy as np
 from staticflow._engine import ops
 from staticflow._engine.formats import program_desc
 from staticflow._engine.formats.attributes import FromTensors, encode
-from staticflow._engine.formats.dialect import paddle1
+from staticflow._engine.formats.dialect import paddle1_export
 from staticflow._engine.formats.dialect.export_layers import LAYER_RULES
 from staticflow._engine.formats.dialect.export_rules import EXPORT_RULES
-from staticflow._engine.formats.dialect.paddle1 import DROPPED
+from staticflow._engine.formats.dialect.paddle1_export import DROPPED
+from staticflow._engine.formats.dialect.paddle1_scans import write_scans
 from staticflow._engine.formats.dialect.pruning import drop_unused
 from staticflow._engine.formats.dialect.rewriting import (
     Rewriter,
@@ -31,7 +32,7 @@ from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.block import add_op
 from staticflow._engine.program.feeding import table_slots
 from staticflow._engine.program.labels import LABELS
-from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP
+from staticflow._engine.program.nesting import BRANCH_OP, CUSTOM_OP, LOOP_OP, SCAN_OP
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
 from staticflow._engine.program.transaction import unrecorded, warn_user
 from staticflow._engine.program.variable import set_type, type_of
@@ -56,25 +57,39 @@ def to_paddle(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> 
 def to_paddle_1(source: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
     """Spell the model for Paddle 1.8. If that cannot run it, warn, and spell it for who can."""
     try:
-        program = _translated(source, lambda op: (_keep if op.type in DROPPED else _translate)(op))
+        program = _translated(source, _translate_for_paddle_1)
     except NotImplementedError as error:
         if any(op.type == "py_func" for block in source.blocks for op in block.ops):
             raise
         warn_user(f"only staticflow can load this model, because {error}")
-        desc = program_desc.describe(source)
-        desc.version.is_untranslated = True
-        _add_interface(desc.blocks[0], feeds, fetches)
-        return desc
+        return _untranslated(source, feeds, fetches)
     older = program.clone()
-    rewrite(older, lambda op: paddle1.respell(Rewriter(op, _keep), op), "")
-    if lacking := {op.type for block in older.blocks for op in block.ops} - paddle1.OPS:
+    rewrite(older, lambda op: paddle1_export.respell(Rewriter(op, _keep), op), "")
+    if lacking := {op.type for block in older.blocks for op in block.ops} - paddle1_export.OPS:
         warn_user(f"Paddle 1.8 cannot run this model, because it lacks {sorted(lacking)}")
+        if SCAN_OP in {op.type for block in program.blocks for op in block.ops}:
+            return _untranslated(source, feeds, fetches)
         return _described(program, feeds, fetches)
     for variable in older.list_vars():
         set_type(variable, type_of(variable).with_shape(type_of(variable).shape or (1,)))
     desc = _described(older, feeds, fetches)
-    desc.version.number = paddle1.VERSION
+    desc.version.number = paddle1_export.VERSION
+    write_scans(desc)
     return desc
+
+
+def _untranslated(program: Program, feeds: Sequence[str], fetches: Sequence[str]) -> ProgramDesc:
+    desc = program_desc.describe(program)
+    desc.version.is_untranslated = True
+    _add_interface(desc.blocks[0], feeds, fetches)
+    return desc
+
+
+def _translate_for_paddle_1(op: Operator) -> None:
+    if op.type == SCAN_OP:
+        paddle1_export.with_states_stacked(Rewriter(op, _translate_for_paddle_1), op)
+    else:
+        (_keep if op.type in DROPPED else _translate)(op)
 
 
 def _keep(op: Operator) -> None:

@@ -13,7 +13,13 @@ from staticflow._engine.graph import BOOL, INT32, INT64
 from staticflow._engine.ops.slicing import FARTHEST
 from staticflow._engine.ops.suppression import COUNT_SLOTS
 from staticflow._engine.program import Operator
-from staticflow._engine.program.nesting import BRANCH_OP, LOOP_OP, outer_reads, outer_writes
+from staticflow._engine.program.nesting import (
+    BRANCH_OP,
+    LOOP_OP,
+    SCAN_OP,
+    outer_reads,
+    outer_writes,
+)
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
 
 IMPORT_RULES = Rules()
@@ -76,7 +82,8 @@ def _flatten_to_matrix(out: Rewriter, op: Operator) -> None:
 @rule("lookup_table")
 def _embedding_of_columns(out: Rewriter, op: Operator) -> None:
     ids = out.emit("squeeze2", {"X": op.input("Ids")}, axes=[-1])
-    desc_of(op).attrs.pop("entry", None)  # For parameter servers.
+    for name in "entry", "table_class":  # For parameter servers.
+        desc_of(op).attrs.pop(name, None)
     out.finish(op, "lookup_table_v2", {"Ids": ids, "W": op.input("W")})
 
 
@@ -349,12 +356,14 @@ def _write_to_array(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
-@rule(BRANCH_OP, LOOP_OP)
+@rule(BRANCH_OP, LOOP_OP, SCAN_OP)
 def _owner(out: Rewriter, op: Operator) -> None:
     """Paddle's lists of what a block reads and writes are loose, so they are made anew."""
     (block,) = sub_blocks_of(op)
-    desc_of(op).inputs["X" if op.type == LOOP_OP else "Input"] = [
+    desc_of(op).inputs["Input" if op.type == BRANCH_OP else "X"] = [
         x.name for x in outer_reads(block)
     ]
+    for slot in ("Sequences", "States") if op.type == SCAN_OP else ():
+        desc_of(op).inputs.setdefault(slot, [])
     desc_of(op).outputs["Out"] = [x.name for x in outer_writes(block)]
     out.keep(op)

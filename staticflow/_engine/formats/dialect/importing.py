@@ -9,6 +9,7 @@ from typing import Any
 from staticflow._engine import ops
 from staticflow._engine.compiler.tracing.tracer import RULES
 from staticflow._engine.formats.attributes import FromTensors
+from staticflow._engine.formats.dialect import paddle1_import
 from staticflow._engine.formats.dialect.import_rules import IMPORT_RULES
 from staticflow._engine.formats.dialect.rewriting import (
     Rewriter,
@@ -23,6 +24,7 @@ from staticflow._engine.program import Operator, Program
 from staticflow._engine.program.block import add_op
 from staticflow._engine.program.feeding import TABLE_TYPE, feeding_of, table_slots
 from staticflow._engine.program.labels import LABELS
+from staticflow._engine.program.nesting import SCAN_OP
 from staticflow._engine.program.operator import desc_of
 
 # These choose among kernels or devices, describe the op, or matter only to Paddle's gradients.
@@ -58,6 +60,7 @@ _IMPLEMENTED: dict[str, dict[str, object]] = {
     "kldiv_loss": {"reduction": "none"},
     "conditional_block": {"is_scalar_condition": True},
 }
+_SCAN_ATTRS = {"rows", "states", "new_states", "outputs", "reverse"}
 _LAYOUTS = {"NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout"}
 _CHOICES = {
     "data_format": _LAYOUTS,
@@ -73,14 +76,18 @@ _CHOICES = {
 }
 
 
-def from_paddle(
-    program: Program,
-    fetches: Collection[str],
-    respell: Rule = unchanged,
-    has_scalars: bool = True,
+def from_paddle(program: Program, fetches: Collection[str], respell: Rule = unchanged) -> None:
+    """`respell` first turns each op into ops of Paddle 2.6."""
+    _translate(program, fetches, respell, _accept)
+
+
+def from_paddle_1(program: Program, fetches: Collection[str]) -> None:
+    _translate(program, fetches, paddle1_import.respell, _accept_with_an_axis)
+
+
+def _translate(
+    program: Program, fetches: Collection[str], respell: Rule, accept: Callable[[Operator], None]
 ) -> None:
-    """`respell` first turns each op into ops of Paddle 2.6. Paddle 1 has no 0-d `scalars`."""
-    accept = _accept if has_scalars else _accept_with_an_axis
     read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
     read.update(fetches)
 
@@ -132,6 +139,7 @@ def check_native(op: Operator) -> None:
     """Drop the attributes that change nothing, and raise for what the definition lacks."""
     definition = ops.lookup(op.type)
     used = {*LABELS, *(definition.attributes if definition else ["sub_block", "axis", "use_stack"])}
+    used |= _SCAN_ATTRS if op.type == SCAN_OP else set()
     used |= {"seed"} if definition and definition.draws else set()
     used |= (
         {"is_scalar_condition"} if desc_of(op).attrs.get("is_scalar_condition") is True else set()
@@ -153,16 +161,14 @@ def check_native(op: Operator) -> None:
 
 
 def _accept_with_an_axis(op: Operator) -> None:
+    """Paddle 1 gives a single value the shape [1]."""
     _accept(op)
-    out = Rewriter(op, _accept)
-    if ops.lookup(op.type) and op.type != "assign":
-        for slot, names in desc_of(op).outputs.items():
-            if (
-                out.type_of(names[0]).shape == (1,)
-                and not (type := result_types(op)[slot][0]).shape
-            ):
-                result, names[0] = names[0], out.variable("scalar", type)
-                out.emit("reshape2", {"X": names[0]}, result, shape=[1])
+    out, outputs = Rewriter(op, _accept), desc_of(op).outputs
+    for slot, names in outputs.items() if ops.lookup(op.type) and op.type != "assign" else ():
+        type = result_types(op)[slot][0] if out.type_of(names[0]).shape == (1,) else None
+        if type and not type.shape:
+            result, names[0] = names[0], out.variable("scalar", type)
+            out.emit("reshape2", {"X": names[0]}, result, shape=[1])
 
 
 def _add_tables(op: Operator, outputs: Collection[str]) -> None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules, unchanged
-from staticflow._engine.graph import INT32, known
+from staticflow._engine.graph import BOOL, INT32, DType, known
+from staticflow._engine.ops import dtype_code
 from staticflow._engine.program import Operator
-from staticflow._engine.program.operator import desc_of
+from staticflow._engine.program.block import add_op
+from staticflow._engine.program.operator import desc_of, sub_blocks_of
 
 VERSION = 1_008_005
 
@@ -45,7 +48,8 @@ OPS = frozenset(
     softplus softshrink softsign split sqrt square squared_l2_norm squeeze2 stack stanh
     strided_slice sum swish tanh tanh_shrink tensor_array_to_tensor thresholded_relu top_k
     transpose2 tril_triu trilinear_interp unfold uniform_random unsqueeze2 unstack warpctc where
-    where_index while write_to_array yolo_box""".split()  # noqa: SIM905
+    where_index while write_to_array yolo_box
+    box_coder multiclass_nms prior_box scan""".split()  # noqa: SIM905
 )
 """Those that the rules leave, and that Paddle 1.8 has."""
 
@@ -53,6 +57,28 @@ OPS = frozenset(
 def respell(out: Rewriter, op: Operator) -> None:
     """Take an op of Paddle 2.6. It stays as it is, if Paddle 1.8 has nothing like it."""
     RULES.get(op.type, unchanged)(out, op)
+
+
+def with_states_stacked(out: Rewriter, op: Operator) -> None:
+    """Paddle's `recurrent` gives no last states, so cut them from stacks of all the states."""
+    desc, (body,) = desc_of(op), sub_blocks_of(op)
+    read = desc.inputs["Sequences"] + desc.inputs["X"]
+    if desc.outputs["Out"] or len(set(read)) < len(read):
+        raise NotImplementedError("that writes outer variables, or reads a sequence twice")
+    inner, steps = (
+        Rewriter(body.ops[-1], partial(add_op, body)),
+        out.type_of(op.input("Sequences")[0]).shape[0],
+    )
+    types = list(map(out.type_of, lasts := desc.outputs["LastStates"]))
+    stacks = [out.variable("states", type.with_shape((steps, *type.shape))) for type in types]
+    copies = [inner.emit("assign", {"X": name}) for name in desc.attrs["new_states"]]
+    desc.attrs["outputs"] = [*desc.attrs["outputs"], *copies]
+    desc.outputs |= {"Stacks": desc.outputs["Stacks"] + stacks, "LastStates": []}
+    add_op(op.block, op)
+    start, end = (0, 1) if op.attr("reverse") else (-1, 2**31 - 1)
+    for stack, last in zip(stacks, lasts, strict=True):
+        row = out.emit("slice", {"Input": stack}, axes=[0], starts=[start], ends=[end])
+        out.emit("squeeze2", {"X": row}, last, axes=[0])
 
 
 def _rename(op: Operator, op_type: str, *dropped: str, **renamed: str) -> None:
@@ -89,7 +115,7 @@ def _expand(out: Rewriter, op: Operator) -> None:
         desc_of(op).inputs["X"] = [out.emit("unsqueeze2", {"X": op.input("X")}, axes=axes)]
     slots = {"RepeatTimes": "ExpandTimes", "repeat_times_tensor": "expand_times_tensor"}
     _rename(op, "expand", repeat_times="expand_times", **slots)
-    out.keep(op)
+    out.keep(_with_int32_sizes(out, op))
 
 
 @rule("top_k_v2")
@@ -104,7 +130,7 @@ def _interpolate(out: Rewriter, op: Operator) -> None:
     factor, *others = op.attr("scale") or [0.0]
     if not factor % 1 and all(other == factor for other in others):
         op.type, desc_of(op).attrs["scale"] = op.type.removesuffix("_v2"), float(factor)
-    out.keep(op)
+    out.keep(op if "Scale" in desc_of(op).inputs else _with_int32_sizes(out, op))
 
 
 @rule("pad3d")
@@ -143,6 +169,9 @@ def _flatten(out: Rewriter, op: Operator) -> None:
 
 @rule("reshape2")
 def _reshape(out: Rewriter, op: Operator) -> None:
+    if not out.type_of(*op.input("X")).shape and op.attr("shape") == [1]:  # It may be a bool.
+        out.emit("assign", {"X": op.input("X")}, op.output("Out"))
+        return
     desc_of(op).attrs["shape"] = op.attr("shape") or [1]
     out.keep(_with_int32_sizes(out, op))
 
@@ -165,8 +194,45 @@ def _slice(out: Rewriter, op: Operator) -> None:
 def _with_int32_sizes(out: Rewriter, op: Operator) -> Operator:
     inputs = desc_of(op).inputs
     for slot in inputs.keys() - {"X", "Input"}:
-        inputs[slot] = [out.cast(name, INT32) for name in inputs[slot]]
+        inputs[slot] = [_as_int32_vector(out, name) for name in inputs[slot]]
     return op
+
+
+def _as_int32_vector(out: Rewriter, name: str) -> str:
+    type = out.type_of(name)
+    name = name if type.shape else out.emit("reshape2", {"X": name}, shape=[1])
+    return name if type.dtype == INT32 else _cast(out, name, INT32)
+
+
+@rule(*[f"reduce_{x}" for x in ("sum", "mean", "max", "min", "prod", "all", "any")])
+def _reduce(out: Rewriter, op: Operator) -> None:
+    if not op.attr("dim"):
+        desc_of(op).attrs |= {"dim": [0], "reduce_all": True}
+    out.keep(op)
+
+
+@rule("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+def _compare(out: Rewriter, op: Operator) -> None:
+    """Only the second operand is broadcast."""
+    (x,), (y,) = op.input("X"), op.input("Y")
+    if out.type_of(x).shape != out.type_of(*op.output("Out")).shape:
+        zeros = out.emit("fill_any_like", {"X": y}, value=0.0)
+        desc_of(op).inputs["X"] = [out.binary("elementwise_add", x, zeros)]
+    out.keep(op)
+
+
+@rule("conv3d_transpose")
+def _layout_of_images(out: Rewriter, op: Operator) -> None:
+    desc_of(op).attrs["data_format"] = op.attr("data_format").replace("D", "")
+    out.keep(op)
+
+
+@rule("log_softmax")
+def _log_softmax(out: Rewriter, op: Operator) -> None:
+    (x,), over = op.input("X"), {"dim": [op.attr("axis")], "keep_dim": True}
+    x = out.binary("elementwise_sub", x, out.emit("reduce_max", {"X": x}, (), **over))
+    total = out.emit("reduce_sum", {"X": out.emit("exp", {"X": x})}, (), **over)
+    out.binary("elementwise_sub", x, out.emit("log", {"X": total}), op.output("Out"))
 
 
 @rule("arg_max", "arg_min")
@@ -176,3 +242,22 @@ def _position(out: Rewriter, op: Operator) -> None:
         return
     position, result = out.intercept(op, "Out")
     out.emit("unsqueeze2", {"X": position}, result, axes=[op.attr("axis")])
+
+
+@rule("expand_v2")
+def _broadcast(out: Rewriter, op: Operator) -> None:
+    """Add zeros of the shape."""
+    (x,), inputs, dtype = op.input("X"), desc_of(op).inputs, out.type_of(*op.input("X")).dtype
+    if "expand_shapes_tensor" in inputs:
+        out.keep(op)
+        return
+    summed, sizes = INT32 if dtype == BOOL else dtype, [abs(size) for size in op.attr("shape")]
+    zeros = out.variable("zeros", out.type_of(*op.output("Out"))._replace(dtype=summed))
+    shape = {"ShapeTensor": inputs.get("Shape", [])}
+    out.emit("fill_constant", shape, zeros, shape=sizes, dtype=dtype_code(summed), value=0.0)
+    _cast(out, out.binary("elementwise_add", zeros, _cast(out, x, summed)), dtype, op.output("Out"))
+
+
+def _cast(out: Rewriter, x: str, dtype: DType, into: Sequence[str] = ()) -> str:
+    codes = {"in_dtype": dtype_code(out.type_of(x).dtype), "out_dtype": dtype_code(dtype)}
+    return out.emit("cast", {"X": x}, into, **codes)

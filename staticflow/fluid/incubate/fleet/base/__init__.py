@@ -1,0 +1,1 @@
+"""A path that scripts import. What it leads to is refused by name."""
