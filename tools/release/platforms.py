@@ -63,6 +63,7 @@ class Platform(NamedTuple):
     emulator: str
     conda_name: str
     wheel_tags: list[str]
+    extra_wheels: list[str]
     site_packages: str
     python: Callable[[Path], list[str | Path]]
 
@@ -72,18 +73,27 @@ PLATFORMS = {
         "qemu-aarch64-static",
         "linux-aarch64",
         [f"manylinux_2_{minor}_aarch64" for minor in range(17, 35)],
+        [],
         f"lib/python{VERSION}/site-packages",
         under_qemu,
     ),
-    "windows": Platform("wine", "win-64", ["win_amd64"], "Lib/site-packages", under_wine),
+    "windows": Platform(
+        "wine",
+        "win-64",
+        ["win_amd64"],
+        # pip overlooks that Windows needs the first. Later safetensors need what Wine 8 lacks.
+        ["colorama", "safetensors==0.4.2"],
+        "Lib/site-packages",
+        under_wine,
+    ),
 }
 
 
 def install(platform: Platform, home: Path) -> None:
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
-    # pip judges conditions by this system, so it overlooks that Windows needs colorama.
-    wanted = [*setup["options"]["install_requires"].strip().splitlines(), "pytest", "colorama"]
+    wanted = setup["options"]["install_requires"].strip().splitlines()
+    wanted += ["mpmath", "pytest", *platform.extra_wheels]
     receipt = home / "installed.txt"
     if receipt.exists() and receipt.read_text().splitlines() == wanted:
         return
