@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from staticflow._engine.formats.files import replacing
-from staticflow._engine.strategy.data import strategy_from
+from staticflow._engine.strategy.data import as_meant, strategy_from
 from staticflow._engine.strategy.options import OPTIONS
 
 if sys.version_info >= (3, 11):
@@ -24,7 +24,7 @@ _SECTIONS = {"graph_config", "pipelining_config", "precision_config", "options"}
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
     flags = {name: x for name, x in vars(arguments).items() if name in OPTIONS and x is not None}
-    flags |= dict(arguments.set)
+    flags |= dict(as_meant(*pair) for pair in arguments.set)
     stored = read_options(Path(arguments.strategy)) if arguments.strategy else {}
     options = stored | dict(_switches(flags)) | flags
     if "replicated_graph_count" in flags:
@@ -93,7 +93,7 @@ def _flattened(tables: dict[str, Any]) -> dict[str, Any]:
         elif isinstance(value, dict) and any(option.startswith(f"{name}.") for option in OPTIONS):
             pairs += _flattened({f"{name}.{key}": item for key, item in value.items()}).items()
         else:
-            pairs.append((name, value))
+            pairs.append(as_meant(name, value))
     return _without_repeats(pairs)
 
 

@@ -170,12 +170,41 @@ class StrategyFileTest(CommandTestCase):
                 content = text.replace("\n", "\r\n").encode(encoding)
                 self.assertEqual(self.read("strategy.txt", content), options)
 
+    def test_names_and_values_as_people_type_them(self):
+        typed = b"""
+            Num-IPUs = 2.0
+            micro_batch_size = " 4"
+            device_memory_limit = 9e8
+            enable_fp16 = "True"
+            enable_pipelining = 0
+            loss_scaling = "128"
+            location_weight = {on_chip = 0.0}
+            accumulate_outer_fragment = {2 = [1.0]}
+        """
+        meant = {
+            "num_ipus": 2,
+            "micro_batch_size": 4,
+            "device_memory_limit": 900_000_000,
+            "enable_fp16": True,
+            "enable_pipelining": False,
+            "loss_scaling": 128.0,
+            "location_weight": {"on_chip": 0},
+            "accumulate_outer_fragment": {2: [1]},
+        }
+        self.assertEqual(repr(self.read("s.toml", typed)), repr(meant))
+
     def test_mistakes_name_the_file_and_the_cause(self):
         for name, content, message in [
             ("s.json", b'{"num_ipus":\n}', "line 2"),
             ("s.json", b'{"num_ipus": 2, "options": {"num_ipus": 4}}', "set twice"),
             ("s.json", b"[2]", "table of options"),
-            ("s.toml", b'num_ipus = "2"', "must be an int"),
+            ("s.toml", b"num_ipus = 2.5", "must be an int"),
+            ("s.toml", b'num_ipus = "1.000"', "must be an int"),
+            ("s.toml", b"random_seed = 1e19", "must be an int"),
+            ("s.toml", b"num_ipus = true", "must be an int"),
+            ("s.toml", b"num_ipus = 2\nNum-IPUs = 4", "set twice"),
+            ("s.toml", b"enable_fp16 = 2", "True or False"),
+            ("s.toml", b'patterns = {InPlace = "maybe"}', "True or False"),
             ("s.toml", b"\nnum_ipus: 2", "line 2"),
         ]:
             with self.subTest(content), self.assertRaisesRegex(ValueError, f"{name}.*{message}"):

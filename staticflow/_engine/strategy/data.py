@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from staticflow._engine.strategy.ipu_strategy import IpuStrategy
-from staticflow._engine.strategy.option_types import OuterFragment
+from staticflow._engine.strategy.option_types import Flag, plain
 from staticflow._engine.strategy.options import OPTIONS, PATTERNS, PATTERNS_OFF
+
+_NAMES = {plain(name): name for name in OPTIONS}
 
 
 def options_of(strategy: IpuStrategy) -> dict[str, Any]:
@@ -34,18 +36,14 @@ def strategy_from(options: object) -> IpuStrategy:
                 strategy.set_options({"custom_op": mapping})
         elif name == "patterns" and isinstance(value, dict):
             for pattern, is_on in value.items():
-                (strategy.enable_pattern if is_on else strategy.disable_pattern)(pattern)
+                flag = Flag().assign(f"the pattern {pattern!r}", None, Flag().meant(is_on))
+                (strategy.enable_pattern if flag else strategy.disable_pattern)(pattern)
         else:
-            strategy.set_options({name: _with_number_keys(name, value)})
+            strategy.set_options(dict([as_meant(name, value)]))
     return strategy
 
 
-def _with_number_keys(name: str, value: object) -> object:
-    """Neither format can write a number as a key."""
-    if (
-        name in OPTIONS
-        and isinstance(OPTIONS[name].kind, OuterFragment)
-        and isinstance(value, dict)
-    ):
-        return {int(key) if key.isdecimal() else key: item for key, item in value.items()}
-    return value
+def as_meant(name: str, value: object) -> tuple[str, object]:
+    """Return an option as IpuStrategy takes it, from the way that a person has typed it."""
+    name = _NAMES.get(plain(name), name)
+    return name, OPTIONS[name].kind.meant(value) if name in OPTIONS else value

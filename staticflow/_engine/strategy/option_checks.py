@@ -8,8 +8,8 @@ from typing import Any
 
 from staticflow._engine.strategy import numerics
 from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS, past_the_limit
-from staticflow._engine.strategy.option_types import one_of
-from staticflow._engine.strategy.options import GROUP_SIZES, SHARDS, Schedule
+from staticflow._engine.strategy.option_types import Word, one_of
+from staticflow._engine.strategy.options import GROUP_SIZES, OPTIONS, PARTIALS, SHARDS
 
 Values = Mapping[str, Any]
 
@@ -20,14 +20,7 @@ _COUNTS = (
     "accumulation_factor",
     "replicated_graph_count",
 )
-_STATE_TYPES = ("accl1_type", "accl2_type", "accl3_type")
-_PARTIALS = ("", "half", "float")
-_CHOICES = {
-    **dict.fromkeys(_STATE_TYPES, ("FLOAT", "FLOAT16")),
-    "partials_type_matmuls": _PARTIALS,
-    "pipeline_schedule": tuple(schedule.value for schedule in Schedule),
-    "weight_decay_mode": ("", "decay", "l2_regularization"),
-}
+_CHOICES = {name: x.kind.choices for name, x in OPTIONS.items() if isinstance(x.kind, Word)}
 _PROPORTIONS = (
     "available_memory_proportion",
     "automatic_loss_scaling_settings.bin_edge_location",
@@ -44,9 +37,9 @@ def out_of_range(values: Values) -> Iterator[str]:
     for name, choices in _CHOICES.items():
         if values[name] not in choices:
             yield f"{name} must be {one_of(choices)}, but is {values[name]!r}."
-    if (partials := _convolution_partials(values)) not in _PARTIALS:
+    if (partials := _convolution_partials(values)) not in PARTIALS.choices:
         name = "convolution_options['partialsType']"
-        yield f"{name} must be {one_of(_PARTIALS)}, but is {partials!r}."
+        yield f"{name} must be {one_of(PARTIALS.choices)}, but is {partials!r}."
     for name in _PROPORTIONS:
         if not 0 <= values[name] <= 1:
             yield f"{name} must be from 0 to 1, but is {values[name]}."

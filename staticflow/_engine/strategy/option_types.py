@@ -5,9 +5,11 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ import numpy as np
 from staticflow._engine.strategy.limits import past_the_limit
 
 LARGEST_INT = 2**64 - 1
+_INEXACT_FLOATS = 2**53
+_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 class OptionType(ABC):
@@ -24,12 +29,19 @@ class OptionType(ABC):
     def assign(self, name: str, current: Any, given: object) -> Any:
         """Return the option's value after `given` is set, or raise ValueError."""
 
+    def meant(self, typed: object) -> object:
+        """Return what a value in a file or a command clearly means, or else the value itself."""
+        return typed
+
 
 class Flag(OptionType):
     def assign(self, name: str, current: Any, given: object) -> bool:
         if not isinstance(given, bool | np.bool_):
             raise mismatch(name, "True or False", given)
         return bool(given)
+
+    def meant(self, typed: object) -> object:
+        return _FLAGS.get(str(typed).strip().lower().removesuffix(".0"), typed)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,13 @@ class Whole(OptionType):
             raise mismatch(name, f"an int from 0 to {largest}", given)
         return int(given)
 
+    def meant(self, typed: object) -> object:
+        if isinstance(typed, float) and typed.is_integer() and abs(typed) < _INEXACT_FLOATS:
+            return int(typed)
+        # In some countries "1.000" is a thousand.
+        digits = isinstance(typed, str) and re.fullmatch(r"([0-9]{1,20})(\.00?)?", typed.strip())
+        return int(digits[1]) if digits else typed
+
 
 @dataclass(frozen=True)
 class Count(OptionType):
@@ -56,12 +75,20 @@ class Count(OptionType):
             raise ValueError(f"IpuStrategy: {past_the_limit(name, int(given), self.limit)}.")
         return Whole(self.limit).assign(name, current, given)
 
+    def meant(self, typed: object) -> object:
+        return Whole().meant(typed)
+
 
 class Real(OptionType):
     def assign(self, name: str, current: Any, given: object) -> float:
         if isinstance(given, bool) or not isinstance(given, numbers.Real) or math.isnan(given):
             raise mismatch(name, "a number", given)
         return float(given)
+
+    def meant(self, typed: object) -> object:
+        with suppress(ValueError):
+            return float(typed) if isinstance(typed, str) else typed
+        return typed
 
 
 @dataclass(frozen=True)
@@ -74,6 +101,22 @@ class Text(OptionType):
         if self.choices and given not in self.choices:
             raise mismatch(name, one_of(self.choices), given)
         return given
+
+
+@dataclass(frozen=True)
+class Word(OptionType):
+    """One of `choices` in any case, and with any hyphens, spaces or underscores.
+
+    Other text is kept as it is, and refused when a program is compiled, as in Paddle.
+    """
+
+    choices: tuple[str, ...]
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+
+    def assign(self, name: str, current: Any, given: object) -> str:
+        text, known = Text().assign(name, current, given), {x: x for x in self.choices}
+        spellings = {plain(x): choice for x, choice in (known | dict(self.synonyms)).items()}
+        return spellings.get(plain(text), text)
 
 
 class Function(OptionType):
@@ -125,6 +168,11 @@ class Record(OptionType):
             record[key] = self.fields[key].assign(f"{name}[{key!r}]", record.get(key), value)
         return record
 
+    def meant(self, typed: object) -> object:
+        if not isinstance(typed, dict):
+            return typed
+        return {k: self.fields[k].meant(x) if k in self.fields else x for k, x in typed.items()}
+
 
 class OuterFragment(OptionType):
     """One schedule, with the IPUs that it leaves out."""
@@ -136,6 +184,18 @@ class OuterFragment(OptionType):
                 ipus = [Whole().assign(f"an IPU of {name}", None, ipu) for ipu in excluded]
                 return {Whole(3).assign(f"the schedule of {name}", None, schedule): ipus}
         raise mismatch(name, "a dict of one entry, {schedule: [excluded IPUs]}", given)
+
+    def meant(self, typed: object) -> object:
+        """Neither JSON nor TOML can write a number as a key."""
+        if not isinstance(typed, dict) or len(typed) != 1:
+            return typed
+        ((schedule, ipus),), whole = typed.items(), Whole().meant
+        return {whole(schedule): list(map(whole, ipus)) if isinstance(ipus, list) else ipus}
+
+
+def plain(name: str) -> str:
+    """Leave out what people vary as they type a name."""
+    return re.sub(r"[\s_\-\u2010-\u2015]", "", name).lower()
 
 
 def one_of(choices: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ from staticflow._engine.strategy.option_types import (
     TextList,
     TextMap,
     Whole,
+    Word,
 )
 
 UNSET_SEED = LARGEST_INT
@@ -34,6 +35,20 @@ class Schedule(enum.Enum):
     GPIPE = "gpipe"
     INTERLEAVED = "interleaved"
     ZERO_BUBBLE = "zero_bubble"
+
+
+_SCHEDULES = Word(
+    tuple(schedule.value for schedule in Schedule),
+    {
+        "one_f_one_b": "1f1b",
+        "F-then-B": "gpipe",  # Paddle's fleet has this name, and the next.
+        "VPP": "interleaved",
+        "interleaved 1F1B": "interleaved",
+        "ZB": "zero_bubble",
+    },
+)
+_STATE_TYPES = Word(("FLOAT", "FLOAT16"), {"float32": "FLOAT", "half": "FLOAT16"})
+PARTIALS = Word(("", "half", "float"), {"float16": "half", "float32": "float"})
 
 
 class Option(NamedTuple):
@@ -89,7 +104,7 @@ SEMANTIC: dict[str, Option] = {
     "enable_distributed_replicated_graphs": _scalar(False),
     "global_replication_factor": Option(Count(MAX_IPUS), 1),
     "global_replica_offset": _scalar(0),
-    "pipeline_schedule": _scalar(Schedule.ONE_F_ONE_B.value),
+    "pipeline_schedule": Option(_SCHEDULES, Schedule.ONE_F_ONE_B.value),
     "auto_recomputation": _enum(0, largest=4),
     "device_memory_limit": _scalar(0),
     "random_seed": _scalar(UNSET_SEED),
@@ -103,15 +118,15 @@ SEMANTIC: dict[str, Option] = {
     "loss_scaling": _scalar(1.0),
     "enable_fp16": _scalar(False),
     "enable_stochastic_rounding": _scalar(False),
-    "partials_type_matmuls": _scalar(""),
+    "partials_type_matmuls": Option(PARTIALS, ""),
     "enable_half_partial": _scalar(False),
-    "accl1_type": _scalar("FLOAT"),
-    "accl2_type": _scalar("FLOAT"),
-    "accl3_type": _scalar("FLOAT"),
+    "accl1_type": Option(_STATE_TYPES, "FLOAT"),
+    "accl2_type": Option(_STATE_TYPES, "FLOAT"),
+    "accl3_type": Option(_STATE_TYPES, "FLOAT"),
     "use_no_bias_optimizer": _scalar(False),
     "scaled_optimizer_state": _scalar(False),
     "max_weight_norm": _scalar(65504.0),
-    "weight_decay_mode": _scalar(""),
+    "weight_decay_mode": Option(Word(("", "decay", "l2_regularization")), ""),
     "lr": _scalar(0.0),
     "is_dynamic": _scalar(False),
     "enable_serialized_matmuls": _scalar(True),

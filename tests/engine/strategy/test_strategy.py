@@ -58,6 +58,20 @@ class ReadBackTest(unittest.TestCase):
             actual = strategy_with({name: given}).get_option(name)
             self.assertEqual((actual, type(actual)), (expected, type(expected)))
 
+    def test_words_are_taken_as_people_spell_them(self):
+        for name, expected, spellings in [
+            ("pipeline_schedule", "1f1b", ["1F1B", " 1f-1b"]),
+            ("pipeline_schedule", "gpipe", ["GPipe", "G-Pipe", "FThenB"]),
+            ("pipeline_schedule", "interleaved", ["Interleaved", "Interleaved1F1B"]),
+            ("pipeline_schedule", "zero_bubble", ["zero-bubble", "ZeroBubble", "Zero Bubble"]),
+            ("accl1_type", "FLOAT16", ["float16", "half"]),
+            ("weight_decay_mode", "l2_regularization", ["L2Regularization"]),
+        ]:
+            for spelling in spellings:
+                self.assertEqual(strategy_with({name: spelling}).get_option(name), expected)
+        halved = strategy_with({"partials_type_matmuls": "HALF"})
+        self.assertTrue(halved.get_option("enable_half_partial"))
+
     def test_lists_append_and_dicts_merge(self):
         strategy = strategy_with({"dot_checks": ["Fwd0"], "engine_options": {"a": 1, "b": "x"}})
         strategy.set_options({"dot_checks": {"Fwd0", "Final"}, "engine_options": {"b": "y"}})
@@ -226,7 +240,7 @@ class CompileCheckTest(unittest.TestCase):
             (PIPELINED | {"enable_manual_shard": False}, "sharding is off"),
             (PIPELINED | REPLICATED, "2 IPUs for each replica"),
             ({"pipeline_schedule": "gpipe"}, "'gpipe', but enable_pipelining is False"),
-            ({"pipeline_schedule": "zero-bubble"}, "must be one of '1f1b', 'gpipe'"),
+            ({"pipeline_schedule": "no-bubble"}, "must be one of '1f1b', 'gpipe'"),
             ({"location_optimizer": {"sharding_domain_with_consecutive": 2}}, "must divide"),
             ({"auto_recomputation": 3}, "enable_pipelining is False"),
             ({"accl2_type": "DOUBLE"}, "accl2_type must be one of 'FLOAT', 'FLOAT16'"),
