@@ -304,5 +304,5 @@ class CommandTest(OnnxCase):
     def test_a_missing_extra_gives_the_install_command(self):
         with mock.patch.dict(sys.modules, onnx=None):
             del sys.modules["staticflow.onnx"]
-            with self.assertRaisesRegex(ModuleNotFoundError, r"pip install 'staticflow\[onnx\]'"):
+            with self.assertRaisesRegex(ModuleNotFoundError, 'pip install "onnx>='):
                 __import__("staticflow.onnx")

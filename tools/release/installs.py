@@ -3,7 +3,8 @@
     python tools/release/installs.py [--python PYTHON] [wheel] [sdist] [git]
 
 Each gets a new environment and kernel cache outside the checkout, and a PATH that holds only git,
-so no C compiler. It downloads the dependencies, and takes a few minutes.
+so no C compiler. The first also gets the `torch` extra, and trains under `torch.compile`. It
+downloads the dependencies, and takes a few minutes.
 """
 
 import argparse
@@ -18,6 +19,18 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 KINDS = ("wheel", "sdist", "git")
 LEAST_ACCURACY = 97
+FINDS_THE_BACKEND = """
+from importlib.metadata import entry_points
+(backend,) = entry_points(group="torch_dynamo_backends", name="staticflow")
+"""
+TRAINS_UNDER_TORCH = """
+import sys, torch
+layer, x = torch.nn.Linear(4, 3), torch.randn(5, 4)
+assert "staticflow" not in sys.modules
+losses = [f(x).tanh().sum() for f in (layer, torch.compile(layer, backend="staticflow"))]
+torch.testing.assert_close(*[torch.autograd.grad(loss, layer.weight) for loss in losses])
+assert "staticflow._engine.runtime.split_step" in sys.modules
+"""
 
 
 def run(folder: Path, *command: str | Path) -> str:
@@ -30,7 +43,7 @@ def run(folder: Path, *command: str | Path) -> str:
     return done.stdout
 
 
-def make_environment(python: str, folder: Path, requirement: str | Path) -> Path:
+def make_environment(python: str, folder: Path, requirement: str) -> Path:
     """Return the folder of its commands, which is not on the PATH."""
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/git").symlink_to(shutil.which("git") or sys.exit("git is not on the PATH"))
@@ -39,17 +52,17 @@ def make_environment(python: str, folder: Path, requirement: str | Path) -> Path
     return folder / "venv/bin"
 
 
-def make_sources(python: str, folder: Path, clone: Path) -> dict[str, str | Path]:
+def make_sources(python: str, folder: Path, clone: Path) -> dict[str, str]:
     """The wheel is built from the sdist, so it lacks whatever that does."""
     commands = make_environment(python, folder, "build")
     run(folder, "git", "clone", ROOT, clone)
     run(folder, commands / "python", "-m", "build", "--outdir", ".", clone)
     (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
-    return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{clone.as_uri()}"}
 
 
-def check(python: str, folder: Path, clone: Path, source: str | Path) -> str:
-    commands = make_environment(python, folder, source)
+def check(python: str, folder: Path, clone: Path, source: str, with_torch: bool) -> str:
+    commands = make_environment(python, folder, f"staticflow{'[torch]' * with_torch} @ {source}")
     (package,) = folder.glob("venv/lib/*/site-packages/staticflow")
     committed = run(folder, "git", "-C", clone / "staticflow", "ls-files")
     if missing := [name for name in committed.splitlines() if not (package / name).exists()]:
@@ -59,7 +72,9 @@ def check(python: str, folder: Path, clone: Path, source: str | Path) -> str:
     accuracy = re.search(r"accuracy.*?([\d.]+)%", report)
     if not accuracy or float(accuracy[1]) < LEAST_ACCURACY:
         sys.exit(f"{report}\nThe demo from {source} did not reach {LEAST_ACCURACY}%")
-    return f"the demo reached {accuracy[1]}%"
+    run(folder, commands / "python", "-c", TRAINS_UNDER_TORCH if with_torch else FINDS_THE_BACKEND)
+    backend = "gave eager's gradients" if with_torch else "is registered"
+    return f"the demo reached {accuracy[1]}%, and the back end of torch.compile {backend}"
 
 
 def main() -> None:
@@ -76,8 +91,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
         sources = make_sources(python, Path(scratch, "build"), clone)
-        for kind in dict.fromkeys(arguments.kinds or KINDS):
-            print(f"{kind}: {check(python, Path(scratch, kind), clone, sources[kind])}", flush=True)
+        for number, kind in enumerate(dict.fromkeys(arguments.kinds or KINDS)):
+            outcome = check(python, Path(scratch, kind), clone, sources[kind], number == 0)
+            print(f"{kind}: {outcome}", flush=True)
 
 
 if __name__ == "__main__":
