@@ -21,7 +21,7 @@ from staticflow._engine.diagnostics.verification import verify
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import DType as _DType
 from staticflow._engine.ops import as_dtype as _as_dtype
-from staticflow._engine.program.random_stream import seed
+from staticflow._engine.program.random_stream import get_rng_state, seed, set_rng_state
 from staticflow._engine.runtime import CPUPlace
 from staticflow._engine.runtime.compilation_log import compilation_count, compilations
 from staticflow._version import VERSION as __version__
@@ -39,6 +39,7 @@ from staticflow.utils.reader import batch
 
 if _typing.TYPE_CHECKING:  # These are imported on first use.
     from staticflow import (
+        amp,
         base,
         dataset,
         datasets,
@@ -61,6 +62,7 @@ __all__ = [
     "ParamAttr",
     "Tensor",
     "__version__",
+    "amp",
     "autograd",
     "base",
     "batch",
@@ -82,6 +84,7 @@ __all__ = [
     "fluid",
     "framework",
     "get_flags",
+    "get_rng_state",
     "grad",
     "in_dynamic_mode",
     "incubate",
@@ -108,6 +111,7 @@ __all__ = [
     "seed",
     "set_flags",
     "set_grad_enabled",
+    "set_rng_state",
     "static",
     "tensor",
     "testing",

@@ -2,7 +2,7 @@
 
 from staticflow.autograd.functions import backward, grad
 from staticflow.autograd.py_layer import PyLayer, PyLayerContext
-from staticflow.autograd.switches import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from staticflow.tensor.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 
 __all__ = [
     "PyLayer",

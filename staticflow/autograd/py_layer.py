@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ from staticflow._engine.eager.recording import record_with_gradient
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import TensorType
 from staticflow._engine.program import Variable
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.variable import type_of
-from staticflow.autograd.switches import no_grad
+from staticflow.static.custom import append_custom_op
+from staticflow.tensor.grad_mode import no_grad
 
 
 class PyLayerContext:
@@ -61,8 +64,9 @@ class PyLayer:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Return what `forward` does, with gradients that come from `backward`."""
         context, operands = PyLayerContext(), _tensors_in([*args, *kwargs.values()])
-        if not all(isinstance(x, Tensor) for x in operands):
+        if MODE.is_static or not all(isinstance(x, Tensor) for x in operands):
             return _appended(cls, context, operands, args, kwargs)
+        MODE.show_dynamic()
         with no_grad():
             returned = cls.forward(context, *args, **kwargs)
         results = _tensors_in(returned)
@@ -105,4 +109,11 @@ def _gradients(
 def _appended(
     layer: type[PyLayer], context: PyLayerContext, operands: list[Any], args: Any, kwargs: Any
 ) -> Any:
-    raise NotImplementedError("a PyLayer needs dynamic tensors; in a Program, use static.custom_op")
+    """In a Program it is a custom op, and both methods are called once."""
+
+    def backward(grad: Any, out: Any) -> list[Any]:
+        grads = leaves(grad)
+        return _gradients(layer, context, grads, list(map(type_of, grads)), len(operands))
+
+    forward = functools.partial(layer.forward, context, *args, **kwargs)
+    return append_custom_op(layer.__name__, forward, operands, backward)

@@ -9,6 +9,7 @@ from staticflow.fluid import (
     contrib,
     core,
     data_feeder,
+    dygraph,
     executor,
     framework,
     initializer,
@@ -39,6 +40,7 @@ from staticflow.fluid.core import (
     Tensor,
 )
 from staticflow.fluid.data_feeder import *
+from staticflow.fluid.dygraph import Layer, Linear, disable_dygraph, enable_dygraph
 from staticflow.fluid.executor import *
 from staticflow.fluid.framework import *
 from staticflow.fluid.input import *
@@ -52,6 +54,8 @@ __all__ = [
     "CUDAPinnedPlace",
     "CUDAPlace",
     "IPUPlace",
+    "Layer",
+    "Linear",
     "LoDTensor",
     "Scope",
     "Tensor",
@@ -63,6 +67,9 @@ __all__ = [
     "contrib",
     "core",
     "data_feeder",
+    "disable_dygraph",
+    "dygraph",
+    "enable_dygraph",
     "executor",
     "framework",
     "gradients",

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from staticflow import tensor
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Variable, builder, default_main_program, program_guard
 from staticflow._engine.program.program import are_related
 from staticflow._engine.program.structures import map_leaves
@@ -99,7 +100,7 @@ def _respell(method: str, own: Callable[..., Variable | None] | None = None) -> 
     def call(x: Variable, *others: Any, **options: Any) -> Any:
         if not getattr(x, _MARK, False):
             return usual(x, *others, **options)
-        is_at_home = are_related(default_main_program(), x.block.program)
+        is_at_home = isinstance(x, Tensor) or are_related(default_main_program(), x.block.program)
         with nullcontext() if is_at_home else program_guard(x.block.program):
             return as_layer(x, *others, **options)
 

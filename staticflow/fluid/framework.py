@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import Block, Operator, Parameter
+from staticflow._engine.program.mode import MODE
 from staticflow.fluid import core as core
 from staticflow.fluid import unique_name as unique_name
 from staticflow.static import (
@@ -19,7 +20,6 @@ from staticflow.static import (
     set_ipu_shard,
 )
 from staticflow.static.flags import get_flags, set_flags
-from staticflow.static.mode import in_dynamic_mode as in_dygraph_mode
 from staticflow.utils import require_version
 
 __all__ = [
@@ -41,6 +41,11 @@ __all__ = [
     "set_flags",
     "set_ipu_shard",
 ]
+
+
+def in_dygraph_mode() -> bool:
+    """Return whether the script has shown that it is dynamic. Fluid starts out static."""
+    return MODE.is_surely_dynamic
 
 
 convert_np_dtype_to_dtype_ = as_dtype

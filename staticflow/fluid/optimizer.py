@@ -83,6 +83,14 @@ class Optimizer(current.Optimizer):
         """The first half of `minimize`: return each parameter with its gradient."""
         return super().backward(loss, startup_program, parameter_list, no_grad_set, callbacks)
 
+    def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Do `set_state_dict`."""
+        self.set_state_dict(state_dict)
+
+    def current_step_lr(self) -> float:
+        """Do `get_lr`."""
+        return self.get_lr()
+
     def _clipped(self, pairs: ParamsGrads) -> ParamsGrads:
         return super()._clipped(pairs) if self._grad_clip else clipped_as_set(pairs)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Variable
 from staticflow.tensor.arguments import as_ints, reject_unsupported
 
@@ -48,9 +49,9 @@ class TensorDataset(Dataset):
     """Sample i holds row i of each array."""
 
     def __init__(self, tensors: Sequence[ArrayLike]) -> None:
-        if any(isinstance(x, Variable) for x in tensors):
-            raise TypeError("TensorDataset takes arrays; a Variable has no value yet")
-        self.tensors = [np.asarray(x) for x in tensors]
+        if any(isinstance(x, Variable) and not isinstance(x, Tensor) for x in tensors):
+            raise TypeError("TensorDataset takes arrays or Tensors; a Variable has no value yet")
+        self.tensors = [x if isinstance(x, Tensor) else np.asarray(x) for x in tensors]
         self._length = _common_length(self.tensors)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:

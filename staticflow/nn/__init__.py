@@ -1,6 +1,6 @@
 """Layers, losses and gradient clipping."""
 
-from staticflow.nn import functional, initializer, layers
+from staticflow.nn import functional, initializer, layers, utils
 from staticflow.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from staticflow.nn.layer import Layer
 from staticflow.nn.layers.activation import *
@@ -23,6 +23,7 @@ __all__ = [
     "Layer",
     "functional",
     "initializer",
+    "utils",
 ]
 __all__ += layers.activation.__all__
 __all__ += layers.attention.__all__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from staticflow._engine.eager.state import set_contents
-from staticflow._engine.eager.tensor import HookHandle, Tensor, clear_grads
-from staticflow._engine.graph import Array, from_bits
+from staticflow._engine.eager.tensor import HookHandle, Tensor, clear_grads, mark_as_buffer
+from staticflow._engine.graph import Array, DType, from_bits
+from staticflow._engine.ops import as_dtype
 from staticflow._engine.program import (
     Parameter,
     Variable,
@@ -23,12 +25,34 @@ from staticflow._engine.program import (
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.transaction import atomically, warn_user
 from staticflow._engine.program.variable import type_of
+from staticflow._engine.runtime.places import as_place
 from staticflow.nn.initializer import Initializer
 from staticflow.nn.parameters import AttrLike, make_parameter
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 Hook = Callable[..., Any]
+
+
+class _Members(dict[str, Any]):
+    """Some attributes of a layer. Paddle keeps them in such dicts, which programs edit."""
+
+    def __init__(self, layer: Layer, members: Mapping[str, Any]) -> None:
+        super().__init__(members)
+        self._layer = layer
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        super().__setitem__(name, member)
+        setattr(self._layer, name, member)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        delattr(self._layer, name)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if name in self:
+            delattr(self._layer, name)
+        return super().pop(name, *default)
 
 
 class Layer:
@@ -41,6 +65,7 @@ class Layer:
         self._buffer_is_saved: dict[str, bool] = {}
         self._pre_hooks: dict[HookHandle, Hook] = {}
         self._post_hooks: dict[HookHandle, Hook] = {}
+        self._state_dict_hooks: dict[HookHandle, Hook] = {}
         self._full_name = names.generate(
             name_scope or _WORD_START.sub("_", type(self).__name__).lower()
         )
@@ -103,6 +128,8 @@ class Layer:
             raise KeyError(f"{type(self).__name__} already has an attribute '{name}'")
         setattr(self, name, tensor)
         self._buffer_is_saved[name] = bool(persistable)
+        if isinstance(tensor, Tensor):
+            mark_as_buffer(tensor)
 
     def register_forward_pre_hook(self, hook: Hook) -> HookHandle:
         """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs."""
@@ -111,6 +138,10 @@ class Layer:
     def register_forward_post_hook(self, hook: Hook) -> HookHandle:
         """Call `hook(layer, inputs, outputs)` after `forward`. A result replaces the outputs."""
         return HookHandle(self._post_hooks, hook)
+
+    def register_state_dict_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(state)` at the end of `state_dict`. A result replaces the state."""
+        return HookHandle(self._state_dict_hooks, hook)
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         return _distinct(self._sub_layers.items())
@@ -157,13 +188,16 @@ class Layer:
         structured_name_prefix: str = "",
         use_hook: bool = True,
     ) -> dict[str, Variable]:
-        """Return the parameters and saved buffers by dotted path. Their values are in the Scope."""
-        state = {} if destination is None else destination
-        saved = {name: x for name, x in self._buffers.items() if self._buffer_is_saved[name]}
+        """Return the parameters and saved buffers by dotted path."""
+        state = OrderedDict() if destination is None else destination
+        saved = {name: x for name, x in self._buffers.items() if self._buffer_is_saved.get(name)}
         for name, variable in (self._parameters | saved).items():
             state[structured_name_prefix + name] = variable
         for name, child in self._sub_layers.items() if include_sublayers else ():
-            child.state_dict(state, True, f"{structured_name_prefix}{name}.")
+            child.state_dict(state, True, f"{structured_name_prefix}{name}.", use_hook)
+        for hook in list(self._state_dict_hooks.values()) if use_hook else ():
+            if (changed := hook(state)) is not None:
+                state = changed
         return state
 
     @builder
@@ -177,7 +211,7 @@ class Layer:
         """
         own = {
             path if use_structured_name else x.name: x
-            for path, x in self.state_dict().items()
+            for path, x in self.state_dict(use_hook=False).items()
             if x.persistable or isinstance(x, Tensor)
         }
         values = {
@@ -210,6 +244,20 @@ class Layer:
         """Make later calls append the inference forms of dropout and batch norm."""
         self.apply(lambda layer: setattr(layer, "training", False))
 
+    @builder
+    def to(
+        self, device: Any = None, dtype: DTypeLike | None = None, blocking: object = None
+    ) -> Layer:
+        """Convert the float parameters and buffers to `dtype`. All devices share their memory."""
+        as_place(device)
+        for layer in self.sublayers(include_self=True) if dtype is not None else ():
+            convert_layer(layer, as_dtype(dtype))
+        return self
+
+    def astype(self, dtype: DTypeLike | None = None) -> Layer:
+        """Do `to` with this dtype."""
+        return self.to(dtype=dtype)
+
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Clear the `grad` of each trainable parameter."""
         clear_grads(self.parameters(), set_to_zero)
@@ -220,17 +268,19 @@ class Layer:
 
     @property
     def _sub_layers(self) -> dict[str, Layer]:
-        return {name: x for name, x in vars(self).items() if isinstance(x, Layer)}
+        return _Members(self, {name: x for name, x in vars(self).items() if isinstance(x, Layer)})
 
     @property
     def _parameters(self) -> dict[str, Parameter]:
         found = {name: x for name, x in vars(self).items() if isinstance(x, Parameter)}
-        return {name: x for name, x in found.items() if name not in self._buffer_is_saved}
+        return _Members(self, {k: x for k, x in found.items() if k not in self._buffer_is_saved})
 
     @property
     def _buffers(self) -> dict[str, Variable]:
+        """As in Paddle, any dynamic tensor that it holds is a buffer, though none that is saved."""
         found = {name: vars(self).get(name) for name in self._buffer_is_saved}
-        return {name: x for name, x in found.items() if x is not None}
+        found |= {name: x for name, x in vars(self).items() if type(x) is Tensor}
+        return _Members(self, {name: x for name, x in found.items() if x is not None})
 
     @property
     def _has_hooks(self) -> bool:
@@ -250,6 +300,19 @@ class Layer:
         lines += [f"{name}: {type_of(parameter)}" for name, parameter in self._parameters.items()]
         body = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ")
         return f"{type(self).__name__}({body}\n)" if lines else f"{type(self).__name__}()"
+
+
+def convert_layer(layer: Layer, dtype: DType) -> None:
+    """Convert the floats that the layer itself holds."""
+    for x in (layer._parameters | layer._buffers).values():
+        if not type_of(x).is_float or x.dtype == dtype:
+            continue
+        if not isinstance(x, Tensor):
+            raise NotImplementedError("a Program's parameters are converted by static.amp")
+        grad = x.grad
+        set_contents(x, np.array(x, dtype))
+        x.grad = None if grad is None else grad.astype(dtype)
+    layer._dtype = dtype
 
 
 def require_layer(name: str, given: object) -> Layer:

@@ -62,7 +62,8 @@ class _AdamFamily(Optimizer):
         for op in program.global_block().ops:
             if role_of(op) is Role.FORWARD:
                 read[bool(desc_of(op).attrs.get("is_sparse"))].update(op.input_arg_names)
-        self._sparse = read[True] - read[False]
+        marked = [x for x in program.all_parameters() if vars(x).get("has_sparse_gradient")]
+        self._sparse = read[True].union(x.name for x in marked) - read[False]
 
 
 class Adam(_AdamFamily):

@@ -151,7 +151,7 @@ class Optimizer(OptimizerControls):
 
     def _minimize_now(self, parameters: Named | None, no_grad_set: Named | None) -> ParamsGrads:
         skipped = {x if isinstance(x, str) else x.name for x in no_grad_set or ()}
-        members: Any = parameters or self._dynamic_members("minimize")
+        members: Any = parameters or dynamic_members(self, "minimize")
         pairs = [(x, x.grad) for x in members if not x.stop_gradient and x.name not in skipped]
         if pairs := [(x, grad) for x, grad in pairs if grad is not None]:
             self._stepper.step(self, pairs)
@@ -216,26 +216,14 @@ class Optimizer(OptimizerControls):
     @builder
     def step(self) -> None:
         """In dynamic mode, update each of the optimizer's parameters that has a `grad`."""
-        if pairs := with_gradients(self._dynamic_members("step")):
+        if pairs := with_gradients(dynamic_members(self, "step")):
             self._stepper.step(self, pairs)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """In dynamic mode, make the `grad` of each parameter zeros, or None."""
-        clear_grads(self._dynamic_members("clear_grad"), set_to_zero)
+        clear_grads(dynamic_members(self, "clear_grad"), set_to_zero)
 
     clear_gradients = clear_grad
-
-    def _dynamic_members(self, caller: str) -> list[Tensor]:
-        members = self._hyper.members
-        tensors = {id(x): x for x in members if isinstance(x, Tensor)}
-        if not tensors and (members or MODE.is_static):
-            raise NotImplementedError(
-                f"{caller} is for dynamic mode; in a Program, call minimize(loss) once, "
-                "and Executor.run for each step"
-            )
-        if not tensors:
-            raise ValueError("in dynamic mode, an optimizer needs parameters=model.parameters()")
-        return list(tensors.values())
 
     def _update(self, parameter: Variable, values: Mapping[str, Factor]) -> Update:
         """Describe a parameter's update. Its `weight_decay` is the part that the op must apply."""
@@ -335,6 +323,19 @@ class Optimizer(OptimizerControls):
         return self._state.declare(
             "_".join(filter(None, [owner.name, self._name, suffix])), type, start
         )
+
+
+def dynamic_members(optimizer: Optimizer, caller: str) -> list[Tensor]:
+    members = optimizer._hyper.members
+    tensors = {id(x): x for x in members if isinstance(x, Tensor)}
+    if not tensors and (members or MODE.is_static):
+        raise NotImplementedError(
+            f"{caller} is for dynamic mode; in a Program, call minimize(loss) once, "
+            "and Executor.run for each step"
+        )
+    if not tensors:
+        raise ValueError("in dynamic mode, an optimizer needs parameters=model.parameters()")
+    return list(tensors.values())
 
 
 def is_multi_precision(optimizer: object) -> bool:

@@ -185,6 +185,7 @@ def _description(parameter: Tensor) -> Hashable:
         id(parameter),
         type_of(parameter),
         fields.get("need_clip"),
+        parameter.has_sparse_gradient,
         *fields.get("optimize_attr", {}).values(),
         penalty and (type(penalty), *vars(penalty).values()),
     )

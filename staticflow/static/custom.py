@@ -46,7 +46,9 @@ def custom_op(
             return gradient(grad, out, *tensors, **settings)
 
         operands = [as_variable(x) for x in tensors]
-        return _append(name, lambda: forward(*tensors, **settings), operands, gradient and backward)
+        return append_custom_op(
+            name, lambda: forward(*tensors, **settings), operands, gradient and backward
+        )
 
     cpp_extension.register(name, function := builder(apply))
     return function
@@ -71,7 +73,7 @@ def static_pylayer(
         return backward_fn(*leaves(grad))
 
     operands = [x for x in leaves(inputs) if isinstance(x, Variable)]
-    out = _append(
+    out = append_custom_op(
         name or "pylayer", lambda: forward_fn(*inputs), operands, backward_fn and backward
     )
     for result in leaves(out) if backward_fn is None else ():
@@ -79,7 +81,7 @@ def static_pylayer(
     return out
 
 
-def _append(
+def append_custom_op(
     name: str, forward: Callable[[], Any], operands: Sequence[Variable], backward: Function | None
 ) -> Any:
     outer = default_main_program().current_block()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from staticflow._engine.eager.journal import note_op
-from staticflow._engine.eager.recording import record
+from staticflow._engine.eager.recording import CONTEXT, record
 from staticflow._engine.eager.running import array_of
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.ops import EFFECT, dtype_code, lookup
@@ -29,13 +29,17 @@ def emit_all(
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {name!r}")
     inputs, attrs = _with_stand_ins(op_type, inputs, attrs or {})
+    if CONTEXT.adapt:
+        inputs = CONTEXT.adapt(op_type, inputs)
     if not MODE.is_static:
         results = _recorded(op_type, inputs, attrs, name, into)
         if results is not None:
             return results
-    return append_checked(
-        default_main_program().current_block(), op_type, inputs, attrs, name, into
-    )
+    block = default_main_program().current_block()
+    for target in into.values() if into else ():
+        if isinstance(target, Tensor):
+            target.persistable = True  # As a constant, it would lose what the Program writes.
+    return append_checked(block, op_type, inputs, attrs, name, into)
 
 
 def _recorded(
@@ -65,7 +69,7 @@ def _with_stand_ins(
     inputs, attrs = dict(inputs), dict(attrs)
     for name, slots in definition.stand_ins.items():
         given = attrs.get(name)
-        if not MODE.is_static and MODE.journal is None and given is not None:
+        if MODE.is_surely_dynamic and given is not None:
             given = attrs[name] = _as_integers(given, bool(slots.entries))
         if isinstance(given, Variable):
             inputs[slots.whole] = given

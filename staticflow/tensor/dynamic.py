@@ -5,22 +5,25 @@ from __future__ import annotations
 import copy
 import itertools
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from staticflow._engine.eager import autograd
+from staticflow._engine.eager.constants import constant_value
 from staticflow._engine.eager.running import array_of
 from staticflow._engine.eager.state import set_contents
 from staticflow._engine.eager.tensor import Tensor, keep_in_cell, seed_for, tensor_of
 from staticflow._engine.graph import Array, TensorType, as_bits, from_bits, wide
-from staticflow._engine.program import Parameter, builder
+from staticflow._engine.program import Parameter, Variable, builder
 from staticflow._engine.program.mode import MODE
+from staticflow._engine.program.transaction import user_line
 from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.places import CPUPlace, IPUPlace, as_place
 from staticflow.tensor.creation import converted, to_tensor
+from staticflow.tensor.math import abs as absolute
 from staticflow.tensor.printing import described
 
 _copies = itertools.count()
@@ -75,6 +78,9 @@ class _Methods(Tensor):
 
     def __int__(self) -> int:
         return int(_only_element(self, "a number"))
+
+    def __abs__(self) -> Variable:
+        return absolute(self)
 
     def __index__(self) -> int:
         if type_of(self).is_float or type_of(self).size != 1:
@@ -161,7 +167,32 @@ class _Methods(Tensor):
         return _restored(kind, array, is_state, fields)
 
 
+def _of_a_constant(name: str) -> Callable[..., Any]:
+    """Let Python read a static Variable that follows from constants alone."""
+    refuse = vars(Variable).get(name, vars(Variable)["numpy"])
+
+    def read(x: Variable) -> Any:
+        array = constant_value(x)
+        return refuse(x) if array is None else getattr(tensor_of(array), name)()
+
+    return read
+
+
+def _refuse_backward(x: Variable, *args: object, **kwargs: object) -> NoReturn:
+    reason = (
+        f"{MODE.shown_at} has used a default Program" if MODE.shown_at else "it is in a Program"
+    )
+    raise RuntimeError(
+        f"'{x.name}' ({user_line()}) is static, since {reason}. Train it with minimize, or call "
+        "disable_static() before the model is made"
+    )
+
+
 def attach_methods() -> None:
+    readers = ("__bool__", "__float__", "__int__", "numpy", "tolist")
+    for name, reader in {name: _of_a_constant(name) for name in readers}.items():
+        setattr(Variable, name, reader)
+    setattr(Variable, "backward", _refuse_backward)  # noqa: B010
     for name, member in vars(_Methods).items():
         if callable(member) or isinstance(member, property):
             if callable(member):

@@ -154,6 +154,10 @@ def _indexing(x: Variable, index: Any) -> Step | None:
     return Step(lambda y: getitem(y, index), lambda y, part: setitem(y, index, part))
 
 
+def _indexed(x: Variable, index: Any) -> Variable:
+    return Variable.__getitem__(x, index)  # Importing fluid replaces it.
+
+
 def _detached(x: Variable) -> Variable:
     return emit("share_data", {"X": x})
 
@@ -174,6 +178,13 @@ def _viewing(function: Function, step_of: Callable[..., Step | None] | None = No
         return result
 
     return apply
+
+
+def _detach_in_place(x: Tensor) -> Tensor:
+    part_from_views(x)
+    overwrite(x, _detached(x))
+    x.stop_gradient = True
+    return x
 
 
 def _set_data(x: Tensor, value: Tensor) -> None:
@@ -197,9 +208,10 @@ def attach_in_place_forms(
         setattr(Variable, name, form)
     detach = _viewing(vars(Variable)["detach"], lambda _: _DETACHING)
     methods: dict[str, Any] = {
-        "__getitem__": _viewing(Variable.__getitem__, _indexing),
+        "__getitem__": _viewing(_indexed, _indexing),
         "__setitem__": builder(_assign),
         "detach": detach,
+        "detach_": _detach_in_place,
         "data": property(detach, _set_data),
         "T": property(lambda x: forms["transpose"](x, range(x.ndim)[::-1])),
     }

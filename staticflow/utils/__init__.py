@@ -7,6 +7,7 @@ from staticflow.utils.nests import flatten, is_sequence, map_structure, pack_seq
 __all__ = [
     "cpp_extension",
     "deprecated",
+    "dlpack",
     "download",
     "flatten",
     "is_sequence",

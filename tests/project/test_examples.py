@@ -68,6 +68,11 @@ class ExampleTest(unittest.TestCase):
         reason = subprocess.check_output(command, cwd=ROOT, text=True).strip()
         self.assertIn(f"It prints `{reason}`", (ROOT / "docs/shapes.md").read_text())
 
+    def test_the_dynamic_example_prints_what_the_page_says(self):
+        command = [sys.executable, "-c", first_example("docs/dynamic.md")]
+        printed = subprocess.check_output(command, cwd=ROOT, text=True).strip()
+        self.assertIn(f"It prints `{printed}`", (ROOT / "docs/dynamic.md").read_text())
+
     def test_the_testing_example_passes(self):
         names = {}
         exec(first_example("docs/testing.md"), names)

@@ -6,27 +6,18 @@ import sys
 import textwrap
 import unittest
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import staticflow as paddle
-from staticflow._engine.program.mode import MODE, Mode
-
-
-@contextlib.contextmanager
-def dynamic_mode():
-    """Leave the process's mode as it was, which no public call can once the mode is chosen."""
-    with mock.patch.dict(vars(MODE), vars(Mode())):
-        paddle.disable_static()
-        yield
+from staticflow._engine.program.mode import MODE
 
 
 class DynamicTestCase(unittest.TestCase):
     def setUp(self):
         stack = contextlib.ExitStack()
         self.addCleanup(stack.close)
-        stack.enter_context(dynamic_mode())
+        stack.enter_context(MODE.dynamic())
         stack.enter_context(paddle.utils.unique_name.guard())
         stack.enter_context(paddle.static.scope_guard(paddle.static.Scope()))
         paddle.seed(0)

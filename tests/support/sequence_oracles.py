@@ -31,9 +31,12 @@ def filled(make, like):
     """Return the layer that `make` makes, with the dtype of `like` and those weights."""
     with default_dtype_of(like):
         layer = make()
-    startup = static.default_startup_program().global_block()
     for path, parameter in layer.named_parameters():
         value = weight(path, *parameter.shape).astype("float32")
+        if paddle.in_dynamic_mode():
+            parameter.set_value(value.astype(like.dtype))
+            continue
+        startup = static.default_startup_program().global_block()
         with static.program_guard(startup.program):
             paddle.assign(paddle.assign(value).astype(like.dtype), startup.var(parameter.name))
     return layer

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from staticflow._engine.eager.recording import CONTEXT
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Operator, Parameter, Variable, names, on_failure
 from staticflow._engine.program.block import (
@@ -49,6 +50,7 @@ def note_op(
     results: Sequence[Variable],
 ) -> None:
     labels, source, generator = current_labels(), user_line(), names.current_generator()
+    may_be_moot = not CONTEXT.is_grad_enabled  # In a Program, no_grad stops nothing.
     recorded_flags = [x.stop_gradient for x in results]
     operands = {
         slot: list(given) if isinstance(given, list | tuple) else [given]
@@ -70,8 +72,8 @@ def note_op(
                         name = tensor._name or unused_name(block, f"{prefix}.tmp")
                         variable = Variable(block, name, type, persistable=tensor.persistable)
                         is_stopped = is_constant or not type.is_float
-                        is_set = tensor.stop_gradient != flag
-                        variable.stop_gradient = tensor.stop_gradient if is_set else is_stopped
+                        is_moot = may_be_moot and tensor.stop_gradient == flag
+                        variable.stop_gradient = is_stopped if is_moot else tensor.stop_gradient
                         add_variable(block, _turned(tensor, variable))
                     written.setdefault(slot, []).append(own_variable(block, tensor).name)
         read = {slot: [x.name for x in given] for slot, given in own.items()}

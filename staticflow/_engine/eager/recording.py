@@ -52,8 +52,6 @@ def record(
     """Return the op's results, or None if an operand is a static Variable."""
     if op_type == "assign_value" and not into:
         return [tensor_of(attrs["values"])]
-    if CONTEXT.adapt:
-        inputs = CONTEXT.adapt(op_type, inputs)
     slots, tensors = [], list[Any]()
     for slot, given in inputs.items():
         if isinstance(given, list | tuple):

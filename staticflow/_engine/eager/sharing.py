@@ -42,6 +42,8 @@ def shared_tensors(program: Program) -> dict[str, Tensor]:
 
 
 def counterpart(tensor: Tensor, block: Block) -> Variable:
+    if tensor._is_buffer:
+        tensor.persistable = True
     return _state_for(tensor, block.program) if tensor._stored else _constant_for(tensor, block)
 
 

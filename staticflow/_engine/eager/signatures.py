@@ -99,7 +99,7 @@ def inferred(
     places = list(_places(op_type, definition, attrs))
     return Signature(
         op_type,
-        f"{op_type}{inputs}{_without(attrs, places)}",
+        f"{op_type}{inputs}{_without(attrs, places)}{is_random}",
         inputs,
         tuple((slot, len(given)) for slot, given in results.items()),
         attrs,

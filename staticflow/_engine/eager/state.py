@@ -12,7 +12,7 @@ from staticflow._engine.eager.running import pending, settle
 from staticflow._engine.eager.signatures import Signature, inferred
 from staticflow._engine.eager.tensor import Tensor, keep_in_cell, replace_value, tensor_of
 from staticflow._engine.eager.values import LEDGER, Lazy, Node
-from staticflow._engine.eager.views import overwrite, refresh_views
+from staticflow._engine.eager.views import overwrite, part_from_views, refresh_views
 from staticflow._engine.graph import Array
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.random_stream import DYNAMIC_STREAM
@@ -64,6 +64,8 @@ def update(signature: Signature, state: Sequence[Tensor], others: Sequence[Tenso
 def set_contents(tensor: Tensor, array: Array) -> None:
     """Have the tensor hold a copy of `array` from now on."""
     with LEDGER:
+        if array.dtype != tensor.dtype or array.shape != tensor.shape:
+            part_from_views(tensor)
         overwrite(tensor, tensor_of(array.copy()))
         if tensor._stored:
             settle()

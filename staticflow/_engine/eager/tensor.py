@@ -83,9 +83,13 @@ class Tensor(Variable):
     _is_grad_zero = False
     """Whether its gradient has been cleared to zeros, which take no memory."""
     _hooks: dict[Any, Callable[..., Any]] | None = None
+    _is_buffer = False
+    """If so, it becomes state as soon as a Program uses it."""
     _view: View | None = None
     _views: list[weakref.ref[Tensor]] | None = None
     """The tensors that are views of it."""
+    has_sparse_gradient = False
+    """Whether a sparse embedding has read it, which changes the steps of Adam."""
     is_data = False
     lod_level = 0
 
@@ -224,6 +228,10 @@ def with_gradients(tensors: Iterable[Tensor]) -> list[tuple[Tensor, Tensor | Non
         for x in tensors
         if not x.stop_gradient and (x._grad is not None or x._is_grad_zero)
     ]
+
+
+def mark_as_buffer(tensor: Tensor) -> None:
+    tensor._is_buffer = True
 
 
 def keep_in_cell(tensor: Tensor, contents: Array | Absent | Cell) -> None:

@@ -9,7 +9,7 @@ from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives.indexing import positions
 from staticflow._engine.graph.primitives.logistic import softplus
 from staticflow._engine.ops.dtypes import require_float
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 from staticflow._engine.ops.windows import along, is_channels_last
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -28,7 +28,7 @@ def silu(x: Value) -> Value:
 
 
 @op("brelu")
-def hardtanh(x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
+def hardtanh(x: Value, *, t_min: Fed = 0, t_max: Fed = 24) -> Value:
     return g.minimum(g.maximum(require_float(x), t_min), t_max)
 
 
@@ -48,7 +48,7 @@ def hardswish(x: Value) -> Value:
 
 
 @op("leaky_relu")
-def leaky_relu(x: Value, *, alpha: float = 0.02) -> Value:
+def leaky_relu(x: Value, *, alpha: Fed = 0.02) -> Value:
     return g.where(require_float(x) < 0, x * alpha, x)
 
 
@@ -75,13 +75,13 @@ def rrelu(x: Value, *, key: Value, lower: float, upper: float, is_test: bool = F
     return g.where(x < 0, x * slopes, x)
 
 
-def _exponential_unit(x: Value, alpha: float, width: float = 1) -> Value:
+def _exponential_unit(x: Value, alpha: Fed, width: float = 1) -> Value:
     # The branch that is not taken must stay finite, or its zero gradient would become NaN.
     return g.where(x > 0, x, g.expm1(g.where(x > 0, 0, x) / width) * alpha)
 
 
 @op("elu")
-def elu(x: Value, *, alpha: float = 1) -> Value:
+def elu(x: Value, *, alpha: Fed = 1) -> Value:
     return _exponential_unit(x, alpha)
 
 
@@ -96,7 +96,7 @@ def selu(x: Value, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA) -> V
 
 
 @op("softplus")
-def scaled_softplus(x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
+def scaled_softplus(x: Value, *, beta: Fed = 1, threshold: Fed = 20) -> Value:
     return g.where(x * beta > threshold, x, softplus(x * beta) / beta)
 
 
@@ -106,12 +106,12 @@ def mish(x: Value) -> Value:
 
 
 @op("thresholded_relu")
-def thresholded_relu(x: Value, *, threshold: float = 1) -> Value:
+def thresholded_relu(x: Value, *, threshold: Fed = 1) -> Value:
     return g.where(require_float(x) <= threshold, 0, x)
 
 
 @op("hard_shrink")
-def hardshrink(x: Value, *, threshold: float = 0.5) -> Value:
+def hardshrink(x: Value, *, threshold: Fed = 0.5) -> Value:
     return g.where(g.absolute(require_float(x)) <= threshold, 0, x)
 
 
@@ -152,7 +152,7 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @op("gumbel_softmax", draws=lambda attrs: True)
-def gumbel_softmax(x: Value, *, key: Value, temperature: float, hard: bool, axis: int) -> Value:
+def gumbel_softmax(x: Value, *, key: Value, temperature: Fed, hard: bool, axis: int) -> Value:
     """A `hard` result is one-hot, and has the gradient of the soft one."""
     axis = g.normalize_axis(axis, require_float(x).ndim)
     noise = -g.log(-g.log(g.maximum(g.uniform(key, x.shape, x.dtype), 2.0**-25)))

@@ -22,10 +22,10 @@ def fill_constant(
 ) -> Value:
     """`str_value` wins, because a file holds `value` as a float32."""
     require_sizes(shape)
-    if isinstance(value, Value):
-        return g.broadcast_to(value, shape)
     if tensor is not None:
         return g.broadcast_to(g.stop_gradient(as_scalar(tensor, dtype_from_code(dtype))), shape)
+    if isinstance(value, Value):
+        return g.broadcast_to(value, shape)
     if str_value:
         value = int(str_value) if str_value.lstrip("-").isdigit() else float(str_value)
     return g.full(shape, value, dtype_from_code(dtype))

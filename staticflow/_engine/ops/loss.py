@@ -7,7 +7,7 @@ from staticflow._engine.graph import Value
 from staticflow._engine.graph.primitives.indexing import checked_indices
 from staticflow._engine.graph.primitives.logistic import binary_cross_entropy, softplus
 from staticflow._engine.ops.dtypes import require_float
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 
 
 def _target(x: Value, label: Value) -> Value:
@@ -95,7 +95,7 @@ def kl_divergence(x: Value, target: Value) -> Value:
 
 
 @op("huber_loss", "X Y")
-def huber_loss(x: Value, y: Value, *, delta: float) -> Value:
+def huber_loss(x: Value, y: Value, *, delta: Fed) -> Value:
     _target(x, y)
     error = x - y
     distance = g.absolute(error)
@@ -109,7 +109,7 @@ def one_hot(x: Value, *, depth: int) -> Value:
 
 
 @op("label_smooth", "X PriorDist?")
-def label_smooth(x: Value, prior: Value | None, *, epsilon: float) -> Value:
+def label_smooth(x: Value, prior: Value | None, *, epsilon: Fed) -> Value:
     classes = require_float(x).shape[g.normalize_axis(-1, x.ndim)]
     if prior is None:
         return x * (1 - epsilon) + epsilon / max(classes, 1)

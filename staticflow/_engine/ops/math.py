@@ -11,7 +11,7 @@ import staticflow._engine.graph as g
 from staticflow._engine.graph import Array, TensorType, Value
 from staticflow._engine.graph.primitives import special
 from staticflow._engine.ops.dtypes import require_float
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 
 
 def is_nan(x: Value) -> Value:
@@ -77,7 +77,7 @@ def atan2(y: Value, x: Value) -> Value:
 
 
 @op("stanh")
-def scaled_tanh(x: Value, *, scale_a: float, scale_b: float) -> Value:
+def scaled_tanh(x: Value, *, scale_a: Fed, scale_b: Fed) -> Value:
     return g.tanh(require_float(x) * scale_a) * scale_b
 
 

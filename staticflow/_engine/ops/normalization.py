@@ -6,7 +6,7 @@ import math
 
 import staticflow._engine.graph as g
 from staticflow._engine.graph import Shape, Value
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 from staticflow._engine.ops.windows import is_channels_last
 
 
@@ -52,7 +52,7 @@ def batch_norm(
     mean: Value,
     variance: Value,
     *,
-    momentum: float = 0.9,
+    momentum: Fed = 0.9,
     epsilon: float = 1e-5,
     data_layout: str = "NCHW",
     is_test: bool = False,
@@ -70,7 +70,8 @@ def batch_norm(
 
     def moved(running: Value, batch: Value) -> Value:
         batch = g.cast(g.reshape(g.stop_gradient(batch), running.shape), running.dtype)
-        return running * momentum + batch * (1 - momentum)
+        kept = g.cast(momentum, running.dtype) if isinstance(momentum, Value) else momentum
+        return running * kept + batch * (1 - kept)
 
     others = [axis for axis in range(x.ndim) if axis != channel]
     y, batch_mean, batch_variance = g.normalize(x, others, epsilon, scale, bias, others)

@@ -121,8 +121,8 @@ def dropout(
     x: Value,
     probability: Value | None,
     *,
-    key: Value,
-    dropout_prob: float,
+    key: Value | None,
+    dropout_prob: Fed,
     is_test: bool = False,
     dropout_implementation: str = "downgrade_in_infer",
     axis: Sequence[int] = (),
@@ -132,7 +132,7 @@ def dropout(
     upscale = dropout_implementation == "upscale_in_train"
     varying = g.normalize_axes(axis or None, x.ndim)
     p = dropout_prob if probability is None else g.stop_gradient(as_scalar(probability, x.dtype))
-    if is_test or dropout_prob == 0:
+    if is_test or dropout_prob == 0 or key is None:
         return x if upscale else x * (1 - p)
     mask_shape = [size if i in varying else 1 for i, size in enumerate(x.shape)]
     if isinstance(p, Value):

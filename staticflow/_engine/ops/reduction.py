@@ -11,7 +11,7 @@ from staticflow._engine.graph import Value
 from staticflow._engine.ops.axes import part, resized
 from staticflow._engine.ops.dtypes import dtype_from_code, require_float
 from staticflow._engine.ops.math import is_finite
-from staticflow._engine.ops.registry import op
+from staticflow._engine.ops.registry import Fed, op
 
 Axes = Sequence[int] | None
 Reduce = Callable[[Value, Axes, bool], Value]
@@ -125,6 +125,6 @@ def squared_norm(x: Value) -> Value:
 
 
 @op("clip_by_norm")
-def clip_by_norm(x: Value, *, max_norm: float) -> Value:
+def clip_by_norm(x: Value, *, max_norm: Fed) -> Value:
     norm = g.sqrt(squared_norm(x))
     return x * g.where(norm <= max_norm, 1, max_norm / norm)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from staticflow._engine.program import names
-from staticflow._engine.program.transaction import unrecorded
+from staticflow._engine.program.transaction import unrecorded, user_line
 
 
 class Mode:
@@ -18,6 +18,8 @@ class Mode:
         self.is_static = False
         self.journal: list[Callable[[], None]] | None = []
         """None once the script has shown which mode it means."""
+        self.shown_at = ""
+        """The line at which the script proved static, if it did not say so."""
         self.has_given_values = False
         """If so, `enable_static` leaves the tensors so far their values."""
         self._is_chosen = self._is_guarded = self._is_static_outside = False
@@ -28,6 +30,7 @@ class Mode:
             self.show_static()
         self.journal, self._is_chosen, self._is_guarded = None, True, False
         self.is_static = self._is_static_outside = is_static
+        self.shown_at = ""
 
     def show_dynamic(self) -> None:
         """Leave what has been recorded out of the default Programs."""
@@ -37,10 +40,14 @@ class Mode:
         if self._is_chosen or self._is_static_outside:
             return
         self.is_static = self._is_static_outside = True
-        journal, self.journal = self.journal, None
+        journal, self.journal, self.shown_at = self.journal, None, user_line()
         with unrecorded():
             for append in journal or ():
                 append()
+
+    @property
+    def is_surely_dynamic(self) -> bool:
+        return not self.is_static and self.journal is None
 
     @property
     def is_guarded(self) -> bool:
@@ -55,6 +62,16 @@ class Mode:
         finally:
             self._is_guarded = outer
             self.is_static = outer or self._is_static_outside
+
+    @contextmanager
+    def dynamic(self) -> Iterator[None]:
+        """Be dynamic inside the block, and afterwards as before."""
+        outer = dict(vars(self))
+        self.choose(is_static=False)
+        try:
+            yield
+        finally:
+            vars(self).update(outer)
 
 
 MODE = Mode()

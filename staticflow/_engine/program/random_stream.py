@@ -65,3 +65,16 @@ def seed(seed: int) -> None:
     """Restart the random stream that initializers and dropout draw from at run time."""
     GLOBAL_STREAM.reseed(operator.index(seed))
     DYNAMIC_STREAM.reseed(~operator.index(seed))
+
+
+def get_rng_state(device: str | None = None) -> list[int]:
+    """Return where the random streams stand, for `set_rng_state`."""
+    return [stream.position() for stream in (GLOBAL_STREAM, DYNAMIC_STREAM)]
+
+
+def set_rng_state(state_list: list[int], device: str | None = None) -> None:
+    """Have the random streams go on from where `get_rng_state` found them."""
+    if not isinstance(state_list, list | tuple) or len(state_list) != 2:
+        raise ValueError(f"expected what get_rng_state returns, not {state_list!r}")
+    for stream, position in zip((GLOBAL_STREAM, DYNAMIC_STREAM), state_list, strict=True):
+        stream.advance(operator.index(position) - stream.position())

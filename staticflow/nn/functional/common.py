@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Variable, builder, default_main_program
 from staticflow._engine.program.mode import result_stem
 from staticflow.nn.functional.windows import Space
@@ -97,6 +98,8 @@ def embedding(
     rows = as_variable(weight).shape[0] if as_variable(weight).ndim else 0
     attrs = {"padding_idx": padding_row(padding_idx, rows), "is_sparse": bool(sparse)}
     name = name or result_stem("embedding")
+    if sparse and isinstance(weight, Tensor):
+        weight.has_sparse_gradient = True
     return emit("lookup_table_v2", {"Ids": x, "W": weight}, attrs, name)
 
 

@@ -1,14 +1,18 @@
-"""Runs a user's own cell over the steps of a sequence. The cell is called once, in a sub-block."""
+"""Runs a user's own cell over the steps of a sequence. A Program calls it once, in a sub-block."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from staticflow import tensor
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import TensorType, types_agree
 from staticflow._engine.program import Block, Variable, default_main_program
 from staticflow._engine.program.block import new_temporary, record_op
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.nesting import SCAN_OP, outer_reads, outer_writes, sub_block
 from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.transaction import call_user
@@ -38,6 +42,23 @@ def _next_state(live: Variable | None, old: Variable, new: Variable) -> Variable
     return tensor.where(tensor.reshape(live, [-1] + [1] * (new.ndim - 1)), new, old)
 
 
+def _step_by_step(
+    step: Callable[[Any, Any], Any],
+    inputs: Any,
+    states: Any,
+    masks: list[Variable],
+    is_reverse: bool,
+) -> tuple[Any, Any]:
+    """In dynamic mode the cell is called for each step."""
+    steps = leaves(inputs)[0].shape[0]
+    outputs: list[Any] = [None] * steps
+    for t in range(steps)[:: -1 if is_reverse else 1]:
+        rows, live = map_leaves(operator.itemgetter(t), (inputs, masks))
+        outputs[t], new = call_user(step, rows, states)
+        states = map_leaves(partial(_next_state, live[0] if live else None), states, new)
+    return map_leaves(lambda *rows: tensor.stack(rows), *outputs), states
+
+
 def step_through(
     step: Callable[[Any, Any], Any],
     inputs: Any,
@@ -52,6 +73,10 @@ def step_through(
     first, masks = leaves(inputs)[0], []
     if lengths is not None:
         masks.append(swap_batch_and_time(F.sequence_mask(lengths, size_of(first, 0), "bool")))
+
+    if isinstance(first, Tensor) and not MODE.is_static:
+        stacks, last = _step_by_step(step, inputs, states, masks, is_reverse)
+        return map_leaves(by_time, stacks), last
 
     outer = default_main_program().current_block()
     with sub_block(outer.program) as block:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Variable, builder
 from staticflow.optimizer.lr.base import LRScheduler, as_shrinking
 from staticflow.tensor.arguments import as_choice, as_float
@@ -54,6 +55,8 @@ class ReduceOnPlateau(LRScheduler):
 
     def step(self, metrics: ArrayLike, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take the metric of one epoch, such as a fetched loss."""
+        if isinstance(metrics, Tensor):
+            metrics = np.array(metrics)
         if isinstance(metrics, Variable) or np.size(metrics) != 1:
             raise TypeError(f"metrics must be one number, such as a fetched loss, not {metrics!r}")
         metric = as_float("metrics", np.asarray(metrics).item())

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from staticflow import tensor
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import UNKNOWN, TensorType, kind_of, types_agree
 from staticflow._engine.program import Block, Variable, builder, default_main_program
 from staticflow._engine.program.block import new_temporary, own_variable, record_op
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.nesting import (
     BRANCH_OP,
     LOOP_OP,
@@ -44,7 +46,8 @@ def _single(name: str, given: object, kinds: str) -> Variable:
         raise TypeError(f"{name} must be {wanted} Variable, not {given!r}")
     if any(size not in (1, -1) for size in given.shape):
         raise TypeError(f"{name} must have one element, not shape {list(given.shape)}")
-    return own_variable(_current(), given)
+    is_dynamic = isinstance(given, Tensor) and MODE.is_surely_dynamic
+    return given if is_dynamic else own_variable(_current(), given)
 
 
 def _require_callable(name: str, given: object) -> None:
@@ -65,6 +68,9 @@ def cond(
     Both return one structure of variables and numbers. Only the ops of the chosen one are run.
     """
     pred = _single("pred", pred, "b")
+    if isinstance(pred, Tensor):
+        chosen = true_fn if pred else false_fn
+        return None if chosen is None else call_user(chosen)
     if_true = None if true_fn is None else _branch(pred, "true_fn", true_fn)
     if_false = None if false_fn is None else _branch(tensor.logical_not(pred), "false_fn", false_fn)
     mask = functools.cache(lambda: tensor.cast(pred, "int32"))
@@ -224,7 +230,14 @@ def while_loop(
     def goes_on(variables: Sequence[Any]) -> Variable:
         return _single("the result of cond", call_user(cond, *variables), "b")
 
-    flag = tensor.assign(goes_on(loop_vars))
+    flag = goes_on(loop_vars)
+    if isinstance(flag, Tensor):
+        while flag:
+            results = call_user(body, *loop_vars)
+            loop_vars = results if isinstance(results, list | tuple) else [results]
+            flag = goes_on(loop_vars)
+        return list(loop_vars)
+    flag = tensor.assign(flag)
     with sub_block(default_main_program()) as block:
         results = call_user(body, *map_leaves(lambda leaf: leaf, loop_vars))
         results = results if isinstance(results, list | tuple) else [results]

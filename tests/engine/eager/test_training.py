@@ -96,6 +96,18 @@ class TrainingTest(DynamicTestCase):
                 expected -= velocity
         self.assert_close(w, [expected])
 
+    def test_lazy_adam_leaves_the_rows_that_a_step_has_not_looked_up(self):
+        table = nn.Embedding(3, 2, sparse=True)
+        optimizer = paddle.optimizer.Adam(0.1, parameters=table.parameters(), lazy_mode=True)
+        for row in 0, 1:
+            before = table.weight.numpy()
+            table(paddle.to_tensor([row])).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            self.assertEqual(
+                np.flatnonzero((table.weight.numpy() != before).any(1)).tolist(), [row]
+            )
+
     def test_resuming_from_files_repeats_the_bits(self):
         def begin():
             model, schedule = network(), paddle.optimizer.lr.StepDecay(0.1, 2)

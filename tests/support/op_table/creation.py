@@ -90,7 +90,13 @@ ROWS = {
         lambda: [np.stack(np.tril_indices(3, 1, 4)), np.stack(np.triu_indices(3))],
     ),
     "attributes": (
-        lambda x: [paddle.shape(x), x.numel(), x.size(), x.rank(), x.is_empty()],
+        lambda x: [
+            paddle.shape(x),
+            x.numel(),
+            x.size() if callable(x.size) else x.numel(),
+            x.rank(),
+            x.is_empty(),
+        ],
         lambda x: [np.int32(x.shape), x.size, x.size, np.int32(x.ndim), False],
         CUBE,
     ),

@@ -1,0 +1,5 @@
+"""The base of all layers."""
+
+from staticflow.nn import Layer
+
+__all__ = ["Layer"]

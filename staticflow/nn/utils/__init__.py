@@ -1,0 +1,15 @@
+"""Tools for the parameters of dynamic mode."""
+
+from staticflow.nn.utils.gradients import clip_grad_norm_, clip_grad_value_
+from staticflow.nn.utils.norms import remove_weight_norm, spectral_norm, weight_norm
+from staticflow.nn.utils.vectors import parameters_to_vector, vector_to_parameters
+
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]
