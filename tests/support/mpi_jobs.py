@@ -1,5 +1,6 @@
 """What the ranks of test_mpi.py run: `python -m tests.support.mpi_jobs FOLDER JOB...`."""
 
+import importlib
 import os
 import pickle
 import resource
@@ -7,12 +8,14 @@ import signal
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
+from staticflow._engine.backends.cpu.threads.pool import ThreadPool
 from staticflow._engine.plan.shares import Bucket
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.runtime.ipu_program import compilation_of
@@ -33,6 +36,10 @@ from tests.support.models import (
 SHARD_ALL = {"location_optimizer": {"min_elements_for_replicated_tensor_sharding": 2}}
 SPREAD = {"enable_distribution": True} | SHARD_ALL
 PIPELINE = {"ipus": 2, "pipelined": True, "A": 3}
+
+
+def _mpi():
+    return importlib.import_module("staticflow._engine.runtime.mpi.world")  # Needs the extra.
 
 
 def clipped_lamb():
@@ -59,9 +66,7 @@ def train(forward, optimizer=clipped_lamb, **options):
 
 def small_pieces(folder):
     """Later jobs cut their messages as they otherwise would only those of gigabytes."""
-    from staticflow._engine.runtime.mpi import world
-
-    world.PIECE_BYTES = 40
+    _mpi().PIECE_BYTES = 40
 
 
 def position(folder):
@@ -92,6 +97,52 @@ def large_table(folder):
             return F.cross_entropy(nn.Linear(WIDTH, WIDTH)(x), y)
 
     return [train(forward, adam, **PIPELINE, R=replicas) for replicas in (1, 2)]
+
+
+def sparse_traffic(folder):
+    """Return the bytes that an update hands to MPI, and those of its table."""
+
+    def forward(x, y):
+        return F.cross_entropy(x + nn.Embedding(4000, WIDTH)(y * 700), y)
+
+    model = Model(forward, adam).compile(strategy(A=3, R=2, **SPREAD))
+    model.run(batch(0, A=6))
+    runner = compilation_of(model.program).executable.runner
+    summed = sum(storage.nbytes for storage in runner.native.routines.exchanged.values())
+    with mock.patch.object(_mpi().world(), "messages") as messages:
+        runner.custody.refresh()
+    return summed + sum(x.args[0].nbytes for x in messages.method_calls), 4000 * WIDTH * 4
+
+
+def halves(folder):
+    """Two terms have one sum, so two ranks give the bits of two threads."""
+    feed = batch(0, A=2, R=2)
+    feed["x"] = feed["x"].astype("float16")
+    models = [Model(tied((0, 0, 0)), adam).in_16_bits() for _ in range(2)]
+    for model, options in zip(models, [SPREAD, {}], strict=True):
+        model.compile(strategy(A=2, R=2, **options)).run(feed)
+    return [model.state() for model in models]
+
+
+def python_in_a_step(folder):
+    """Return the Python functions that the tape of a pipeline's stage calls."""
+    model = Model(noisy, momentum).compile(strategy(**PIPELINE, **SPREAD))
+    model.run(batch(0, **PIPELINE))
+    called = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_back.f_code is ThreadPool.run.__code__:
+            called.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    model.run(batch(1, **PIPELINE))
+    sys.setprofile(None)
+    return set(called) - {"check"}  # It is called between stretches of 50 ms.
+
+
+def few_tags(folder):
+    with mock.patch.object(_mpi().world(), "largest_tag", 3):
+        return attempt(lambda: train(noisy, **PIPELINE, R=2))
 
 
 def inference(folder):
@@ -318,6 +369,39 @@ def stalls(folder):
     if get_rank() == 2:
         time.sleep(600)
     model.run(batch(1, A=6))
+
+
+def _waiting_for_a_stage(fault):
+    """In the second step, rank 0's tape waits for a gradient that never comes."""
+    steps = []
+
+    def sleep(x):
+        time.sleep(600 * len(steps))
+        return x
+
+    def forward(x, y):
+        with on(0):
+            x = nn.Linear(WIDTH, WIDTH)(x)
+        with on(1):
+            labels = (
+                static.default_main_program().global_block().create_var(shape=[ROWS], dtype="int64")
+            )
+            return F.cross_entropy(nn.Linear(WIDTH, WIDTH)(x), static.py_func(sleep, y, labels))
+
+    model = Model(forward).compile(strategy(**PIPELINE, **SPREAD))
+    steps.append(model.run(batch(0, **PIPELINE)))
+    if get_rank() == 0:
+        fault()
+    model.run(batch(1, **PIPELINE))
+
+
+def stalls_in_a_step(folder):
+    _waiting_for_a_stage(lambda: os.environ.update(STATICFLOW_MPI_TIMEOUT="1"))
+
+
+def is_interrupted(folder):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    _waiting_for_a_stage(lambda: signal.alarm(1))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,16 @@ class OpenRunner(Runner, Protocol):
 class Link(Protocol):
     """Connects a rank's share of a plan to the other ranks."""
 
-    def serve(self, exchange: Exchange, replica: int) -> None: ...
+    first_replica: int
+    """The number that its first replica has in the whole plan."""
+    background: int
+    """The address of a record whose first word is a function, to call with it between kernels."""
+
+    def record_of(self, exchange: Exchange, replica: int) -> int:
+        """Return the address of a record whose first word is the function that carries it out."""
+
+    def failure(self, exchange: Exchange, replica: int) -> Exception:
+        """Return why that function has failed."""
 
     def check(self) -> None:
         """Raise if the run should stop."""
@@ -60,9 +69,8 @@ class LinkedRunner(Runner, Protocol):
     locate: Callable[[Exception, Run, int, int], Exception]
     """Words an error, as `located` does."""
 
-    def memory_of(self, exchange: Exchange, replica: int) -> Array: ...
-
-    def is_aborted(self) -> bool: ...
+    def memory_of(self, exchange: Exchange, replica: int) -> list[Array]:
+        """Return the bytes of each of its copies."""
 
 
 class Backend(Protocol):

@@ -52,7 +52,7 @@ class Routines:
         for ipu, actions in enumerate(plan.actions):
             for action in dict.fromkeys(x for x in actions if isinstance(x, Exchange)):
                 self.exchanged[action] = self._place(list(action.slots))
-                self._reserve(self.exchanged[action], ipu)
+                self._reserve(self.exchanged[action], ipu, action.copies)
         owners = {slot: task.ipu for task in plan.tasks for slot in task.destinations}
         for ipu, exchange in self._exchanges():
             self._compile_all_reduce(exchange, ipu)
@@ -129,8 +129,9 @@ class Routines:
 
     def _compile_all_reduce(self, exchange: AllReduce, ipu: int) -> None:
         """Sum into replica 0's accumulators, which lie side by side and so take a single loop."""
-        storage = self._place(list(exchange.slots))
-        self._reserve(storage, ipu)
+        storage = next((x for y, x in self.exchanged.items() if y.slots == exchange.slots), None)
+        if storage is None:
+            self._reserve(storage := self._place(list(exchange.slots)), ipu)
         dtype = exchange.slots[0].type.dtype
         flat = TensorType((storage.nbytes // dtype.itemsize,), dtype)
         views = [external(flat) for _ in range(self._plan.replicas)]

@@ -87,8 +87,16 @@ class Exchange:
     task: Task | None = field(default=None, kw_only=True)
     """The task whose runs it goes with."""
 
-    closes_its_task: ClassVar[bool] = False
-    """Whether it follows only the last run, as soon as no later kernel touches its slots."""
+    copies: int = field(default=1, kw_only=True)
+    """Of that memory, which micro-batches take in turn."""
+
+    speaks_for_all: ClassVar[bool] = False
+    """Whether the first worker alone does it, once every other has come to its own."""
+
+    @property
+    def closes_its_task(self) -> bool:
+        """Whether it follows only the last run, as soon as no later kernel touches its slots."""
+        return False
 
 
 Action = Run | AllReduce | Commit | Exchange

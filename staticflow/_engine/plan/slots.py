@@ -12,7 +12,7 @@ EACH_REPLICA = "@REPLICAS"
 """After the name of state, that of a variable with a row for each replica's own value of it."""
 COUNTER = TensorType((), INT32)
 REPLICA = "replica"
-"""The counter that numbers the replicas of one process."""
+"""The counter that numbers the replicas, over all ranks."""
 PROBE = "@PROBE"
 """The one fetch of a plan that only finds a value which the real plan's sizes depend on."""
 LOSS_SCALE = "finalLossScale"

@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from staticflow._engine.graph import Value
+from staticflow._engine.graph import SetRows, Value
 from staticflow._engine.plan.plan import Plan, Task, Work
 from staticflow._engine.plan.ranks import Layout
 from staticflow._engine.plan.slots import Slot, SlotKind
@@ -34,10 +34,13 @@ def keepers_of(plan: Plan, layout: Layout, sharding: Sharding) -> dict[Slot, Kee
         for slot in (*task.sources, *task.destinations):
             if isinstance(slot, Slot) and slot.kind is SlotKind.STATE:
                 users[slot].add(task)
+    # Each rank updates a few rows of a table for less than it would cost to send the table.
     private = {
         slot
-        for slot in plan.written_slots
-        if len(users.get(slot, ())) == 1 and slot.type.size >= sharding.min_elements
+        for task in plan.tasks
+        for value, slot in zip(task.graph.outputs, task.destinations, strict=True)
+        if slot and len(users.get(slot, ())) == 1 and slot.type.size >= sharding.min_elements
+        if not isinstance(value.primitive, SetRows)
     }
     shards: dict[Slot, int] = {}
     for task in plan.tasks:

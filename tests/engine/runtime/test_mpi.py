@@ -72,7 +72,7 @@ class JobTestCase(unittest.TestCase):
 
     def results(self, ranks, *jobs, options=()):
         job = self.launch(ranks, *jobs, options=options)
-        self.assertEqual((job.returncode, job.stderr), (0, ""))
+        self.assertEqual((job.returncode, job.stderr), (0, ""), job.stderr)
         return [pickle.loads((self.folder / f"rank {x}").read_bytes()) for x in range(ranks)]
 
     def alone(self, job):
@@ -122,7 +122,9 @@ class AgreementTest(JobTestCase):
             assert_close(found[0][job], self.alone(job))
 
     def test_a_large_table_on_one_rank_and_on_both(self):
-        found = self.results(2, "large_table")
+        found = self.results(2, "large_table", "sparse_traffic")
+        sent, table = found[0]["sparse_traffic"]
+        self.assertLess(sent, table / 50)
         assert_close(found[0]["large_table"], self.alone("large_table"))
 
     def test_four_ranks(self):
@@ -130,8 +132,12 @@ class AgreementTest(JobTestCase):
         self.assertEqual(self.alone("overflow")[1], 1)
         assert_close(*self.alone("checkpoint"))
 
-    def test_replicas_sum_during_the_backward_pass_and_divide_the_moments(self):
-        for results in self.results(2, "wide", "finalizes"):
+    def test_how_sums_and_messages_travel(self):
+        jobs = "wide", "halves", "python_in_a_step", "few_tags", "finalizes"
+        for results in self.results(2, *jobs):
+            np.testing.assert_equal(*results["halves"])
+            self.assertEqual(results["python_in_a_step"], set())
+            self.assertIn("this MPI has only 3 tags", results["few_tags"][1])
             self.assertIn("has left the job", results["finalizes"][1])
             order, held = results["wide"]
             self.assertRegex(order, "^k+(Bk+){3,}B+k+$")
@@ -152,6 +158,8 @@ class LostRankTest(JobTestCase):
             ("exits_at_once", 2, "rank 1 has exited before MPI started"),
             ("never_starts", 2, "some rank has not started MPI after 1 s"),
             ("freezes_at_the_end", 2, "rank 1 has been silent for 1 s"),
+            ("stalls_in_a_step", 2, "RuntimeError: rank 1 has been silent for 1 s"),
+            ("is_interrupted", 2, "rank 0 ends the job: KeyboardInterrupt"),
             ("is_killed", 2, "Killed"),
             ("stalls", 4, "RuntimeError: rank 2 has been silent for 1 s"),
         ]

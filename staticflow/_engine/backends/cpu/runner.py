@@ -16,8 +16,7 @@ from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
 from staticflow._engine.backends.cpu.kernels.schedule import schedule
 from staticflow._engine.backends.cpu.observers import OBSERVERS
 from staticflow._engine.backends.cpu.prepared import PreparedWeights
-from staticflow._engine.backends.cpu.threads.abi import ABORTED_BIT, MAX_THREADS, Job, Pool
-from staticflow._engine.backends.cpu.threads.callbacks import Callback
+from staticflow._engine.backends.cpu.threads.abi import MAX_THREADS, Job, Pool
 from staticflow._engine.backends.cpu.threads.pool import ThreadPool, idle_pools, interpreter
 from staticflow._engine.backends.cpu.threads.records import Records
 from staticflow._engine.backends.cpu.threads.tapes import (
@@ -50,10 +49,6 @@ from staticflow._system.memory import release_leftovers
 _COMMITTED = int(Job.COMMITTED)  # Looking up an enum's member is slow beside a small step.
 
 
-def _callback(link: Link, exchange: Exchange, replica: int) -> Callback:
-    return Callback(lambda _: link.serve(exchange, replica))
-
-
 class _Needs(NamedTuple):
     """In bytes."""
 
@@ -76,7 +71,7 @@ class NativeRunner:
         if self.workers > MAX_THREADS:
             raise ValueError(f"{self.workers} IPUs need a thread each; the limit is {MAX_THREADS}")
         self.locate: Callable[[Exception, Run, int, int], Exception] = partial(located, plan)
-        self._check = link.check if link else None
+        self._link, self._check = link, link.check if link else None
         sharers = threads if self.workers <= threads else 1
         lowerings = partial(lowering_for, host())
         self.routines = routines = Routines(plan, lowerings)
@@ -88,18 +83,14 @@ class NativeRunner:
 
         nests = {c.nest.key: c.nest for r in routines.by_source.values() for c in r.calls}
         entries = self._load(nests, sharers, progress)
-        meetings = [(x, replica) for x in routines.exchanged for replica in range(plan.replicas)]
-        callbacks = {meeting: _callback(link, *meeting) for meeting in meetings} if link else {}
         self._records = Records()
-        self._writer = TapeWriter(plan, routines, entries, streams, callbacks, self._records.keep)
+        self._writer = TapeWriter(plan, routines, entries, streams, link, self._records.keep)
         self.tapes = self._writer.tapes
         self._stretches: dict[Task, Tape] = {}
         dump("tapes.txt", partial(tapes_text, self.tapes))
 
         pitch = round_up(largest(CACHE_LINE, *self._scratch_needs), PAGE)
         self._needs = _Needs(pitch, plan.replicas * sum(routines.ipu_bytes))
-        self._is_linked = link is not None
-        self._pool: ThreadPool | None = None
         self._state: Mapping[Slot, Array] = {}
         self._regions = np.zeros(len(self._writer.regions) + 1, np.int64)
         for owner, region in self._writer.regions.items():
@@ -109,6 +100,7 @@ class NativeRunner:
         header = [self.workers, plan.updates, self._writer.events, address_of(self._regions)]
         header += [0] * (Job.TAPES - len(header))
         self._job = np.array(header + [address_of(tape.words) for tape in self.tapes], np.int64)
+        self._job[Job.BACKGROUND] = link.background if link else 0
         self._job_address = address_of(self._job)
         # A memoryview takes an item faster than NumPy does.
         self._job_words, self._region_words = self._job.data, self._regions.data
@@ -163,7 +155,7 @@ class NativeRunner:
     def _find_memory(self, nbytes: int) -> None:
         """Transfers between ranks may outlast a run, so those get a block of their own."""
         try:
-            self._block = Block(nbytes) if self._is_linked else idle_block(nbytes)
+            self._block = Block(nbytes) if self._link else idle_block(nbytes)
         except (MemoryError, ValueError):
             stages = {x: s.stage for s, x in self.routines.by_source.items() if isinstance(s, Task)}
             made = [
@@ -198,14 +190,14 @@ class NativeRunner:
             for tape in self.tapes:
                 tape.observe()
         stamp = self._prepared and self._prepared.expire()
-        pools = idle_pools(self.threads, self.workers)
+        pools, pool = idle_pools(self.threads, self.workers), None
         while not self._block.in_use.acquire(False):
             self._find_memory(self._nbytes)
             self._point_at_memory()
         try:
             if kept is not None:
                 self._regions[WORKER_MEMORY] = address_of(kept)
-            pool = self._pool = pools.take()
+            pool = pools.take()
             if not pool.run(self._job_address, self._check):
                 raise self._fault(pool)
         except BaseException:
@@ -213,9 +205,8 @@ class NativeRunner:
             raise
         finally:
             self._block.in_use.release()
-            if self._pool:
-                pools.give_back(self._pool)
-                self._pool = None
+            if pool:
+                pools.give_back(pool)
         self.committed = self.plan.updates
         if stamp and self._prepared:
             self._prepared.renew(stamp)
@@ -242,14 +233,11 @@ class NativeRunner:
             self.tapes = whole
             self._job[Job.TAPES] = address_of(whole[0].words)
 
-    def memory_of(self, exchange: Exchange, replica: int) -> Array:
-        storage = self.routines.exchanged[exchange]
-        offset = self._writer.offset_of(storage, replica)
-        start = int(self._regions[WORKER_MEMORY]) + offset - address_of(self._block.memory)
-        return self._block.memory[start : start + storage.nbytes]
-
-    def is_aborted(self) -> bool:
-        return bool(self._pool and self._pool.words[Pool.GATE] & ABORTED_BIT)
+    def memory_of(self, exchange: Exchange, replica: int) -> list[Array]:
+        storage, memory = self.routines.exchanged[exchange], self._block.memory
+        offset, home = self._writer.offset_of(storage, replica), self.routines.homes[storage]
+        first = int(self._regions[WORKER_MEMORY]) + offset - address_of(memory)
+        return [memory[first + i * home.pitch :][: storage.nbytes] for i in range(home.copies)]
 
     def timings(self) -> Iterator[tuple[Call | HostCall | None, int, int]]:
         """Yield each call of an observed run, or None for a wait, its nanoseconds and its count."""
@@ -259,8 +247,8 @@ class NativeRunner:
         words = pool.words
         run, call = self.tapes[words[Pool.FAULT_WORKER]].meanings[words[Pool.FAULT_INSTRUCTION]]
         replica = words[Pool.FAULT_WORKER] // len(self.plan.actions)
-        if isinstance(run, Exchange):
-            return self._writer.callbacks[run, replica].take_error()
+        if isinstance(run, Exchange) and self._link:
+            return self._link.failure(run, replica)
         assert isinstance(run, Run) and isinstance(call, Call | HostCall)
         if isinstance(call, HostCall):
             error = self._writer.callbacks[call, replica].take_error()

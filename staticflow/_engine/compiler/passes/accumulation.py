@@ -29,7 +29,7 @@ from staticflow._engine.plan.slots import (
     Slot,
     SlotKind,
 )
-from staticflow._engine.strategy.settings import Distribution, Settings
+from staticflow._engine.strategy.settings import Settings
 
 _FIRST_SUM = 1 << 31
 """Numbers the roundings of sums apart from those within ops."""
@@ -194,10 +194,8 @@ class _Accumulator:
     def _few_rows_of(self, grad: Value) -> Touched | None:
         """Return the rows outside which `grad` is zero, if a whole update touches few."""
         settings, sparsity = self._settings, self._sparsity
-        if not sparsity or (
-            settings.replicas > 1 and settings.distribution is not Distribution.OFF
-        ):
-            return None  # A replica knows its number only among those of its own process.
+        if not sparsity:
+            return None
         lookups, terms = sparsity.lookups(grad), settings.accumulation * settings.replicas
         if lookups and sparsity.number(grad) == 0 and is_few(lookups.count * terms, grad):
             return sparsity.touched(lookups)

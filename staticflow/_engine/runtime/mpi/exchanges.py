@@ -1,144 +1,162 @@
-"""Carries out the Exchanges of a rank's share, on the threads of the workers that reach them."""
+"""Turns the Exchanges of a rank's share into MPI calls, which the workers' tapes then make."""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections import Counter
-from collections.abc import Callable
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.threads.tapes import address_of
 from staticflow._engine.backends.runner import LinkedRunner
 from staticflow._engine.graph import Array
 from staticflow._engine.plan.plan import Exchange
 from staticflow._engine.plan.ranks import Layout
-from staticflow._engine.plan.shares import AwaitBuckets, Bucket, Collect, Message, Post, Share
+from staticflow._engine.plan.shares import (
+    AwaitBuckets,
+    AwaitPost,
+    Bucket,
+    Collect,
+    Message,
+    Post,
+    Share,
+    Vote,
+)
 from staticflow._engine.runtime.mpi.startup import MPI
-from staticflow._engine.runtime.mpi.world import Withdrawn, World
+from staticflow._engine.runtime.mpi.transfers import ALL, NONE, Leg, Request, Ring, Step, Traffic
+from staticflow._engine.runtime.mpi.world import Ballot, Withdrawn, World, pieces
+
+_YES = np.array(Ballot(), np.int64)
 
 
 class Exchanges:
     def __init__(self, world: World, share: Share, layout: Layout) -> None:
         self._world, self._plan, self._layout = world, share.plan, layout
-        actions = (x for own in share.plan.actions for x in own if isinstance(x, Exchange))
-        self._all = list(dict.fromkeys(actions))
-        self._lock = threading.Lock()
-        self._turns: Counter[tuple[Message, int]] = Counter()
-        self._arrivals: Counter[Bucket | None] = Counter()
-        self._sends: list[Any] = []
-        self._sums: dict[Bucket, tuple[Any, Array]] = {}
-        self._columns: list[Any] = []
-        self._vote = 0
-        self._memory: Callable[[Exchange, int], Array]
-        self._is_aborted: Callable[[], bool]
+        self.first_replica = layout.replicas(world.rank).start
+        tags = share.messages * max(map(len, layout.rows))
+        if tags > world.largest_tag:
+            raise ValueError(
+                f"the plan needs {tags} kinds of message between ranks, but this MPI has only "
+                f"{world.largest_tag} tags; use fewer stages, or fewer replicas on each rank"
+            )
+        self._traffic = Traffic(world.rank, world.messages.handle)
+        self.background = address_of(self._traffic.words)
+        self._steps: dict[tuple[Exchange, int], Step] = {}
+        self._rings: dict[tuple[Exchange, int], Ring] = {}
+        self._tally = _YES.copy()
+        ballot = int(MPI.IN_PLACE), address_of(self._tally), self._tally.size, MPI.INT64_T.handle
+        vote = Request("Iallreduce", (*ballot, MPI.MAX.handle, world.everyone.handle))
+        self._ballot, self._vote = Ring(1, [[vote]]), 0
+        self._waits: dict[tuple[Step, int], float] = {}
+        """When each wait that is going on was first seen."""
+        self._last_step: Step | None = None
+        self._runner: LinkedRunner
+
+    def record_of(self, exchange: Exchange, replica: int) -> int:
+        legs = len(exchange.buckets) if isinstance(exchange, AwaitBuckets) else 1
+        step = self._steps.setdefault((exchange, replica), Step(self._traffic, legs))
+        return address_of(step.words)
 
     def attach(self, runner: LinkedRunner) -> None:
-        self._memory, self._is_aborted = runner.memory_of, runner.is_aborted
+        self._runner = runner
 
     def begin(self, vote: int) -> None:
         """Get ready for an update, which this vote will commit."""
-        rows, columns = self._layout
-        if len(rows) > 1 and not self._columns:
-            ipus = range(max(map(len, columns)))
-            self._columns = [_column(self._world, len(columns), ipu) for ipu in ipus]
-        self._vote = vote
-        for record in self._turns, self._arrivals, self._sums:
-            record.clear()
+        self._last_step = self._last_step or self._connect()
+        self._vote, self._tally[:] = vote, _YES
+        for ring in self._ballot, *self._rings.values():
+            ring.rewind()
+        self._world.lenders.add(self)
 
     def check(self) -> None:
+        now, steps = time.monotonic(), self._steps.values()
+        waits = [(step, wait) for step in steps if (wait := step.wait) is not None]
+        self._waits = {wait: self._waits.get(wait, now) for wait in waits}
+        self._world.endure(now - min(self._waits.values()) if waits else None)
         self._world.check(self._vote)
 
-    def serve(self, exchange: Exchange, replica: int) -> None:
-        if isinstance(exchange, Post):
-            self._post(exchange, replica, self._memory(exchange, replica).copy())
-        elif isinstance(exchange, Collect):
-            self._collect(exchange, replica, self._check_workers_too)
-        elif isinstance(exchange, Bucket):
-            if self._is_last(exchange, self._plan.replicas):
-                self._start(exchange)
-        elif isinstance(exchange, AwaitBuckets):
-            self._await(exchange.buckets)
-        elif self._is_last(None, self._plan.replicas * len(self._plan.actions)):
-            self._world.agree()  # The other workers wait for this one at their commit.
+    def failure(self, exchange: Exchange, replica: int) -> Exception:
+        code = self._steps[exchange, replica].error
+        return self._world.breakdown(MPI.Exception(code)) if code else Withdrawn()
+
+    def leave_tapes(self) -> None:
+        """Tell the world what the workers did, however far they came."""
+        self._world.endure(None)
+        if self._ballot.has_started:
+            self._world.votes = self._vote
 
     def end(self) -> None:
-        self._world.finish(self._sends + [request for request, _ in self._sums.values()])
-        self._world.is_sending.clear()
-        self._sends.clear()
+        """Finish every transfer. After a failure, start the rest too, so that none is left."""
+        assert self._last_step
+        self._world.wait(self._last_step.poll)
+        self._world.lenders.discard(self)
 
     def clear_up(self) -> None:
-        """After a failure, go through the rest of the update's exchanges, so that none is left."""
-        for bucket in (x for x in self._all if isinstance(x, Bucket) and x not in self._sums):
-            self._start(bucket)
-        for post in (x for x in self._all if isinstance(x, Post)):
-            for replica in self._missing(post):
-                self._post(post, replica, np.empty(0, np.uint8))
-        for collect in (x for x in self._all if isinstance(x, Collect)):
-            for replica in self._missing(collect):
-                self._collect(collect, replica, None)
+        if self._ballot.has_started:
+            step = Step(self._traffic, 1)
+            step.aim([Leg(self._ballot, ALL, ALL)])
+            self._world.wait(step.poll)
         self.end()
+        self._waits.clear()
+        for step in self._steps.values():
+            step.forget_wait()
 
-    def _missing(self, message: Message) -> list[int]:
-        replicas, turns = self._plan.replicas, self._plan.micro_batches
-        if message.is_per_update:
-            replicas = turns = 1
-        return [x for x in range(replicas) for _ in range(turns - self._turns[message, x])]
+    def _connect(self) -> Step:
+        """Aim the steps, and return one that ends an update. All ranks must do so together."""
+        rows, columns = self._layout
+        ipus = range(max(map(len, columns)) if len(rows) > 1 else 0)
+        communicators = [_column(self._world, len(columns), ipu) for ipu in ipus]
+        for exchange, replica in self._steps:  # Collectives must start in the tapes' order.
+            buffers = self._runner.memory_of(exchange, replica)
+            if isinstance(exchange, Message):
+                turns = 1 if exchange.is_per_update else self._plan.micro_batches
+                copies = [list(self._moves(exchange, replica, x)) for x in buffers]
+                self._rings[exchange, replica] = Ring(turns, copies)
+            elif isinstance(exchange, Bucket):
+                requests = _combinations(exchange, buffers[0], communicators[exchange.ipu])
+                self._rings[exchange, replica] = Ring(1, [list(requests)])
+        for (exchange, replica), step in self._steps.items():
+            veto = self._tally if isinstance(exchange, Vote) else None
+            step.aim(self._legs(exchange, replica), veto)
+        last = Step(self._traffic, len(self._rings))
+        last.aim([Leg(ring, ALL, ALL) for ring in self._rings.values()])
+        return last
 
-    def _check_workers_too(self) -> None:
-        self.check()
-        if self._is_aborted():
-            raise Withdrawn
+    def _legs(self, exchange: Exchange, replica: int) -> list[Leg]:
+        rings = self._rings
+        match exchange:
+            case Collect():  # The buffers that are free wait for the micro-batches to come.
+                return [Leg(rings[exchange, replica], exchange.copies, 1)]
+            case Post() | Bucket():
+                return [Leg(rings[exchange, replica], 1, NONE)]
+            case AwaitPost(post=post):
+                return [Leg(rings[post, replica], NONE, 1 - post.copies)]
+            case AwaitBuckets(buckets=buckets):
+                return [Leg(rings[bucket, replica], ALL, ALL) for bucket in buckets]
+        return [Leg(self._ballot, ALL, ALL)]
 
-    def _is_last(self, meeting: Bucket | None, expected: int) -> bool:
-        with self._lock:
-            self._arrivals[meeting] += 1
-            return self._arrivals[meeting] == expected
+    def _moves(self, message: Message, replica: int, buffer: Array) -> Iterator[Request]:
+        tag = 1 + message.number * self._plan.replicas + replica
+        envelope = MPI.BYTE.handle, message.peer, tag, self._world.messages.handle
+        function = "Isend" if isinstance(message, Post) else "Irecv"
+        return (Request(function, (address_of(x), x.size, *envelope)) for x in pieces(buffer))
 
-    def _tag(self, message: Message, replica: int) -> int:
-        return 1 + message.number * self._plan.replicas + replica
 
-    def _post(self, post: Post, replica: int, content: Array) -> None:
-        with self._lock:
-            self._turns[post, replica] += 1
-            self._sends.append(
-                self._world.messages.Isend(content, post.peer, self._tag(post, replica))
-            )
-            while self._sends and self._sends[0].Test():
-                del self._sends[0]
-        if self._sends:
-            self._world.is_sending.set()
-
-    def _collect(self, collect: Collect, replica: int, check: Callable[[], None] | None) -> None:
-        """Nothing is received before it has been sent, so no request ever needs cancelling."""
-        messages, envelope = self._world.messages, (collect.peer, self._tag(collect, replica))
-        self._world.wait(lambda: messages.Iprobe(*envelope), check)
-        self._turns[collect, replica] += 1
-        self._world.finish([messages.Irecv(self._memory(collect, replica), *envelope)])
-
-    def _start(self, bucket: Bucket) -> None:
-        column, total = self._columns[bucket.ipu], self._memory(bucket, 0)
-        if bucket.is_sum:
-            dtype = bucket.slots[0].type.dtype
-            with np.errstate(all="ignore"):  # The gaps between the tensors hold anything.
-                total = total.view(dtype).astype(g.wide(dtype), copy=False)
-                for replica in range(1, self._plan.replicas):
-                    total += self._memory(bucket, replica).view(dtype)
-            request = column.Iallreduce(MPI.IN_PLACE, total)
+def _combinations(bucket: Bucket, buffer: Array, column: Any) -> Iterator[Request]:
+    dtype, in_place = bucket.slots[0].type.dtype, int(MPI.IN_PLACE)
+    for piece in pieces(buffer):
+        start = address_of(piece)
+        if not bucket.is_sum:
+            yield Request("Ibcast", (start, piece.size, MPI.BYTE.handle, 0, column.handle))
+            continue
+        terms = piece.size // dtype.itemsize, MPI.Datatype.fromcode(dtype.char).handle
+        if bucket.reader is None:
+            yield Request("Iallreduce", (in_place, start, *terms, MPI.SUM.handle, column.handle))
         else:
-            request = column.Ibcast(total)
-        self._sums[bucket] = request, total
-        self._world.is_sending.set()
-
-    def _await(self, buckets: tuple[Bucket, ...]) -> None:
-        self._world.wait(lambda: all(x in self._sums for x in buckets), self._check_workers_too)
-        self._world.finish([self._sums[x][0] for x in buckets], self._check_workers_too)
-        for bucket in buckets:
-            if bucket.is_sum and g.is_half(dtype := bucket.slots[0].type.dtype):
-                with np.errstate(all="ignore"):
-                    self._memory(bucket, 0).view(dtype)[...] = self._sums[bucket][1]
+            ends = (in_place, start) if bucket.reader == column.rank else (start, 0)
+            yield Request("Ireduce", (*ends, *terms, MPI.SUM.handle, bucket.reader, column.handle))
 
 
 @functools.cache

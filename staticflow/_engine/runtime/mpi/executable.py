@@ -123,8 +123,7 @@ class _RankRunner:
         self._layout = layout = Layout.of(plan, get_world_size(), self._shares_data)
         self._world, rank = world(), world().rank
         keepers = keepers_of(plan, layout, settings.optimizer_sharding)
-        others = {slot for slot, own in keepers.items() if rank not in own.writers}
-        self._share = share = share_of(plan, layout, rank, others)
+        self._share = share = share_of(plan, layout, rank, keepers)
         self.custody = Custody(self._world, keepers, set(plan.read_slots))
         self._own_streams = share.plan.slots(
             SlotKind.FEED, SlotKind.KEY, SlotKind.SWITCH, *_FETCHES
@@ -160,7 +159,10 @@ class _RankRunner:
             for update in range(self._plan.updates):
                 with world.together(exchanges.clear_up) as vote:
                     exchanges.begin(vote)
-                    self.native.run([array[update : update + 1] for array in own.values()])
+                    try:
+                        self.native.run([array[update : update + 1] for array in own.values()])
+                    finally:
+                        exchanges.leave_tapes()
                 self.committed += 1
                 exchanges.end()
                 self.custody.refresh()

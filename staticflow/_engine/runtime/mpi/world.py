@@ -72,8 +72,9 @@ class World:
         self.offers: dict[Hashable, Callable[[], Array]] = {}
         """The tensors that other ranks may ask for."""
         self.is_updating = False
-        self.is_sending = threading.Event()
-        """While it is set, the background thread keeps MPI's transfers moving."""
+        self.lenders: set[object] = set()
+        """The owners of buffers that MPI may be using, which must outlive a failed run."""
+        self.largest_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
         self._lost = ""
         self._alarms: dict[int, tuple[int, str, str]] = {}
         self._departures: dict[int, tuple[int, str]] = {}
@@ -93,24 +94,36 @@ class World:
         startup.before_finalizing(leave)
 
     def wait(self, is_done: Callable[[], object], check: Check | None = None) -> None:
-        if is_done():
-            return
         start = time.monotonic()
-        self._waiting.add(threading.get_ident())
         try:
             while not is_done():
+                self.endure(waited := time.monotonic() - start)
                 self.check()
                 if check:
                     check()
-                waited = time.monotonic() - start
                 if waited < _SPIN_SECONDS:
                     yield_core()
-                elif waited < timeout():
-                    time.sleep(min(waited / 64, _LONGEST_NAP))
                 else:
-                    self._give_up()
+                    time.sleep(min(waited / 64, _LONGEST_NAP))
+        except MPI.Exception as error:
+            raise self.breakdown(error) from None
         finally:
+            self.endure(None)
+
+    def endure(self, seconds: float | None) -> None:
+        """Note for how long this thread has waited for another rank, if it is waiting."""
+        if seconds is None:
             self._waiting.discard(threading.get_ident())
+            return
+        self._waiting.add(threading.get_ident())
+        if seconds > _SPIN_SECONDS and seconds > timeout() and not self._lost:
+            self._declare_silent(self._absent())
+
+    def breakdown(self, error: Exception) -> RuntimeError:
+        """End the job because a call of MPI has failed, and return the error to raise."""
+        if not self._lost:
+            self._declare_lost(f"{named(self._absent())} cannot be reached ({error})")
+        return self._ending()
 
     def finish(self, requests: Sequence[Any], check: Check | None = None) -> None:
         try:
@@ -130,11 +143,14 @@ class World:
                 "MPI.Finalize, and before the interpreter exits"
             )
         if self._lost:
-            raise RuntimeError(
-                f"{self._lost}, so rank {self.rank} cannot go on; resume from a checkpoint"
-            )
+            raise self._ending()
         if vote in self._alarms:
             raise Withdrawn
+
+    def _ending(self) -> RuntimeError:
+        return RuntimeError(
+            f"{self._lost}, so rank {self.rank} cannot go on; resume from a checkpoint"
+        )
 
     def vote(self, ballot: Ballot) -> Ballot:
         self.votes += 1
@@ -239,11 +255,11 @@ class World:
         error: Exception = getattr(builtins, name)(f"rank {rank} failed: {text}")
         return error
 
-    def _give_up(self) -> None:
+    def _absent(self) -> set[int]:
         """The rank that is awaited may be waiting in turn, so find out who is not."""
         self._tell_all("roll call")
         time.sleep(_GRACE_SECONDS)
-        self._declare_silent({x for x in self._others if self._is_busy.get(x, True)})
+        return {x for x in self._others if self._is_busy.get(x, True)}
 
     def _declare_silent(self, ranks: set[int]) -> None:
         self._declare_lost(
@@ -274,10 +290,7 @@ class World:
             with self._lock:
                 self._outgoing = [request for request in self._outgoing if not request.Test()]
             nap = _SHORTEST_NAP if self._outgoing else min(1.25 * nap, 4 * _LONGEST_NAP)
-            if self.is_sending.is_set():
-                time.sleep(5e-4)
-            else:
-                self.is_sending.wait(nap)
+            time.sleep(nap)
 
     def _take_in(self, rank: int, kind: str, *details: Any) -> None:
         match kind, details:

@@ -45,11 +45,16 @@ class Op(IntEnum):
     SKIP = 8
     """As JUMP, but past the commit, so that it ignores an abort."""
     AWAIT_COMMIT = 9
-    PASS = 10
+    EXCHANGE = 10
+    """Call the first word of the record at FIRST, for as long as that returns PAUSED.
+
+    It takes the record, the micro-batch, and whether it may rest before it returns PAUSED.
+    """
+    PASS = 11
     """Find the micro-batch of the PassRecord at FIRST, by the LoopRecord at SECOND, or skip it."""
-    IF_LAST = 11
+    IF_LAST = 12
     """Skip an instruction, unless this is the last micro-batch of the LoopRecord at SECOND."""
-    NEXT_BEAT = 12
+    NEXT_BEAT = 13
     """Go back FIRST instructions, unless the LoopRecord at SECOND has had all its beats."""
 
 
@@ -151,7 +156,9 @@ class Job(IntEnum):
     COMMITTED = 6
     """Set when a run ends: the commits that every worker passed."""
     IS_OBSERVED = 7
-    TAPES = 8
+    BACKGROUND = 8
+    """The address of a record whose first word is called with it after each kernel. Or 0."""
+    TAPES = 9
     """An address for each worker."""
 
 

@@ -23,9 +23,15 @@ from staticflow._engine.backends.cpu.threads.abi import (
 )
 from staticflow._engine.backends.cpu.threads.system import coarse_now, now
 from staticflow._engine.backends.cpu.threads.waiting import Manner, advance, is_aborted, is_overdue
-from staticflow._engine.backends.cpu.threads.words import PARAMETERS, Record, call, thread_at
+from staticflow._engine.backends.cpu.threads.words import (
+    PARAMETERS,
+    Record,
+    ThreadSet,
+    call,
+    thread_at,
+)
 from staticflow._engine.graph import BOOL, INT64
-from staticflow._engine.llvm.builder import Function, Module, Reg, Variable
+from staticflow._engine.llvm.builder import ADDRESS, Function, Module, Reg, Variable
 from staticflow._engine.llvm.jit import IRModule
 from staticflow._engine.llvm.target import Target
 
@@ -34,6 +40,7 @@ def emit_interpreter(target: Target) -> IRModule:
     module, parameters = Module(target), [INT64] * PARAMETERS
     for emit in (
         *(waiting.settle, waiting.doze, waiting.wake, waiting.nudge, waiting.abort_run),
+        *(sharing.fail, _exchange),
         *(sharing.execute, sharing.run_chunks, sharing.take_chunks, sharing.claim, sharing.recruit),
         *(_launch, _announce, _play, _serve, _start, _resume, _stop, waiting.await_word),
     ):
@@ -83,6 +90,35 @@ def _launch(f: Function) -> None:
     thread[Thread.CHUNKS] = record[CallRecord.CHUNKS]
     thread[Thread.LAUNCH] = thread[Thread.LAUNCH] + thread.follow(Thread.POOL)[Pool.THREADS]
     call(f, "run_chunks", thread)
+    background = thread.follow(Thread.POOL).follow(Pool.JOB).follow(Job.BACKGROUND)
+    with f.when(background.address.differs(0)):
+        f.call(background[0].reinterpret(ADDRESS), [background.address, 0, 0, 0])
+
+
+def _exchange(f: Function) -> None:
+    """exchange(thread, record): return a Status. Between polls it takes chunks from others."""
+    thread, record = Record(f.parameters[0]), Record(f.parameters[1])
+    pool = thread.follow(Thread.POOL)
+    with f.forever():
+        with f.when(is_aborted(pool)):
+            f.finish(Status.ABORTED)
+        offering = ThreadSet(pool.part(Pool.OFFERING))
+        owner = offering.next_from(thread[Thread.NUMBER], pool[Pool.SHARERS])
+        arguments = [
+            record.address,
+            thread[Thread.MICRO_BATCH],
+            (owner < 0).cast(INT64),
+            f.index(0),
+        ]
+        status = f.call(record[0].reinterpret(ADDRESS), arguments)
+        with f.when(status.equals(Status.ABORTED)):
+            call(f, "fail", thread, status)
+        with f.when(status.differs(Status.PAUSED)):
+            f.finish(status)
+        with f.when(owner >= 0):  # Any word has reached 0, so it takes a single chunk.
+            call(f, "take_chunks", thread, thread_at(pool, owner), pool.part(Pool.GATE), 0)
+        with f.when(thread[Thread.DEADLINE].differs(0)), f.when(is_overdue(f, thread)):
+            f.finish(Status.PAUSED)
 
 
 def _announce(f: Function) -> None:
@@ -158,6 +194,8 @@ def _play(f: Function) -> None:
             status.set(call(f, "await_word", thread, times, turn + 1 - second, manner))
         with f.when(op.equals(Op.SIGNAL) | op.equals(Op.COMMIT)):
             call(f, "announce", pool, first, _times(pool, Record(first), op))
+        with f.when(op.equals(Op.EXCHANGE)):
+            status.set(call(f, "exchange", thread, first))
         with f.when(op.equals(Op.REPEAT)):
             with f.when(update + 1 >= job[Job.UPDATES]):
                 f.finish(Status.DONE)

@@ -80,6 +80,7 @@ class _Ordering:
             for replica in range(plan.replicas)
         }
         self._gradients = [Event("gradients", plan.replicas - 1) for _ in plan.actions]
+        self._ready = Event("ready for the vote", self._workers - 1)
         self._commit = Event("commit", self._workers, is_commit=True)
         self._end = Event("end of the update", self._workers)
 
@@ -121,6 +122,10 @@ class _Ordering:
                 yield Signal(self._gradients[ipu]) if replica else Wait(self._gradients[ipu])
             if isinstance(action, Commit):
                 yield Signal(self._commit)
+            elif isinstance(action, Exchange) and action.speaks_for_all and self._workers > 1:
+                yield Signal(self._ready) if replica or ipu else Wait(self._ready)
+                if not (replica or ipu):
+                    yield action
             elif _takes_part(action, replica):
                 yield action
 

@@ -40,12 +40,20 @@ def execute(f: Function) -> None:
         scratch[MEMO_WORD] = -1
     arguments = [owner.part(Thread.ARGUMENTS).pointer, chunk, scratch.pointer]
     status = f.call(owner[Thread.KERNEL].reinterpret(ADDRESS), arguments)
-    with f.when(status.differs(0)), f.when(pool.swap_if(Pool.FAULT_STATUS, 0, status)):
+    with f.when(status.differs(0)):
+        call(f, "fail", owner, status, scratch[CULPRIT_WORD])
+
+
+def fail(f: Function) -> None:
+    """fail(owner, status, culprit): abort the run, and note where if this is its first fault."""
+    owner, status, culprit = Record(f.parameters[0]), *f.parameters[1:3]
+    pool = owner.follow(Thread.POOL)
+    with f.when(pool.swap_if(Pool.FAULT_STATUS, 0, status)):
         pool[Pool.FAULT_WORKER] = owner[Thread.NUMBER]
         pool[Pool.FAULT_INSTRUCTION] = owner[Thread.INSTRUCTION]
         pool[Pool.FAULT_UPDATE] = owner[Thread.UPDATE]
         pool[Pool.FAULT_MICRO_BATCH] = owner[Thread.MICRO_BATCH]
-        pool[Pool.FAULT_CULPRIT] = scratch[CULPRIT_WORD]
+        pool[Pool.FAULT_CULPRIT] = culprit
         call(f, "abort_run", pool)
 
 

@@ -23,6 +23,7 @@ from staticflow._engine.backends.cpu.threads.ordering import (
     Wait,
     orders_for,
 )
+from staticflow._engine.backends.runner import Link
 from staticflow._engine.graph import Array
 from staticflow._engine.loops.instructions import Address, HostCall, Instruction, Jump, SetCursors
 from staticflow._engine.loops.nests import Call
@@ -114,16 +115,16 @@ class TapeWriter:
         routines: Routines,
         entries: Mapping[str, Entry],
         streams: Sequence[Slot],
-        exchanges: Mapping[tuple[Exchange, int], Callback],
+        link: Link | None,
         keep: Callable[[Sequence[int]], int],
     ) -> None:
         self._plan, self._routines, self._entries = plan, routines, entries
+        self._other_ranks = link
         self._keep, self._numbers = keep, Storage(0)
         """Its region stays at address 0, so an offset into it passes a number to a kernel."""
         self.regions: dict[Hashable, int] = {slot: i for i, slot in enumerate(streams, 1)}
         """Of each slot, each constant's storage, and each pair of a cursor and a replica."""
-        self.callbacks: dict[tuple[HostCall | Exchange, int], Callback] = {}
-        self.callbacks.update(exchanges.items())
+        self.callbacks: dict[tuple[HostCall, int], Callback] = {}
         """By replica."""
         self._linked: dict[tuple[Task | AllReduce, int], _Linked] = {}
         self._timetable = Timetable.of(plan)
@@ -138,7 +139,8 @@ class TapeWriter:
     def _tape(self, orders: Orders, worker: int) -> Tape:
         timetable, loop = self._timetable, self._loops[worker]
         delays = [timetable.delay(task) for task in orders.passes] or [0]
-        loop[LoopRecord.REPLICA] = worker // len(self._plan.actions)
+        first_replica = self._other_ranks.first_replica if self._other_ranks else 0
+        loop[LoopRecord.REPLICA] = first_replica + worker // len(self._plan.actions)
         loop[LoopRecord.MICRO_BATCHES] = timetable.micro_batches
         loop[[LoopRecord.GROUP, LoopRecord.SPAN]] = timetable.group, timetable.span
         loop[LoopRecord.BEATS] = timetable.last_start + delays[-1] - delays[0] + 1
@@ -172,8 +174,8 @@ class TapeWriter:
                 op = Op.COMMIT if order.event.is_commit else Op.SIGNAL
                 lines.append(_Line((op, self._record_of(order.event), 0), order))
             elif isinstance(order, Exchange):
-                record = self._keep([self.callbacks[order, replica].address, 1, 0])
-                line = _Line((Op.CALL, record, 0), order)
+                assert self._other_ranks
+                line = _Line((Op.EXCHANGE, self._other_ranks.record_of(order, replica), 0), order)
                 if order.closes_its_task:
                     at = self._earliest(order, lines)
                     lines[at:at] = _Line((Op.IF_LAST, 0, address_of(self._loops[worker]))), line
