@@ -209,7 +209,15 @@ from staticflow.tensor.math import (
     trunc,
 )
 from staticflow.tensor.matrices import cholesky, inverse
+from staticflow.tensor.numerical import (
+    cumulative_trapezoid,
+    multigammaln,
+    renorm,
+    trapezoid,
+    vander,
+)
 from staticflow.tensor.operators import attach_operators as _attach_operators
+from staticflow.tensor.parts import combinations, diagonal_scatter, select_scatter
 from staticflow.tensor.printing import set_printoptions
 from staticflow.tensor.random import (
     bernoulli,
