@@ -17,14 +17,17 @@ from staticflow.fluid import (
     io,
     layer_helper,
     layers,
+    lod_tensor,
     metrics,
     nets,
     optimizer,
     param_attr,
     profiler,
+    reader,
     regularizer,
     unique_name,
 )
+from staticflow.fluid import evaluator as evaluator
 from staticflow.fluid import transpiler as transpiler
 from staticflow.fluid._conventions import NO_DATASETS as _NO_DATASETS
 from staticflow.fluid._conventions import NO_PARAMETER_SERVERS as _NO_SERVERS
@@ -44,7 +47,7 @@ from staticflow.fluid.dygraph import Layer, Linear, disable_dygraph, enable_dygr
 from staticflow.fluid.executor import *
 from staticflow.fluid.framework import *
 from staticflow.fluid.input import *
-from staticflow.fluid.io import load, save
+from staticflow.fluid.io import load, load_program_state, save, set_program_state
 from staticflow.fluid.param_attr import *
 from staticflow.static import append_backward, gradients
 from staticflow.utils import namespaces as _namespaces
@@ -80,13 +83,17 @@ __all__ = [
     "layer_helper",
     "layers",
     "load",
+    "load_program_state",
+    "lod_tensor",
     "metrics",
     "nets",
     "optimizer",
     "param_attr",
     "profiler",
+    "reader",
     "regularizer",
     "save",
+    "set_program_state",
     "unique_name",
 ]
 for _part in compiler, data_feeder, executor, framework, input, param_attr:
@@ -97,7 +104,7 @@ _namespaces.complete(
     **_refusals(
         {
             "DistributeTranspiler DistributeTranspilerConfig": _NO_SERVERS,
-            "DatasetFactory DataFeedDesc": _NO_DATASETS,
+            "DatasetFactory DataFeedDesc InMemoryDataset QueueDataset": _NO_DATASETS,
             "cuda_places cuda_pinned_places": "there is no GPU; use cpu_places",
             "WeightNormParamAttr": "divide a parameter by its norm with l2_normalize, and scale it",
             "load_op_library": "define the op in Python, with static.custom_op",

@@ -99,7 +99,7 @@ def is_parameter(var: Variable) -> bool:
 
 def is_persistable(var: Variable) -> bool:
     """Return whether a variable is state, which the Scope keeps."""
-    return var.persistable and not is_tensor_array(var)
+    return var.persistable and not (var.is_data or is_tensor_array(var))
 
 
 def get_program_parameter(program: Program) -> list[Variable]:

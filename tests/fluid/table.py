@@ -232,6 +232,9 @@ def layers(fluid):
         "conv2d_transpose to a size": row(
             lambda x: L.conv2d_transpose(x, 1, [10, 12], stride=2), IMAGE
         ),
+        "conv2d_transpose with a spare row": row(
+            lambda x: L.conv2d_transpose(x, 1, [8, 8], 5, 2, 2), (2, 2, 4, 4)
+        ),
         "conv3d_transpose": row(lambda x: L.conv3d_transpose(x, 1, filter_size=2), volume),
         "pool2d": row(lambda x: [L.pool2d(x, 2), L.pool2d(x, 3, "avg", 2, 1)], IMAGE),
         "pool2d, ceil_mode": row(
@@ -246,6 +249,7 @@ def layers(fluid):
         ),
         "adaptive_pool3d": row(lambda x: L.adaptive_pool3d(x, 2), volume),
         "batch_norm": row(lambda x: L.batch_norm(x, "tanh"), IMAGE),
+        "batch_norm of a matrix in training": row(lambda x: L.batch_norm(x, "relu"), (6, 4)),
         "batch_norm of a matrix": row(
             lambda x: L.batch_norm(x, is_test=True), M, has_gradient=False
         ),
@@ -414,6 +418,7 @@ def sequences(fluid):
         "rows keep their sequences": row(
             lambda x: L.softmax(L.concat([L.fc(L.embedding(x, [5, 2]), 3) * 2] * 2, 1)), WORDS
         ),
+        "fc of steps with two axes": row(lambda x: L.fc(fluid.embedding(x, [5, 2]), 3), WORDS),
         "sequence_softmax": row(L.sequence_softmax, steps(1)),
         "sequence_conv": row(lambda x: L.sequence_conv(x, 3, act="tanh"), steps(2)),
         "sequence_conv, shifted": row(

@@ -114,6 +114,32 @@ class TrainingTest(ProgramTestCase):
         self.assertEqual(self.fetch(optimizer._global_learning_rate())[0].tolist(), [3])
         self.assertEqual(self.state("w"), -3)
 
+    def test_fed_state_stays_in_the_scope(self):
+        rate = layers.create_global_var([1], 1.0, "float32", persistable=True, name="rate")
+        self.descending(fluid.optimizer.SGD(rate))
+        self.initialise()
+        self.fetch(rate=np.float32([3]))
+        self.fetch()
+        self.assertEqual(self.state("w"), -6)
+        self.assertRaisesRegex(ValueError, "'rate' should be", self.fetch, rate=np.float32([3, 3]))
+
+    def test_an_input_and_a_result_may_be_marked_persistable(self):
+        x = layers.data("x", [1])
+        doubled = x * 2
+        x.persistable = doubled.persistable = True
+        for rows in 2, 3:
+            self.assertEqual(
+                self.fetch(doubled, x=np.ones((rows, 1), "float32"))[0].sum(), 2 * rows
+            )
+
+    def test_a_program_that_copies_the_state_of_another(self):
+        weights = [layers.create_parameter([2], "float32", name) for name in "ab"]
+        self.initialise()
+        with fluid.program_guard(copying := fluid.Program()):
+            layers.assign(*map(copying.global_block()._clone_variable, weights))
+        self.fetch(program=copying)
+        np.testing.assert_array_equal(self.state("a"), self.state("b"))
+
     def test_a_model_average_spans_the_last_window_and_the_open_one(self):
         self.descending(fluid.optimizer.SGD(1.0))
         average = fluid.optimizer.ModelAverage(0.1, min_average_window=2, max_average_window=9)

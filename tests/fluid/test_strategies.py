@@ -110,6 +110,19 @@ class StrategyTest(TaggerTestCase):
         compiled = fluid.CompiledProgram(self.main)
         self.check_training(compiled.with_data_parallel(self.loss.name, places=[PLACE] * 4), 4)
 
+    def test_an_update_may_read_running_statistics(self):
+        loss = layers.mean(layers.batch_norm(layers.data("x", [1]), moving_mean_name="mean"))
+        fluid.optimizer.SGD(0.1).minimize(loss)
+        fluid.optimizer.ExponentialMovingAverage(0.5).update()
+        self.initialise()
+        compiled = fluid.CompiledProgram(self.main).with_data_parallel(
+            loss.name, places=[PLACE] * 2
+        )
+        self.fetch(program=compiled, x=np.float32([[1], [3], [5], [7]]))
+        np.testing.assert_allclose(
+            [self.state("mean"), self.state("mean_ema_0")], [[0.2], [0.1]], 1e-6
+        )
+
     def test_a_batch_that_the_places_cannot_share(self):
         self.build()
         feed, places = self.feeder.feed(sentences([2, 1, 3])), fluid.cpu_places(2)

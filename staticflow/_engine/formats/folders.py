@@ -10,7 +10,7 @@ from staticflow._engine.formats.dialect.exporting import to_paddle_1
 from staticflow._engine.formats.dialect.rewriting import new_variable
 from staticflow._engine.formats.files import Replacement, file_within, reading
 from staticflow._engine.formats.state_files import scope_arrays
-from staticflow._engine.graph import Array
+from staticflow._engine.graph import Array, types_agree
 from staticflow._engine.program import Block, Program, Scope, Variable
 from staticflow._engine.program.feeding import TABLE_TYPE, pass_on_tables
 from staticflow._engine.program.operator import desc_of
@@ -45,7 +45,12 @@ def load_variables(
     contents = {file_within(folder, name): {name: type} for name, type in types.items()}
     for path, some in ({os.path.join(folder, filename): types} if filename else contents).items():
         with reading(path) as reader:
-            arrays |= fitted_arrays(some, records.read_named(reader, some))
+            found = records.read_named(reader, some)
+            # A result that the script has made persistable may have a batch axis.
+            sized = {x: some[x].with_shape(y.shape) for x, y in found.items()}
+            arrays |= fitted_arrays(
+                some | {x: y for x, y in sized.items() if types_agree(some[x], y)}, found
+            )
     store_of(scope).take_all(arrays)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +16,7 @@ from staticflow._engine.program.feeding import FED_TABLE, TABLE_TYPE, pass_on_ta
 from staticflow._engine.program.labels import current_labels
 from staticflow._engine.program.operator import Operator, role_of
 from staticflow._engine.program.transaction import builder, on_failure, user_line
-from staticflow._engine.program.variable import Parameter, Variable
+from staticflow._engine.program.variable import Parameter, Variable, VariableKind
 
 if TYPE_CHECKING:
     from staticflow._engine.program.program import Program
@@ -62,17 +62,28 @@ class Block:
         dtype: DTypeLike | None = None,
         persistable: bool = False,
         stop_gradient: bool = False,
+        type: VariableKind = VariableKind.LOD_TENSOR,
+        lod_level: int = 0,
     ) -> Variable:
         """Declare a variable for an op to write, such as the `out` of `py_func`."""
+        if type is not VariableKind.LOD_TENSOR or lod_level:
+            raise NotImplementedError("it makes plain tensors; use create_array, or lod_reset")
         sizes = tuple(
             UNKNOWN if size in (None, -1) else operator.index(size or 0) for size in shape or ()
         )
         home = self.program.global_block() if persistable else self
         name = unused_name(self, "_generated_var") if name is None else name
-        type = TensorType(sizes, ops.as_dtype(dtype))
+        own = TensorType(sizes, ops.as_dtype(dtype))
         return declare_variable(
-            home, Variable(home, name, type, persistable=persistable, stop_gradient=stop_gradient)
+            home, Variable(home, name, own, persistable=persistable, stop_gradient=stop_gradient)
         )
+
+    def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
+        """Declare a variable of another Program in this one, so that the two share their state."""
+        return self.create_var(var.name, var.shape, var.dtype, force_persistable or var.persistable)
+
+    def iter_parameters(self) -> Iterator[Parameter]:
+        return iter(self.all_parameters())
 
     def _var_recursive(self, name: str) -> Variable:
         """Return the variable of this block, or of one around it."""

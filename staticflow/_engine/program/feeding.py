@@ -117,7 +117,7 @@ def _keeps_rows(op: Operator, x: Variable, result: Variable) -> bool:
     if op.type == "pad":
         return not any(attrs.get("paddings", [])[:2])
     if "Y" in desc_of(op).inputs:  # Its axis says how the operands line up.
-        return len(old) == len(new)
+        return len(old) >= len(new) or attrs.get("axis") == 0
     given = [attrs[name] for name in ("axis", "axes", "dim") if name in attrs]
     axes = [axis for each in given for axis in (each if isinstance(each, list) else [each])]
     return not (attrs.get("flatten") or 0 in axes or -max(len(old), len(new)) in axes)

@@ -54,6 +54,10 @@ class Program:
     def random_seed(self, seed: int) -> None:
         self._random_seed = operator.index(seed)
 
+    def global_seed(self, seed: int = 0) -> None:
+        """Set `random_seed`."""
+        self.random_seed = seed
+
     @property
     def num_blocks(self) -> int:
         return len(self.blocks)
@@ -161,6 +165,10 @@ class Program:
 
     def _lr_schedule_guard(self, is_with_opt: bool = False) -> AbstractContextManager[None]:
         return role_guard(Role.OPTIMIZE)
+
+    def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
+        """Return `str(self)`."""
+        return str(self)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.blocks))

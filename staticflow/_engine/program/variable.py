@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -27,6 +28,18 @@ def check_limits(type: TensorType) -> None:
         raise ValueError(f"shape {list(type.shape)} has more than {MAX_RANK} axes")
     if type.with_shape(sizes).nbytes >= 2**63:
         raise ValueError(f"shape {list(type.shape)} of {type.dtype} takes 2^63 bytes or more")
+
+
+class VariableKind(enum.Enum):
+    """Paddle's kinds of variables. There are only the first two here, but scripts ask for all."""
+
+    LOD_TENSOR = 7
+    LOD_TENSOR_ARRAY = 13
+    SELECTED_ROWS = 8
+    FEED_MINIBATCH = 9
+    FETCH_LIST = 10
+    READER = 15
+    RAW = 17
 
 
 class Variable:
@@ -131,6 +144,15 @@ class Variable:
     @property
     def is_parameter(self) -> bool:
         return isinstance(self, Parameter)
+
+    @property
+    def type(self) -> VariableKind:
+        """Whether it is a tensor or an array, as in `core.VarDesc.VarType`."""
+        return VariableKind.LOD_TENSOR_ARRAY if self._is_array else VariableKind.LOD_TENSOR
+
+    def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
+        """Return `str(self)`."""
+        return str(self)
 
     @property
     def lod_level(self) -> int:

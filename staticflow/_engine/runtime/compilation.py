@@ -127,7 +127,7 @@ class Compilation:
                 f"cannot fetch {sorted(set(fetches) - set(self.fetches))}: the program was "
                 f"compiled to fetch {sorted(self.fetches)}; give compile a longer fetch_list"
             )
-        arrays, short = self.inputs.arrays(feed), self._short_batches
+        arrays, short = self.inputs.arrays(feed, scope or self.scope), self._short_batches
         if short and (rows := short.rows_of(arrays)):
             return short.cut(self.run_on(short.filled(arrays), scope), len(self.leading_axes), rows)
         return self.run_on(arrays, scope)

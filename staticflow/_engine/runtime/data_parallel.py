@@ -36,17 +36,19 @@ class DataParallel:
         if all(role_of(op) is not Role.OPTIMIZE for op in program.global_block().ops):
             parts = zip(*[run(program, feed) for feed in feeds], strict=True)
             return [_joined(*pair) for pair in zip(fetches, parts, strict=True)]
-        whole = {name: _joined(name, [feed[name] for feed in feeds]) for name in feeds[0]}
-        sizes = {tuple(_samples(name, feed[name]) for name in whole) for feed in feeds}
+        variables = program.global_block().vars
+        inputs = [name for name in feeds[0] if name in variables and variables[name].is_data]
+        whole = {**feeds[0], **{x: _joined(x, [feed[x] for feed in feeds]) for x in inputs}}
+        sizes = {tuple(_samples(name, feed[name]) for name in inputs) for feed in feeds}
         if len(feeds) != self.places or len(sizes) > 1:
             warn_user(
                 f"{self.places} places cannot share this batch evenly, so it is run in one piece, "
                 "and each fetch has one result; drop short batches to avoid that"
             )
             return run(program, whole)
-        key = version_of(program), tuple(whole), tuple(fetches), scope
+        key = version_of(program), tuple(inputs), tuple(fetches), scope
         if key not in self._replicated:
-            self._replicated[key] = self._compiled(list(whole), fetches, scope)
+            self._replicated[key] = self._compiled(inputs, fetches, scope)
         results = run(self._replicated[key], whole)
         return [
             x if x.lod() else _joined(name, list(np.asarray(x)))
@@ -58,7 +60,6 @@ class DataParallel:
         strategy.set_graph_config(num_ipus=self.places)
         replicas = {"enable_replicated_graphs": True, "replicated_graph_count": self.places}
         strategy.set_options({**replicas, **self._options})
-        feeds = [name for name in feeds if name in variables]
         tables = feeding_of(self._program).tables
         shapes = {
             name: tuple(UNKNOWN if size == -1 else size for size in variables[name].shape)

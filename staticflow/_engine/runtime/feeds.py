@@ -14,6 +14,7 @@ from staticflow._engine.program import Operator, Program, Role, Variable
 from staticflow._engine.program.feeding import FED_TABLE, feeding_of
 from staticflow._engine.program.operator import role_of, with_nested
 from staticflow._engine.program.program import are_related, version_of
+from staticflow._engine.program.scope import Scope, fitted_arrays, store_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 
@@ -82,6 +83,7 @@ class Inputs:
         variables = program.global_block().vars
         self.types = {name: type_of(variables[name]) for name in needed}
         self._tolerated = {name for name, x in variables.items() if x.is_data} | set(self.types)
+        self._state = {name: type_of(x) for name, x in variables.items() if x.persistable}
         self._unchecked = feeding_of(program).unchecked
 
     def needed_of(self, feed: Mapping[str, Any]) -> list[Array]:
@@ -103,11 +105,16 @@ class Inputs:
             arrays.append(array.reshape(-1, 1) if is_flat_column else array)
         return arrays
 
-    def arrays(self, feed: Mapping[str, Any]) -> list[Array]:
-        """Do `needed_of`, and warn of keys that are no inputs."""
+    def arrays(self, feed: Mapping[str, Any], scope: Scope | None = None) -> list[Array]:
+        """Do `needed_of`. Put fed state, such as a rate, in `scope`, and warn of other keys."""
         arrays = self.needed_of(feed)
         if len(feed) > len(arrays):
-            for key in feed.keys() - self._tolerated:
+            others = feed.keys() - self._tolerated
+            types = {x: self._state[x] for x in others if x in self._state} if scope else {}
+            if scope and types:
+                given = {x: _converted(x, feed[x], type.dtype) for x, type in types.items()}
+                store_of(scope).set_all(fitted_arrays(types, given))
+            for key in others - types.keys():
                 message = f"the feed key {key!r} is no input of the Program, and is ignored"
                 warn_user(message + suggestion(str(key), self._tolerated))
                 self._tolerated.add(key)

@@ -50,7 +50,7 @@ class ProgramCache:
             executables = Executables(backend, sizes_vary=self.sizes_vary)
             entry = self._entries[key] = Inputs(program, needed), executables
         inputs, executables = entry
-        arrays = inputs.arrays(feed)
+        arrays = inputs.arrays(feed, scope)
         if self._own_strategy:
             if prunes:
                 raise ValueError("a Program that trains under a fleet strategy cannot be pruned")

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from staticflow import static
 from staticflow._engine.program import Variable, builder, names
 from staticflow._engine.program.feeding import feeding_of
+from staticflow._engine.program.variable import VariableKind
 from staticflow.fluid._conventions import layer
 from staticflow.io.generators import GeneratorLoader
 
@@ -26,6 +27,8 @@ def data(
     stop_gradient: bool = True,
 ) -> Variable:
     """Declare an input, with a first size of -1 unless it has one. Feeds may have other sizes."""
+    if type not in (None, VariableKind.LOD_TENSOR):
+        raise NotImplementedError(f"an input is a LOD_TENSOR, and cannot be a {type}")
     sizes = [-1 if size is None or size < 0 else size for size in shape]
     adds_batch = append_batch_size and -1 not in sizes
     variable = static.data(name, [-1] * adds_batch + sizes, dtype, lod_level)

@@ -91,6 +91,9 @@ class _Accumulator:
     def run(self) -> Dataflow:
         flow = self._flow
         summed = set(flow.used_gradients)
+        for slot, carry in self._carries.items():  # The update sees the last micro-batch's state.
+            with g.originating(flow.writes[slot].provenance.at(Phase.UPDATE)):
+                self._per_update[flow.writes[slot]] = g.identity(self._read(carry))
         for node in flow.graph.nodes:
             if node.site.phase is Phase.UPDATE:
                 if g.is_widening(node) and node.operands[0] in summed:
@@ -108,8 +111,7 @@ class _Accumulator:
         for slot, value in flow.writes.items():
             if slot in self._carries:
                 self._writes[self._carries[slot]] = self._per_micro_batch[value]
-                with g.originating(value.provenance.at(Phase.UPDATE)):
-                    self._writes[slot] = g.identity(self._read(self._carries[slot]))
+                self._writes[slot] = self._per_update[value]
                 if slot in self._rows:
                     self._keep_own_row(self._reads[self._rows[slot]], self._per_micro_batch[value])
             elif slot.kind is SlotKind.FETCH or value.site.phase is not Phase.UPDATE:

@@ -86,7 +86,8 @@ def inputs_of(block: Block, ops: Sequence[Operator], fetches: Sequence[str]) -> 
     return [
         name
         for name in read
-        if not (block.vars[name].persistable or is_tensor_array(block.vars[name]))
+        if block.vars[name].is_data
+        or not (block.vars[name].persistable or is_tensor_array(block.vars[name]))
     ]
 
 
