@@ -21,20 +21,33 @@ class Event(NamedTuple):
     run: Run
 
 
+class Transit(NamedTuple):
+    """How long a task's results take to reach another IPU."""
+
+    sending: int = 0
+    """For so long they occupy their IPU's link, and later results wait."""
+    delay: int = 0
+
+
 def simulate(
-    plan: Plan, duration: Callable[[Task], int], transit: Callable[[Task], int] = lambda task: 0
+    plan: Plan,
+    duration: Callable[[Task], int],
+    transit: Callable[[Task], Transit] = lambda task: Transit(),
 ) -> list[Event]:
     """Return one replica's events for an update, in an order that they can run in."""
     events: dict[Run, Event] = {}
-    clocks = [0] * len(plan.actions)
+    arrivals: dict[Run, int] = {}
+    clocks, links = [0] * len(plan.actions), [0] * len(plan.actions)
 
     def play(run: Run) -> None:
         task, micro_batch = run
         remote = [x for x in task.producers if x.ipu != task.ipu]
-        arrivals = [events[Run(x, micro_batch)].finish + transit(x) for x in remote]
-        start = max([clocks[task.ipu], *arrivals])
+        start = max([clocks[task.ipu], *[arrivals[Run(x, micro_batch)] for x in remote]])
         clocks[task.ipu] = start + duration(task)
         events[run] = Event(start, clocks[task.ipu], run)
+        sending, delay = transit(task)
+        links[task.ipu] = max(links[task.ipu], clocks[task.ipu]) + sending
+        arrivals[run] = links[task.ipu] + delay
 
     for run in Timetable.of(plan).unrolled(plan.tasks):
         play(run)

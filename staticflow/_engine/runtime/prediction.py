@@ -14,7 +14,9 @@ from staticflow._engine.plan.plan import AllReduce, Plan, Task
 from staticflow._engine.plan.simulator import extrapolated, idle_share, simulate
 from staticflow._engine.strategy.settings import Settings, Sharding
 
-_HELP = 0.8
+_CYCLES_FOR_A_RUN = 100_000
+"""In Python, around the native call."""
+_HELP = 0.9
 """What a thread adds by taking chunks from another's kernels, beside one with work of its own."""
 
 
@@ -33,7 +35,7 @@ def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Predi
     costs = {task: cycles[task] for task in plan.tasks}
     total = extrapolated(plan, lambda short: _cycles_on(threads, short, costs))
     exchanges = sum(amount for source, amount in cycles.items() if isinstance(source, AllReduce))
-    total += exchanges * _stretch(1, threads)
+    total += exchanges / speedup(1, threads) + _CYCLES_FOR_A_RUN / plan.updates
 
     settings = settings or Settings(optimizer_sharding=Sharding(plan.replicas))
     held = tuple(x.total for x in footprints(plan, estimate, settings))
@@ -49,10 +51,10 @@ def _cycles_on(threads: int, plan: Plan, costs: Mapping[Task, int]) -> float:
     total, busy = 0.0, 0
     for now, then in itertools.pairwise(sorted(changes)):
         busy += changes[now]
-        total += (then - now) * _stretch(busy, threads)
+        total += (then - now) * busy / speedup(busy, threads)
     return total
 
 
-def _stretch(busy: int, threads: int) -> float:
-    """Return how long a cycle of each of the `busy` workers takes."""
-    return busy / min(threads, busy + _HELP * (threads - busy))
+def speedup(busy: int, threads: int) -> float:
+    """Return how many cores' work gets done while so many workers are busy."""
+    return min(threads, busy + _HELP * (threads - busy))

@@ -7,7 +7,7 @@ from functools import cached_property
 from staticflow._engine.graph import Graph
 from staticflow._engine.plan.plan import Task, Work
 from staticflow._engine.plan.schedule import schedule
-from staticflow._engine.plan.simulator import idle_share, length_of, simulate
+from staticflow._engine.plan.simulator import Transit, idle_share, length_of, simulate
 from staticflow._engine.plan.timetable import Timetable, results_in_flight
 from staticflow._engine.strategy.options import Schedule
 from staticflow._engine.strategy.settings import Settings
@@ -83,6 +83,20 @@ class ClosedFormTest(unittest.TestCase):
                 pipeline = Pipeline(Schedule.INTERLEAVED, [*range(ipus)] * rounds, ipus * groups)
                 whole_pass = 3 * rounds
                 self.assertEqual(pipeline.idle_beats(), (ipus - 1) * whole_pass / rounds)
+
+    def test_delays_overlap_but_messages_share_their_link(self):
+        pipeline = Pipeline(Schedule.GPIPE, [0, 1], 10)
+
+        def length(transit):
+            events = simulate(pipeline.plan, pipeline.costs.__getitem__, transit)
+            return length_of(events)
+
+        def crossing(**times):
+            sent = {x for task in pipeline.tasks for x in task.producers if x.ipu != task.ipu}
+            return lambda task: Transit(**times) if task in sent else Transit()
+
+        self.assertEqual(length(crossing(delay=7)), length(crossing()) + 2 * 7)
+        self.assertEqual(length(crossing(sending=5)), (1 + 10 * 5 + 1) + (2 + 10 * 5 + 2))
 
     def test_any_placement_and_count_runs_everything_in_order(self):
         placements = [x for n in (2, 3, 4) for x in itertools.product(range(3), repeat=n)]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import staticflow._engine.graph as g
+from staticflow._engine.backends.cpu.kernels import attention, depthwise, winograd
 from staticflow._engine.backends.cpu.kernels.integer_tiling import IntegerProduct
 from staticflow._engine.backends.cpu.kernels.schedule import relative_cost
 from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops
@@ -18,11 +20,38 @@ from staticflow._engine.loops.routine import Routine
 from staticflow._engine.loops.simplify import simplify
 from staticflow._engine.loops.views import Buffer, Dims
 
-# Fitted to the kernels of six models, on one core of an x86 processor with AVX2.
+# Fitted to the kernels of real-size models on an x86 processor with AVX2. To check them, run
+# `python -m tools.benchmark.predictions --kernels`. No choice of a kernel depends on them.
 CYCLES_FOR_A_BYTE = 0.07
-_CYCLES_FOR_A_VECTOR = 0.75
-_CYCLES_FOR_A_CALL = 700
-_PRODUCT_OVERHEAD = 1.08
+"""Of a tensor that passes from one task to another."""
+_CYCLES_FOR_A_CALL = 1400
+_CYCLES_FOR_A_VECTOR = 0.63
+_CYCLES_FOR_A_MISS = 60
+"""Of a row that is looked up in a table beyond the core's own cache."""
+_FLOPS_IN_A_LANES_CYCLE = 4
+
+
+class _Family(NamedTuple):
+    arithmetic: float
+    """Its cycles as a multiple of those at the peak rate, or of a product's tiles and packing."""
+    byte: float = 0.12
+    """The cycles for a byte of its arguments."""
+
+
+_OTHERS = _Family(4 / 3)
+_FAMILIES: dict[type, _Family] = {
+    Product: _Family(0.95),
+    attention.AttentionKernel: _Family(1.25, 0.4),
+    attention.GradientKernel: _Family(1.25, 0.4),
+    winograd.Convolution: _Family(1.4),
+    winograd.Gradient: _Family(1.5),
+    winograd.FilterTransform: _Family(4.9),
+    depthwise.Depthwise: _Family(2.25),
+    depthwise.DepthwiseGradient: _Family(2.25),
+}
+
+# Plain loops read ahead of their arithmetic, but wait for each new line that they write.
+_CYCLES_FOR_A_BYTE_READ, _CYCLES_FOR_A_BYTE_WRITTEN = 0.045, 0.12
 
 
 def _distinct(dims: Dims) -> int:
@@ -103,18 +132,41 @@ def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, f
     for call, count in zip(code, turns, strict=True):
         if isinstance(call, Call) and id(call) not in prepared:
             shares = [_op_cycles(op, target) + 1 for op in call.ops]
-            total = sum(shares) + bytes_touched(call) * CYCLES_FOR_A_BYTE + _CYCLES_FOR_A_CALL
-            scale = count * total / sum(shares)
+            scale = count * call_cycles(call, target) / sum(shares)
             yield from (
                 (x.provenance.site, n * scale) for x, n in zip(call.ops, shares, strict=True)
             )
 
 
+def call_cycles(call: Call, target: Target) -> float:
+    arithmetic = sum(_op_cycles(op, target) for op in call.ops)
+    touched, first = bytes_touched(call), call.ops[0]
+    if isinstance(first.operation, Product | OwnLoops):
+        return _CYCLES_FOR_A_CALL + arithmetic + touched * _family_of(first).byte
+    is_in_place = first.provenance.site.phase is g.Phase.UPDATE
+    written = 0 if is_in_place else min(touched, sum(x.type.nbytes for x in set(call.writes)))
+    streaming = touched * _CYCLES_FOR_A_BYTE_READ
+    return _CYCLES_FOR_A_CALL + max(arithmetic + written * _CYCLES_FOR_A_BYTE_WRITTEN, streaming)
+
+
+def _family_of(op: LoopOp) -> _Family:
+    return _FAMILIES.get(type(op.operation), _OTHERS)
+
+
 def _op_cycles(op: LoopOp, target: Target) -> float:
+    operation = op.operation
     dtype = max(op.result.dtype, g.FLOAT32, key=lambda dtype: dtype.itemsize)
-    if isinstance(op.operation, OwnLoops | IntegerProduct):
-        return op.operation.cycles(target)
-    if isinstance(op.operation, Product):
-        return estimated_cycles(op.operation, dtype, target) * _PRODUCT_OVERHEAD
-    size = _distinct(op.result.dims) if isinstance(op.operation, g.Elementwise) else op.size
-    return size / target.lanes(dtype) * relative_cost(op.operation) * _CYCLES_FOR_A_VECTOR
+    if isinstance(operation, IntegerProduct):
+        return operation.cycles(target)
+    if isinstance(operation, OwnLoops):
+        peak = _FLOPS_IN_A_LANES_CYCLE * target.lanes(g.FLOAT32)
+        return operation.flops / peak * _family_of(op).arithmetic
+    if isinstance(operation, Product):
+        return estimated_cycles(operation, dtype, target) * _family_of(op).arithmetic
+    size = _distinct(op.result.dims) if isinstance(operation, g.Elementwise) else op.size
+    cycles = size / target.lanes(dtype) * relative_cost(operation) * _CYCLES_FOR_A_VECTOR
+    if isinstance(operation, Lookup):
+        table, index = op.operands
+        if operation.rows * operation.stride * table.dtype.itemsize > target.l2_bytes:
+            cycles += _distinct(index.dims) * _CYCLES_FOR_A_MISS
+    return cycles

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from staticflow._engine.llvm.target import Target
 from staticflow._engine.loops.loop_ops import Standalone
 from staticflow._engine.sizes import per_shape
 
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
 
     Finish = Callable[[Index, Pointer, tuple[Index, Index]], None]
     """Takes a row's number, where its column 0 would lie, and the span of columns that is there."""
-
-_FLOPS_IN_A_LANES_CYCLE = 3
 
 
 class OwnLoops(Standalone):
@@ -33,9 +30,6 @@ class OwnLoops(Standalone):
     def elements_touched(self, size: int) -> int:
         """Count those that it reads or writes, of an argument of this size."""
         return size
-
-    def cycles(self, target: Target) -> float:
-        return self.flops / (_FLOPS_IN_A_LANES_CYCLE * target.vector_bytes / 4)
 
 
 @per_shape
