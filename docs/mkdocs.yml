@@ -41,6 +41,7 @@ nav:
       - docs/applications.md
       - docs/onnx.md
   - Reference:
+      - docs/glossary.md
       - docs/reference.md
       - docs/api.md
       - docs/pytorch-ops.md

@@ -44,7 +44,7 @@ class LoopTest(CompiledTestCase):
 
     def test_the_readme_example_learns(self):
         readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
-        exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+        exec(re.search(r"```python\n(import torch.*?)```", readme, re.DOTALL)[1], names := {})
         self.assertLess(names["loss"].item(), 0.1)
 
     def test_a_whole_step_may_be_compiled(self):

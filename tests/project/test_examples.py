@@ -38,18 +38,16 @@ def number_after(title, text):
 
 
 class ExampleTest(unittest.TestCase):
-    def test_the_readme_shows_the_example_file(self):
-        _, code = (ROOT / "examples/digits.py").read_text().split("\n\n", 1)
-        self.assertEqual(examples("README.md")[1], code)
-
-    def test_the_readme_example_learns(self):
-        command = [sys.executable, "-c", examples("README.md")[1]]
-        output = subprocess.check_output(command, cwd=ROOT, text=True)
+    def test_the_digits_example_learns(self):
+        output = subprocess.check_output(
+            [sys.executable, "-m", "examples.digits"], cwd=ROOT, text=True
+        )
         self.assertGreaterEqual(number_after("Held-out accuracy", output), 97)
 
-    def test_the_optimizers_example_learns(self):
-        command = [sys.executable, "-c", first_example("docs/optimizers.md") + "print(error)"]
-        self.assertLess(float(subprocess.check_output(command, cwd=ROOT)), 1e-3)
+    def test_the_regressions_learn(self):
+        for page in "README.md", "docs/optimizers.md":
+            command = [sys.executable, "-c", first_example(page) + "print(error)"]
+            self.assertLess(float(subprocess.check_output(command, cwd=ROOT)), 1e-3, page)
 
     def test_the_examples_of_the_docs_give_what_their_comments_say(self):
         for page, expected in {
@@ -170,6 +168,12 @@ class FragmentTest(ProgramTestCase):
         self.initialise()
         mean = F.cross_entropy(logits, self.label, ignore_index=0)
         np.testing.assert_allclose(*self.fetch(loss, mean, **self.feed), rtol=1e-6)
+
+    def test_profiling(self):
+        scores = self.layer(self.image)
+        self.initialise()
+        self.run_example("tuning", 0, program=self.main, feed=self.feed, fetch_list=[scores])
+        self.assertEqual(sorted(os.listdir()), ["profile.html", "profile.trace.json"])
 
     def test_python_in_a_run(self):
         x = self.run_example("memory", 0, x=self.image, blocks=[paddle.neg])["x"]
