@@ -10,6 +10,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -61,15 +62,21 @@ class ExampleTest(unittest.TestCase):
                 exec(first_example(f"docs/{page}.md"), names)
                 np.testing.assert_allclose(names["results"], expected)
 
-    def test_the_shapes_example_prints_what_the_page_says(self):
-        command = [sys.executable, "-c", first_example("docs/shapes.md")]
-        reason = subprocess.check_output(command, cwd=ROOT, text=True).strip()
-        self.assertIn(f"It prints `{reason}`", (ROOT / "docs/shapes.md").read_text())
+    def test_examples_print_what_their_pages_say(self):
+        for page in "docs/shapes.md", "docs/dynamic.md":
+            command = [sys.executable, "-c", first_example(page)]
+            printed = subprocess.check_output(command, cwd=ROOT, text=True).strip()
+            self.assertIn(f"It prints `{printed}`", (ROOT / page).read_text("utf-8"))
 
-    def test_the_dynamic_example_prints_what_the_page_says(self):
-        command = [sys.executable, "-c", first_example("docs/dynamic.md")]
-        printed = subprocess.check_output(command, cwd=ROOT, text=True).strip()
-        self.assertIn(f"It prints `{printed}`", (ROOT / "docs/dynamic.md").read_text())
+    def test_the_fluid_example_learns(self):
+        code = first_example("docs/fluid.md") + "print(results[0].item())"
+        command = [sys.executable, "-c", "import staticflow; staticflow.seed(0)\n" + code]
+        self.assertEqual(float(subprocess.check_output(command, cwd=ROOT)), 1)
+
+    @unittest.skipUnless(importlib.util.find_spec("torch"), "torch is not installed")
+    def test_the_custom_op_example_meets_its_assertion(self):
+        exec(first_example("docs/applications.md"), names := {})
+        self.assertIn("Model", names)
 
     def test_the_testing_example_passes(self):
         names = {}
@@ -169,10 +176,18 @@ class FragmentTest(ProgramTestCase):
         mean = F.cross_entropy(logits, self.label, ignore_index=0)
         np.testing.assert_allclose(*self.fetch(loss, mean, **self.feed), rtol=1e-6)
 
+    def test_the_predictor(self):
+        scores, images = self.layer(self.image), self.feed["image"]
+        self.initialise()
+        static.save_inference_model("export/model", [self.image], [scores], self.executor)
+        actual = self.run_example("inference", 0, images=images)["scores"]
+        np.testing.assert_allclose(actual, images @ self.state(self.layer.weight.name), atol=1e-6)
+
     def test_profiling(self):
         scores = self.layer(self.image)
         self.initialise()
-        self.run_example("tuning", 0, program=self.main, feed=self.feed, fetch_list=[scores])
+        with mock.patch.dict(os.environ, STATICFLOW_BACKEND="native"):
+            self.run_example("tuning", 0, program=self.main, feed=self.feed, fetch_list=[scores])
         self.assertEqual(sorted(os.listdir()), ["profile.html", "profile.trace.json"])
 
     def test_python_in_a_run(self):
