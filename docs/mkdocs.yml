@@ -19,6 +19,7 @@ nav:
   - README.md
   - docs/tutorial.md
   - Guides to programs:
+      - docs/models.md
       - docs/optimizers.md
       - docs/control-flow.md
       - docs/shapes.md

@@ -41,11 +41,13 @@ if _typing.TYPE_CHECKING:  # These are imported on first use.
     from staticflow import (
         amp,
         base,
+        callbacks,
         dataset,
         datasets,
         distributed,
         fluid,
         framework,
+        hapi,
         incubate,
         inference,
         io,
@@ -56,9 +58,11 @@ if _typing.TYPE_CHECKING:  # These are imported on first use.
         version,
         vision,
     )
+    from staticflow.hapi import Model, flops, summary
 
 __all__ = [
     "CPUPlace",
+    "Model",
     "ParamAttr",
     "Tensor",
     "__version__",
@@ -68,6 +72,7 @@ __all__ = [
     "batch",
     "bfloat16",
     "bool",
+    "callbacks",
     "compilation_count",
     "compilations",
     "create_parameter",
@@ -81,11 +86,13 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "flops",
     "fluid",
     "framework",
     "get_flags",
     "get_rng_state",
     "grad",
+    "hapi",
     "in_dynamic_mode",
     "incubate",
     "inference",
@@ -113,6 +120,7 @@ __all__ = [
     "set_grad_enabled",
     "set_rng_state",
     "static",
+    "summary",
     "tensor",
     "testing",
     "uint8",
@@ -140,5 +148,8 @@ _paths.add_paddles_paths(__name__)
 _namespaces.complete(
     __name__,
     bfloat16=lambda: _as_dtype("bfloat16"),
+    Model=lambda: _importlib.import_module("staticflow.hapi").Model,
+    flops=lambda: _importlib.import_module("staticflow.hapi").flops,
+    summary=lambda: _importlib.import_module("staticflow.hapi").summary,
     onnx=lambda: _importlib.import_module("staticflow.onnx"),
 )

@@ -16,6 +16,7 @@ EXTRAS = {
     "mpi": Extra("mpi4py", ("mpi4py>=4.1", "mpich")),
     "onnx": Extra("onnx", ("onnx>=1.17",)),
     "torch": Extra("torch", ("torch>=2.13,<2.15",)),
+    "vision": Extra("PIL", ("pillow>=9.1",)),
 }
 
 

@@ -9,8 +9,18 @@ from staticflow._engine.program import Variable, builder
 from staticflow.nn.layer import Layer
 from staticflow.tensor.arguments import as_choice, as_float, as_int, as_ints
 from staticflow.tensor.building import constant, emit, emit_all
+from staticflow.vision.blocks import ConvNormActivation
 
-__all__ = ["RoIAlign", "box_coder", "matrix_nms", "nms", "prior_box", "roi_align", "yolo_box"]
+__all__ = [
+    "ConvNormActivation",
+    "RoIAlign",
+    "box_coder",
+    "matrix_nms",
+    "nms",
+    "prior_box",
+    "roi_align",
+    "yolo_box",
+]
 
 
 @builder

@@ -78,6 +78,10 @@ class ExampleTest(unittest.TestCase):
         exec(first_example("docs/applications.md"), names := {})
         self.assertIn("Model", names)
 
+    def test_the_model_example_learns(self):
+        command = [sys.executable, "-c", first_example("docs/models.md")]
+        self.assertEqual(subprocess.check_output(command, cwd=ROOT, text=True).split()[-1], "1.0")
+
     def test_the_testing_example_passes(self):
         names = {}
         exec(first_example("docs/testing.md"), names)

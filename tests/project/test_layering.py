@@ -119,4 +119,6 @@ class LayeringTest(unittest.TestCase):
     def test_importing_staticflow_leaves_the_heavy_libraries_unloaded(self):
         script = "import sys, staticflow; print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-        self.assertEqual({"scipy", "llvmlite", "google.protobuf"} & set(loaded.split()), set())
+        self.assertEqual(
+            {"scipy", "llvmlite", "google.protobuf", "PIL"} & set(loaded.split()), set()
+        )

@@ -250,3 +250,8 @@ class Conv3DTranspose(_Transposed):
         super().__init__(
             3, *sizes, weight_attr, bias_attr, data_format, output_padding=output_padding
         )
+
+
+def out_channels_of(layer: _Conv) -> int:
+    first, second, *_ = layer.weight.shape
+    return int(second * layer._groups if layer._transposed else first)
