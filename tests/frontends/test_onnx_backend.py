@@ -1,6 +1,5 @@
 """ONNX's backend interface, and a sample of its node tests. A tool runs them all."""
 
-import collections
 import os
 import unittest
 from unittest import mock
@@ -52,21 +51,23 @@ class InterfaceTest(Case):
     "older releases expect values that ONNX has since changed",
 )
 class NodeTest(Case):
+    """After adding an op, pin its cases with `python tools/compare/onnx_nodes.py --pin`."""
+
     @classmethod
     def setUpClass(cls):
-        cls.cases = nodes.node_tests()
+        cls.cases = {case.name: case for case in nodes.node_tests()}
+        cls.pinned = [line.split() for line in nodes.PINNED.read_text().splitlines()]
 
-    def check_sample(self, count, open_sizes):
-        verdicts = collections.Counter()
-        for index in self.rng.choice(len(self.cases), count, replace=False):
-            verdict, reason = nodes.outcome(self.cases[index], open_sizes)
-            self.assertNotEqual(verdict, nodes.FAILED, f"{self.cases[index].name}: {reason}")
-            verdicts[verdict] += 1
-        self.assertGreater(verdicts[nodes.PASSED], count * 2 // 3)
+    def check(self, pinned, open_sizes):
+        for name, expected in pinned:
+            with self.subTest(name):
+                verdict, reason = nodes.outcome(self.cases[name], open_sizes)
+                allowed = {expected, nodes.PASSED} if expected == nodes.REFUSED else {expected}
+                self.assertIn(verdict, allowed, reason)
 
     def test_a_sample_in_machine_code(self):
-        self.check_sample(30, open_sizes=False)
+        self.check([x for x in self.pinned if x[1] != nodes.REFUSED][::5], open_sizes=False)
 
     def test_a_larger_one_with_open_sizes_in_the_interpreter(self):
         with mock.patch.dict(os.environ, STATICFLOW_BACKEND="reference"):
-            self.check_sample(150, open_sizes=True)
+            self.check(self.pinned, open_sizes=True)

@@ -1,9 +1,10 @@
 """Run the node tests that ship in the `onnx` package.
 
-    python tools/compare/onnx_nodes.py [--open-sizes] [--verbose] [PATTERN]
+    python tools/compare/onnx_nodes.py [--open-sizes] [--verbose] [--pin] [PATTERN]
 
 Each test must pass, or be refused with the name of an op or a dtype. Anything else fails the run.
-With --open-sizes, the inputs of floats are declared without their sizes.
+With --open-sizes, the inputs of floats are declared without their sizes. With --pin, it only
+runs the sample that the test suite repeats, and records each verdict for that.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import collections
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -20,6 +22,8 @@ from onnx.backend.test.loader import load_model_tests
 from staticflow.onnx import backend
 
 PASSED, RANDOM, REFUSED, FAILED = "passed", "random", "refused", "FAILED"
+PINNED = Path(__file__).resolve().parents[2] / "tests/golden/onnx_nodes.txt"
+_CASES_FOR_A_PINNED_ONE = 11
 _RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 """These expect the draws of NumPy's generator, so only their types can be compared."""
 
@@ -78,12 +82,23 @@ def outcome(case, open_sizes=False):
     return RANDOM if _RANDOM.match(case.name) else PASSED, ""
 
 
+def pin():
+    sample = sorted(node_tests(), key=lambda case: case.name)[::_CASES_FOR_A_PINNED_ONE]
+    verdicts = {case.name: outcome(case, open_sizes=True)[0] for case in sample}
+    if failed := [name for name, verdict in verdicts.items() if verdict == FAILED]:
+        sys.exit(f"These must first pass or be refused: {', '.join(failed)}")
+    PINNED.write_text("".join(f"{name} {verdict}\n" for name, verdict in verdicts.items()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="run the tests that this matches")
     parser.add_argument("--open-sizes", action="store_true")
     parser.add_argument("--verbose", action="store_true", help="show the refusals too")
+    parser.add_argument("--pin", action="store_true", help=f"write {PINNED.name}")
     arguments = parser.parse_args()
+    if arguments.pin:
+        return pin()
     counts = collections.Counter()
     for case in node_tests():
         if re.search(arguments.pattern, case.name):
