@@ -14,11 +14,13 @@ from pathlib import Path, PurePosixPath
 
 from staticflow._system import libc
 
+_ROOT = Path("/" if sys.platform == "linux" else os.devnull)
+"""Where Linux shows `proc` and `sys`. Nothing lies below the null device."""
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 _CORES_IN_A_WINDOWS_GROUP = 64
 
 
-def available_cores(root: Path = Path("/")) -> int:
+def available_cores(root: Path = _ROOT) -> int:
     """Count the cores that both the affinity mask and a container's CPU quota allow."""
     return min([len(allowed_cores()), *map(math.ceil, _quotas(root))])
 
@@ -39,7 +41,7 @@ def allowed_cores() -> set[int]:
 def x86_identity() -> list[str]:
     """Identify an x86 processor under Linux, and return nothing for any other."""
     try:
-        with open("/proc/cpuinfo", encoding="utf-8") as file:
+        with open(_ROOT / "proc/cpuinfo", encoding="utf-8") as file:
             first = list(itertools.takewhile(str.strip, file))
     except OSError:
         return []
@@ -49,7 +51,7 @@ def x86_identity() -> list[str]:
 
 def l2_bytes() -> int | None:
     """Return the size of a core's second cache, which only Linux is asked for."""
-    size = _text(Path("/sys/devices/system/cpu/cpu0/cache/index2/size")).strip().removesuffix("K")
+    size = _text(_ROOT / "sys/devices/system/cpu/cpu0/cache/index2/size").strip().removesuffix("K")
     return int(size) << 10 if size.isdecimal() else None
 
 

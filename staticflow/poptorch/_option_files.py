@@ -32,7 +32,8 @@ def apply_json(options: object, text: str, source: str) -> None:
 
 def apply_file(options: object, path: str | os.PathLike[str]) -> None:
     scope = {"options": options, "poptorch": sys.modules[__package__], "torch": torch}
-    for number, line in enumerate(map(str.strip, Path(path).read_text("utf-8").split("\n")), 1):
+    lines = Path(path).read_text("utf-8-sig").split("\n")
+    for number, line in enumerate(map(str.strip, lines), 1):
         try:
             if line and not line.startswith("#"):
                 exec(f"options.{line}", scope)

@@ -151,7 +151,8 @@ class OptionsTest(FolderCase):
         self.assertEqual((given._micro_batches, given.Distributed.processId), (15, 1))
         self.assertRaisesRegex(ValueError, "'deviceIter'", given.from_json, '{"deviceIter": 1}')
         path = self.folder / "options"
-        path.write_text("# Comment\n\noutputMode(poptorch.OutputMode.Sum)\ndeviceIterations(0)")
+        text = "# Comment\n\noutputMode(poptorch.OutputMode.Sum)\ndeviceIterations(0)"
+        path.write_text(text, "utf-8-sig")  # As Notepad may save it.
         self.assertRaisesRegex(poptorch.ConfigFileError, "line 4", given.loadFromFile, path)
         self.assertIs(given.output_mode, poptorch.OutputMode.Sum)
 

@@ -19,7 +19,7 @@ SYSTEM_CALLS = re.compile(
     r"os\.(\w*fork\w*|get\w?[ug]id|sched_\w+|sysconf|\w*cpu_count|replace|rename|fsync|kill|name)"
     r"|sys\.platform|platform\.\w+|signal\.SIG(?!INT|TERM|_)\w+|time\.CLOCK_\w+"
     r"|mmap\.(MA[DP]|PROT)\w+|ctypes\.\w+DLL\(None\)|multiprocessing\.get_context|shlex\.\w+"
-    r"|(fcntl|msvcrt|pwd|resource)\.\w+|'/(proc|sys|dev)/.*"
+    r"|(fcntl|msvcrt|pwd|resource)\.\w+|'/(proc|sys|dev)\b.*"
 )
 """What one of Linux, Windows and macOS lacks, or does in another way."""
 

@@ -13,6 +13,7 @@ import numpy as np
 
 import staticflow as paddle
 from staticflow import static
+from tests.support.systems import press_ctrl_c
 
 
 class ProgramTestCase(unittest.TestCase):
@@ -86,7 +87,7 @@ class BothPlacesTestCase(ProgramTestCase):
     def interrupted(self, after_seconds=0.1):
         self.addCleanup(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        timer = threading.Timer(after_seconds, os.kill, [os.getpid(), signal.SIGINT])
+        timer = threading.Timer(after_seconds, press_ctrl_c)
         self.addCleanup(timer.cancel)
         with self.assertRaises(KeyboardInterrupt):
             timer.start()

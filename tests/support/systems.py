@@ -1,5 +1,7 @@
 """What tests need of the operating system, and Windows lacks."""
 
+import os
+import signal
 import sys
 import unittest
 
@@ -10,6 +12,13 @@ if IS_WINDOWS:
     resource = None
 else:
     import resource
+
+
+def press_ctrl_c():
+    if IS_WINDOWS:  # There `os.kill` would end the process.
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 def cap_memory(nbytes):

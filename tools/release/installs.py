@@ -3,7 +3,7 @@
     python tools/release/installs.py [--python PYTHON] [wheel] [sdist] [git]
 
 Each gets a new environment and kernel cache outside the checkout, and a PATH that holds only git,
-so no C compiler. The first also gets the `torch` extra, and trains under `torch.compile`. It
+so no C compiler. The wheel also gets the `torch` extra, and trains under `torch.compile`. It
 downloads the dependencies, and takes a few minutes.
 """
 
@@ -62,7 +62,8 @@ def make_sources(python: str, folder: Path, clone: Path) -> dict[str, str]:
 
 
 def check(python: str, folder: Path, clone: Path, source: str, with_torch: bool) -> str:
-    commands = make_environment(python, folder, f"staticflow{'[torch]' * with_torch} @ {source}")
+    requirement = f"staticflow[torch] @ {source}" if with_torch else source
+    commands = make_environment(python, folder, requirement)
     (package,) = folder.glob("venv/lib/*/site-packages/staticflow")
     committed = run(folder, "git", "-C", clone / "staticflow", "ls-files")
     if missing := [name for name in committed.splitlines() if not (package / name).exists()]:
@@ -91,8 +92,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
         sources = make_sources(python, Path(scratch, "build"), clone)
-        for number, kind in enumerate(dict.fromkeys(arguments.kinds or KINDS)):
-            outcome = check(python, Path(scratch, kind), clone, sources[kind], number == 0)
+        for kind in dict.fromkeys(arguments.kinds or KINDS):
+            outcome = check(python, Path(scratch, kind), clone, sources[kind], kind == "wheel")
             print(f"{kind}: {outcome}", flush=True)
 
 

@@ -38,8 +38,9 @@ def under_qemu(home: Path) -> list[str | Path]:
     script, real = home / "python/bin/emulated", home / f"python/bin/python{VERSION}"
     machine = ["qemu-aarch64-static", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
     command = shlex.join([*machine, "-0", str(script), str(real)])
-    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    script.chmod(0o755)
+    if not script.exists():  # Another run may be executing it.
+        script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        script.chmod(0o755)
     return [script]
 
 

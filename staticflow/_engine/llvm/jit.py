@@ -44,7 +44,8 @@ def _linker() -> Any:
     import llvmlite.binding as llvm
 
     machine_for(host())
-    return llvm.create_lljit_compiler()
+    # The older linker may put constants further from their code than an Arm instruction reaches.
+    return llvm.create_lljit_compiler(use_jit_link=host().is_arm)
 
 
 def load(description: str, generate: Generate, symbols: Sequence[str]) -> Library:

@@ -96,7 +96,7 @@ class ReadingTest(FaultTestCase):
         for suffixes, _, load in self.each_kind():
             for path in map(self.file, suffixes):
                 path.rename(self.folder / "aside")
-                self.assert_refused(load, re.escape(f"'{path}'"), FileNotFoundError)
+                self.assert_refused(load, re.escape(repr(str(path))), FileNotFoundError)
                 (self.folder / "aside").rename(path)
         with self.assertRaisesRegex(FileNotFoundError, "other.pdparams'"):
             paddle.load(self.folder / "other.pdparams")

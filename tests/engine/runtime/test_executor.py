@@ -27,6 +27,7 @@ from tests.support.models import (
     samples,
     strategy,
 )
+from tests.support.systems import needs_posix, press_ctrl_c
 
 
 def on_both_places(*definition, rows=ROWS):
@@ -294,6 +295,7 @@ class ConcurrencyTest(unittest.TestCase):
             with ThreadPoolExecutor(4) as pool:
                 self.assertEqual(sorted(pool.map(shared.run, [feed] * 40)), sorted(expected))
 
+    @needs_posix
     def test_a_forked_child_continues_like_its_parent(self):
         for model in (Model(noisy), Model(noisy).compile(strategy(2, True, A=4))):
             self.check_fork(model, samples(4 * ROWS))
@@ -339,7 +341,7 @@ class ConcurrencyTest(unittest.TestCase):
             Model(slow, counted).compile(strategy(2, True, B=20_000, A=2)),
             samples(40_000 * ROWS),
         )
-        timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+        timer = threading.Timer(0.3, press_ctrl_c)
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
         self.addCleanup(signal.signal, signal.SIGINT, previous)
         with self.assertRaisesRegex(KeyboardInterrupt, "of this run's 20000 updates") as caught:
