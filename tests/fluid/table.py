@@ -391,11 +391,19 @@ def sequences(fluid):
         loss = L.linear_chain_crf(x, y, attr, length)
         return loss, L.crf_decoding(x, attr, None, length), L.crf_decoding(x, attr, y, length)
 
+    def search(state):
+        def embed(words):
+            return fluid.embedding(words, [6, 3], param_attr="table")
+
+        decoder = L.BeamSearchDecoder(L.GRUCell(4), 0, 1, 3, embed, lambda x: L.fc(x, 6, 2) * 3)
+        words, beams = L.dynamic_decode(decoder, any_batch(state), max_step_num=4)
+        return words, beams.log_probs, beams.lengths
+
     def ahead(x):
         return L.sequence_conv(x, 1, 2, padding_start=1)
 
     def any_batch(state):
-        return L.reshape(state, [L.shape(state)[0], 2])
+        return L.reshape(state, [L.shape(state)[0], state.shape[1]])
 
     def chunks(scheme, kinds):
         labels = np.random.RandomState(0).randint(0, 5, (2, 40, 1))
@@ -499,6 +507,10 @@ def sequences(fluid):
             ),
             CUBE,
         ),
+        "gather_tree": row(
+            L.gather_tree, ids([[2, 3]], [[4, 5]], [[6, 7]]), ids([[0, 0]], [[1, 0]], [[1, 1]])
+        ),
+        "dynamic_decode": row(search, (3, 4), has_gradient=False),
         "crf": row(crf, steps(3), TAGS),
         "crf, padded": row(crf, (2, 3, 3), padded_tags, lengths[:, None]),
         "warpctc": row(L.warpctc, steps(4, [4, 3]), Sequences([2, 1], column(1, 3, 2, dtype="i4"))),

@@ -4,6 +4,7 @@ from staticflow.fluid._conventions import refusals as _refusals
 from staticflow.fluid.layers import (
     arithmetic,
     control_flow,
+    decoding,
     detection,
     distributions,
     images,
@@ -23,6 +24,7 @@ from staticflow.fluid.layers import (
 )
 from staticflow.fluid.layers.arithmetic import *
 from staticflow.fluid.layers.control_flow import *
+from staticflow.fluid.layers.decoding import *
 from staticflow.fluid.layers.detection import *
 from staticflow.fluid.layers.distributions import *
 from staticflow.fluid.layers.images import *
@@ -44,7 +46,7 @@ __all__ = ["utils"]
 for _part in (
     *(arithmetic, control_flow, images, io, labelling, learning_rate_scheduler, loss),
     *(manipulation, metric_op, nn, ops, recurrent, sequence_lod, tensor),
-    *(detection, distributions, sampled),
+    *(decoding, detection, distributions, sampled),
 ):
     __all__ += _part.__all__
 
@@ -66,11 +68,11 @@ _namespaces.complete(
                 "use dynamic_lstm or dynamic_gru, or sequence_pad with StaticRNN or rnn"
             ),
             "lod_append beam_search beam_search_decode": (
-                "it needs nested LoD; search on padded tensors, with topk in a While"
+                "it needs nested LoD; use dynamic_decode with a BeamSearchDecoder"
             ),
-            """BasicDecoder BeamSearchDecoder DecodeHelper Decoder GreedyEmbeddingHelper
-            SampleEmbeddingHelper TrainingHelper dynamic_decode gather_tree""": (
-                "call the cell in a While, with topk and gather"
+            """BasicDecoder DecodeHelper GreedyEmbeddingHelper
+            SampleEmbeddingHelper TrainingHelper""": (
+                "use rnn for training, and a BeamSearchDecoder or a Decoder of your own"
             ),
             """anchor_generator bipartite_match box_clip box_decoder_and_assign
             collect_fpn_proposals deformable_conv deformable_roi_pooling density_prior_box

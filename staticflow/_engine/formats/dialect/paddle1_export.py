@@ -26,30 +26,31 @@ DROPPED = {
 OPS = frozenset(
     """abs accuracy acos add_position_encoding addmm affine_grid allclose arg_max arg_min
     argsort asin assert assign assign_value atan batch_norm bce_loss bicubic_interp
-    bilinear_interp bmm brelu cast ceil clip clip_by_norm concat conditional_block conv2d
-    conv2d_transpose conv3d conv3d_transpose cos cos_sim crf_decoding crop_tensor cross_entropy
-    ctc_align cumsum data_norm depthwise_conv2d depthwise_conv2d_transpose dist dot dropout
-    elementwise_add elementwise_div elementwise_floordiv elementwise_max elementwise_min
-    elementwise_mod elementwise_mul elementwise_pow elementwise_sub elu equal erf exp expand eye
-    fill_any_like fill_constant flatten2 floor gather gather_nd gaussian_random gelu
-    greater_equal greater_than grid_sampler group_norm gru gru_unit hard_shrink hard_sigmoid
-    hard_swish huber_loss im2sequence increment index_sample index_select instance_norm
-    kldiv_loss label_smooth layer_norm leaky_relu less_equal less_than linear_chain_crf linspace
-    lod_array_length lod_reset log log1p log_loss logical_and logical_not logical_or logical_xor
-    logsigmoid lookup_table_v2 lrn lstm lstm_unit lstmp matmul max_pool2d_with_index
-    max_pool3d_with_index maxout meshgrid mish mul multiplex nearest_interp not_equal one_hot_v2
-    pad pad2d pixel_shuffle pool2d pool3d pow prelu print range read_from_array reciprocal
-    reduce_all reduce_any reduce_max reduce_mean reduce_min reduce_prod reduce_sum relu relu6
-    reshape2 reverse round row_conv rsqrt scale scatter scatter_nd_add select_input selu
+    bilinear_interp bmm box_coder brelu cast ceil clip clip_by_norm concat conditional_block
+    conv2d conv2d_transpose conv3d conv3d_transpose cos cos_sim crf_decoding crop_tensor
+    cross_entropy ctc_align cumsum data_norm depthwise_conv2d depthwise_conv2d_transpose
+    dist dot dropout elementwise_add elementwise_div elementwise_floordiv elementwise_max
+    elementwise_min elementwise_mod elementwise_mul elementwise_pow elementwise_sub elu
+    equal erf exp expand eye fill_any_like fill_constant flatten2 floor gather gather_nd
+    gaussian_random gelu greater_equal greater_than grid_sampler group_norm gru gru_unit
+    hard_shrink hard_sigmoid hard_swish huber_loss im2sequence increment index_sample
+    index_select instance_norm kldiv_loss label_smooth layer_norm leaky_relu less_equal
+    less_than linear_chain_crf linspace lod_array_length lod_reset log log1p log_loss
+    logical_and logical_not logical_or logical_xor logsigmoid lookup_table_v2 lrn lstm
+    lstm_unit lstmp matmul max_pool2d_with_index max_pool3d_with_index maxout meshgrid mish
+    mul multiclass_nms multiplex nearest_interp not_equal one_hot_v2 pad pad2d pixel_shuffle
+    pool2d pool3d pow prelu print prior_box range read_from_array reciprocal reduce_all
+    reduce_any reduce_max reduce_mean reduce_min reduce_prod reduce_sum relu relu6 reshape2
+    reverse round row_conv rsqrt scale scan scatter scatter_nd_add select_input selu
     sequence_concat sequence_conv sequence_enumerate sequence_expand sequence_expand_as
-    sequence_mask sequence_pad sequence_pool sequence_reshape sequence_reverse sequence_scatter
-    sequence_slice sequence_softmax sequence_unpad shape shuffle_channel sigmoid
-    sigmoid_cross_entropy_with_logits sign sin size slice softmax softmax_with_cross_entropy
-    softplus softshrink softsign split sqrt square squared_l2_norm squeeze2 stack stanh
-    strided_slice sum swish tanh tanh_shrink tensor_array_to_tensor thresholded_relu top_k
-    transpose2 tril_triu trilinear_interp unfold uniform_random unsqueeze2 unstack warpctc where
-    where_index while write_to_array yolo_box
-    box_coder multiclass_nms prior_box scan""".split()  # noqa: SIM905
+    sequence_mask sequence_pad sequence_pool sequence_reshape sequence_reverse
+    sequence_scatter sequence_slice sequence_softmax sequence_unpad shape shuffle_channel
+    sigmoid sigmoid_cross_entropy_with_logits sign sin size slice softmax
+    softmax_with_cross_entropy softplus softshrink softsign split sqrt square
+    squared_l2_norm squeeze2 stack stanh strided_slice sum swish tanh tanh_shrink
+    tensor_array_to_tensor thresholded_relu top_k transpose2 tril_triu trilinear_interp
+    unfold uniform_random unsqueeze2 unstack warpctc where where_index while write_to_array
+    yolo_box""".split()  # noqa: SIM905
 )
 """Those that the rules leave, and that Paddle 1.8 has."""
 
