@@ -17,6 +17,7 @@ VERSION = 1_008_005
 RULES = Rules()
 rule = RULES.of
 
+_WITHOUT_BOOLS = ("flatten_contiguous_range", "reshape2", "squeeze2", "transpose2", "unsqueeze2")
 DROPPED = {
     "cos_sim": ["XNorm", "YNorm"],
     "lstm_unit": [],
@@ -57,7 +58,16 @@ OPS = frozenset(
 
 def respell(out: Rewriter, op: Operator) -> None:
     """Take an op of Paddle 2.6. It stays as it is, if Paddle 1.8 has nothing like it."""
-    RULES.get(op.type, unchanged)(out, op)
+    desc, apply = desc_of(op), RULES.get(op.type, unchanged)
+    given = out.type_of(*op.input("X")) if op.type in _WITHOUT_BOOLS else None
+    if not (given and given.shape and given.dtype == BOOL):
+        apply(out, op)
+        return
+    result = op.output("Out")
+    moved = out.variable("moved", out.type_of(*result)._replace(dtype=INT32))
+    desc.inputs["X"], desc.outputs["Out"] = [_cast(out, op.input("X")[0], INT32)], [moved]
+    apply(out, op)
+    _cast(out, moved, BOOL, result)
 
 
 def with_states_stacked(out: Rewriter, op: Operator) -> None:
