@@ -10,14 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from staticflow._engine.eager.state import write_part
 from staticflow._engine.eager.tensor import Tensor
-from staticflow._engine.eager.views import Step, note_view, overwrite, part_from_views, rearrange
+from staticflow._engine.eager.views import (
+    Step,
+    is_view,
+    note_view,
+    overwrite,
+    part_from_views,
+    rearrange,
+)
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, full_like, to_tensor
 from staticflow.tensor.elementwise import select
+from staticflow.tensor.grad_mode import is_grad_enabled
 from staticflow.tensor.indexing import getitem, setitem
 from staticflow.tensor.manipulation import reshape, transpose
 from staticflow.tensor.math import log1p
@@ -37,6 +47,8 @@ _ONLY_METHODS = """
     acosh add asin asinh atanh ceil clip cosh erfinv exp floor lerp log1p logical_xor not_equal
     put_along_axis reciprocal round rsqrt scale sigmoid sqrt subtract
 """
+_LEAST_TABLE, _LEAST_SHARE = 1 << 12, 8
+"""A tensor of so many elements takes a part that is so many times smaller in its own memory."""
 _RESHAPINGS = ("reshape", "squeeze", "unsqueeze", "flatten")
 _RETYPINGS = ("cast", "t", "transpose")
 """They may change the shape or the dtype, which all the others keep."""
@@ -115,7 +127,34 @@ def copy(x: Variable, other: Variable, blocking: bool = True) -> Variable:
 _uniform.__name__ = "uniform"
 
 
+def _is_large_data(x: Tensor, value: Any) -> bool:
+    """If so, a new value for each assignment would make filling it take quadratic time."""
+    if x.size < _LEAST_TABLE or MODE.is_static or is_view(x) or not x.is_leaf:
+        return False
+    is_trained = is_grad_enabled() and not (
+        x.stop_gradient and getattr(value, "stop_gradient", True)
+    )
+    return not is_trained and (isinstance(value, Tensor) or not isinstance(value, Variable))
+
+
+def _as_plain_index(index: Any) -> tuple[Any, ...] | None:
+    """Return it for NumPy, if it has only integers and forward slices, or only integer tensors."""
+    entries = index if isinstance(index, tuple) else (index,)
+    arrays = [x for x in entries if isinstance(x, Tensor) and x.dtype.kind == "i"]
+    if len(arrays) == len(entries):
+        return tuple(map(np.array, arrays))
+    entries = tuple(int(x) if any(x is y for y in arrays) and not x.ndim else x for x in entries)
+    is_forward = all(
+        _is_basic(x) and not (isinstance(x, slice) and (x.step or 1) < 0) for x in entries
+    )
+    return entries if is_forward else None
+
+
 def _assign(x: Tensor, index: Any, value: Any) -> None:
+    if _is_large_data(x, value) and (rows := _as_plain_index(index)) is not None:
+        part = to_tensor(value, x.dtype)
+        if type_of(part).size * _LEAST_SHARE <= x.size:
+            return write_part(x, rows, np.array(part))
     result = setitem(x, index, value)
     if not isinstance(result, Tensor):
         raise RuntimeError("a Program cannot change it in place; write x = static.setitem(x, ...)")

@@ -84,12 +84,12 @@ def note_op(
 
 def note_parameter(tensor: Tensor, op_type: str, attrs: Mapping[str, Any]) -> None:
     """The op is the one that gives it its first value."""
-    _note(partial(_declare, tensor, op_type, attrs, not tensor.stop_gradient))
+    _note(partial(_declare, tensor, op_type, attrs))
 
 
-def _declare(tensor: Tensor, op_type: str, attrs: Mapping[str, Any], is_trainable: bool) -> None:
+def _declare(tensor: Tensor, op_type: str, attrs: Mapping[str, Any]) -> None:
     main, startup = OUTERMOST_MAIN.global_block(), OUTERMOST_STARTUP.global_block()
-    parameter = Parameter(main, tensor.name, tensor._type, trainable=is_trainable)
+    parameter = Parameter(main, tensor.name, tensor._type, trainable=tensor._was_made_trainable)
     parameter.stop_gradient = tensor.stop_gradient
     declare_variable(main, _turned(tensor, parameter))
     twin: Variable = copy.copy(tensor)

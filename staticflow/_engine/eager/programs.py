@@ -112,7 +112,7 @@ class Writer:
     def _operands(self, node: Node) -> list[str]:
         """Name them, with a stop on each way that was closed to gradients when it was recorded."""
         signature, names = node.signature, []
-        is_exempt = signature.attrs.get("is_update", False)
+        is_exempt = signature.is_update
         seeds = range(len(node.operands))
         if signature.op_type == BACKWARD_OP:
             seeds = seeds[len(signature.attrs["seeded"]) : -len(signature.types)]
@@ -173,7 +173,7 @@ class Writer:
         for pair in self._work.writes:
             old, new = (self._names[self._work.number_of(x)] for x in pair)
             node = pair[1].node
-            is_update = node is not None and node.signature.attrs.get("is_update")
+            is_update = node is not None and node.signature.is_update
             binding = ALIAS_OP if is_update else "assign"
             self._append(binding, {"X": [new]}, {"Out": [old]}, role=Role.OPTIMIZE)
 

@@ -127,7 +127,7 @@ def _is_run_due(
 ) -> bool:
     """A loop that reads nothing is cut where it goes round, so that its runs are all alike."""
     if batch.has_update:
-        return not signature.attrs.get("is_update")
+        return not signature.is_update
     if batch.ops >= MAX_PENDING_OPS or batch.fed_bytes >= MAX_PENDING_BYTES:
         MODE.show_dynamic()
         batch.fed_bytes = 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from staticflow._engine.eager.compiled import run_compiled
-from staticflow._engine.eager.folding import fold, is_small
+from staticflow._engine.eager.folding import fold, is_small, is_unrolled
 from staticflow._engine.eager.programs import MARKED_SOURCE
 from staticflow._engine.eager.values import LEDGER, Lazy, Node, live_array
 from staticflow._engine.eager.work import Work, kept_for_backward, nodes_for
@@ -103,11 +103,18 @@ def _run(tensors: Sequence[Tensor]) -> None:
             raise node.error
     state = [x for x in tensors if x._stored]
     kept = kept_for_backward(values)
-    if is_small(nodes):
-        wanted = list(dict.fromkeys(values + kept))
-        _store(wanted, fold(nodes, wanted))
-    else:
-        _run_compiled(nodes, values + kept, [x for x in state if x._value.array is None])
+    updates = [x for x in nodes if x.signature.is_update]
+    others = [x for x in nodes if not x.signature.is_update]
+    if is_small(nodes) or is_unrolled(others):
+        read = [x for node in updates for x in node.operands if not x.is_ready]
+        wanted = [x for x in dict.fromkeys(values + kept + read) if x.node not in updates]
+        _store(wanted, fold(others, wanted))
+        others = []
+    if others or updates:
+        wanted = [x for x in values + kept if x.array is None]
+        _run_compiled(
+            nodes if others else updates, wanted, [x for x in state if x._value.array is None]
+        )
     for tensor in state:
         _commit(tensor)
     for node in nodes:

@@ -44,6 +44,9 @@ class Signature:
     numbers: tuple[float, ...] = ()
     graph: Graph | None = None
     """Its meaning, from the operands and then any key. None if only a Program can express it."""
+    outcomes: Sequence[Value] = ()
+    """The results before `graph` was pruned, which only these can be differentiated from."""
+    pull_backs: dict[Hashable, Graph] = field(default_factory=dict)
     cost: int = 0
     """The elements that NumPy would touch for `graph`."""
     is_random: bool = False
@@ -53,6 +56,22 @@ class Signature:
     is_product: bool = False
     unchanged: Mapping[int, int] = field(default_factory=dict)
     """For each result that is only an operand again, that operand."""
+
+    @property
+    def is_update(self) -> bool:
+        return "is_update" in self.attrs and bool(self.attrs["is_update"])
+
+    def pull_back(self, seeded: tuple[int, ...], flows: int) -> Graph:
+        """From the operands and the `seeded` results' gradients, to those that `flows` has."""
+        assert self.graph is not None
+        if (seeded, flows) not in self.pull_backs:
+            operands, targets = self.graph.inputs, [self.outcomes[i] for i in seeded]
+            seeds = [g.placeholder(x.type) for x in targets]
+            sources = [x for i, x in enumerate(operands) if flows >> i & 1]
+            pairs = zip(sources, g.gradients(targets, seeds, sources), strict=True)
+            grads = tuple(grad or g.full_like(x, 0) for x, grad in pairs)
+            self.pull_backs[seeded, flows] = g.prune(Graph((*operands, *seeds), grads))
+        return self.pull_backs[seeded, flows]
 
 
 _known: dict[Hashable, Signature] = {}
@@ -107,6 +126,8 @@ def inferred(
         places,
         tuple(_number_at(attrs, place) for place in places),
         graph,
+        values,
+        {},
         sum(map(_cost, graph.nodes)),
         is_random,
         asks=bool(questions),

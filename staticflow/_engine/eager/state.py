@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import staticflow._engine.graph as g
 from staticflow._engine.backends.initializers import evaluate_into
-from staticflow._engine.eager.running import pending, settle
+from staticflow._engine.eager.running import array_of, pending, settle
 from staticflow._engine.eager.signatures import Signature, inferred
 from staticflow._engine.eager.tensor import Tensor, keep_in_cell, replace_value, tensor_of
 from staticflow._engine.eager.values import LEDGER, Lazy, Node
@@ -59,6 +62,31 @@ def update(signature: Signature, state: Sequence[Tensor], others: Sequence[Tenso
         for x in state:
             if x._views:
                 refresh_views(x)
+
+
+def write_part(tensor: Tensor, index: Any, part: Array) -> None:
+    """Assign to a part of the tensor's own array, which is copied first if others may read it."""
+    with LEDGER:
+        MODE.show_dynamic()
+        settle(also=tensor)
+        array = array_of(tensor)
+        cell, is_leased = tensor._value.cell, tensor._value.is_leased
+        is_own = array.flags.owndata and array.flags.writeable
+        del array
+        if is_leased or not (cell or (is_own and _references(tensor) == _SOLE_REFERENCES)):
+            set_contents(tensor, array_of(tensor))
+        array_of(tensor)[index] = part
+        LEDGER.changes += 1
+        if cell and cell.ledger is not LEDGER:
+            cell.ledger.changes += 1
+        refresh_views(tensor)
+
+
+def _references(tensor: Tensor) -> tuple[int, int]:
+    return sys.getrefcount(tensor._value), sys.getrefcount(tensor._value.array)
+
+
+_SOLE_REFERENCES = _references(tensor_of(np.empty(0)))
 
 
 def set_contents(tensor: Tensor, array: Array) -> None:

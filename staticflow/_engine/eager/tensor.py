@@ -52,6 +52,10 @@ class Sizes(list[int]):
     def __radd__(self, other: Any) -> Any:
         return (*other, *self) if isinstance(other, tuple) else NotImplemented
 
+    def __call__(self) -> list[int]:
+        """Static scripts call `shape()` on what `load` gives, even before they prove static."""
+        return list(self)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return list, (list(self),)
 
@@ -190,6 +194,7 @@ class EagerParameter(Tensor, Parameter):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+        self._was_made_trainable = bool(trainable)  # A static parameter keeps the two apart.
 
 
 def new_tensor(value: Lazy, stop_gradient: bool = True) -> Tensor:

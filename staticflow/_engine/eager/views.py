@@ -42,6 +42,10 @@ def note_view(view: Tensor, whole: Tensor, step: Step) -> None:
         views[:] = [x for x in views if x() is not None]
 
 
+def is_view(tensor: Tensor) -> bool:
+    return tensor._view is not None and tensor._view.base() is not None
+
+
 def overwrite(tensor: Tensor, result: Any) -> None:
     """Give the tensor the value of `result`, which nobody else may hold."""
     with LEDGER:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -30,10 +32,15 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
     given = _default_name if dtype is None else dtype
     if isinstance(given, str) and given in ("bfloat16", "uint16"):  # Paddle has both names for it.
         return g.bfloat16()
-    name = np.dtype(given).name
-    if name not in _CODES:
-        raise TypeError(f"dtype {name} is not one of {', '.join(_CODES)}")
-    return np.dtype(name)
+    return _described(np.dtype(given))[0]
+
+
+@functools.cache
+def _described(dtype: DType) -> tuple[DType, int]:
+    """NumPy takes longer to name a dtype than dynamic mode should take for an op."""
+    if dtype.name not in _CODES:
+        raise TypeError(f"dtype {dtype.name} is not one of {', '.join(_CODES)}")
+    return np.dtype(dtype.name), _CODES[dtype.name]
 
 
 def get_default_dtype() -> str:
@@ -50,7 +57,7 @@ def set_default_dtype(d: DTypeLike) -> None:
 
 
 def dtype_code(dtype: DTypeLike | None) -> int:
-    return _CODES[as_dtype(dtype).name]
+    return _described(as_dtype(dtype))[1]
 
 
 def dtype_from_code(code: int) -> DType:

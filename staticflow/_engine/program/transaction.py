@@ -26,6 +26,7 @@ class _Transaction(threading.local):
 
 
 _current = _Transaction()
+_file_name: Callable[[str], str] = functools.lru_cache(os.path.basename)
 
 
 def count_as_library(directory: str) -> None:
@@ -50,7 +51,7 @@ def warn_user(message: str) -> None:
 def user_line() -> str:
     """Return "file.py:LINE" for the innermost caller outside this package."""
     frame, _ = _user_frame()
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return f"{_file_name(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def on_failure(undo: Callable[[], object]) -> None:

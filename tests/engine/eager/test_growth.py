@@ -7,6 +7,7 @@ import numpy as np
 import staticflow as paddle
 from staticflow import nn
 from staticflow._engine.eager.recording import MAX_PENDING_OPS
+from staticflow._engine.eager.running import array_of
 from staticflow._engine.eager.values import Node
 from staticflow.nn import functional as F
 from tests.support.dynamic import DynamicTestCase
@@ -55,6 +56,38 @@ class GrowthTest(DynamicTestCase):
             x = x + 1
         self.assertLess(live_nodes() - before, MAX_PENDING_OPS)
         self.assertEqual(x.tolist(), [3 * MAX_PENDING_OPS] * 3)
+
+    def test_filling_a_table_copies_it_once_and_spares_its_earlier_readers(self):
+        table, expected = paddle.zeros([1000, 64]), np.zeros((1000, 64), "float32")
+        weights = self.leaf(64)
+        kept, product = table.clone(), (table * weights).sum()
+        table[0] = 0.0
+        address = array_of(table).ctypes.data
+        with self.compiling_at_most(2):
+            for i in range(1, 300):
+                table[paddle.to_tensor(i), ::2] = table[i - 1, ::2] + 1
+                table[paddle.to_tensor([i + 500])] = float(i)
+                expected[i, ::2], expected[i + 500] = i, i
+        self.assertEqual(array_of(table).ctypes.data, address)
+        self.assert_close(table, expected)
+        product.backward()
+        self.assertFalse(kept.numpy().any() or weights.grad.numpy().any())
+        self.assertRaisesRegex(IndexError, "out of bounds", table.__setitem__, 1000, 0.0)
+
+    def test_a_small_cell_trains_on_any_length_as_the_whole_layer_does(self):
+        layer = nn.GRU(3, 4)
+        cell, optimizer = layer[0].cell, paddle.optimizer.SGD(0.1, parameters=layer.parameters())
+        for length in range(4, 9):
+            x, h = paddle.to_tensor(self.normal(2, length, 3)), None
+            expected = paddle.grad(layer(x)[1].square().sum(), cell.weight_hh)[0].numpy()
+            before = cell.weight_hh.numpy()
+            with self.compiling_at_most(int(length == 4)):
+                for t in range(length):
+                    _, h = cell(x[:, t], h)
+                h.square().sum().backward()
+                optimizer.step()
+                optimizer.clear_grad()
+            self.assert_close(cell.weight_hh, before - 0.1 * expected)
 
     def test_so_does_one_that_accumulates_gradients_or_trains(self):
         layer, x = nn.Linear(3, 1), paddle.ones([2, 3])

@@ -61,6 +61,15 @@ class OpTableTest(DynamicTestCase):
                         self.assertEqual((x.shape, x.dtype), (list(desired.shape), dtype))
                         assert_close(np.array(x), desired, 1e-5, 1e-5, "a result")
 
+    def test_gradients_as_a_python_loop_gets_them(self):
+        folding = mock.patch.object(running, "is_unrolled", lambda nodes: True)
+        for name, row in self.rows():
+            with self.subTest(name):
+                desired = DynamicCase(row, "float64", order=1).values()
+                with folding, self.compiling_at_most(0):
+                    actual = DynamicCase(row, "float64", order=1).values()
+                assert_runs_agree(actual, desired, 1e-9, 1e-9)
+
     def test_two_orders_of_derivatives(self):
         for name, row in self.rows():
             with self.subTest(name):
