@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import normalize_axes
 from staticflow._engine.ops import as_dtype, dtype_code
 from staticflow._engine.program import Variable
@@ -25,23 +26,27 @@ def as_variable(x: object) -> Variable:
     return x
 
 
-def _require(name: str, given: object, kind: Any, description: str) -> None:
+def _require(name: str, given: object, kind: Any, description: str) -> Any:
+    """Return a number of this kind. A dynamic tensor gives its own, unless a gradient needs it."""
+    if isinstance(given, Tensor) and given.stop_gradient:
+        given = given.item()
     if isinstance(given, Variable):
         raise NotImplementedError(f"a Variable as {name} is not supported yet; pass {description}")
     if not isinstance(given, kind):
         raise TypeError(f"{name} must be {description}, not {given!r}")
+    return given
 
 
 def as_int(name: str, given: Any, at_least: int | None = None) -> int:
-    _require(name, given, numbers.Integral, "an integer")
+    given = _require(name, given, numbers.Integral, "an integer")
     if at_least is not None and given < at_least:
         raise ValueError(f"{name} must be at least {at_least}, not {given}")
     return int(given)
 
 
 def _entries(given: Any) -> Iterable[Any]:
-    if isinstance(given, np.ndarray):
-        return np.atleast_1d(given)
+    if isinstance(given, np.ndarray | Tensor):
+        return np.atleast_1d(np.asarray(given))
     return given if isinstance(given, list | tuple | range) else [given]
 
 
@@ -75,7 +80,7 @@ def as_index_dtype(dtype: DTypeLike) -> int:
 
 def as_number(name: str, given: Any) -> float:
     """Return a Python float, or an int if that is what was given: a float would round it."""
-    _require(name, given, numbers.Real | np.bool_, "a number")
+    given = _require(name, given, numbers.Real | np.bool_, "a number")
     return int(given) if isinstance(given, numbers.Integral | np.bool_) else float(given)
 
 

@@ -219,11 +219,12 @@ def _viewing(function: Function, step_of: Callable[..., Step | None] | None = No
     return apply
 
 
-def _detach_in_place(x: Tensor) -> Tensor:
-    part_from_views(x)
-    overwrite(x, _detached(x))
-    x.stop_gradient = True
-    return x
+def _detach_in_place(self: Tensor) -> Tensor:
+    """Make it a leaf that stops gradients."""
+    part_from_views(self)
+    overwrite(self, _detached(self))
+    self.stop_gradient = True
+    return self
 
 
 def _set_data(x: Tensor, value: Tensor) -> None:

@@ -44,7 +44,7 @@ def is_unrolled(nodes: Sequence[Node]) -> bool:
         is_first_order = node.needs and not node.flows
         if budget < 0 or not (node.signature.graph or is_first_order):
             return False
-        if node.flows and node.signature.is_product:
+        if node.flows and node.signature.is_weighted:
             uses.update([x.cell for x in node.operands if x.cell])
     return max(uses.values(), default=0) >= _LEAST_TURNS and any(x.needs for x in nodes)
 

@@ -53,7 +53,8 @@ class Signature:
     asks: bool = False
     """Whether it needs the values of its operands, as for the sizes of its results."""
     has_effect: bool = False
-    is_product: bool = False
+    is_weighted: bool = False
+    """Whether it is a convolution, or a product with one matrix. Those of attention are not."""
     unchanged: Mapping[int, int] = field(default_factory=dict)
     """For each result that is only an operand again, that operand."""
 
@@ -132,7 +133,8 @@ def inferred(
         is_random,
         asks=bool(questions),
         has_effect=bool(effects),
-        is_product=bool(definition.traits & (Trait.MATMUL | Trait.CONVOLUTION)),
+        is_weighted=Trait.CONVOLUTION in definition.traits
+        or (Trait.MATMUL in definition.traits and any(len(x.shape) <= 2 for x in types)),
         unchanged={
             i: operands.index(y) for i, x in enumerate(values) if (y := _bare(x)) in operands
         },

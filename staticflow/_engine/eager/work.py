@@ -48,7 +48,7 @@ def kept_for_backward(values: Iterable[Lazy]) -> list[Lazy]:
         assert node is not None
         if node.is_done:
             continue
-        if node.signature.is_product and node.leases:
+        if node.signature.is_weighted:
             kept[value] = None
         if node not in seen:
             seen.add(node)

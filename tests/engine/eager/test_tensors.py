@@ -66,6 +66,11 @@ class ValuesTest(DynamicTestCase):
             self.assert_close(x.grad, 2 * x.numpy())
         self.assertEqual(paddle.zeros([T([2, 3]).max(), paddle.shape(x)[0]]).shape, [3, 6])
 
+    def test_a_tensor_may_stand_for_any_number(self):
+        self.assertEqual(nn.Linear(T(3), 2).weight.shape, [3, 2])
+        self.assertEqual(F.leaky_relu(T([-2.0]), T(0.5)).tolist(), [-1])
+        self.assertEqual(paddle.ones([2, 3]).transpose(T([1, 0])).shape, [3, 2])
+
     def test_random_numbers_follow_the_seed_and_not_the_moment_of_reading(self):
         def draw(read):
             paddle.seed(3)
