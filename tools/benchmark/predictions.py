@@ -7,6 +7,7 @@ import dataclasses
 import gc
 import statistics
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -19,14 +20,14 @@ from staticflow._engine.backends.cpu.kernels.standalone import OwnLoops
 from staticflow._engine.backends.cpu.observers import OBSERVERS
 from staticflow._engine.backends.cpu.peak import cycles_a_second
 from staticflow._engine.backends.cpu.runner import NativeRunner
-from staticflow._engine.backends.environment import current_backend
+from staticflow._engine.backends.environment import current_backend, using_threads
 from staticflow._engine.llvm.target import host
 from staticflow._engine.loops.loop_ops import Product
 from staticflow._engine.loops.nests import Call
 from staticflow._engine.runtime.prediction import predict, speedup
 from tools.benchmark.real import from_torch
 from tools.benchmark.real.workloads import WORKLOADS
-from tools.benchmark.strategies import Options, compiled, seconds_of
+from tools.benchmark.strategies import Options, compiled
 
 Step = Callable[[], object]
 
@@ -67,14 +68,14 @@ def family_of(call: Call) -> str:
 def by_family(runner: NativeRunner) -> Iterator[tuple[str, float, float]]:
     """Yield the predicted and the measured seconds of those that take 2% of the step or more."""
     cycles, nanoseconds = Counter[str](), Counter[str]()
-    for call, time, count in runner.timings():
+    for call, spent, count in runner.timings():
         if isinstance(call, Call):
             cycles[family_of(call)] += round(count * call_cycles(call, host()))
-            nanoseconds[family_of(call)] += time
+            nanoseconds[family_of(call)] += spent
     rate = cycles_a_second(runner.threads) * speedup(1, runner.threads)
-    for family, time in nanoseconds.most_common():
-        if time >= 0.02 * nanoseconds.total():
-            yield family, cycles[family] / rate, time / 1e9
+    for family, spent in nanoseconds.most_common():
+        if spent >= 0.02 * nanoseconds.total():
+            yield family, cycles[family] / rate, spent / 1e9
 
 
 def print_row(name: str, predicted: float, measured: float) -> None:
@@ -88,9 +89,11 @@ def compare(name: str, arguments: argparse.Namespace) -> bool:
     step()
     runner = observed(step)
     families = list(by_family(runner))
-    times = [seconds_of(step)]
-    while sum(times) < arguments.seconds:
-        times.append(seconds_of(step))
+    clock, times = time.process_time if arguments.cpu_time else time.perf_counter, []
+    while not times or sum(times) < arguments.seconds:
+        start = clock()
+        step()
+        times.append(clock() - start)
     predicted, measured = predict(runner.plan, runner.threads).seconds, statistics.median(times)
     print_row(name, predicted, measured)
     for family, *seconds in families if arguments.kernels else ():
@@ -105,12 +108,15 @@ def main() -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(known)}")
     parser.add_argument("--seconds", type=float, default=2, help="to time each model for")
     parser.add_argument("--kernels", action="store_true", help="also compare each kernel family")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="count that of one thread, for a busy machine"
+    )
     arguments, missed = parser.parse_args(), []
     if unknown := set(arguments.models) - set(known):
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
     print(f"{'':32}{'predicted, ms':>14}{'measured, ms':>14}{'error':>8}")
     for name in arguments.models or known:
-        with static.scope_guard(static.Scope()):
+        with static.scope_guard(static.Scope()), using_threads(1 if arguments.cpu_time else None):
             missed += [] if compare(name, arguments) else [name]
         gc.collect()
     sys.exit(f"Off by more than {TOLERANCE:.0%}: {', '.join(missed)}" if missed else 0)

@@ -21,6 +21,8 @@ class Jump(NamedTuple):
     distance: int
     turns: int = 1
     """How often the loop that it closes runs, if that is known."""
+    is_usual: bool = False
+    """Whether what it skips is a fallback, which most runs leave out."""
 
 
 class Cursor(NamedTuple):

@@ -167,7 +167,7 @@ class _Nest:
         results = [self._written(loops.writable(x, x.dtype)) for x in operands[:count]]
         inputs = [self._inside(x) for x in (*results, *operands[count:])]
         body = self._compiled(when.body, inputs, inputs[:count])
-        self._code += [Jump(address, False, len(body)), *body]
+        self._code += [Jump(address, False, len(body), is_usual=True), *body]
         return results
 
     def while_loop(self, loop: g.While, operands: Sequence[View]) -> list[View]:

@@ -14,9 +14,9 @@ from tests.support.models import WIDTH, Model, environment, samples, strategy
 ROWS = 1024
 
 
-def cycles(forward):
+def cycles(forward, optimizer=None):
     with environment(BACKEND="reference"):
-        model = Model(forward, None).compile(strategy(training=False, rows=ROWS))
+        model = Model(forward, optimizer).compile(strategy(training=bool(optimizer), rows=ROWS))
     plan = compilation_of(model.program).executable.plan
     return sum(map(CPU.estimate(plan).cycles, plan.tasks))
 
@@ -30,6 +30,15 @@ class EstimateTest(unittest.TestCase):
     def test_rows_of_a_table_beyond_the_cache_cost_more(self):
         small, large = (cycles(lambda x, y, n=n: nn.Embedding(n, 16)(y)) for n in (64, 1 << 16))
         self.assertGreater(large, small + 30 * ROWS)
+
+    def test_an_update_of_touched_rows_does_not_grow_with_its_table(self):
+        def sgd():
+            return paddle.optimizer.SGD(0.1, variable=["weight_decay"])
+
+        small, large = (
+            cycles(lambda x, y, n=n: nn.Embedding(n, 16)(y).sum(), sgd) for n in (1 << 16, 1 << 18)
+        )
+        self.assertEqual(large, small)
 
     def test_one_ipu_is_compiled_without_the_estimate(self):
         with mock.patch.object(type(CPU), "estimate") as estimate:

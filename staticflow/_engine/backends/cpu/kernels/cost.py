@@ -119,15 +119,17 @@ def bytes_touched(call: Call) -> int:
 
 
 def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, float]]:
-    """Predict the time on one core. Host calls count nothing, and a while loop turns once.
+    """Predict the time on one core. Host calls and fallbacks count nothing.
 
-    A kernel's traffic is shared among its ops in proportion to their arithmetic.
+    A while loop turns once. A kernel's traffic is shared among its ops by their arithmetic.
     """
     code, turns = routine.code, [1] * len(routine.code)
     for end, jump in enumerate(code):
         if isinstance(jump, Jump) and jump.distance < 0:
             for inside in range(end + 1 + jump.distance, end):
                 turns[inside] *= jump.turns
+        elif isinstance(jump, Jump) and jump.is_usual:
+            turns[end + 1 : end + 1 + jump.distance] = [0] * jump.distance
     prepared = set(map(id, routine.preparation.calls)) if routine.preparation else set()
     for call, count in zip(code, turns, strict=True):
         if isinstance(call, Call) and id(call) not in prepared:
