@@ -100,12 +100,14 @@ class TransformsTest(VisionTestCase):
 
     def test_samples_have_values_in_static_mode(self):
         with static.program_guard(program := static.Program()):
-            found = T.Compose([T.ToTensor(), T.Normalize(0.5, 0.5)])(PIXELS)
+            found = T.Compose([T.ToTensor(), T.RandomVerticalFlip(1), T.Normalize(0.5, 0.5)])(
+                PIXELS
+            )
             self.assertEqual(program.global_block().ops, [])
             fed = static.data("x", [3, 4, 4])
             self.assertEqual(T.resize(fed, 8).shape, (3, 8, 8))
             self.assertRaisesRegex(NotImplementedError, "draw", T.RandomHorizontalFlip(), fed)
-        self.assert_close(found, PIXELS.transpose(2, 0, 1) / 127.5 - 1)
+        self.assert_close(found, PIXELS[::-1].transpose(2, 0, 1) / 127.5 - 1)
 
     def test_mistakes_name_the_users_line(self):
         for kind, cause, call in [

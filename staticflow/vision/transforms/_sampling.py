@@ -80,9 +80,11 @@ def sampled(image: Array, points: Array, interpolation: str, fill: Any) -> Array
     if interpolation != "nearest":
         points = np.floor(points * 32 + 0.5) / 32  # OpenCV's tables have 32 steps to a pixel.
     xs, ys = (_taps(x.clip(-9, max(height, width) + 9) + 1, interpolation) for x in points)
+    pixels = framed.reshape((height + 2) * (width + 2), -1)
+    precision = np.result_type(image.dtype, np.float32)
     total = sum(
-        framed[y.clip(0, height + 1), x.clip(0, width + 1)].T * (y_weight * x_weight).T
-        for y, y_weight in zip(*ys, strict=True)
-        for x, x_weight in zip(*xs, strict=True)
+        pixels.take(row + column, 0) * (y_weight * x_weight).astype(precision)[..., None]
+        for row, y_weight in zip(ys[0].clip(0, height + 1) * (width + 2), ys[1], strict=True)
+        for column, x_weight in zip(xs[0].clip(0, width + 1), xs[1], strict=True)
     )
-    return np.ascontiguousarray(rounded_to(image.dtype, np.asarray(total).T))
+    return rounded_to(image.dtype, np.reshape(total, points.shape[1:] + image.shape[2:]))

@@ -8,6 +8,7 @@ from typing import Any
 
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.program import Variable, builder
+from staticflow._engine.program.mode import MODE
 from staticflow.tensor.arguments import as_float
 
 Keys = Sequence[str] | None
@@ -45,6 +46,10 @@ class BaseTransform:
 
     def __call__(self, inputs: Any) -> Any:
         fields = inputs if isinstance(inputs, tuple) else (inputs,)
+        tensors = [x for x in fields if isinstance(x, Variable)] if MODE.is_static else []
+        if tensors and all(isinstance(x, Tensor) and x.stop_gradient for x in tensors):
+            with MODE.dynamic():  # A loader's samples must have values.
+                return BaseTransform.__call__(self, inputs)
         self.params = self._get_params(fields)
         done = [getattr(self, f"_apply_{k}")(x) for k, x in zip(self.keys, fields, strict=False)]
         return done[0] if len(fields) == 1 else (*done, *fields[len(done) :])

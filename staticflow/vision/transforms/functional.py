@@ -85,7 +85,7 @@ def normalize(
     if isinstance(img, Variable) and not (isinstance(img, Tensor) and img.stop_gradient):
         mean, std = (creation.to_tensor(x, img.dtype) for x in (mean, std))
         return ((img.flip(-1) if to_rgb else img) - mean) / std
-    # A loader's samples do not go through the engine, so that they have values in static mode too.
+    # Nearly every sample of a loader comes here, and NumPy costs less than recording two ops.
     pixels = np.asarray(img, None if isinstance(img, np.ndarray | Tensor) else np.float32)
     result = ((pixels[..., ::-1] if to_rgb else pixels) - mean) / std
     return tensor_of(np.ascontiguousarray(result)) if isinstance(img, Tensor) else result
