@@ -77,6 +77,11 @@ def replicas(folder):
     return train(noisy, B=2, A=2, R=4)
 
 
+def sharded_sums(folder):
+    """Without clipping, only the rank that updates a weight needs its gradient."""
+    return train(tied((0, 0, 0)), adam, A=2, R=4)
+
+
 def stages(folder):
     return train(three_stages, ipus=3, pipelined=True, A=5, pipeline_schedule="zero_bubble")
 

@@ -115,7 +115,7 @@ class AgreementTest(JobTestCase):
             assert_close(*[executor.run(x, feed, x.fetch_names) for x in programs])
 
     def test_messages_in_pieces_under_a_launcher_that_gives_no_rank(self):
-        jobs = "grid", "checkpoint"
+        jobs = "grid", "sharded_sums", "checkpoint"
         found = self.results(2, "position", "small_pieces", *jobs, options=["-pmi-port"])
         self.assertEqual([x["position"] for x in found], [(0, 2), (1, 2)])
         for job in jobs:
@@ -128,7 +128,16 @@ class AgreementTest(JobTestCase):
         assert_close(found[0]["large_table"], self.alone("large_table"))
 
     def test_four_ranks(self):
-        self.check(4, "replicas", "grid", "tied_stages", "own_data", "overflow", "checkpoint")
+        self.check(
+            4,
+            "replicas",
+            "sharded_sums",
+            "grid",
+            "tied_stages",
+            "own_data",
+            "overflow",
+            "checkpoint",
+        )
         self.assertEqual(self.alone("overflow")[1], 1)
         assert_close(*self.alone("checkpoint"))
 

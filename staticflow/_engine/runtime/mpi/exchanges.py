@@ -28,6 +28,9 @@ from staticflow._engine.runtime.mpi.startup import MPI
 from staticflow._engine.runtime.mpi.transfers import ALL, NONE, Leg, Request, Ring, Step, Traffic
 from staticflow._engine.runtime.mpi.world import Ballot, Withdrawn, World, pieces
 
+_FEW_RANKS = 3
+"""So many send their terms straight to the rank that needs a sum. MPI's own reduction takes fresh
+memory each time, but its tree pays among more."""
 _YES = np.array(Ballot(), np.int64)
 
 
@@ -45,6 +48,9 @@ class Exchanges:
         self.background = address_of(self._traffic.words)
         self._steps: dict[tuple[Exchange, int], Step] = {}
         self._rings: dict[tuple[Exchange, int], Ring] = {}
+        buckets = (x for own in share.plan.actions for x in own if isinstance(x, Bucket))
+        self._tags = {bucket: tag for tag, bucket in enumerate(buckets)}
+        self._inboxes: list[Array] = []
         self._tally = _YES.copy()
         ballot = int(MPI.IN_PLACE), address_of(self._tally), self._tally.size, MPI.INT64_T.handle
         vote = Request("Iallreduce", (*ballot, MPI.MAX.handle, world.everyone.handle))
@@ -113,10 +119,10 @@ class Exchanges:
             if isinstance(exchange, Message):
                 turns = 1 if exchange.is_per_update else self._plan.micro_batches
                 copies = [list(self._moves(exchange, replica, x)) for x in buffers]
-                self._rings[exchange, replica] = Ring(turns, copies)
+                self._rings[exchange, replica] = Ring(turns, copies, len(copies))
             elif isinstance(exchange, Bucket):
-                requests = _combinations(exchange, buffers[0], communicators[exchange.ipu])
-                self._rings[exchange, replica] = Ring(1, [list(requests)])
+                phases = self._phases(exchange, buffers[0], communicators[exchange.ipu])
+                self._rings[exchange, replica] = Ring(len(phases), phases)
         for (exchange, replica), step in self._steps.items():
             veto = self._tally if isinstance(exchange, Vote) else None
             step.aim(self._legs(exchange, replica), veto)
@@ -129,6 +135,8 @@ class Exchanges:
         match exchange:
             case Collect():  # The buffers that are free wait for the micro-batches to come.
                 return [Leg(rings[exchange, replica], exchange.copies, 1)]
+            case Bucket(closes_its_task=True):  # Only its first phase, in the last micro-batch.
+                return [Leg(rings[exchange, replica], 2 - self._plan.micro_batches, NONE)]
             case Post() | Bucket():
                 return [Leg(rings[exchange, replica], 1, NONE)]
             case AwaitPost(post=post):
@@ -139,24 +147,45 @@ class Exchanges:
 
     def _moves(self, message: Message, replica: int, buffer: Array) -> Iterator[Request]:
         tag = 1 + message.number * self._plan.replicas + replica
-        envelope = MPI.BYTE.handle, message.peer, tag, self._world.messages.handle
+        envelope = message.peer, tag, self._world.messages.handle
         function = "Isend" if isinstance(message, Post) else "Irecv"
-        return (Request(function, (address_of(x), x.size, *envelope)) for x in pieces(buffer))
+        return (Request(function, (*_bytes(x), *envelope)) for x in pieces(buffer))
 
-
-def _combinations(bucket: Bucket, buffer: Array, column: Any) -> Iterator[Request]:
-    dtype, in_place = bucket.slots[0].type.dtype, int(MPI.IN_PLACE)
-    for piece in pieces(buffer):
-        start = address_of(piece)
+    def _phases(self, bucket: Bucket, buffer: Array, column: Any) -> list[list[Request]]:
+        """Return the calls that combine a bucket. Each phase waits for the one before it."""
+        reader, tag, parts = bucket.reader, self._tags[bucket], pieces(buffer)
         if not bucket.is_sum:
-            yield Request("Ibcast", (start, piece.size, MPI.BYTE.handle, 0, column.handle))
-            continue
-        terms = piece.size // dtype.itemsize, MPI.Datatype.fromcode(dtype.char).handle
-        if bucket.reader is None:
-            yield Request("Iallreduce", (in_place, start, *terms, MPI.SUM.handle, column.handle))
-        else:
-            ends = (in_place, start) if bucket.reader == column.rank else (start, 0)
-            yield Request("Ireduce", (*ends, *terms, MPI.SUM.handle, bucket.reader, column.handle))
+            return [[Request("Ibcast", (*_bytes(x), 0, column.handle)) for x in parts]]
+        dtype, in_place = bucket.slots[0].type.dtype, int(MPI.IN_PLACE)
+        operation = MPI.Datatype.fromcode(dtype.char).handle, MPI.SUM.handle
+
+        def adding(function: str, terms: int, sums: int, piece: Array, *rest: int) -> Request:
+            return Request(function, (terms, sums, piece.size // dtype.itemsize, *operation, *rest))
+
+        if reader is None:
+            return [
+                [adding("Iallreduce", in_place, address_of(x), x, column.handle) for x in parts]
+            ]
+        if column.size > _FEW_RANKS or tag > self._world.largest_tag:
+            is_own = reader == column.rank
+            ends = [
+                (in_place, address_of(x), x) if is_own else (address_of(x), 0, x) for x in parts
+            ]
+            return [[adding("Ireduce", *x, reader, column.handle) for x in ends]]
+        if reader != column.rank:
+            return [[Request("Isend", (*_bytes(x), reader, tag, column.handle)) for x in parts]]
+        inbox = pieces(np.empty_like(buffer))
+        self._inboxes += inbox
+        pairs, phases = zip(inbox, parts, strict=True), []
+        additions = [adding("Reduce_local", address_of(x), address_of(y), y) for x, y in pairs]
+        for rank in (x for x in range(column.size) if x != reader):
+            phases.append([Request("Irecv", (*_bytes(x), rank, tag, column.handle)) for x in inbox])
+            phases.append(additions)
+        return phases
+
+
+def _bytes(piece: Array) -> tuple[int, int, int]:
+    return address_of(piece), piece.size, MPI.BYTE.handle
 
 
 @functools.cache

@@ -47,8 +47,10 @@ class _Ring(IntEnum):
     FINISHED = 1
     TURNS = 2
     COPIES = 3
-    PIECES = 4
-    CALLS = 5
+    DEPTH = 4
+    """How many turns may be under way at once."""
+    PIECES = 5
+    CALLS = 6
     """PIECES calls for each of the COPIES."""
 
 
@@ -78,7 +80,7 @@ class _Traffic(IntEnum):
 
 
 class Request(NamedTuple):
-    """A nonblocking call, without its last argument, the address of its request."""
+    """A call that never blocks, without its last argument, the address of a request to fill in."""
 
     function: str
     arguments: Sequence[int]
@@ -90,14 +92,15 @@ class Ring:
     Each copy lists the requests that move one buffer. Only one thread uses a ring at a time.
     """
 
-    def __init__(self, turns: int, copies: Sequence[Sequence[Request]]) -> None:
+    def __init__(self, turns: int, copies: Sequence[Sequence[Request]], depth: int = 1) -> None:
         requests = [request for copy in copies for request in copy]
         self.words = np.zeros(_Ring.CALLS + len(requests) * _Call.WORDS, np.int64)
-        self.words[_Ring.TURNS : _Ring.CALLS] = turns, len(copies), len(copies[0])
+        self.words[_Ring.TURNS : _Ring.CALLS] = turns, len(copies), depth, len(copies[0])
         rows = self.words[_Ring.CALLS :].reshape(-1, _Call.WORDS)
         for row, (function, arguments) in zip(rows, requests, strict=True):
             words = _function(function), *arguments, address_of(row) + 8 * _Call.REQUEST
             row[: len(words)] = _signed(*words)
+        rows[:, _Call.REQUEST] = _signed(MPI.REQUEST_NULL.handle)
 
     @property
     def has_started(self) -> bool:
@@ -200,7 +203,7 @@ def _emit_turn_ring(f: Function) -> None:
     flag, status = f.stack("i32"), f.stack(_STATUS)
     with f.forever() as (again, _):
         started, finished = ring[_Ring.STARTED], ring[_Ring.FINISHED]
-        with f.when((started < to_start) & (started - finished < ring[_Ring.COPIES])):
+        with f.when((started < to_start) & (started - finished < ring[_Ring.DEPTH])):
             with f.loop(0, ring[_Ring.PIECES]) as piece:
                 request = _call_of(ring, started, piece)
                 arguments = [request[_Call.ARGUMENTS + i] for i in range(_MOST_ARGUMENTS)]
