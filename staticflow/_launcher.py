@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from staticflow import _extras
-from staticflow._system import hydra
+from staticflow._system import neighbours
 from staticflow._system.processes import kill_this_process
 
 _VARIABLES = (
@@ -141,7 +141,7 @@ def watched() -> Iterator[None]:
     def watch() -> None:
         deadline = time.monotonic() + limit
         while not is_over.wait(min(_LOOK_SECONDS, limit)):
-            if gone := hydra.exited_ranks():
+            if gone := neighbours.exited_ranks():
                 end_job(f"{named(gone)} has exited before MPI started")
             if time.monotonic() > deadline:
                 end_job(f"some rank has not started MPI after {limit:g} s (STATICFLOW_MPI_TIMEOUT)")
@@ -190,6 +190,6 @@ def _leave_before_joining(owner: int = os.getpid()) -> None:
     if _asked.cache_info().currsize:
         is_awaited = not load_mpi().Is_finalized()
     else:  # A script that uses mpi4py itself may have ranks that never come here.
-        is_awaited = "mpi4py.MPI" not in sys.modules and hydra.exit_would_go_unseen()
+        is_awaited = "mpi4py.MPI" not in sys.modules and neighbours.exit_would_go_unseen()
     if is_awaited and importlib.util.find_spec("mpi4py"):
         _first_to_leave(is_leaving=True)

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.release import host_jobs
-from tools.release.network import Network, hosts
+from tools.release.network import Network, hosts, is_mpich
 
 ROOT = Path(__file__).parents[2]
 DELAY_MS = 2
@@ -120,11 +120,13 @@ def early_exit(launcher: str, folder: Path) -> str:
     with hosts(2) as network:
         job = Job(network, launcher, folder, "exits_at_once")
         job.reach("exiting")
-        return job.fail(r"rank 1 has exited|rank 1 with PID")
+        return job.fail("rank 1 has exited")
 
 
 def _cut(launcher: str, folder: Path, name: str, call: str) -> str:
     with hosts(2, DELAY_MS) as network:
+        if not is_mpich(launcher):  # Its ranks end, but the launcher waits for its daemons.
+            network.give_up_sooner()
         job = Job(network, launcher, folder, name)
         job.reach("ready for the cut")
         time.sleep(0.3)

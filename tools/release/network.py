@@ -79,12 +79,16 @@ class Network:
     def mpiexec(self, launcher: str = "mpiexec") -> list[str]:
         """Return the start of a command that runs a rank on each host, with MPICH or Open MPI."""
         path, names = Path(shutil.which(launcher) or launcher), ",".join(self.addresses)
-        version = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
-        if "HYDRA" in version:
+        if is_mpich(launcher):
             variables = ["MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp"]
             options = f"-launcher rsh -launcher-exec {self._shell} -iface eth0 -hosts {names}"
         else:
             variables = [f"MPI4PY_LIBMPI={path.parents[1] / 'lib' / 'libmpi.so.40'}"]
+            variables += [  # So a daemon soon ends, once it has lost the launcher.
+                f"PRTE_MCA_{prefix}_keepalive_{setting}"
+                for prefix in ("oob_tcp", "prte")
+                for setting in ("time=10", "intvl=2", "probes=3")
+            ]
             options = (
                 f"--allow-run-as-root --mca plm_rsh_agent {self._shell} --host {names} "
                 "--mca pml ob1 --mca btl tcp,self --bind-to none -x MPI4PY_LIBMPI"
@@ -96,6 +100,12 @@ class Network:
     def cut(self, host: int) -> None:
         """Drop all of a host's packets. As when a switch fails, neither end is told."""
         _ip(self._switch, f"link set port{host} nomaster")
+
+    def give_up_sooner(self) -> None:
+        """Have TCP resend for about 12 seconds instead of 15 minutes."""
+        for name in self._hosts:
+            setting = "echo 5 > /proc/sys/net/ipv4/tcp_retries2"
+            subprocess.run(["ip", "netns", "exec", name, "sh", "-c", setting], check=True)
 
     def sent_bytes(self, host: int) -> int:
         command = ["ip", "-n", self._hosts[host], "-json", "-stats", "link", "show", "eth0"]
@@ -128,6 +138,10 @@ def hosts(count: int = 2, delay_ms: float = 0) -> Iterator[Network]:
             yield network
         finally:
             network.remove()
+
+
+def is_mpich(launcher: str) -> bool:
+    return b"HYDRA" in subprocess.run([launcher, "--version"], capture_output=True).stdout
 
 
 def _ip(namespace: str, *commands: str) -> None:
