@@ -33,6 +33,8 @@ _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 Hook = Callable[..., Any]
 
+_LayerClasses = type | Sequence[type] | None
+
 
 class _Members(dict[str, Any]):
     """Some attributes of a layer. Paddle keeps them in such dicts, which programs edit."""
@@ -257,6 +259,27 @@ class Layer:
     def astype(self, dtype: DTypeLike | None = None) -> Layer:
         """Do `to` with this dtype."""
         return self.to(dtype=dtype)
+
+    def _convert_all_but(self, excluded: _LayerClasses, dtype: str) -> Layer:
+        kinds = tuple(excluded) if isinstance(excluded, Sequence) else excluded or ()
+        spares_norms = excluded is None and dtype != "float32"
+        for layer in self.sublayers(include_self=True):
+            is_norm = "_variance" in vars(layer)
+            if not (isinstance(layer, kinds) or (spares_norms and is_norm)):
+                convert_layer(layer, as_dtype(dtype))
+        return self
+
+    def float16(self, excluded_layers: _LayerClasses = None) -> Layer:
+        """Convert all layers but those of the given classes, which by default are batch norms."""
+        return self._convert_all_but(excluded_layers, "float16")
+
+    def bfloat16(self, excluded_layers: _LayerClasses = None) -> Layer:
+        """Do as `float16`, for bfloat16."""
+        return self._convert_all_but(excluded_layers, "bfloat16")
+
+    def float(self, excluded_layers: _LayerClasses = None) -> Layer:
+        """Convert all layers to float32, but those of the given classes."""
+        return self._convert_all_but(excluded_layers, "float32")
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Clear the `grad` of each trainable parameter."""

@@ -150,12 +150,15 @@ class Optimizer(OptimizerControls):
         return self.apply_optimize(loss, startup_program, params_grads), params_grads
 
     def _minimize_now(self, parameters: Named | None, no_grad_set: Named | None) -> ParamsGrads:
+        if pairs := self._present_gradients(parameters, no_grad_set):
+            self._stepper.step(self, pairs)
+        return list(pairs)
+
+    def _present_gradients(self, parameters: Named | None, no_grad_set: Named | None) -> Any:
         skipped = {x if isinstance(x, str) else x.name for x in no_grad_set or ()}
         members: Any = parameters or dynamic_members(self, "minimize")
         pairs = [(x, x.grad) for x in members if not x.stop_gradient and x.name not in skipped]
-        if pairs := [(x, grad) for x, grad in pairs if grad is not None]:
-            self._stepper.step(self, pairs)
-        return pairs
+        return [(x, grad) for x, grad in pairs if grad is not None]
 
     @builder
     def backward(
@@ -167,6 +170,8 @@ class Optimizer(OptimizerControls):
         callbacks: None = None,
     ) -> ParamsGrads:
         """The first half of `minimize`: return each parameter with its gradient."""
+        if isinstance(loss, Tensor) and MODE.journal is None:
+            return list(self._present_gradients(parameters, no_grad_set))
         return append_backward(loss, parameters or self._hyper.members, no_grad_set, callbacks)
 
     @builder
@@ -184,12 +189,15 @@ class Optimizer(OptimizerControls):
         self, params_grads: Iterable[tuple[Variable, Variable | None]]
     ) -> list[Operator]:
         """The second half of `minimize`: append the updates and return their ops."""
-        pairs = [
+        pairs: list[tuple[Any, Any]] = [
             (parameter, grad)
             for parameter, grad in params_grads
             if grad is not None and getattr(parameter, "trainable", True)
         ]
         if not pairs:
+            return []
+        if isinstance(pairs[0][1], Tensor) and not MODE.is_static:
+            self._stepper.step(self, pairs)
             return []
         program = block_of(pairs[0][0]).program
         for parameter, grad in pairs:

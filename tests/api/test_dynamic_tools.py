@@ -30,6 +30,16 @@ class MixedPrecisionTest(DynamicTestCase):
             )
             self.assert_close(grad, expected, 0.03)
 
+    def test_a_layer_converts_all_but_the_excluded(self):
+        model = nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1D(1), nn.Embedding(2, 1))
+        for convert, expected in [
+            (model.float16, ["float16", "float32", "float16"]),
+            (lambda: model.bfloat16([nn.Linear]), ["float16", "bfloat16", "bfloat16"]),
+            (lambda: model.float(nn.Embedding), ["float32", "float32", "bfloat16"]),
+        ]:
+            self.assertIs(convert(), model)
+            self.assertEqual([x.weight.dtype.name for x in model], expected)
+
     def test_master_weights_keep_steps_that_16_bits_would_lose(self):
         one = nn.initializer.Constant(1)
         model = nn.Sequential(nn.Linear(1, 1, one, False), nn.LayerNorm(1))
@@ -143,3 +153,12 @@ class FluidTest(DynamicTestCase):
                     part.set_dict(state)
                 self.assertEqual([step(*pair) for _ in range(2)], expected)
         self.assertLess(losses[-1], losses[0] / 2)
+
+
+class HalvesOfMinimizeTest(DynamicTestCase):
+    def test_gradients_can_be_edited_before_they_are_applied(self):
+        layer = nn.Linear(1, 1, nn.initializer.Constant(1), False)
+        optimizer, loss = paddle.optimizer.SGD(0.5, layer.parameters()), layer(T([3.0]))
+        loss.backward()
+        optimizer.apply_gradients([(x, -grad) for x, grad in optimizer.backward(loss)])
+        self.assertEqual(layer.weight.item(), 2.5)

@@ -137,7 +137,7 @@ def _smoothed(
     swap[axis], swap[-1] = swap[-1], swap[axis]
     label = tensor.transpose(label, swap)
     if type_of(label).is_float:
-        return tensor.transpose(label_smooth(label, epsilon=epsilon), swap)
+        return tensor.transpose(label_smooth(converted(label, logits.dtype), epsilon=epsilon), swap)
     kept = _is_kept(label, ignore_index)
     certain = one_hot(tensor.squeeze(tensor.where(kept, label, 0), -1), size_of(logits, axis))
     smooth = label_smooth(converted(certain, logits.dtype), epsilon=epsilon)
