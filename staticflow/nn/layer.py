@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from staticflow._engine.eager.recording import CONTEXT
 from staticflow._engine.eager.state import set_contents
 from staticflow._engine.eager.tensor import HookHandle, Tensor, clear_grads, mark_as_buffer
 from staticflow._engine.graph import Array, DType, from_bits
@@ -87,7 +88,8 @@ class Layer:
         for hook in list(self._pre_hooks.values()):
             if (changed := hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
-        outputs = self.forward(*inputs, **kwargs)
+        forward = CONTEXT.convert(self.forward) if CONTEXT.convert else self.forward
+        outputs = forward(*inputs, **kwargs)
         for hook in list(self._post_hooks.values()):
             if (changed := hook(self, inputs, outputs)) is not None:
                 outputs = changed

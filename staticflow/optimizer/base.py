@@ -31,6 +31,7 @@ from staticflow.nn.clip import ClipGradBase, ParamsGrads
 from staticflow.optimizer.attributes import Clip, GroupView, Hyperparameter, Option, Regularization
 from staticflow.optimizer.controls import OptimizerControls, Rate
 from staticflow.optimizer.hyperparameters import DECAY, RATE, Group, Hyperparameters, Parameters
+from staticflow.optimizer.stepping import Stepper
 from staticflow.regularizer import L2Decay, WeightDecayRegularizer, coefficient_of, slope_of
 from staticflow.tensor import add_n, reshape
 from staticflow.tensor.arguments import as_choice, as_variable
@@ -331,6 +332,10 @@ class Optimizer(OptimizerControls):
         return self._state.declare(
             "_".join(filter(None, [owner.name, self._name, suffix])), type, start
         )
+
+
+def stepper_of(optimizer: Optimizer) -> Stepper:
+    return optimizer._stepper
 
 
 def dynamic_members(optimizer: Optimizer, caller: str) -> list[Tensor]:

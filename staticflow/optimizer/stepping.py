@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,14 +12,23 @@ import numpy as np
 from staticflow._engine.eager.autograd import filled
 from staticflow._engine.eager.fragments import fragment
 from staticflow._engine.eager.running import array_of
-from staticflow._engine.eager.sharing import shared_tensors
+from staticflow._engine.eager.sharing import SharedTensor, shared_tensors
 from staticflow._engine.eager.signatures import Signature
 from staticflow._engine.eager.state import first_value, set_contents, update
 from staticflow._engine.eager.tensor import Tensor, keep_in_cell, tensor_of
 from staticflow._engine.graph import Array, DType, TensorType
-from staticflow._engine.program import Block, Parameter, Program, Variable, program_guard
+from staticflow._engine.program import (
+    Block,
+    Parameter,
+    Program,
+    Variable,
+    default_main_program,
+    program_guard,
+)
 from staticflow._engine.program.block import add_variable
+from staticflow._engine.program.host_values import HostValues
 from staticflow._engine.program.operator import desc_of
+from staticflow._engine.program.program import host_values_of, shared_state_of
 from staticflow._engine.program.scope import Scope, fitted_arrays, scope_guard
 from staticflow._engine.program.variable import type_of
 from staticflow.optimizer.hyperparameters import Group
@@ -116,15 +126,45 @@ class Stepper:
             self.inputs = None
 
         state = {x.name: x for x in members}
-        for op in startup.global_block().ops:
-            (name,) = op.output_arg_names
-            if name not in self.accumulators:
-                self.accumulators[name] = self._started(name, op.type, desc_of(op).attrs, state)
-            state[name] = self.accumulators[name]
+        state |= self._accumulators_in(startup, state)
         others = shared_tensors(main)
         inputs = [*map(block.var, [*state, *others]), *fed, *numbers.values()]
         signature = fragment(main, inputs, inputs[: len(state)])
         return _Update(signature, members, [*state.values()], [*others.values()], list(numbers))
+
+    def key(self, optimizer: Optimizer, members: Sequence[Tensor]) -> Hashable:
+        """Return what changes whenever the ops of an update would."""
+        return self._settings(optimizer), *[(_description(x), x.stop_gradient) for x in members]
+
+    def append_shared(
+        self, optimizer: Optimizer, pairs: Sequence[tuple[Variable, Variable]], scope: Scope
+    ) -> None:
+        """Append an update to the default Program, which shares the accumulators with `step`."""
+        main, startup = default_main_program(), Program()
+        numbers = self.inputs = {}
+        try:
+            with program_guard(main, startup), scope_guard(scope):
+                optimizer.apply_gradients(pairs)
+        finally:
+            self.inputs = None
+        for name, tensor in self._accumulators_in(startup, shared_tensors(main)).items():
+            shared_state_of(main)[id(tensor)] = SharedTensor(name, tensor)
+        host_values_of(main).append(host := HostValues())
+        for (group, name, dtype), x in numbers.items():
+            x.is_data, x.persistable = False, True
+            scope.var(x.name).get_tensor().set(np.zeros((), dtype))
+            host.sources[x.name] = functools.partial(group.number, name)
+
+    def _accumulators_in(
+        self, startup: Program, weights: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        found = {}
+        for op in startup.global_block().ops:
+            (name,) = op.output_arg_names
+            if name not in self.accumulators:
+                self.accumulators[name] = self._started(name, op.type, desc_of(op).attrs, weights)
+            found[name] = self.accumulators[name]
+        return found
 
     def _started(
         self, name: str, op_type: str, attrs: Mapping[str, Any], weights: Mapping[str, Tensor]

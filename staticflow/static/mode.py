@@ -7,13 +7,6 @@ from staticflow._engine.program.mode import MODE
 from staticflow._engine.runtime.places import CPUPlace, IPUPlace, as_place
 
 
-def no_dynamic_mode(feature: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"{feature} is not supported. Call your layers on inputs from static.data, and get values "
-        "from Executor.run(program, feed, fetch_list)"
-    )
-
-
 def enable_static() -> None:
     """Have functions append ops to a Program from now on."""
     MODE.choose(is_static=True)

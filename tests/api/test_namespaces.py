@@ -35,8 +35,6 @@ class OlderNamesTest(ProgramTestCase):
 
     def test_what_is_out_of_scope_says_what_to_use(self):
         for remedy, call in [
-            ("static.data", lambda: paddle.jit.to_static(len)),
-            ("static.data", paddle.jit.dy2static.program_translator.ProgramCache),
             ("py_func", lambda: paddle.utils.cpp_extension.load(name="op", sources=["op.cc"]).op),
             ("IpuStrategy", paddle.distributed.launch),
             ("minimize", paddle.optimizer.SGD().step),

@@ -38,6 +38,8 @@ class _Context(threading.local):
     is_grad_enabled = True
     adapt: Callable[[str, Mapping[str, Any]], Mapping[str, Any]] | None = None
     """Replaces an op's inputs, as `auto_cast` does."""
+    convert: Callable[[Any], Any] | None = None
+    """Replaces a Layer's `forward`, while `to_static` appends ops."""
 
 
 CONTEXT = _Context()

@@ -57,7 +57,7 @@ class DataParallel:
 
     def _compiled(self, feeds: Sequence[str], fetches: Sequence[str], scope: Scope) -> Program:
         strategy, variables = IpuStrategy(), self._program.global_block().vars
-        strategy.set_graph_config(num_ipus=self.places)
+        strategy.set_options({"num_ipus": self.places})
         replicas = {"enable_replicated_graphs": True, "replicated_graph_count": self.places}
         strategy.set_options({**replicas, **self._options})
         tables = feeding_of(self._program).tables

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
+from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.strategy import option_checks
 from staticflow._engine.strategy.option_types import unknown
@@ -16,6 +17,17 @@ _DEFAULTS: dict[str, Any] = {
     **{name: option.default for name, option in OPTIONS.items()},
     "custom_ops": [],
 }
+
+
+class _Calls:
+    """The strategy under which `to_static` functions run."""
+
+    registered: IpuStrategy | None = None
+    newest: IpuStrategy | None = None
+    """The last whose graph was configured in dynamic mode. It counts if the device is "ipu"."""
+
+
+CALLS = _Calls()
 
 
 class IpuStrategy:
@@ -29,6 +41,7 @@ class IpuStrategy:
         # Both fields are replaced, never edited, so a shallow copy is an independent strategy.
         self._values: Mapping[str, Any] = _DEFAULTS
         self._disabled_patterns = frozenset(PATTERNS_OFF)
+        self._optimizer: Any = None
         self.need_compile = True
         """False from a compilation until an option other than `lr` is set."""
 
@@ -52,6 +65,8 @@ class IpuStrategy:
                 "enable_manual_shard": enable_manual_shard,
             }
         )
+        if not MODE.is_static:
+            CALLS.newest = self
 
     def set_pipelining_config(
         self,
@@ -102,6 +117,8 @@ class IpuStrategy:
         values = dict(self._values)
         for name, given in options.items():
             values.update(_assign(values, name, given))
+        if "lr" in options and self._optimizer and values["lr"] != self._optimizer.get_lr():
+            self._optimizer.set_lr(values["lr"])
         self._values = values
         self.need_compile |= any(name != "lr" for name in options)
 
@@ -130,23 +147,33 @@ class IpuStrategy:
         """Return the options that follow an optimizer in dynamic mode, with its rate as `lr`."""
         return {"is_dynamic": True, "lr": float(optimizer.get_lr())}
 
-    def set_optimizer(self, optimizer: object) -> NoReturn:
-        """Raise RuntimeError: this belongs to Paddle's dynamic mode."""
-        raise RuntimeError(
-            "IpuStrategy: set_optimizer is for dynamic mode. "
-            "In a static program, call optimizer.minimize(loss), and later change its values "
-            "with optimizer.set_hyperparameters or optimizer.update_from."
-        )
+    def set_optimizer(self, optimizer: Any) -> None:
+        """In dynamic mode, make each call of a `to_static` function a step of this optimizer."""
+        if MODE.is_static:
+            raise RuntimeError(
+                "IpuStrategy: set_optimizer is for dynamic mode. "
+                "In a static program, call optimizer.minimize(loss), and later change its values "
+                "with optimizer.set_hyperparameters or optimizer.update_from."
+            )
+        if not hasattr(optimizer, "apply_gradients"):
+            raise TypeError(f"IpuStrategy: set_optimizer takes an Optimizer, not {optimizer!r}.")
+        self._optimizer = optimizer
+        self.set_options(self.parse_optimizer(optimizer))
+        self.register_patch()
 
-    def register_patch(self) -> NoReturn:
-        """Raise RuntimeError: this belongs to Paddle's dynamic mode."""
-        raise RuntimeError(
-            "IpuStrategy: register_patch is for dynamic mode. "
-            "Compile a static program with IpuCompiledProgram instead."
-        )
+    def register_patch(self) -> None:
+        """In dynamic mode, have every `to_static` function run under this strategy."""
+        if MODE.is_static:
+            raise RuntimeError(
+                "IpuStrategy: register_patch is for dynamic mode. "
+                "Compile a static program with IpuCompiledProgram instead."
+            )
+        MODE.show_dynamic()
+        CALLS.registered = self
 
     def release_patch(self) -> None:
-        """Do nothing, since static mode never registers a patch."""
+        """Have `to_static` functions run under no strategy again."""
+        CALLS.registered = CALLS.newest = None
 
     @property
     def num_ipus(self) -> int:
@@ -204,6 +231,10 @@ def with_defaults(strategy: IpuStrategy, names: Iterable[str]) -> IpuStrategy:
     result = copy.copy(strategy)
     result._values = {**strategy._values, **{name: _DEFAULTS[name] for name in names}}
     return result
+
+
+def optimizer_of(strategy: IpuStrategy) -> Any:
+    return strategy._optimizer
 
 
 def only_evaluates(strategy: IpuStrategy) -> bool:

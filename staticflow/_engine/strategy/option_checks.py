@@ -95,8 +95,6 @@ def conflicts(values: Values) -> Iterator[str]:
 
 def unimplemented(values: Values) -> Iterator[str]:
     """Name each setting that would change this compilation and is refused, with the reason."""
-    if values["is_dynamic"]:
-        yield "is_dynamic=True: there is no dynamic mode; build a static Program"
     if values["virtual_graph_mode"] == 3:
         yield (
             "virtual_graph_mode=3: execution phases swap weights between a chip and the host's "

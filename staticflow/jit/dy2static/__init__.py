@@ -1,4 +1,4 @@
-"""Paddle's translator of dynamic code."""
+"""Paddle's names for the parts of its translator."""
 
 from staticflow.jit.dy2static import program_translator
 

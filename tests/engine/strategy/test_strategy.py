@@ -5,6 +5,7 @@ import unittest
 
 import numpy as np
 
+from staticflow._engine.program import Program, program_guard
 from staticflow._engine.strategy.ipu_strategy import check_strategy
 from staticflow._engine.strategy.options import HARDWARE_HINTS, OPTIONS, SEMANTIC
 from staticflow.optimizer import SGD
@@ -160,7 +161,8 @@ class MethodTest(unittest.TestCase):
         with self.assertRaises(AttributeError):
             IpuStrategy().num_ipus = 2
 
-    def test_dynamic_mode_is_refused(self):
+    @program_guard(Program())
+    def test_static_mode_refuses_the_calls_for_dynamic_mode(self):
         with self.assertRaisesRegex(RuntimeError, "minimize"):
             IpuStrategy().set_optimizer(object())
         with self.assertRaisesRegex(RuntimeError, "dynamic mode"):
@@ -255,7 +257,6 @@ class CompileCheckTest(unittest.TestCase):
     def test_one_error_lists_all_that_is_not_implemented(self):
         options = {
             "virtual_graph_mode": 3,
-            "is_dynamic": True,
             "location_accumulator": {"use_replicated_tensor_sharding": 1},
         }
         with self.assertRaises(NotImplementedError) as caught:
