@@ -31,6 +31,7 @@ nav:
       - docs/memory.md
       - docs/tuning.md
       - docs/distributed.md
+      - docs/data-parallel.md
       - docs/checkpoints.md
   - Guides to porting:
       - docs/torch-compile.md

@@ -58,10 +58,12 @@ if _typing.TYPE_CHECKING:  # These are imported on first use.
         version,
         vision,
     )
+    from staticflow.distributed.parallel import DataParallel
     from staticflow.hapi import Model, flops, summary
 
 __all__ = [
     "CPUPlace",
+    "DataParallel",
     "Model",
     "ParamAttr",
     "Tensor",
@@ -147,6 +149,7 @@ uint8 = _as_dtype("uint8")
 _paths.add_paddles_paths(__name__)
 _namespaces.complete(
     __name__,
+    DataParallel=lambda: _importlib.import_module("staticflow.distributed.parallel").DataParallel,
     bfloat16=lambda: _as_dtype("bfloat16"),
     Model=lambda: _importlib.import_module("staticflow.hapi").Model,
     flops=lambda: _importlib.import_module("staticflow.hapi").flops,

@@ -1,11 +1,23 @@
 """The packages that Graphcore's programs import beside PopTorch. The launcher gives them names."""
 
-from staticflow._launcher import get_world_size
+from __future__ import annotations
+
+import functools
+import socket
+
+from staticflow.distributed.groups import whole_job
 
 
-def require_one_process(package: str) -> None:
-    if (size := get_world_size()) > 1:
-        raise NotImplementedError(
-            f"staticflow's {package} serves one process, but this job has {size}; start the "
-            "program alone, and use Options.replicationFactor"
-        )
+@functools.cache
+def hosts() -> list[str]:
+    """Return each rank's host. All must make the first call together, as they do in `init`."""
+    return whole_job().gathered_objects("in the init of popdist or horovod", socket.gethostname())
+
+
+def place_on_host() -> int:
+    rank = whole_job().place
+    return hosts()[:rank].count(hosts()[rank])
+
+
+def ranks_on_host() -> int:
+    return hosts().count(hosts()[whole_job().place])

@@ -1,6 +1,5 @@
-"""This process's place among the ranks of an MPI job."""
+"""The ranks of an MPI job: this process's place among them, and what they do together."""
 
-from staticflow._launcher import get_rank, get_world_size
 from staticflow.distributed.checkpoints import (
     StopSignal,
     has_checkpoint,
@@ -8,48 +7,79 @@ from staticflow.distributed.checkpoints import (
     merge_checkpoint,
     save_checkpoint,
 )
+from staticflow.distributed.collectives import (
+    ReduceOp,
+    all_gather,
+    all_gather_object,
+    all_reduce,
+    alltoall,
+    alltoall_single,
+    broadcast,
+    broadcast_object_list,
+    gather,
+    reduce,
+    reduce_scatter,
+    scatter,
+    scatter_object_list,
+)
+from staticflow.distributed.groups import (
+    ParallelEnv,
+    barrier,
+    destroy_process_group,
+    get_backend,
+    get_group,
+    get_rank,
+    get_world_size,
+    init_parallel_env,
+    is_available,
+    is_initialized,
+    new_group,
+)
 from staticflow.distributed.launch import launch
+from staticflow.distributed.launch.spawning import spawn
+from staticflow.distributed.messages import P2POp, batch_isend_irecv, irecv, isend, recv, send, wait
 from staticflow.utils import namespaces as _namespaces
 
 __all__ = [
+    "P2POp",
     "ParallelEnv",
+    "ReduceOp",
     "StopSignal",
+    "all_gather",
+    "all_gather_object",
+    "all_reduce",
+    "alltoall",
+    "alltoall_single",
     "barrier",
+    "batch_isend_irecv",
+    "broadcast",
+    "broadcast_object_list",
+    "destroy_process_group",
     "fleet",
+    "gather",
+    "get_backend",
+    "get_group",
     "get_rank",
     "get_world_size",
     "has_checkpoint",
     "init_parallel_env",
+    "irecv",
+    "is_available",
+    "is_initialized",
+    "isend",
     "launch",
     "load_checkpoint",
     "merge_checkpoint",
+    "new_group",
+    "recv",
+    "reduce",
+    "reduce_scatter",
     "save_checkpoint",
+    "scatter",
+    "scatter_object_list",
+    "send",
+    "spawn",
+    "wait",
 ]
-
-
-class ParallelEnv:
-    """This process's `rank` and the `world_size`, also as `local_rank` and `nranks`."""
-
-    def __init__(self) -> None:
-        self.rank = self.local_rank = get_rank()
-        self.world_size = self.nranks = get_world_size()
-        self.device_id = self.dev_id = 0
-
-
-def init_parallel_env() -> None:
-    """Do nothing in one process. It is for dynamic mode, which does not span several."""
-    if get_world_size() > 1:
-        raise NotImplementedError("several ranks train static Programs only; use fleet.init")
-
-
-def barrier(group: None = None) -> None:
-    """Return once every rank has called it."""
-    if group is not None:
-        raise NotImplementedError("there are no groups of ranks; call barrier() on all of them")
-    if get_world_size() > 1:
-        from staticflow._engine.runtime.mpi.world import world  # Loads MPI.
-
-        world().barrier()
-
 
 _namespaces.complete(__name__)

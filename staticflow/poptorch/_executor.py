@@ -19,6 +19,7 @@ from staticflow._engine.program.scope import lock_of
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.executable import state_in
 from staticflow._engine.runtime.ipu_program import compilation_of
+from staticflow._launcher import get_rank, get_world_size
 from staticflow.frontends.aten.torch_internals import without_functions
 from staticflow.poptorch import _files, optim
 from staticflow.poptorch import _ownership as ownership
@@ -149,7 +150,10 @@ class PoplarExecutor:
                 raise _FailedCheck(str(error)) from error
             except FloatingPointError as error:
                 raise FloatingPointFailure(str(error)) from error
-        axes, replicas = len(compilation.leading_axes), compilation.settings.replicas
+            finally:
+                if compilation.settings.replicas > compilation.own_replicas:
+                    weights.follow_device()
+        axes, replicas = len(compilation.leading_axes), compilation.own_replicas
         if signature.mutated or signature.reshapes:
             signature.write_back(tensors, fetched, axes)
         if signature.anchors:
@@ -303,6 +307,12 @@ class PoplarExecutor:
         if bool(compiled.optimizer) != bool(self._trainer):
             kind = "trainingModel" if compiled.optimizer else "inferenceModel"
             raise Error(f"{os.fspath(filename)} holds the executable of a {kind}")
+        saved, wanted = compilation_of(compiled.program), self._options.Distributed.numProcesses
+        if self._trainer and (ranks := saved.settings.replicas // saved.own_replicas) != wanted:
+            raise Error(
+                f"{os.fspath(filename)} trains in {ranks} process(es), but the Options are for "
+                f"{wanted}; compile the model anew"
+            )
         if self._trainer and compiled.optimizer:
             layout, recipe = compiled.optimizer
             compiled = compiled._replace(
@@ -487,6 +497,8 @@ def load(filename: _Path, edit_opts_fn: Callable[[Options], None] | None = None)
     model, options, optimizer = _files.read_objects(filename)
     if options._is_offline:
         options.connectionType(ConnectionType.Always)
+    if options.Distributed.numProcesses == get_world_size():  # Another rank may have saved it.
+        options.Distributed.configureProcessId(get_rank(), get_world_size())
     if edit_opts_fn:
         before = options._micro_batches, options.replication_factor, options.output_mode
         edit_opts_fn(options)

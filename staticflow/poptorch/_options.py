@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 
 from staticflow._engine.strategy.limits import MAX_IPUS_IN_A_PROCESS, MAX_MICRO_BATCHES
+from staticflow._launcher import get_rank, get_world_size
 from staticflow.poptorch import _log as log
 from staticflow.poptorch._enums import (
     ConnectionType,
@@ -117,7 +118,7 @@ class _Precision(Section):
 
 
 class _Distributed(Section):
-    """A DataLoader gives each process its share. Their gradients cannot be combined yet."""
+    """A DataLoader gives each process its share, and training combines their gradients."""
 
     _DEFAULTS: ClassVar = {"processId": 0, "numProcesses": 1}
 
@@ -133,7 +134,7 @@ class _Distributed(Section):
         return self._set(processId=int(process_id), numProcesses=count)
 
     def setEnvVarNames(self, var_num_processes: str, var_process_id: str) -> _Distributed:
-        """Read the two numbers from these variables, and not from Open MPI's."""
+        """Read the two numbers from these variables, and not from the MPI job."""
         number, count = os.environ.get(var_process_id, 0), os.environ.get(var_num_processes, 1)
         return self.configureProcessId(int(number), int(count))
 
@@ -169,7 +170,7 @@ class Options(Section):
 
     def __init__(self) -> None:
         super().__init__()
-        self.Distributed.setEnvVarNames("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")
+        self.Distributed.configureProcessId(get_rank(), get_world_size())
         apply_json(self, os.environ.get(_DEFAULTS_VARIABLE) or "{}", _DEFAULTS_VARIABLE)
 
     def deviceIterations(self, device_iterations: int) -> Options:
@@ -336,10 +337,10 @@ class Options(Section):
 
     def _for_model(self, training: bool) -> Options:
         """Return a frozen copy, in which nothing is left to the kind of model."""
-        if training and (count := self.Distributed.numProcesses) > 1:
+        if training and (count := self.Distributed.numProcesses) not in (1, get_world_size()):
             raise Error(
-                f"this is one of {count} processes, whose gradients cannot be combined; use "
-                "replicationFactor in one process, or Distributed.disable() to train them apart"
+                f"the Options are for {count} processes, but this job has {get_world_size()}; "
+                f"start it with mpiexec -n {count}, or call Distributed.disable() to train alone"
             )
         own = self.clone()
         if own.defaultOutputMode():
@@ -349,6 +350,10 @@ class Options(Section):
     @property
     def _is_offline(self) -> bool:
         return self.connection_type is ConnectionType.Never
+
+    def _replicas(self, training: bool) -> int:
+        """Return how many work together. Training spans the processes, and inference does not."""
+        return int(self.replication_factor * (self.Distributed.numProcesses if training else 1))
 
     @property
     def _micro_batches(self) -> int:

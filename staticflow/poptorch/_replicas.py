@@ -20,7 +20,7 @@ _STATISTICS = "running_mean", "running_var", "num_batches_tracked"
 
 def declare_own_buffers(program: Program, options: Options, training: bool) -> dict[str, Array]:
     """Give each replica a row for the state that the forward pass writes, if it is to keep one."""
-    block, count = program.global_block(), options.replication_factor
+    block, count = program.global_block(), options._replicas(training)
     names = dict.fromkeys(name for op in block.ops for name in op.output_arg_names)
     written = [x for x in map(block.var, names) if x.persistable and count > 1]
     if not options.broadcast_buffers:

@@ -22,7 +22,10 @@ _IMPLIED = (
     *_SWITCHES,
     *("accumulation_factor", "replicated_graph_count", "is_training", "num_ipus", "loss_scaling"),
     *("micro_batch_size", "batches_per_step", "accumulation_and_replication_reduction_type"),
-    "mean_accumulation_and_replication_reduction_strategy",
+    *(
+        "mean_accumulation_and_replication_reduction_strategy",
+        "enable_distributed_replicated_graphs",
+    ),
 )
 """The wrapper cuts batches and scales updates by these, so they follow from the other Options."""
 _HINTS = {*DEFAULTS, *ALIASES, "enableExplicitIR", "saveInitializersToFile"} - PASSED_ON.keys()

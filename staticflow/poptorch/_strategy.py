@@ -58,6 +58,7 @@ def strategy_for(
     seed = torch.initial_seed() if options.random_seed is None else options.random_seed
     has_checkpoints = any(op.type == "checkpointoutput" for op in program.global_block().ops)
     recomputation = Recomputation.STAGES if pipelined else Recomputation.ALL
+    spans_ranks = options._replicas(training) > options.replication_factor
 
     strategy = IpuStrategy()
     strategy.set_options(
@@ -71,6 +72,7 @@ def strategy_for(
             "accumulation_factor": schedule.gradient_accumulation,
             "enable_replicated_graphs": options.replication_factor > 1,
             "replicated_graph_count": options.replication_factor,
+            "enable_distributed_replicated_graphs": spans_ranks,
             "accumulation_and_replication_reduction_type": int(
                 schedule.accumulation_and_replication_reduction_type
             ),

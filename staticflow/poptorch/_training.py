@@ -320,4 +320,4 @@ class Trainer:
         averages = training.accumulation_and_replication_reduction_type is ReductionType.Mean
         if not averages or getattr(training, _MEAN_STRATEGY) is MeanReductionStrategy.Running:
             return 1
-        return int(training.gradient_accumulation * self._options.replication_factor)
+        return int(training.gradient_accumulation * self._options._replicas(training=True))

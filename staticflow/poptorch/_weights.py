@@ -92,7 +92,7 @@ class Weights:
         self._tensors = self._find()
         self._stale: dict[str, tuple[type, torch.Tensor | None]] = {}
         """With the class that each had, and its memory if it must return there."""
-        self._seen = Weights._clock
+        self._seen, self._followed = Weights._clock, 0
 
     @property
     def tensors(self) -> Mapping[str, torch.Tensor]:
@@ -154,6 +154,15 @@ class Weights:
         self._put(name, lending.point_at(tensor, self._on_device(name)))
         self._stale[name], self._trained_at[tensor] = (original, memory), Weights._clock
         tensor._trainer, tensor.__class__ = self, _stale_class(original)
+
+    def follow_device(self) -> None:
+        """Point the stale tensors at their memory again, if another rank's has replaced it."""
+        ledger = lock_of(self._scope)
+        if self._followed != ledger.replacements:
+            with torch.inference_mode(False), without_subclass_functions():
+                for name in self._stale:
+                    self._put(name, lending.point_at(self._tensors[name], self._on_device(name)))
+            self._followed = ledger.replacements
 
     def _on_device(self, name: str) -> Array:
         return np.asarray(store_of(self._scope).array(name))

@@ -36,7 +36,6 @@ class OlderNamesTest(ProgramTestCase):
     def test_what_is_out_of_scope_says_what_to_use(self):
         for remedy, call in [
             ("py_func", lambda: paddle.utils.cpp_extension.load(name="op", sources=["op.cc"]).op),
-            ("IpuStrategy", paddle.distributed.launch),
             ("minimize", paddle.optimizer.SGD().step),
         ]:
             self.assertRaisesRegex(NotImplementedError, remedy, call)
@@ -68,7 +67,3 @@ class ImportTest(CommandTestCase):
         self.assertEqual(
             self.staticflow("run", "main.py"), (0, "False True\nTrue\nDataset 2\n", "")
         )
-
-    def test_the_launcher_says_what_to_use(self):
-        status, _, error = self.staticflow("run", "-m", "paddle.distributed.launch", "main.py")
-        self.assertEqual((status, "IpuStrategy" in error), (1, True))

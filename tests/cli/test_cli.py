@@ -174,12 +174,10 @@ class AliasTest(CommandTestCase):
                 child.start()
                 child.join()
                 os.environ |= {"PMI_RANK": "0", "PMI_SIZE": "2"}
-                try:
-                    popdist.init()
-                except NotImplementedError:
-                    print("refused")
+                print(popdist.getNumInstances())
+                del os.environ["PMI_RANK"]
         """)
-        self.assertEqual(result, (0, "installed 1\nrefused\n", ""))
+        self.assertEqual(result, (0, "installed 1\n2\n", ""))
 
     def test_paddle_is_not_shadowed_outside_run(self):
         result = self.python("-c", "import staticflow.cli, paddle; print(paddle.__name__)")

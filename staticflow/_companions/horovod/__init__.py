@@ -1,1 +1,1 @@
-"""Horovod, for a job of one process."""
+"""Horovod, on the ranks of an MPI job."""

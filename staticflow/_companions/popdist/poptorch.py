@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from staticflow import poptorch
-from staticflow._companions import require_one_process
+from staticflow._companions import popdist
 
 
 class Options(poptorch.Options):
-    """The blocks of a model decide its IPUs, so `ipus_per_replica` is a hint."""
+    """They start with this instance's replicas. Blocks decide the IPUs, so the count is a hint."""
 
     def __init__(self, ipus_per_replica: int | None = None) -> None:
-        require_one_process("popdist")
         super().__init__()
+        if popdist.isPopdistEnvSet():
+            self.replicationFactor(popdist.getNumLocalReplicas())

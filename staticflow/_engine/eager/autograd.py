@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 
@@ -20,6 +20,10 @@ from staticflow._engine.program.mode import MODE
 
 Seed = Tensor | None
 """A gradient. None stands for ones."""
+
+BACKWARD_LISTENERS: weakref.WeakValueDictionary[int, Callable[[list[Tensor]], None]]
+BACKWARD_LISTENERS = weakref.WeakValueDictionary()
+"""Each is called in turn after a backward pass, with the tensors whose `grad` it has added to."""
 
 
 @contextmanager
@@ -46,6 +50,7 @@ def filled(type: TensorType, number: float) -> Tensor:
 def backward(targets: Sequence[Tensor], seeds: Sequence[Seed], retains_graph: bool) -> None:
     """Add to the `grad` of each leaf that the targets follow from."""
     with LEDGER, _recording_gradients(False):
+        reached = []
         for value, grad in _Pass(targets, seeds, None, (), False).run(retains_graph).items():
             tensor = value.held_by()
             if tensor is not None and not tensor.stop_gradient:
@@ -54,6 +59,9 @@ def backward(targets: Sequence[Tensor], seeds: Sequence[Seed], retains_graph: bo
                 if old is not None and not has_failed:
                     grad = _recorded("sum", {"X": [old, grad]})
                 tensor._grad, tensor._is_grad_zero = grad, False
+                reached.append(tensor)
+    for listener in list(BACKWARD_LISTENERS.values()):
+        listener(reached)
 
 
 def gradients(

@@ -66,8 +66,8 @@ class Compilation:
         self.settings = settings = Settings.of(self.strategy)
         self.inputs, self.fetches = Inputs(program, types), dict.fromkeys(fetches)
         option = self.strategy.get_option
-        self._replicas = option("replicated_graph_count")
-        self.count = settings.batches * settings.accumulation * self._replicas
+        self.own_replicas = option("replicated_graph_count")
+        self.count = settings.batches * settings.accumulation * self.own_replicas
         self._last_shapes: tuple[list[Shape] | None, list[Shape]] = None, []
         """Of the last feed that was accepted, and of its micro-batches."""
         self._suspected: set[str] = set()
@@ -81,7 +81,7 @@ class Compilation:
         self.stream = GLOBAL_STREAM if seed == UNSET_SEED else RandomStream(seed)
         # Paddle lists these axes in the reverse of their order in memory.
         self.leading_axes = (
-            *([self._replicas] if option("enable_replicated_graphs") else []),
+            *([self.own_replicas] if option("enable_replicated_graphs") else []),
             *([settings.accumulation] if option("enable_gradient_accumulation") else []),
             *([settings.batches] if settings.batches > 1 else []),
         )
@@ -184,7 +184,7 @@ class Compilation:
     def _factors(self) -> str:
         return (
             f"batches_per_step {self.settings.batches} x accumulation_factor "
-            f"{self.settings.accumulation} x replicated_graph_count {self._replicas}"
+            f"{self.settings.accumulation} x replicated_graph_count {self.own_replicas}"
         )
 
 

@@ -12,7 +12,7 @@ from staticflow._engine.graph import UNKNOWN
 from staticflow._engine.program import Program, Role
 from staticflow._engine.program.feeding import Feed, feeding_of
 from staticflow._engine.program.operator import role_of
-from staticflow._engine.program.program import version_of
+from staticflow._engine.program.program import own_options_of, version_of
 from staticflow._engine.program.scope import Scope, Tensor
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.compiled_program import compile_for_ipus
@@ -39,6 +39,8 @@ class DataParallel:
         variables = program.global_block().vars
         inputs = [name for name in feeds[0] if name in variables and variables[name].is_data]
         whole = {**feeds[0], **{x: _joined(x, [feed[x] for feed in feeds]) for x in inputs}}
+        if own_options_of(program):  # Those may span ranks, which must not be passed over.
+            return run(program, whole)
         sizes = {tuple(_samples(name, feed[name]) for name in inputs) for feed in feeds}
         if len(feeds) != self.places or len(sizes) > 1:
             warn_user(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 from staticflow._engine.program import builder
 from staticflow.distributed.fleet import base, utils
@@ -16,6 +16,9 @@ from staticflow.distributed.fleet.base.role_maker import (
 )
 from staticflow.distributed.fleet.optimizer import DistributedOptimizer
 from staticflow.distributed.fleet.workers import UtilBase
+from staticflow.distributed.groups import init_parallel_env
+from staticflow.distributed.parallel import DataParallel
+from staticflow.nn import Layer
 from staticflow.utils.namespaces import refused
 
 __all__ = [
@@ -48,8 +51,6 @@ __all__ = [
     "world_size",
 ]
 
-Model = TypeVar("Model")
-
 _role, util = RoleMakerBase(), UtilBase()
 _strategy = DistributedStrategy()
 
@@ -80,6 +81,7 @@ def init(
         raise TypeError(f"expected one of fleet's role makers, not {type(role_maker).__name__}")
     settings_of(strategy := strategy or DistributedStrategy())
     _strategy = strategy
+    init_parallel_env()
 
 
 def init_worker(scopes: None = None) -> None:
@@ -96,8 +98,6 @@ def distributed_optimizer(optimizer: Any, strategy: DistributedStrategy | None =
 
 
 @builder
-def distributed_model(model: Model) -> Model:
-    """Return the model, which in one process needs no wrapper."""
-    if worker_num() > 1:
-        raise NotImplementedError("several ranks train static Programs only; leave this call out")
-    return model
+def distributed_model(model: Layer) -> Any:
+    """Return the Layer in a `DataParallel`, or in one process as it is."""
+    return DataParallel(model) if worker_num() > 1 else model

@@ -23,6 +23,7 @@ from staticflow._engine.strategy.ipu_strategy import IpuStrategy
 from staticflow._engine.strategy.numerics import Rewrites
 from staticflow._launcher import get_world_size
 from staticflow.distributed.fleet.merging import apply_merged
+from staticflow.distributed.parallel import has_averaged_model
 from staticflow.nn.clip import ParamsGrads
 from staticflow.optimizer import Adam, Lamb, Optimizer
 from staticflow.static import amp
@@ -55,9 +56,17 @@ class DistributedOptimizer:
         return found
 
     def _refuse_to_bypass(self, way: str) -> None:
-        if get_world_size() > 1 or any(self._settings[x] for x in _SWITCHES):
+        settings, is_alone = self._settings, get_world_size() == 1
+        is_summed = settings["gradient_scale_configs"]["scale_strategy"] != "avg"
+        needs_program = MODE.is_static or is_summed or settings["sync_batch_norm"]
+        if any(settings[x] for x in _SWITCHES) or (needs_program and not is_alone):
             raise NotImplementedError(
                 f"{way} would pass over the strategy or the other ranks; minimize in static mode"
+            )
+        if not (is_alone or has_averaged_model()):
+            raise ValueError(
+                f"{way} would train this rank apart from the others; wrap the model with "
+                "fleet.distributed_model"
             )
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from staticflow._engine.graph import Array
 from staticflow._engine.program import builder
 from staticflow._launcher import get_rank, get_world_size
+from staticflow.distributed.groups import barrier, whole_job
 from staticflow.tensor.arguments import as_choice
 
 
@@ -19,17 +20,14 @@ class UtilBase:
 
     def barrier(self, comm_world: str = "worker") -> None:
         """Return once every rank has called it."""
-        self.all_gather(0, comm_world)
+        as_choice("comm_world", comm_world, ["worker", "all"])
+        barrier()
 
     @builder
     def all_gather(self, input: ArrayLike, comm_world: str = "worker") -> list[Array]:
         """Return each rank's array. They must have one shape and dtype."""
         as_choice("comm_world", comm_world, ["worker", "all"])
-        if get_world_size() == 1:
-            return [np.array(input)]
-        from staticflow._engine.runtime.mpi.world import world  # Loads MPI.
-
-        return list(world().gathered(np.asarray(input)))
+        return whole_job().gathered("in fleet.util.all_gather", np.asarray(input))
 
     @builder
     def all_reduce(self, input: ArrayLike, mode: str = "sum", comm_world: str = "worker") -> Any:

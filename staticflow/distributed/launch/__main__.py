@@ -1,4 +1,4 @@
-"""Gives `-m paddle.distributed.launch` the same answer as the function."""
+"""`python -m paddle.distributed.launch`."""
 
 from staticflow.distributed.launch import launch
 

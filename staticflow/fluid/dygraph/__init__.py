@@ -1,16 +1,17 @@
 """Paddle 1's names for dynamic mode."""
 
 from staticflow.fluid._conventions import refusals as _refusals
-from staticflow.fluid.dygraph import base, checkpoint, container, layers, nn
+from staticflow.fluid.dygraph import base, checkpoint, container, layers, nn, parallel
 from staticflow.fluid.dygraph.base import *
 from staticflow.fluid.dygraph.checkpoint import *
 from staticflow.fluid.dygraph.container import *
 from staticflow.fluid.dygraph.layers import *
 from staticflow.fluid.dygraph.nn import *
+from staticflow.fluid.dygraph.parallel import *
 from staticflow.utils import namespaces as _namespaces
 
-__all__ = ["base", "checkpoint", "container", "layers", "nn"]
-for _part in base, checkpoint, container, layers, nn:
+__all__ = ["base", "checkpoint", "container", "layers", "nn", "parallel"]
+for _part in base, checkpoint, container, layers, nn, parallel:
     __all__ += _part.__all__
 
 _SCHEDULES = """
@@ -22,7 +23,6 @@ _namespaces.complete(
     **_refusals(
         {
             _SCHEDULES: "use the scheduler of paddle.optimizer.lr, and call its step()",
-            "DataParallel ParallelEnv prepare_context": "replicate the model with an IpuStrategy",
             "TracedLayer ProgramTranslator declarative": "use paddle.jit",
             "GRUUnit NCE TreeConv": "use the layers of paddle.nn",
         }

@@ -1,1 +1,1 @@
-"""A path that scripts import. What it leads to is refused by name."""
+"""The paths under which Paddle 1 keeps its fleet."""

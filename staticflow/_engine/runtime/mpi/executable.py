@@ -83,7 +83,9 @@ class DistributedExecutable(Executable):
         own_key = {} if rank else {"key": int(stream.peek(1).view(np.int64)[0])}
         outcome = world().vote(ballot._replace(**own_key))
         if not outcome.negated_plan:
-            raise world().refusal(f"rank {rank} is starting a run, but another is at a barrier")
+            raise world().refusal(
+                f"rank {rank} is starting a run, but another is at a barrier or in a collective"
+            )
         if outcome.plan != -outcome.negated_plan:
             other = outcome.plan if outcome.plan != plan else -outcome.negated_plan
             raise world().refusal(

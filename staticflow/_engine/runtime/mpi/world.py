@@ -12,7 +12,6 @@ import functools
 import os
 import threading
 import time
-import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -64,7 +63,8 @@ class Ballot(NamedTuple):
 
 class World:
     def __init__(self) -> None:
-        (self._notices, self.everyone, self.messages, self.tensors), self.cores = startup.start(4)
+        communicators, self.cores = startup.start(5)
+        self._notices, self.everyone, self.messages, self.tensors, self.collectives = communicators
         self.rank, self.size = get_rank(), get_world_size()
         self._others = set(range(self.size)) - {self.rank}
         self.votes = 0
@@ -152,31 +152,24 @@ class World:
             f"{self._lost}, so rank {self.rank} cannot go on; resume from a checkpoint"
         )
 
+    def watching(self, ranks: Sequence[int]) -> Check:
+        """Return a check for a wait on a short message from these ranks, outside any vote."""
+        noticed: dict[int, float] = {}
+
+        def check() -> None:
+            for rank in (x for x in ranks if x in self._departures):
+                # Its goodbye may have overtaken the message.
+                if time.monotonic() > noticed.setdefault(rank, time.monotonic()) + _GRACE_SECONDS:
+                    self._declare_lost(f"rank {rank} has exited")
+
+        return check
+
     def vote(self, ballot: Ballot) -> Ballot:
         self.votes += 1
         self.check()
         tally = np.array(ballot, np.int64)
         self.finish([self.everyone.Iallreduce(MPI.IN_PLACE, tally, MPI.MAX)])
         return Ballot(*tally.tolist())
-
-    def barrier(self) -> None:
-        with self.in_step():
-            if self.vote(Ballot()).plan:
-                raise self.refusal(
-                    f"rank {self.rank} is at a barrier, but another is starting a run"
-                )
-
-    def gathered(self, own: Array) -> Array:
-        """Return all ranks' arrays, which must have one type, along a new first axis."""
-        with self.in_step():
-            mark = zlib.crc32(f"{own.dtype}{own.shape}".encode())
-            tally = self.vote(Ballot(data=mark, negated_data=-mark))
-            if tally.plan or tally.data != -tally.negated_data:
-                raise self.refusal(
-                    f"rank {self.rank} gathers {own.dtype}{list(own.shape)}, but another does not"
-                )
-            every = self.joined(raw(own.copy()), [own.nbytes] * self.size)
-            return np.ndarray((self.size, *own.shape), own.dtype, every)
 
     def joined(self, own: Array, sizes: Sequence[int]) -> Array:
         """Return all ranks' bytes, one after the other. All must give the same `sizes`."""
@@ -231,7 +224,7 @@ class World:
             if self._lost or (is_own and self.votes == number):  # Too late to vote no.
                 raise
             if is_own:
-                self._tell_all("alarm", number, *_portable(error))
+                self._tell_all("alarm", number, *portable(error))
             if self.votes < number:
                 self.vote(Ballot(failed=True))
             clear_up()
@@ -251,9 +244,7 @@ class World:
 
     def _error_of_another(self, number: int) -> Exception:
         self.wait(lambda: number in self._alarms)
-        rank, name, text = self._alarms[number]
-        error: Exception = getattr(builtins, name)(f"rank {rank} failed: {text}")
-        return error
+        return error_of(*self._alarms[number])
 
     def _absent(self) -> set[int]:
         """The rank that is awaited may be waiting in turn, so find out who is not."""
@@ -352,12 +343,17 @@ class World:
         return {rank for rank in self._others if rank not in self._departures}
 
 
-def _portable(error: Exception) -> tuple[str, str]:
+def portable(error: Exception) -> tuple[str, str]:
     """Return the nearest built-in class that can be made from a message, and that message."""
     names = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins"]
     name = next((x for x in names if x.endswith("Error") and "Unicode" not in x), "RuntimeError")
     own = type(error).__name__
     return name, str(error) if name == own else f"{own}: {error}"
+
+
+def error_of(rank: int, name: str, text: str) -> Exception:
+    error: Exception = getattr(builtins, name)(f"rank {rank} failed: {text}")
+    return error
 
 
 def raw(array: Array) -> Array:

@@ -1,1 +1,1 @@
-"""A path that scripts import. What it leads to is refused by name."""
+"""Paddle 1's fleet. Its collective mode works, and that for parameter servers is refused."""

@@ -1,1 +1,1 @@
-"""A path that scripts import. What it leads to is refused by name."""
+"""The path to the role makers."""
