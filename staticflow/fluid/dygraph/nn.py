@@ -150,7 +150,7 @@ class LayerNorm(_Activated, nn.LayerNorm):
 
 
 class GroupNorm(_Activated, nn.GroupNorm):
-    """Standardises each group of channels."""
+    """Standardises each group of channels. As in fluid, it has only the parameters given attrs."""
 
     def __init__(
         self,
@@ -163,10 +163,12 @@ class GroupNorm(_Activated, nn.GroupNorm):
         data_layout: str = "NCHW",
         dtype: DTypeLike = "float32",
     ) -> None:
+        attrs = param_attr or False, bias_attr or False
         with self._made_with(act, dtype):
-            nn.GroupNorm.__init__(
-                self, groups, channels, epsilon, param_attr, bias_attr, data_layout
-            )
+            nn.GroupNorm.__init__(self, groups, channels, epsilon, *attrs, data_layout)
+        for name, attr in zip(("weight", "bias"), attrs, strict=True):
+            if not attr:
+                self.add_parameter(name, None)
 
 
 class Pool2D(nn.Layer):
