@@ -12,7 +12,7 @@ import numpy as np
 import staticflow._engine.graph as g
 from staticflow._engine.backends.cpu.kernels.emit.kernels import emit_kernel
 from staticflow._engine.backends.cpu.kernels.lowerings import lowering_for
-from staticflow._engine.backends.cpu.kernels.schedule import schedule
+from staticflow._engine.backends.cpu.kernels.schedule import Kernel, schedule
 from staticflow._engine.llvm import machine_code
 from staticflow._engine.llvm.target import Target, host
 from staticflow._engine.loops.routine import compile_graph
@@ -59,12 +59,10 @@ class ConversionTest(unittest.TestCase):
             self.check_every_value_and_tie(dtype)
 
     def test_float16_without_an_instruction_for_it(self):
+        described = Kernel.__repr__  # It is the key in the cache of code.
         with (
             mock.patch.object(Target, "converts_float16", False),
-            mock.patch(
-                "staticflow._engine.backends.cpu.kernels.schedule.Kernel.key",
-                property(lambda x: f"plain {x!r}"),
-            ),
+            mock.patch.object(Kernel, "__repr__", lambda x: f"plain {described(x)}"),
         ):
             self.check_every_value_and_tie(g.FLOAT16)
 
