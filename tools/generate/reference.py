@@ -74,7 +74,9 @@ def members(kind: type, shown: dict[int, str]) -> Iterator[tuple[str, Any]]:
 
 def row(name: str, thing: Any) -> str:
     is_error = inspect.isclass(thing) and issubclass(thing, Exception)
-    if callable(thing) and not is_error:
+    if isinstance(thing, enum.EnumMeta):  # Its signature is Python's, and differs by release.
+        name += f": {' '.join(thing.__members__)}"
+    elif callable(thing) and not is_error:
         name += signature(thing)
     if isinstance(thing, np.dtype | str | float):
         meaning = "A dtype." if isinstance(thing, np.dtype) else "A constant."
