@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from staticflow import jit
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.graph import Array
 from staticflow._engine.program import Parameter, builder
@@ -21,7 +22,15 @@ from staticflow.hapi import checkpoints
 from staticflow.hapi.callbacks import Callback, EarlyStopping, Logs, LRScheduler, ModelCheckpoint
 from staticflow.hapi.model_summary import summary
 from staticflow.hapi.progress import ProgBarLogger
-from staticflow.hapi.steps import DynamicSteps, Objective, Outcome, Precision, StaticSteps, as_list
+from staticflow.hapi.steps import (
+    DynamicSteps,
+    Objective,
+    Outcome,
+    Precision,
+    StaticSteps,
+    as_list,
+    keeping_modes,
+)
 from staticflow.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 from staticflow.metric import Metric
 from staticflow.nn.layer import Layer, require_layer
@@ -230,7 +239,9 @@ class Model:
         return self._prepared
 
     def _export(self, prefix: str) -> None:
-        raise NotImplementedError("use static.save_inference_model")
+        with keeping_modes(self.network):
+            self.network.eval()
+            jit.save(self.network, prefix, self._inputs or self._seen_inputs or None)
 
     def _noted(self, inputs: Any) -> list[Any]:
         fields = as_list(inputs)

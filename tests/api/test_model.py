@@ -142,6 +142,15 @@ class DynamicModelTest(InEitherMode, DynamicTestCase):
     def test_gradients_accumulate_as_in_paddle(self):
         self.assert_fits_as_paddle("accumulated")
 
+    def test_it_exports_for_its_specs_or_for_the_batches_it_has_seen(self):
+        described = cases.classifier(paddle)
+        for model in (described, paddle.Model(described.network)):
+            expected = model.predict_batch(X)[0][:3]
+            model.network.train()
+            model.save(self.folder / "m", training=False)
+            self.assertTrue(model.network.training)
+            self.assert_close(paddle.jit.load(self.folder / "m")(paddle.to_tensor(X[:3])), expected)
+
     def test_a_reduced_rate_takes_effect(self):
         model, plateau = cases.classifier(paddle), callbacks.ReduceLROnPlateau("loss", 0, 1, 0)
         plateau.set_model(model)
