@@ -24,6 +24,8 @@ MICRO_BATCHES = 8192
 """Of one update, over all replicas."""
 _VOTES = 3
 """In a run, all ranks meet, commit, and gather the fetches."""
+_LONG_MESSAGES_AT_ONCE = 2
+"""A receiver has so many buffers for them."""
 
 Cycles = dict[Task, int]
 
@@ -45,7 +47,10 @@ class Link(NamedTuple):
 
     def transit(self, nbytes: int, rate: float) -> Transit:
         """In cycles, of which there are `rate` a second."""
-        return Transit(round(rate * nbytes / self.bandwidth), round(rate * self.delay(nbytes)))
+        total, sending = self.seconds(nbytes), nbytes / self.bandwidth
+        if nbytes > self.eager_bytes:
+            sending = max(sending, total / _LONG_MESSAGES_AT_ONCE)
+        return Transit(round(rate * sending), round(rate * (total - sending)))
 
 
 def sent_bytes(plan: Plan, task: Task) -> int:

@@ -17,7 +17,7 @@ from staticflow._system.cores import available_cores
 
 _ROUNDS = 4_000_000
 _TRIALS = 5
-_BURST_ROUNDS, _BURSTS = 250_000, 100
+_BURST_ROUNDS, _BURSTS = 125_000, 300
 _FLOPS_IN_A_LANES_CYCLE = 4
 
 
@@ -69,14 +69,14 @@ def peak_flops(threads: int) -> float:
 def cycles_a_second(threads: int) -> float:
     """Return the clock rate that each of so many busy threads gets, if nothing else runs.
 
-    A burst is shorter than a time slice, so another process changes only a few of them.
+    A burst is shorter than a time slice, so some are undisturbed even on a busy machine.
     """
     (spin, flops), running = _spinner(), min(threads, available_cores())
 
-    def typical_burst(_: int) -> float:
-        return statistics.median(_seconds(lambda: spin(_BURST_ROUNDS)) for _ in range(_BURSTS))
+    def quick_burst(_: int) -> float:
+        return sorted(_seconds(lambda: spin(_BURST_ROUNDS)) for _ in range(_BURSTS))[_BURSTS // 10]
 
     with ThreadPoolExecutor(running) as pool:
-        seconds = statistics.mean(pool.map(typical_burst, range(running)))
+        seconds = statistics.mean(pool.map(quick_burst, range(running)))
     cycles = _BURST_ROUNDS * flops / (_FLOPS_IN_A_LANES_CYCLE * host().lanes(FLOAT32))
     return cycles / seconds * running / threads
