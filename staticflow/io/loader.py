@@ -71,7 +71,7 @@ class DataLoader:
         self.num_workers = as_int("num_workers", num_workers, at_least=0)
         self.prefetch_factor = as_int("prefetch_factor", prefetch_factor, at_least=1)
         self.timeout, self.worker_init_fn = as_float("timeout", timeout, low=0), worker_init_fn
-        collate = collate_fn or (default_collate_fn if size else lambda sample: sample)
+        collate = collate_fn or (default_collate_fn if size else _unchanged)
         self._reader = BatchReader(dataset, size, drop_last, collate)
         self._keeps_workers = persistent_workers
         self._idle_workers: list[Workers] = []
@@ -140,3 +140,8 @@ def _as_tensors(batch: Any) -> Any:
     if isinstance(batch, Mapping):
         return {key: _as_tensors(field) for key, field in batch.items()}
     return [_as_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch
+
+
+def _unchanged(sample: Any) -> Any:
+    """A worker that is spawned could not be sent a lambda."""
+    return sample

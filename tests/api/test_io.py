@@ -131,6 +131,10 @@ class SpawnedWorkerTest(unittest.TestCase):
         loader = io.DataLoader(Stream(), batch_size=3, num_workers=2)
         self.assertEqual(lists(loader), [[0, 2, 4], [1, 3, 5], [6]])
 
+    def test_they_pass_on_samples_that_are_batches_already(self):
+        loader = io.DataLoader(Samples(int, 3), batch_size=None, num_workers=1)
+        self.assertEqual(lists(loader), [0, 1, 2])
+
     def test_a_dataset_that_cannot_be_pickled_is_explained(self):
         loader = io.DataLoader(Samples(lambda i: i), num_workers=1)
         self.assertRaisesRegex(RuntimeError, "lambda.*top of a module", list, loader)
