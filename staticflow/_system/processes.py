@@ -7,7 +7,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 WORKERS_FORK = sys.platform not in ("win32", "darwin")
 """Windows cannot fork, and the libraries of macOS may crash in a forked child."""
@@ -33,6 +33,15 @@ def command_line(words: list[str]) -> str:
 
         return subprocess.list2cmdline(words)
     return shlex.join(words)
+
+
+def become(command: list[str]) -> NoReturn:
+    """Put a program in this process's place. Windows cannot, so there it is waited for."""
+    if sys.platform == "win32":
+        import subprocess
+
+        sys.exit(subprocess.call(command))
+    os.execv(command[0], command)
 
 
 def kill_this_process() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,12 +20,13 @@ from staticflow._engine.program.variable import type_of
 from staticflow._engine.runtime.groups import RankGroup
 from staticflow.distributed.groups import Group, members_of
 from staticflow.distributed.operands import as_dynamic, read, write
+from staticflow.distributed.statistics import shared_moments
 from staticflow.nn import Layer, SyncBatchNorm
 from staticflow.nn.layer import require_layer
+from staticflow.nn.layers.normalization import SHARED_MOMENTS
 
 _BUCKET_BYTES = 1 << 25
 """Gradients travel together up to this size, which bounds the memory for their copies."""
-_serials = itertools.count()
 
 
 class DataParallel(Layer):
@@ -49,14 +51,11 @@ class DataParallel(Layer):
         self.find_unused_parameters, self.grad_need_sync = find_unused_parameters, True
         self._averager = _Averager(layers, group)
         if (members := members_of(group)) and members.size > 1:
-            if any(isinstance(x, SyncBatchNorm) for x in layers.sublayers(include_self=True)):
-                raise NotImplementedError(
-                    "ranks cannot share the statistics of SyncBatchNorm; use BatchNorm"
-                )
             _start_alike(members, layers)
-            BACKWARD_LISTENERS[next(_serials)] = self._averager
+        self._averager.listen()
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        self._averager.listen()  # A deep copy has not been through `__init__`.
         if CONTEXT.is_grad_enabled:
             self._averager.is_on = self.grad_need_sync
         return self._layers(*inputs, **kwargs)
@@ -93,6 +92,14 @@ class _Averager:
 
     def __init__(self, layers: Layer, group: Group | None) -> None:
         self._layers, self._group, self.is_on = layers, group, True
+
+    def listen(self) -> None:
+        members = None if id(self) in BACKWARD_LISTENERS else members_of(self._group)
+        if members and members.size > 1:
+            BACKWARD_LISTENERS[id(self)] = self
+            for layer in self._layers.sublayers(include_self=True):
+                if isinstance(layer, SyncBatchNorm):
+                    SHARED_MOMENTS[layer] = functools.partial(shared_moments, members)
 
     def __call__(self, reached: list[Tensor]) -> None:
         parameters = self._layers.parameters() if self.is_on else []

@@ -1,6 +1,7 @@
 """DataParallel and fluid's fleet on two real ranks, against one process on the whole batch."""
 
 import contextlib
+import copy
 import unittest
 
 import numpy as np
@@ -10,6 +11,7 @@ import staticflow.distributed as dist
 from staticflow import fluid, io, nn, static
 from staticflow._engine.program.mode import MODE
 from staticflow.distributed import fleet
+from staticflow.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
 from staticflow.fluid.incubate.fleet import collective
 from staticflow.fluid.incubate.fleet.base import role_maker
 from tests.engine.runtime.test_mpi import assert_close
@@ -94,11 +96,31 @@ def leaves_parameters_unused():
     return [[] if x.grad is None else x.grad.numpy() for x in model.parameters()]
 
 
+def shares_statistics_in_a_copy():
+    paddle.seed(0)
+    layers = nn.Sequential(nn.Conv1D(1, 3, 2), nn.BatchNorm1D(3), nn.Tanh(), nn.Conv1D(3, 1, 2))
+    model = copy.deepcopy(paddle.DataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(layers)))
+    optimizer = paddle.optimizer.SGD(0.1, model.parameters())
+    for rows in np.split(X[:, None] + 3, 2):
+        model(paddle.to_tensor(share(rows))).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    return state_of(model)
+
+
+def averages_by_hand():
+    model = paddle.DataParallel(classifier())
+    with model.no_sync():
+        loss_of(model, share(np.arange(ROWS))).backward()
+    fused_allreduce_gradients(model.parameters(), None)
+    return [x.grad.numpy() for x in model.parameters()]
+
+
 def mistakes():
     rank, rows = dist.get_rank(), np.arange(ROWS)
     found = [
         raised(paddle.DataParallel, nn.Linear(2, 2 + rank)),
-        raised(paddle.DataParallel, nn.SyncBatchNorm(2)),
+        raised(nn.SyncBatchNorm(5), paddle.to_tensor(X)),
     ]
     model = paddle.DataParallel(classifier())
     found.append(raised(loss_of(model, rows, LABELS + 7 * rank).backward))
@@ -140,6 +162,8 @@ class RanksTest(unittest.TestCase):
         trains_from_a_loader,
         accumulates_under_fleet,
         leaves_parameters_unused,
+        shares_statistics_in_a_copy,
+        averages_by_hand,
         trains_under_fluids_fleet,
     )
 
@@ -162,7 +186,7 @@ class RanksTest(unittest.TestCase):
     def test_a_mistake_is_raised_on_all_ranks_and_the_next_step_works(self):
         for (shapes, statistics, label), grad in self.found[mistakes]:
             self.assertRegex(shapes, r"rank 0 .*'weight'.*\[2, 2\].*rank 1 .*\[2, 3\]")
-            self.assertIn("SyncBatchNorm", statistics)
+            self.assertIn("wrapped in DataParallel", statistics)
             self.assertRegex(label, "IndexError: (rank 1 failed|.*rank 1)")
             assert_close(grad, alone(keeps_its_gradients_under_no_sync))
 

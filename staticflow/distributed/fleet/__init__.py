@@ -31,6 +31,7 @@ __all__ = [
     "base",
     "distributed_model",
     "distributed_optimizer",
+    "distributed_scaler",
     "init",
     "init_server",
     "init_worker",
@@ -95,6 +96,11 @@ stop_worker = init_worker
 def distributed_optimizer(optimizer: Any, strategy: DistributedStrategy | None = None) -> Any:
     """Return an optimizer whose `minimize` follows the strategy as it is now."""
     return DistributedOptimizer(optimizer, settings_of(strategy or _strategy))
+
+
+def distributed_scaler(scaler: Any) -> Any:
+    """Return the GradScaler, which sees the same averaged gradients on every rank."""
+    return scaler
 
 
 @builder

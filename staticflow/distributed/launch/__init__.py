@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from staticflow._system.processes import become
 from staticflow.distributed.launch.jobs import job_command, listed
 
 _HINTS = "job_id log_level start_port started_port enable_gpu_log print_config"
@@ -40,8 +41,9 @@ def launch() -> NoReturn:
             os.makedirs(logs, exist_ok=True)
     except (ValueError, RuntimeError, OSError, ModuleNotFoundError) as error:
         parser.error(str(error))
-    status = _run(command, logs)
-    if status and logs:
+    if not logs:
+        become(command)
+    if status := _run_with_log(command, Path(logs, "workerlog.0")):
         print(f"staticflow: the job has failed; each rank has its log in {logs}", file=sys.stderr)
     sys.exit(status if status >= 0 else 128 - status)
 
@@ -92,16 +94,21 @@ def _is_this_host(address: str) -> bool:
     return True
 
 
-def _run(command: Sequence[str], logs: str) -> int:
-    """With `logs`, only rank 0 and mpiexec itself write to the pipe."""
-    output, errors = (subprocess.PIPE, subprocess.STDOUT) if logs else (None, None)
-    with subprocess.Popen(command, stdout=output, stderr=errors, bufsize=0) as job:
-        signal.signal(signal.SIGTERM, lambda number, _: job.send_signal(number))
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to mpiexec as well.
-        if job.stdout:
-            with Path(logs, "workerlog.0").open("ab", buffering=0) as log:
-                while text := job.stdout.read(1 << 16):
-                    log.write(text)
-                    sys.stdout.buffer.write(text)
-                    sys.stdout.flush()
+def _run_with_log(command: Sequence[str], path: Path) -> int:
+    """Show and keep what rank 0 and mpiexec itself write. The other ranks have their own files."""
+    with (
+        path.open("ab", buffering=0) as log,
+        subprocess.Popen(command, 0, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job,
+    ):
+
+        def pass_on(number: int, frame: object) -> None:
+            if number != signal.SIGINT or not os.isatty(0):  # Ctrl-C has reached mpiexec too.
+                job.send_signal(number)
+
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, pass_on)
+        while job.stdout and (text := job.stdout.read(1 << 16)):
+            log.write(text)
+            sys.stdout.buffer.write(text)
+            sys.stdout.flush()
     return job.returncode

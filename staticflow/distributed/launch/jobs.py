@@ -21,8 +21,9 @@ def job_command(command: Sequence[str], per_host: int, hosts: Sequence[str] = ()
     if (count := per_host * max(len(hosts), 1)) == 1:
         return list(command)
     _extras.require("mpi", "a job of several ranks")
-    # That of the mpi extra comes first, since it is the one whose library mpi4py loads.
-    mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    # It must belong to the library that mpi4py loads, which by default is that of the extra.
+    folder = None if os.environ.get("MPI4PY_LIBMPI") else sysconfig.get_path("scripts")
+    mpiexec = shutil.which("mpiexec", path=folder) or shutil.which("mpiexec")
     if not mpiexec:
         raise FileNotFoundError("there is no mpiexec on the PATH; `pip install mpich` brings one")
     where = ["--host", ",".join(f"{x}:{per_host}" for x in hosts)] if hosts else []

@@ -6,6 +6,7 @@ import os
 import sys
 
 from staticflow._launcher import get_rank
+from staticflow._system.processes import become
 from staticflow.distributed.launch.jobs import set_paddles_variables
 
 
@@ -16,7 +17,7 @@ def main(logs: str, *script: str) -> None:
         with open(os.path.join(logs, f"workerlog.{get_rank()}"), "ab") as log:
             for stream in sys.stdout, sys.stderr:
                 os.dup2(log.fileno(), stream.fileno())
-    os.execv(sys.executable, [sys.executable, "-u", "-m", "staticflow", "run", *script])
+    become([sys.executable, "-u", "-m", "staticflow", "run", *script])
 
 
 if __name__ == "__main__":

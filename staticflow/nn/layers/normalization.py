@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 from numpy.typing import DTypeLike
 
+from staticflow import tensor as T
 from staticflow._engine.ops.dtypes import get_default_dtype
 from staticflow._engine.program import Variable, builder, name_scope
 from staticflow._engine.program.marks import SHARED_STATISTICS
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.variable import type_of
+from staticflow._launcher import get_world_size
 from staticflow.nn import functional as F
 from staticflow.nn.functional.normalization import group_norm, spectral_norm
-from staticflow.nn.functional.windows import FORMATS, Space
+from staticflow.nn.functional.windows import FORMATS, Space, is_channels_last
 from staticflow.nn.initializer import Constant, Normal
 from staticflow.nn.layer import Layer
 from staticflow.nn.layers.bound import OfInput
@@ -66,6 +69,11 @@ class LayerNorm(Layer):
 
     def forward(self, input: Variable) -> Variable:
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
+
+
+SHARED_MOMENTS: weakref.WeakKeyDictionary[Layer, Callable[[Variable, list[int]], list[Variable]]]
+SHARED_MOMENTS = weakref.WeakKeyDictionary()
+"""For each SyncBatchNorm in a DataParallel, what gives the mean and variance over all ranks."""
 
 
 class _BatchNorm(Layer):
@@ -151,7 +159,7 @@ class BatchNorm3D(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalization of any rank. Replicas would share statistics, and so are refused."""
+    """Batch normalization over all ranks of a `DataParallel`. A Program's replicas are refused."""
 
     _formats = ("NC", *(each for pair in FORMATS.values() for each in pair))
 
@@ -169,8 +177,29 @@ class SyncBatchNorm(_BatchNorm):
         super().__init__(num_features, *settings)
 
     def forward(self, x: Variable) -> Variable:
+        if self.training and self in SHARED_MOMENTS:
+            return self._across_ranks(x)
+        if self.training and MODE.is_surely_dynamic and get_world_size() > 1:
+            raise ValueError("to share statistics, a model must be wrapped in DataParallel")
         with name_scope(SHARED_STATISTICS):
             return super().forward(x)
+
+    @builder
+    def _across_ranks(self, x: Variable) -> Variable:
+        channels = as_variable(x).ndim - 1 if is_channels_last(self._data_format) else 1
+        if x.ndim < 2 or x.shape[channels] != self._num_features:
+            raise ValueError(f"expected {self._num_features} channels, not {type_of(x)}")
+        wide = x if x.dtype == "float64" else T.cast(x, "float32")
+        mean, variance = SHARED_MOMENTS[self](wide, [i for i in range(x.ndim) if i != channels])
+        for running, batch in (self._mean, mean), (self._variance, variance):
+            newest = T.cast(T.flatten(batch), running.dtype).detach()
+            T.assign(running * self._momentum + newest * (1 - self._momentum), running)
+        y = (wide - mean) * T.rsqrt(variance + self._epsilon)
+        if self.weight is not None:
+            y = y * T.cast(T.reshape(self.weight, mean.shape), y.dtype)
+        if self.bias is not None:
+            y = y + T.cast(T.reshape(self.bias, mean.shape), y.dtype)
+        return T.cast(y, x.dtype)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
