@@ -7,6 +7,7 @@ import staticflow.nn.functional as F
 from staticflow import nn, static
 from staticflow.static import amp
 from tests.support.building import BothPlacesTestCase, ProgramTestCase, parameter
+from tests.support.dynamic import run_script
 from tests.support.models import Model, noisy, samples, strategy
 
 RNG = np.random.default_rng(0)
@@ -22,6 +23,14 @@ def dtypes(*variables):
 
 
 class CastTest(ProgramTestCase):
+    def test_the_default_program_outside_any_guard_is_cast(self):
+        printed = run_script("""
+            y = nn.Linear(2, 2)(static.data("x", [1, 2]))
+            static.amp.cast_model_to_fp16(program := y.block.program, use_fp16_guard=False)
+            print(program.all_parameters()[0].dtype)
+        """)
+        self.assertEqual(printed, "float16\n")
+
     def cast(self, *args, **kwargs):
         names = amp.cast_model_to_fp16(self.main, *args, **kwargs)
         self.initialise()

@@ -12,6 +12,8 @@ from staticflow._engine.graph import FLOAT16, FLOAT32
 from staticflow._engine.program import Program, Scope, Variable, builder, global_scope, name_scope
 from staticflow._engine.program.scope import store_of
 from staticflow._engine.program.transaction import warn_user
+from staticflow._engine.runtime.feeds import ProgramWithDefaults
+from staticflow._engine.runtime.ipu_program import IpuProgram
 from staticflow.static.amp.lists import (
     AutoMixedPrecisionLists,
     Names,
@@ -91,6 +93,6 @@ def cast_parameters_to_fp16(
 def as_program(given: object) -> Program:
     if not isinstance(given, Program):
         raise TypeError(f"expected a Program, not {type(given).__name__}")
-    if type(given) is not Program:
+    if isinstance(given, IpuProgram | ProgramWithDefaults):
         raise TypeError("a compiled program is fixed; cast the Program before you compile it")
     return given
