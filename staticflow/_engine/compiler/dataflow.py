@@ -33,7 +33,7 @@ class Dataflow:
 
     @cached_property
     def used_gradients(self) -> list[Value]:
-        """Those that the update reads, in the order that it does."""
+        """The gradients that the update reads, in the order that it reads them."""
         updating = [x for x in self.graph.nodes if x.site.phase is Phase.UPDATE]
         return list({x: None for node in updating for x in node.operands if x in self.gradients})
 

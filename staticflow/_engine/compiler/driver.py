@@ -76,6 +76,7 @@ def _dumped(name: str, flow: Dataflow) -> Dataflow:
 
 
 def _liberties(flow: Dataflow, placement: Placement, settings: Settings) -> Iterator[str]:
+    """Yield the reasons for which a chip would refuse this placement."""
     yield from placement.liberties
     if not settings.pipelined:
         return

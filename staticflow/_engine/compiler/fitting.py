@@ -1,4 +1,4 @@
-"""Makes a Plan where that takes knowledge of the kernels: placed by cost, or within a limit."""
+"""Makes the Plans that need the kernels' costs: those placed by cost, or under a memory limit."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def fitted_plan(request: Request, estimate: Estimator) -> Plan:
 
 
 def _place_by_cost(request: Request, estimate: Estimator) -> Placement:
-    """Estimates of memory guide the cuts. Each plan that is too large corrects them."""
+    """Cut the ops into stages of equal time that fit in the memory limit.
+
+    Estimates of memory guide the cuts, and each plan that turns out too large corrects them.
+    """
     ops, settings = request.ops, request.settings
     serial = replace(settings, sharded=False, pipelined=False, schedule=Schedule.ONE_F_ONE_B)
     whole = make_plan(replace(request, settings=replace(serial, recomputation=Recomputation.OFF)))
@@ -78,7 +81,7 @@ def _op_costs(plan: Plan, estimate: Estimate, count: int) -> OpCosts:
 
 
 def _weight_bytes(plan: Plan, count: int) -> Array:
-    """Count each variable of the scope for the first op that reads it."""
+    """Return the bytes of state for each op. A variable counts for the first op that reads it."""
     readers: dict[Slot, int] = {}
     for task in plan.tasks:
         slots = dict(zip(task.graph.inputs, task.sources, strict=True))

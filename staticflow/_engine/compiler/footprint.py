@@ -24,12 +24,12 @@ class Footprint(NamedTuple):
     """The bytes on one IPU of a replica. Feeds and fetches are the caller's."""
 
     state: int
-    """Its weights and optimizer state, or its share of those that are sharded."""
+    """The IPU's weights and optimizer state, or its share of those that are sharded."""
     gradients: int
     in_flight: int
-    """Of results that wait for another task."""
+    """The results that wait for another task."""
     temporaries: int
-    """Beyond those that share the memory of results in flight."""
+    """The temporaries that do not fit in the memory of results in flight."""
 
     @property
     def total(self) -> int:
@@ -61,7 +61,7 @@ def _state(tasks: list[Task], settings: Settings) -> dict[Slot, int]:
 
 
 def over_the_limit(plan: Plan, estimate: Estimate, settings: Settings) -> MemoryError:
-    """Describe the fullest IPU."""
+    """Return the error that describes the fullest IPU, and what would help."""
     ipu, held = max(enumerate(footprints(plan, estimate, settings)), key=lambda x: x[1].total)
     tasks = [task for task in plan.tasks if task.ipu == ipu]
     stages = " and ".join(sorted({f"stage {task.stage}" for task in tasks}))

@@ -12,12 +12,12 @@ from staticflow._engine.graph import Array, Phase, Value
 
 
 class Liveness(NamedTuple):
-    """Bytes, by the position of the op."""
+    """Counts of bytes, indexed by the position of an op."""
 
     stashed: Array
-    """Of what the op makes and the backward pass reads."""
+    """The bytes that the op makes and the backward pass reads."""
     crossing: Array
-    """Of what this op or an earlier one makes and a later one reads."""
+    """The bytes that this op or an earlier one makes, and a later forward op reads."""
 
 
 def owner_of(value: Value) -> Value:
@@ -28,7 +28,7 @@ def owner_of(value: Value) -> Value:
 
 
 def is_free(value: Value, inputs: Collection[Value]) -> bool:
-    """Whether it costs nothing to make wherever it is read."""
+    """Whether the value costs nothing to make wherever it is read, as a view of an input does."""
     while isinstance(value.primitive, g.Rearrangement) and value not in inputs:
         value = value.operands[0]
     return value in inputs or not (value.operands or isinstance(value.primitive, g.Bundle))

@@ -52,7 +52,7 @@ def steps_of(value: Value, given: Mapping[Value, Array]) -> tuple[Step, ...]:
 
 
 def constant_steps(value: Value) -> tuple[Step, ...] | None:
-    """Return its steps, unless it depends on data."""
+    """Return the steps that compute `value`, or None if it depends on data."""
     pending, seen = [value], {value}
     while pending:
         x = pending.pop()
@@ -78,7 +78,7 @@ def is_any_open(nodes: Sequence[Value]) -> bool:
 
 
 def array_of(elements: Sequence[Any], type: TensorType) -> Array:
-    """Return an array of objects if any element is open."""
+    """Return the elements as an array, whose dtype is `object` if any of them is open."""
     if not any(isinstance(x, Open) for x in elements):
         return np.array(elements, type.dtype).reshape(type.shape)
     return np.fromiter(elements, object, len(elements)).reshape(type.shape)
@@ -109,7 +109,7 @@ def _elements(steps: tuple[Step, ...]) -> tuple[Any, ...]:
 
 
 def _followed(node: Value, operands: Sequence[Array]) -> Array | None:
-    """Compute it so that sizes stay polynomials, and plain numbers plain."""
+    """Compute a node so that sizes stay polynomials, or return None if that is not possible."""
     primitive = node.primitive
     if isinstance(primitive, g.Full):
         return array_of([primitive.number] * node.type.size, node.type)
@@ -127,7 +127,10 @@ def _followed(node: Value, operands: Sequence[Array]) -> Array | None:
 
 
 def _moved(node: Value, operands: Sequence[Array]) -> Array | None:
-    """Move the elements' positions in one list, whose first entry is the fill of a join."""
+    """Evaluate a node that only moves elements, some of which are open.
+
+    The node runs on the elements' positions in one list, whose first entry is the fill of a join.
+    """
     primitive, elements, places = node.primitive, [], []
     if isinstance(primitive, g.Assemble):
         elements, primitive = [primitive.fill], g.Assemble(primitive.shape, primitive.regions)

@@ -16,9 +16,9 @@ from staticflow._engine.strategy.settings import Settings
 class Request:
     block: Block
     ops: Sequence[Operator]
-    """Those of the block's that are to run."""
+    """The ops of the block that are to run."""
     feeds: Mapping[str, TensorType]
-    """For one micro-batch."""
+    """The type of each feed, for one micro-batch."""
     fetches: Sequence[str]
     settings: Settings = field(default_factory=Settings)
     answers: Sequence[Array] = ()

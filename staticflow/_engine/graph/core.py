@@ -27,7 +27,7 @@ Operand = Union["Value", float]
 
 
 BASICS: dict[str, Callable[..., Value]] = {}
-"""What operators and broadcasting need of primitives that build on them. Their files add it."""
+"""The functions behind Value's operators and broadcasting. The primitives' files register them."""
 
 _serials = itertools.count()
 
@@ -50,7 +50,7 @@ class Primitive:
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
-        """The graphs that it runs. They read nothing but their inputs."""
+        """The graphs that the primitive runs. They read nothing but their inputs."""
         return ()
 
     def check(self, *operands: Value) -> None:
@@ -72,7 +72,7 @@ class Primitive:
 
 
 class Composite(Primitive):
-    """Stays whole through autodiff for the sake of its gradient rule, then expands."""
+    """A primitive that stays whole through autodiff, for its gradient rule, and then expands."""
 
     expand: ClassVar[Callable[..., Value]]
     """(*operands) -> the same result, from simpler primitives."""

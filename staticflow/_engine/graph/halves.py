@@ -24,7 +24,7 @@ _MOVES = Rearrangement | Identity | Assemble | Take
 
 
 class Rounded(CustomGradient):
-    """Its rule is the true gradient of what it passes on, so a pass may look through it."""
+    """The rounding of results to 16 bits. Its gradient is the true one, so passes may skip it."""
 
 
 def widened(x: Value) -> Value:
@@ -90,7 +90,10 @@ def _moved(body: Graph, operands: Sequence[Value], dtypes: Sequence[DType]) -> l
 
 
 def _is_worth_keeping(node: Value) -> bool:
-    """Statistics are small, and Python is slow. The backward pass computes all else again."""
+    """Whether the backward pass keeps this float32 value, where it computes others again.
+
+    It keeps statistics, which are small, and the results of Python, which is slow.
+    """
     if isinstance(node.primitive, Result):
         return isinstance(node.operands[0].primitive, HostFunction)
     return isinstance(node.primitive, Reduce)

@@ -27,7 +27,7 @@ class Site(NamedTuple):
     """Where in a step a value is computed."""
 
     position: int = -1
-    """Of its op, among those of the Program."""
+    """The position of the value's op among the ops of the Program."""
     stage: int = 0
     phase: Phase = Phase.FORWARD
 
@@ -40,19 +40,19 @@ class Trait(enum.Flag):
     CONVOLUTION = enum.auto()
     NORM = enum.auto()
     BATCH_STATISTICS = enum.auto()
-    """It normalizes over the batch, or with running statistics when frozen."""
+    """The op normalizes over the batch, or with running statistics when frozen."""
     CHECKPOINT = enum.auto()
-    """Recomputation keeps its result."""
+    """Recomputation keeps the op's result."""
     RECOMPUTED = enum.auto()
     KEPT = enum.auto()
-    """The backward pass does, or does not, make it again, whatever the strategy says."""
+    """The op's result is always recomputed, or always kept, whatever the strategy says."""
     HALF_PARTIALS = enum.auto()
     FLOAT_PARTIALS = enum.auto()
-    """The running sums of its float16 products have this type, whatever the strategy says."""
+    """The op's float16 products have 16-bit or 32-bit running sums, whatever the strategy says."""
 
 
 class Provenance(NamedTuple):
-    """Values that are derived from an op, its gradients too, inherit this."""
+    """Where a value comes from. All values of an op inherit this, its gradients too."""
 
     origin: Origin = Origin()
     site: Site = Site()

@@ -1,1 +1,1 @@
-"""From a graph to machine code: simplify, lay out, fuse, plan memory, emit, cache. Internal."""
+"""From a graph to loop nests: simplify, lay out, fuse and plan memory. Internal."""

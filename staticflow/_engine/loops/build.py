@@ -1,4 +1,4 @@
-"""Turns a simplified graph into ops. Rearrangements become strides and need none."""
+"""Turns a simplified graph into loop ops. Rearrangements become strides, and need no op."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Lowering = Callable[[Loops, Value, Sequence[View]], View | list[View]]
 A bundle has a list of them.
 """
 Lowerings = Callable[[Value], Lowering | None]
-"""Finds a backend's own way to lower a node. Contractions have no other."""
+"""Finds a backend's own way to lower a node. Every backend must have one for contractions."""
 
 
 def build_loops(

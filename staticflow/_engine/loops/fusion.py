@@ -28,7 +28,7 @@ MAX_STEPS = 96
 MAX_SERIAL_ROW = 8192
 MIN_PARALLEL_ROWS = 16
 NEARBY = 8
-"""In groups. Moving backward work further up would keep its results for long."""
+"""How many groups back one may join a group of another phase. Any further keeps results long."""
 
 
 class LoopConstraints(NamedTuple):
@@ -127,7 +127,7 @@ class _Fit(NamedTuple):
 
 
 class Fuser:
-    """It keeps what it finds out about an op for that op's copies."""
+    """Groups ops into nests, and reuses what it has found about an op for that op's copies."""
 
     def __init__(self) -> None:
         self._alone = functools.cache(lambda op: (_constraints_of(op), op.size))

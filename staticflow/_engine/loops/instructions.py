@@ -20,9 +20,9 @@ class Jump(NamedTuple):
     when: bool
     distance: int
     turns: int = 1
-    """How often the loop that it closes runs, if that is known."""
+    """How often the loop that this jump closes runs, if that is known."""
     is_usual: bool = False
-    """Whether what it skips is a fallback, which most runs leave out."""
+    """Whether the skipped code is a fallback, which most runs leave out."""
 
 
 class Cursor(NamedTuple):
@@ -42,7 +42,7 @@ class SetCursors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HostCall:
-    """Its arguments are the operands and then the results, all row-major."""
+    """A call into Python. Its arguments are the operands and then the results, all row-major."""
 
     function: HostFunction
     arguments: tuple[Address, ...]

@@ -91,9 +91,10 @@ class Product:
 
 
 class Standalone(ABC):
-    """An operation that a backend's lowering brings. It has loops of its own.
+    """An operation with loops of its own, which a backend's lowering supplies.
 
-    It gets the address of the first element of each operand and of its result, and indexes itself.
+    It gets the address of the first element of each operand and of its result, and works out all
+    other addresses itself.
     """
 
     @property
@@ -102,7 +103,7 @@ class Standalone(ABC):
 
     @property
     def columns(self) -> int:
-        """If not 0, it makes rows so wide, and elementwise ops may follow as after a Product."""
+        """The width of the rows after which elementwise ops may be fused, or 0 if none may."""
         return 0
 
 
@@ -121,13 +122,16 @@ class LoopOp:
     result: Access
     provenance: Provenance
     shares_buffer: bool = False
-    """Other ops write the result's buffer too."""
+    """Whether other ops write the result's buffer too."""
     copy_of: LoopOp | None = None
-    """An op from which it differs only in its buffers and its provenance."""
+    """An op from which this one differs only in its buffers and its provenance."""
 
     @property
     def original(self) -> LoopOp:
-        """What is worked out for that op holds for all its copies."""
+        """The op that this one copies, or itself.
+
+        What is worked out for it holds for all copies.
+        """
         return self.copy_of or self
 
     @property
@@ -169,7 +173,7 @@ class LoopOp:
 
 
 def columns_of(operation: Operation) -> int:
-    """Return the width of the rows that it makes for the rest of its nest, or 0."""
+    """Return the width of the rows that the operation makes for the rest of its nest, or 0."""
     return operation.columns if isinstance(operation, Product | Standalone) else 0
 
 

@@ -67,7 +67,10 @@ def computed_type(view: View) -> TensorType:
 
 
 def loop_order(operands: Sequence[View]) -> Shape:
-    """Follow the largest operand in memory, so that layouts spread from producers to readers."""
+    """Return the order of the loops, which is that of the largest operand's axes in memory.
+
+    Layouts thus spread from producers to readers.
+    """
     if is_open(tuple([x.shape for x in operands])) and len({x.order for x in operands}) == 1:
         return operands[0].order  # Which one is the largest need not be assumed.
     return max(operands, key=lambda view: (view.distinct, isinstance(view.base, Buffer))).order
@@ -93,6 +96,8 @@ def is_window(view: View, axes: Sequence[int]) -> bool:
 
 
 class Loops:
+    """The loop ops of one routine, as they are being built."""
+
     def __init__(self, weights: Iterable[Base] = ()) -> None:
         self.ops: list[LoopOp] = []
         self.fixed = set(weights)
@@ -141,7 +146,10 @@ class Loops:
         self.ops.append(LoopOp(operation, tuple(accesses), written, self.provenance, shares_buffer))
 
     def standalone(self, operation: Standalone, operands: Sequence[View], result: View) -> View:
-        """The operands must be `in_memory`. Several results go side by side in one buffer."""
+        """Append an operation that has loops of its own, and return its result.
+
+        The operands must be `in_memory`. Several results go side by side in one buffer.
+        """
         accesses = tuple([operand.access(()) for operand in operands])
         written = result.access(result.order if operation.columns else ())
         self.ops.append(
@@ -213,7 +221,7 @@ class Loops:
         return view if isinstance(view.base, Buffer) else self.row_major_copy(view)
 
     def dense(self, view: View) -> View:
-        """Return it in row-major memory."""
+        """Return the view in row-major memory, copying only if needed."""
         return self.in_memory(view) if view.is_row_major else self.row_major_copy(view)
 
     def distinct_in_memory(self, view: View) -> View:

@@ -24,6 +24,8 @@ from staticflow._engine.loops.views import Access, Buffer, Literal, strides_alon
 
 @dataclass(frozen=True)
 class Memory:
+    """An operand or result in memory, addressed from one of the kernel's arguments."""
+
     argument: int
     dtype: DType
     strides: Shape
@@ -37,6 +39,8 @@ class Number:
 
 @dataclass(frozen=True)
 class Position:
+    """An operand whose value is `offset` plus the loops' indices times `strides`."""
+
     offset: int
     dtype: DType
     strides: Shape
@@ -44,6 +48,8 @@ class Position:
 
 @dataclass(frozen=True)
 class Local:
+    """An operand that is the result of an earlier statement of the same nest."""
+
     statement: int
 
 
@@ -71,11 +77,11 @@ class Nest:
     sizes: Shape
     row_start: int
     min_unit: int
-    """How many in a row one thread must run."""
+    """How many consecutive iterations one thread must run."""
     split: tuple[int, int] | None
     """The unit and grain that a partial reduction prescribes."""
     is_elementwise: bool
-    """Whether they may run in any order."""
+    """Whether the iterations may run in any order."""
 
     @cached_property
     def key(self) -> str:
@@ -83,7 +89,7 @@ class Nest:
 
     @property
     def name(self) -> str:
-        """Identifies it across the dumps."""
+        """A short hash that identifies the nest across the dumps."""
         return hashlib.sha256(self.key.encode()).hexdigest()[:8]
 
     @property
@@ -132,14 +138,14 @@ class _Wiring(NamedTuple):
 
 
 class Nests:
-    """Describes groups. Those that differ only in their buffers are described once."""
+    """Turns fused groups into calls. Groups that differ only in their buffers share a nest."""
 
     def __init__(self) -> None:
         self._wirings: dict[Hashable, _Wiring] = {}
         self._nests: dict[Nest, Nest] = {}
 
     def call(self, group: Group, needed: Collection[Buffer]) -> Call:
-        """Its nest stores those of the results that are `needed` outside."""
+        """Return the group's call, which stores only the results that are `needed` outside it."""
         ops = [group.ops[position] for position in sorted(group.ops)]
         bases: list[Any] = [x.base for op in ops for x in (*op.operands, op.result)]
         first: dict[int, int] = {}

@@ -27,10 +27,12 @@ class Home(NamedTuple):
     pitch: int = 0
     copies: int = 1
     replica: int | None = None
-    """Whose memory, if not that of the replica which is running."""
+    """The replica whose memory holds it, or None for the replica that is running."""
 
 
 class Routines:
+    """The routine of every task of a Plan, and the place of each storage that they use."""
+
     def __init__(self, plan: Plan, lowerings: Lowerings) -> None:
         self._plan, self._lowerings, self._memo = plan, lowerings, Memo()
         self.by_source: dict[Task | AllReduce, Routine] = {}
@@ -147,7 +149,9 @@ class Routines:
         self.by_source[exchange] = compile_graph(graph, views, views[:1], self._lowerings)
 
     def _share_arenas(self) -> None:
-        """An IPU runs one routine at a time, so all its temporaries can overlap.
+        """Lay all the temporaries of each IPU out in one piece of memory.
+
+        An IPU runs one routine at a time, so all its temporaries can overlap.
 
         So can what one routine hands to the next: a gradient takes the place of an activation.
         """

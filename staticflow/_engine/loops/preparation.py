@@ -18,7 +18,7 @@ from staticflow._engine.sizes import is_open
 class Preparation(NamedTuple):
     calls: tuple[Call, ...]
     storage: Storage
-    """Holds their results from run to run. While its first byte is true, they are not called."""
+    """Keeps the calls' results between runs. While its first byte is true, they are skipped."""
 
 
 def take_fixed_ops(loops: Loops, kept: set[Buffer]) -> list[LoopOp]:

@@ -25,7 +25,7 @@ class Layout:
 
 
 Tensor = tuple[Buffer | None, Layout]
-"""It has no buffer if it is not in memory."""
+"""A buffer and the layout in which it is read. The buffer is None if no memory is read."""
 
 
 def view_of(tensor: Tensor) -> View:
@@ -37,14 +37,14 @@ class _Recipe(NamedTuple):
     """What a lowering did. It numbers the operands' buffers, and after those the new ones."""
 
     allocations: list[tuple[TensorType, bool]]
-    """Each with whether it is fixed."""
+    """The type of each new buffer, and whether it follows from fixed weights alone."""
     ops: list[tuple[LoopOp, list[int | Base]]]
-    """Each with the bases of its accesses."""
+    """The ops, each with the bases of its accesses."""
     results: list[tuple[int | None, Layout]]
 
 
 class Recipes:
-    """Those that are known so far. They serve every graph that has the same lowerings."""
+    """The recipes known so far. They serve every graph that has the same lowerings."""
 
     def __init__(self) -> None:
         self.layouts: dict[Hashable, Layout] = {}
@@ -84,7 +84,7 @@ class Lowerer:
     def _noted(
         self, given: Sequence[Buffer | None], ops: list[LoopOp], results: list[Tensor]
     ) -> _Recipe | None:
-        """Return nothing if other memory is involved, such as a constant or packed weights."""
+        """Return a recipe for these ops, or None if they use other memory, such as a constant."""
         made = [x for x in dict.fromkeys(op.buffer for op in ops) if x not in given]
         numbers: dict[Base | None, int] = {x: i for i, x in enumerate([*given, *made]) if x}
         read = [*(x.base for op in ops for x in op.operands), *(x for x, _ in results)]

@@ -22,6 +22,8 @@ from staticflow._engine.loops.views import Base, Buffer, Storage, View
 
 @dataclass(frozen=True, eq=False)
 class Routine:
+    """A compiled graph: calls of loop nests, and the memory that they work in."""
+
     parts: tuple[Call | Nested, ...]
     outputs: tuple[View, ...]
     frame: Storage
@@ -187,7 +189,7 @@ def _copies(destinations: dict[Buffer, Buffer]) -> list[LoopOp]:
 
 
 def _copied_by(call: Call | Nested) -> Buffer | None:
-    """Return the buffer that it copies whole and as it lies, if that is all that it does."""
+    """If the call only copies a whole buffer without rearranging it, return that buffer."""
     if isinstance(call, Nested) or len(call.ops) > 1 or call.ops[0].operation != identity:
         return None
     (op,) = call.ops

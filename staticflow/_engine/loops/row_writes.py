@@ -64,7 +64,7 @@ def _may_write_rows(graph: Graph) -> bool:
 
 
 def _by_rows(exported: dict[tuple[Value, int], Value], node: Value) -> Value:
-    """`exported` holds what stands for the results of branches."""
+    """Rewrite one node to work on rows. `exported` holds the new results of branches."""
     match node.primitive, node.operands:
         case g.Identity(), [x] if not isinstance(node.primitive, g.Fence | g.Contiguous):
             return x
@@ -98,7 +98,7 @@ def _scattered(x: Value) -> list[_Rows] | None:
 
 
 def _scattered_terms(total: Value) -> list[_Rows] | None:
-    """Sums grow on their left, and may be long."""
+    """Do `_scattered` for a sum. It may have many terms on its left, so this does not recurse."""
     found: list[_Rows] = []
     while isinstance(total.primitive, g.Add):
         total, term = total.operands

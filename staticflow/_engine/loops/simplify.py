@@ -111,7 +111,10 @@ def _hull(regions: Sequence[Region]) -> Region:
 
 
 def _apart(a: g.Span, b: g.Span) -> bool:
-    """Whether they follow each other, or interleave. Other disjoint spans are rare."""
+    """Whether two spans are disjoint, by following each other or interleaving.
+
+    Other disjoint spans are rare, and count as overlapping.
+    """
     if not (a.length and b.length):
         return True
     (low, high), (other_low, other_high) = (sorted((x.start, x.last)) for x in (a, b))

@@ -14,7 +14,7 @@ from staticflow._engine.sizes import expected
 
 
 def routine_text(routine: Routine) -> str:
-    """A buffer is b0, b1, …, and `b0[8, 1]` gives its stride along each loop."""
+    """Return a listing in which buffers are b0, b1, …, and `b0[8, 1]` gives the loops' strides."""
     names: dict[Buffer, str] = {}
 
     def place(address: Address) -> str:

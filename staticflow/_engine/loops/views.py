@@ -16,7 +16,7 @@ class Storage:
 
     nbytes: int
     contents: Array | None = None
-    """Set if it is a constant of the graph."""
+    """The elements, if the storage is a constant of the graph."""
 
 
 @dataclass(eq=False)
@@ -131,7 +131,7 @@ class View(NamedTuple):
 
     @property
     def distinct(self) -> int:
-        """Count the elements that are no mere repeats."""
+        """Count the elements, leaving out those that a broadcast repeats."""
         return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
 
     @property

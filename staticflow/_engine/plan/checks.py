@@ -74,7 +74,10 @@ def _slot_defects(plan: Plan) -> Iterator[str]:
 
 
 def _order_defects(plan: Plan) -> Iterator[str]:
-    """All IPUs keep to one order, so nothing deadlocks if each result comes before its readers."""
+    """Yield a defect for each task that would run before one of its producers.
+
+    All IPUs keep to one order, so without such a task nothing deadlocks.
+    """
     timetable = Timetable.of(plan)
 
     def turn(task: Task) -> tuple[bool, int]:

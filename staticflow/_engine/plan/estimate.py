@@ -20,11 +20,11 @@ class Held(NamedTuple):
 
 class TaskMemory(NamedTuple):
     kept: Sequence[Held]
-    """Its results for other tasks, in a copy for each micro-batch in flight."""
+    """The task's results for other tasks, in a copy for each micro-batch in flight."""
     temporaries: Sequence[Held]
     temporary_bytes: int
     prepared_bytes: int
-    """What it derives from the weights, and keeps from run to run."""
+    """The bytes that the task derives from the weights, and keeps from run to run."""
 
     @property
     def kept_bytes(self) -> int:
@@ -33,12 +33,12 @@ class TaskMemory(NamedTuple):
 
 class Estimate(NamedTuple):
     cycles_by_site: Mapping[Task | AllReduce, Mapping[Site, float]]
-    """On one core."""
+    """The cycles that each task or all-reduce takes on one core, by the site of its ops."""
     cycles_for_a_byte: float
-    """Of moving it through memory."""
+    """The cycles that it takes to move one byte through memory."""
     memory: Mapping[Task, TaskMemory]
     ipu_bytes: Sequence[int]
-    """Without the state, what is prepared from it, and the caller's arrays."""
+    """Each IPU's memory, without the state, what is prepared from it, and the caller's arrays."""
 
     def cycles(self, source: Task | AllReduce) -> int:
         return round(sum(self.cycles_by_site[source].values()))

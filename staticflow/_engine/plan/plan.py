@@ -57,7 +57,10 @@ class Task:
 
 
 class Run(NamedTuple):
-    """It waits for the runs of its producers. As an action, it stands for every micro-batch's."""
+    """One run of a task, which waits for the runs of the task's producers.
+
+    As an action of a Plan, it stands for the runs of all micro-batches.
+    """
 
     task: Task
     micro_batch: int = 0
@@ -77,25 +80,25 @@ class Commit:
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
-    """Involves another process. Only a rank's share of a plan has any: see `shares`."""
+    """An action that involves another process. Only a rank's share has any: see `shares`."""
 
     slots: tuple[Slot, ...]
-    """Carries, which it gets side by side in one piece of memory."""
+    """The carries that are exchanged, which lie side by side in one piece of memory."""
     is_per_update: bool
-    """If so, only the first replica takes part."""
+    """Whether it happens once for each update, and then only in the first replica."""
 
     task: Task | None = field(default=None, kw_only=True)
-    """The task whose runs it goes with."""
+    """The task whose runs the exchange accompanies."""
 
     copies: int = field(default=1, kw_only=True)
-    """Of that memory, which micro-batches take in turn."""
+    """The number of copies of the slots' memory, which micro-batches take in turn."""
 
     speaks_for_all: ClassVar[bool] = False
-    """Whether the first worker alone does it, once every other has come to its own."""
+    """Whether the first worker acts alone, once every other has reached its own such exchange."""
 
     @property
     def closes_its_task(self) -> bool:
-        """Whether it follows only the last run, as soon as no later kernel touches its slots."""
+        """Whether it follows only the task's last run, right after the last kernel on its slots."""
         return False
 
 
@@ -112,19 +115,19 @@ class Pipeline(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Each replica's IPUs take their `actions`, `updates` times over."""
+    """A step as tasks, and the actions that each IPU of a replica takes `updates` times."""
 
     tasks: tuple[Task, ...]
-    """Producers come before their readers."""
+    """The tasks, with producers before their readers."""
     actions: tuple[tuple[Action, ...], ...]
-    """By IPU. The passes come first, as one micro-batch meets them."""
+    """Each IPU's actions. The passes come first, in the order that one micro-batch meets them."""
     ipu_numbers: tuple[int, ...]
-    """The user's index for each IPU. One without work is left out."""
+    """The user's index for each IPU. An IPU without work is left out."""
     updates: int
     micro_batches: int
     replicas: int
     pipeline: Pipeline | None = None
-    """Without one, each IPU takes one micro-batch at a time."""
+    """How micro-batches overlap. With None, each IPU takes one micro-batch at a time."""
 
     @cached_property
     def readers(self) -> Mapping[Task, Sequence[Task]]:

@@ -21,7 +21,10 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(plan: Plan, ranks: int, splits_stages: bool) -> Layout:
-        """Stages are parted first, since that divides the memory and moves no gradients."""
+        """Spread a Plan over ranks, with as many columns as possible.
+
+        Separating the stages divides the memory, and moves no gradients between ranks.
+        """
         ipus = len(plan.actions)
         for columns in range(min(ipus, ranks) if splits_stages else 1, 0, -1):
             if ranks % columns == 0 and ranks // columns <= plan.replicas:

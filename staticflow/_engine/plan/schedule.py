@@ -18,7 +18,10 @@ def schedule(
     settings: Settings,
     all_reduces: Sequence[Sequence[AllReduce]] | None = None,
 ) -> Plan:
-    """Unless they are given for each IPU, the `all_reduces` follow from the settings."""
+    """Return the Plan of these tasks.
+
+    Unless they are given for each IPU, the `all_reduces` follow from the settings.
+    """
     stages = 1 + max((task.stage for task in tasks), default=0)
     pipeline = Pipeline(settings.schedule, stages, len(ipu_numbers)) if settings.pipelined else None
     timetable = Timetable(pipeline, settings.micro_batches)

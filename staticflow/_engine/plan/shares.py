@@ -17,7 +17,7 @@ from staticflow._engine.plan.timetable import results_in_flight
 
 _BUCKET_BYTES = 1 << 20
 _INBOXES = 2
-"""A message arrives while the one before it is being read."""
+"""Buffers for receiving, so that a message can arrive while the one before it is being read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +26,11 @@ class Message(Exchange):
 
     peer: int
     number: int
-    """The same at both ends."""
+    """Identifies the message, and is the same at both ends."""
 
 
 class Post(Message):
-    """Starts to send it from where the task has left it."""
+    """Starts to send a message from where the task has left it."""
 
 
 class Collect(Message):
@@ -50,7 +50,7 @@ class Bucket(Exchange):
 
     ipu: int
     is_sum: bool
-    """If not, they are running statistics, and everyone takes replica 0's."""
+    """Whether the carries are summed. Otherwise they are statistics, and all take replica 0's."""
     reader: int | None
     """The row of ranks that needs the sum, if only one does."""
 
@@ -72,9 +72,9 @@ class Vote(Exchange):
 
 class Share(NamedTuple):
     plan: Plan
-    """For one update."""
+    """The rank's part of the whole plan, for one update."""
     first_replicas: Mapping[Slot, Slot]
-    """The keys that its update reads, with those of the whole plan whose replica 0 they take."""
+    """Maps each random key that the update reads to the whole plan's, whose replica 0 it takes."""
     messages: int
     """How many numbers the messages of all ranks use."""
 
@@ -212,7 +212,10 @@ class _Cutter:
         yield from [bucket(*kind) for kind in list(filling)]
 
     def _sums(self, started: list[Bucket], late: Mapping[Bucket, Task]) -> Iterator[Action]:
-        """The late buckets are first summed over this rank's replicas, and halves are widened."""
+        """Yield the actions that start the late buckets, and wait for all.
+
+        The late buckets are first summed over this rank's replicas, and halves are widened.
+        """
         if len(self._layout.replicas(self._rank)) > 1:
             yield from (AllReduce(bucket.slots) for bucket in late if bucket.is_sum)
         narrowings = []

@@ -25,7 +25,7 @@ class Transit(NamedTuple):
     """How long a task's results take to reach another IPU."""
 
     sending: int = 0
-    """For so long they occupy their IPU's link, and later results wait."""
+    """The time for which the results occupy their IPU's link, while later results wait."""
     delay: int = 0
 
 
@@ -65,7 +65,7 @@ def length_of(events: list[Event]) -> int:
 
 
 def _shortened(plan: Plan, times: int) -> Plan:
-    """Leave out whole groups of micro-batches, beyond so many `times` what it takes to settle."""
+    """Return the plan with fewer micro-batches: about `times` as many as it takes to settle."""
     enough = times * (_SETTLING + 2 * len({task.stage for task in plan.tasks}))
     spare = max(plan.micro_batches - enough, 0)
     return replace(

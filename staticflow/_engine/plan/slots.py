@@ -9,7 +9,7 @@ from staticflow._engine.graph import INT32, DType, TensorType
 
 GRADIENT_SUM = "@SUM"
 EACH_REPLICA = "@REPLICAS"
-"""After the name of state, that of a variable with a row for each replica's own value of it."""
+"""The suffix of a state's name for the variable with a row for each replica's own value of it."""
 COUNTER = TensorType((), INT32)
 REPLICA = "replica"
 """The counter that numbers the replicas, over all ranks."""
@@ -23,7 +23,7 @@ SHARED_KEY = "shared key"
 
 class SlotKind(enum.Enum):
     FEED = enum.auto()
-    """One for each micro-batch."""
+    """An input, with a value for each micro-batch."""
     KEY = enum.auto()
     """A random key for each micro-batch."""
     COUNTER = enum.auto()
@@ -31,13 +31,13 @@ class SlotKind(enum.Enum):
     SWITCH = enum.auto()
     """For each update, whether it trains, or else only evaluates."""
     FETCH = enum.auto()
-    """One for each micro-batch."""
+    """An output, with a value for each micro-batch."""
     LATE_FETCH = enum.auto()
-    """One for each update."""
+    """An output that the update computes, and so has one value for each update."""
     STATE = enum.auto()
     """A variable of the scope, which only a committed update writes."""
     CARRY = enum.auto()
-    """One for each replica, passed from micro-batch to micro-batch."""
+    """A value of one replica that is passed from micro-batch to micro-batch."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ _Scale = enum.IntEnum("_Scale", ["CoeffNumDevice", "One", "Customized"], start=0
 
 @dataclass(slots=True, eq=False)
 class BuildStrategy:
-    """Switches for passes. Paddle's own change no run here; the last are as in IpuStrategy."""
+    """Switches for passes. Paddle's fusions change nothing; the rewrites are as in IpuStrategy."""
 
     ReduceStrategy: ClassVar = _Reduce
     GradientScaleStrategy: ClassVar = _Scale

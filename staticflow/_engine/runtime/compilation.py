@@ -57,7 +57,7 @@ class Compilation:
         fetches: Sequence[str],
         source: Source | None = None,
     ) -> None:
-        """The `types` are those of one micro-batch's inputs. Open ones have no executable."""
+        """`types` are one micro-batch's inputs. If any size is open, there is no executable yet."""
         self.scope, self.types, self.source = scope, types, source
         self._executable: Runnable | None = executable
         self.is_fixed = executable is not None and not executable.plan.is_probe
@@ -69,7 +69,7 @@ class Compilation:
         self.own_replicas = option("replicated_graph_count")
         self.count = settings.batches * settings.accumulation * self.own_replicas
         self._last_shapes: tuple[list[Shape] | None, list[Shape]] = None, []
-        """Of the last feed that was accepted, and of its micro-batches."""
+        """The shapes of the last feed that was accepted, and those of one of its micro-batches."""
         self._suspected: set[str] = set()
 
         waits = option("enable_model_runtime_executor") and option("timeout_ms") > 0
@@ -92,7 +92,7 @@ class Compilation:
 
     @property
     def executable(self) -> Executable:
-        """That of the last run. Before any, an open first size counts as `micro_batch_size`."""
+        """The last run's executable. Before any, an open first size is `micro_batch_size`."""
         if isinstance(self._executable, Executable):
             return self._executable
         if not (self.source and (self._executable or self.can_plan_unfed)):

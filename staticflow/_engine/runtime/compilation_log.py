@@ -28,7 +28,7 @@ _logger = logging.getLogger("staticflow.compilations")
 
 
 def log_compilation(reason: str, start: float) -> None:
-    """Note one that began when `time.perf_counter` read `start`, and has now succeeded."""
+    """Record a successful compilation, which began when `time.perf_counter` read `start`."""
     record = CompilationRecord(next(_numbers), reason, user_line(), time.perf_counter() - start)
     _records.append(record)
     _logger.info("compilation %d: %s (%s, %.2f s)", *record)

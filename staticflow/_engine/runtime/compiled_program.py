@@ -80,7 +80,10 @@ def compile_for_ipus(
     allows_open: bool = False,
     heeds_chips: bool = True,
 ) -> IpuProgram:
-    """The `shapes` give some inputs' sizes for one micro-batch, in which the first may be open."""
+    """Compile a copy of `program` under `strategy`.
+
+    The `shapes` give some inputs' sizes for one micro-batch, in which the first may be open.
+    """
     program = with_inputs(program, names_of(feed_list, program, "feed"))
     settings, program = Settings.of(in_this_job(strategy)), program.clone()
     settings, block = replace(settings, heeds_chips=heeds_chips), program.global_block()

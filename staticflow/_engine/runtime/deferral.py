@@ -16,7 +16,10 @@ LARGE_BYTES = 1 << 16
 
 
 def initialize_lazily(plan: Plan, scope: Scope, key: Array) -> None:
-    """A large tensor is computed when it is first used, with the bits that it would have had."""
+    """Run a startup plan, but put off its large tensors.
+
+    A large tensor is computed when it is first used, with the bits that it would have had.
+    """
     for slot, graph in initializers_of(plan).items():
         make = partial(_compute, graph, [key.reshape(())] * len(graph.inputs))
         initial = make() if slot.type.nbytes < LARGE_BYTES else Absent(slot.type, make)

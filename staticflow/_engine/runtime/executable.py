@@ -63,7 +63,7 @@ class Executable:
 
     @cached_property
     def _twin(self) -> Executable:
-        """Serves another scope while this one is running."""
+        """A second executable, which serves another scope while this one is running."""
         return Executable(self.plan, *self._arguments)
 
     def run(
@@ -188,7 +188,7 @@ def state_mismatch(slot: Slot, found: TensorType) -> ValueError:
 
 
 def _only_initializes(plan: Plan) -> bool:
-    """A startup program runs once, in less time than compiling it would take."""
+    """Whether the plan is a startup program, which runs in less time than compiling takes."""
     reads_nothing = all(slot.kind is SlotKind.KEY for slot in plan.read_slots)
     return reads_nothing and (not plan.tasks or bool(plan.slots(SlotKind.STATE)))
 

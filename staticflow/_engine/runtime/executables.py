@@ -30,7 +30,7 @@ from staticflow._engine.runtime.size_relations import Relation, relations_among
 from staticflow._engine.sizes import Unmet
 
 MAX_EXECUTABLES = 32
-"""For one shape each, and also for open sizes after the same probes."""
+"""The most executables kept for fixed shapes, and again for open sizes after the same probes."""
 MAX_SHAPES = 256
 MAX_PROBES = 1024
 
@@ -42,7 +42,7 @@ _Item = TypeVar("_Item")
 
 
 class Executables:
-    """Those that were used last, as a tree: each probe's value chooses the next executable.
+    """The executables used last, as a tree in which each probe's value chooses the next.
 
     The first shape gets one of its own. Sizes that then vary, or that depend on data, are left
     open, until some shape has run for long enough to get its own too.
@@ -56,11 +56,11 @@ class Executables:
         self._probes: OrderedDict[_Path, Executable] = OrderedDict()
         self._sized: OrderedDict[_Path, SizedExecutable] = OrderedDict()
         self._open: OrderedDict[Hashable, list[OpenExecutable]] = OrderedDict()
-        """By what the probes before them have found, other than sizes."""
+        """The executables with open sizes, by what their probes have found other than sizes."""
         self._history: dict[str, tuple[int, ...]] = {}
         """The values that each size of a feed had in the compilations so far."""
         self._sizes_vary = sizes_vary
-        """Whether that is sure, so that every -1 of the inputs is open at once."""
+        """Whether sizes are sure to vary, so that every -1 of the inputs is open at once."""
         self._obstacle = ""
         """Why sizes cannot be left open."""
         self._lock = ForkSafeLock()
@@ -83,7 +83,10 @@ class Executables:
         scope: Scope,
         stream: RandomStream,
     ) -> Runnable:
-        """Probes write no state and take no random keys, so the run itself sees what they saw."""
+        """Return the executable for these feeds, after any probes and compilations that it needs.
+
+        Probes write no state and take no random keys, so the run itself sees what they saw.
+        """
         path: _Path = (tuple([array.shape for array in feeds]),)
         answers: list[Array] = []
         asked: Request | None = None
@@ -101,7 +104,7 @@ class Executables:
             path += (answer.tobytes(),)
 
     def note(self, request: Request) -> None:
-        """Count its shapes among those so far, as if it had been compiled."""
+        """Count the request's shapes among those seen so far, as if it had been compiled."""
         for name, size in numbers_of(request).items():
             self._history[name] = (*self._history.get(name, ())[:8], size)
 
@@ -220,7 +223,7 @@ def _shown(request: Request) -> str:
 
 
 def _why_not(misses: Sequence[Unmet | None]) -> str:
-    """None stands for a compilation that is in use."""
+    """Say why no earlier compilation serves. In `misses`, None stands for one that is in use."""
     if None in misses:
         return "; another thread is running an earlier compilation"
     nearest = max(filter(None, misses), key=lambda unmet: unmet.step, default=None)

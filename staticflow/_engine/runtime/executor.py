@@ -141,7 +141,7 @@ def _tensors(
 
 
 def _with_loaded(feed: Mapping[str, Any], feeding: Feeding) -> Mapping[str, Any]:
-    """A loader gives its next batch, unless the run is fed its inputs."""
+    """Add each loader's next batch to the feed, unless the feed has that loader's inputs."""
     for loader in feeding.loaders:
         feed = loader(feed)
     return feed

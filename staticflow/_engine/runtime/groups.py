@@ -1,4 +1,4 @@
-"""Collectives on arrays, outside a run. Every API's are written in these."""
+"""Collectives on arrays, outside a run. The collectives of every API are built on these."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class RankGroup:
         """Return once every member has come."""
 
     def subgroup(self, places: Sequence[int]) -> RankGroup | None:
-        """All members call it. Those that are left out get None."""
+        """Return a group of the members at `places`, or None to the others. All must call it."""
         return RankGroup(self.ranks, 0) if places else None
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class RankGroup:
         return [x.copy() for x in outgoing if x is not None]
 
     def raise_together(self, own: Exception | None) -> NoReturn:
-        """All members call it once they know that one has failed, and raise its error."""
+        """Raise a failed member's error on all. Each calls this once it knows of the failure."""
         assert own
         raise own
 

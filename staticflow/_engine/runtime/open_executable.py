@@ -23,9 +23,9 @@ from staticflow._engine.sizes import Recording, Size, Unmet, pinned, substituted
 
 MAX_SIZES_IN_AN_ANSWER = 16
 LEAST_OPEN_SIZE = 2
-"""An axis of one element broadcasts, and one of none needs no kernel."""
+"""The least size to leave open. An axis of size 1 broadcasts, and an empty one needs no kernel."""
 RUN_TIME_FOR_SPECIALIZING = 20
-"""In units of the compile time, so that specializing never costs more than a twentieth."""
+"""A shape gets code of its own once it has run for this many times the compile time."""
 
 
 def holds_sizes(answer: Array) -> bool:
@@ -44,6 +44,8 @@ def numbers_of(request: Request) -> dict[str, int]:
 
 
 class OpenExecutable:
+    """An executable that was compiled with open sizes, and the recording that binds them."""
+
     def __init__(
         self,
         request: Request,
@@ -97,7 +99,7 @@ def _with_sizes(request: Request, sizes: Iterator[int]) -> Request:
 
 
 class SizedExecutable:
-    """It runs as an Executable does. Its `plan` has open sizes, and its `fetches` have none."""
+    """An OpenExecutable bound to one shape. Its `plan` has open sizes, and its `fetches` none."""
 
     def __init__(self, shared: OpenExecutable, values: Sequence[Any]) -> None:
         self.shared, self._values, self.plan = shared, values, shared.executable.plan
@@ -112,7 +114,7 @@ class SizedExecutable:
 
     @contextmanager
     def held(self) -> Iterator[Runner]:
-        """Have the runner to itself, ready for this shape."""
+        """Take the shared runner for this shape alone, with this shape's sizes set."""
         shared, start = self.shared, time.perf_counter()
         with shared.in_use:
             if shared.present is not self._values:

@@ -56,7 +56,7 @@ class OwnStrategy:
         return {name: _joined(variables[name], fetched[name], rows) for name in fetches}
 
     def _micro_batch(self, input: Variable, fed: Shape) -> Shape:
-        """Sizes stay open where they may, so that one compilation serves all."""
+        """Return the shape of an input's micro-batch. Sizes stay open unless there are ranks."""
         wanted = self._strategy.get_option("micro_batch_size")
         rows, rest = divmod(fed[0] if fed else 1, self._count)
         if rest or wanted not in (1, rows):

@@ -15,21 +15,24 @@ from staticflow._engine.plan.simulator import extrapolated, idle_share, simulate
 from staticflow._engine.strategy.settings import Settings, Sharding
 
 _CYCLES_FOR_A_RUN = 100_000
-"""In Python, around the native call."""
+"""The cycles that a run spends in Python, around the native call."""
 _HELP = 0.9
 """What a thread adds by taking chunks from another's kernels, beside one with work of its own."""
 
 
 class Prediction(NamedTuple):
     seconds: float
-    """For one update, or for one run of inference."""
+    """The time of one update, or of one run of inference."""
     ipu_bytes: tuple[int, ...]
     idle_share: float
     """The bubble, if each IPU had a core of its own and helped no other."""
 
 
 def predict(plan: Plan, threads: int, settings: Settings | None = None) -> Prediction:
-    """Without `settings`, the optimizer's state is sharded as it is by default."""
+    """Predict the time, the memory and the bubble of a plan on so many threads.
+
+    Without `settings`, the optimizer's state is sharded as it is by default.
+    """
     estimate = CPU.estimate(plan)
     cycles = {source: estimate.cycles(source) for source in estimate.cycles_by_site}
     costs = {task: cycles[task] for task in plan.tasks}

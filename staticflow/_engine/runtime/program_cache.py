@@ -23,7 +23,7 @@ from staticflow._engine.strategy.settings import Settings
 
 
 class ProgramCache:
-    """It never refers to its Program, so that both can be freed together."""
+    """One Program's executables. It never refers to the Program, so both can be freed together."""
 
     def __init__(self, version: int, options: Mapping[str, object]) -> None:
         self.version = version

@@ -19,13 +19,16 @@ _SIZES_PER_DOUBLING = 8
 
 
 class Recycler:
-    """It never holds more than twice the most that was on loan at one time."""
+    """Lends blocks of memory. It never holds more than twice the most that was on loan at once."""
 
     def __init__(self) -> None:
         self._idle: OrderedDict[int, list[Array]] = OrderedDict()
-        """By size, with the size that came back last at the end."""
+        """The idle blocks by size, with the size that came back last at the end."""
         self._returned: list[Array] = []
-        """A finalizer may interrupt any code, so it only appends here."""
+        """Blocks that have come back.
+
+        A finalizer may interrupt any code, so it only appends here.
+        """
         self._lock = ForkSafeLock()
         self.held_bytes = self._lent_bytes = self._peak_bytes = 0
 
@@ -72,5 +75,5 @@ _shared: weakref.WeakValueDictionary[None, Recycler] = weakref.WeakValueDictiona
 
 
 def shared_recycler() -> Recycler:
-    """Return the one that is in use. Its idle blocks go when nobody refers to it any more."""
+    """Return the process's Recycler. Its idle blocks are freed once nobody refers to it."""
     return _shared.setdefault(None, Recycler())

@@ -30,7 +30,7 @@ class Relation(NamedTuple):
 
 
 def relations_among(histories: Mapping[str, History]) -> dict[str, Relation]:
-    """A size that follows from no smaller one is its own only factor."""
+    """Guess how each size follows from smaller ones. Any other size is its own only factor."""
     free: dict[str, History] = {}
     found: dict[History, Relation] = {}
     for name, history in sorted(histories.items(), key=lambda item: item[1][-1]):
@@ -42,7 +42,7 @@ def relations_among(histories: Mapping[str, History]) -> dict[str, Relation]:
 
 
 def _fitting(history: History, free: Mapping[str, History]) -> Iterator[Relation]:
-    """One value fits anything."""
+    """Yield the relations that explain `history`. One that has never varied proves nothing."""
     for count in range(1, MAX_FACTORS + 1) if len(set(history)) > 1 else ():
         for factors in itertools.combinations_with_replacement(free, count):
             products = list(map(math.prod, zip(*map(free.__getitem__, factors), strict=True)))

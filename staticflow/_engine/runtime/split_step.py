@@ -34,7 +34,7 @@ class Pass:
         self._task, self._hold = task, hold
         slots = [x for x in (*task.sources, *task.destinations) if isinstance(x, Slot)]
         self.streams = {x.name: x for x in slots if x.kind in (SlotKind.FEED, SlotKind.FETCH)}
-        """What it reads of the feeds and writes of the fetches."""
+        """The feeds that the pass reads, and the fetches that it writes."""
         self._constants = {
             self.streams.pop(x): constants[x] for x in constants if x in self.streams
         }
@@ -68,7 +68,7 @@ class SplitStep:
 
     @property
     def is_worth_specializing(self) -> bool:
-        """Whether asking for it again would now give code for this shape alone."""
+        """Whether asking for this step again would now give code for its shape alone."""
         executable = self._executable
         return not isinstance(executable, Executable) and executable.is_worth_specializing
 
@@ -94,7 +94,7 @@ class SplitSteps:
         self._lock = ForkSafeLock()
 
     def step_for(self, program: Program, fetches: Sequence[str]) -> SplitStep:
-        """The Program is used up."""
+        """Return the step for a Program. The Program may be rewritten, so do not use it again."""
         sketch, backend = Sketch(program, fetches), current_backend()
         with self._lock:
             template = self._templates.pop((sketch.form, backend), None)

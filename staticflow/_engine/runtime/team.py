@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Team:
-    """A process on its own. It needs no MPI."""
+    """The ranks of a job. This base class serves a process on its own, and needs no MPI."""
 
     rank, size = 0, 1
 

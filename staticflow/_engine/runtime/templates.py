@@ -33,13 +33,13 @@ class Numbers(NamedTuple):
 
     feeds: dict[str, TensorType]
     sizes: list[int]
-    """Without their signs."""
+    """The sizes among the ops' attributes, without their signs."""
     constants: list[tuple[TensorType, bytes]]
-    """Each with a digest of its values."""
+    """The type of each constant, with a digest of its values."""
 
 
 class Sketch:
-    """A Program that has fixed sizes and no state, parted into its form and its numbers."""
+    """A Program that has fixed sizes and no state, split into its form and its numbers."""
 
     def __init__(self, program: Program, fetches: Sequence[str]) -> None:
         self.block, self.fetches = program.global_block(), fetches
@@ -76,7 +76,7 @@ class Template:
     def __init__(
         self, sketch: Sketch, earlier: Sequence[Numbers], settings: Settings, backend: Backend
     ) -> None:
-        """It rewrites the Program of `sketch`, to feed what differs from the `earlier` ones."""
+        """Rewrite the Program of `sketch`, so that what differs from the `earlier` ones is fed."""
         self.history = [*earlier, sketch.numbers]
         self._block, self._fetches, self._settings = sketch.block, sketch.fetches, settings
         alike = defaultdict(list)

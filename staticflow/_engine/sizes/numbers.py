@@ -1,7 +1,7 @@
 """Numbers that differ from shape to shape.
 
-They are no ints, so nothing can read one unnoticed: whatever does, as `range` or NumPy would, has
-to call one of the conversions here, and those pin the number to its present value.
+They are not ints, so nothing can read one unnoticed. Whatever reads one, as `range` or NumPy would,
+has to call one of the conversions here, and those pin the number to its present value.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ class _Step(NamedTuple):
     arguments: tuple[Any, ...]
     fill: Filler
     assumed_by: object = None
-    """If not None, the result must be the same for every shape."""
+    """Who assumes that the result is the same for every shape, or None if it may vary."""
 
 
 class Unmet(NamedTuple):
@@ -66,6 +66,8 @@ def _itself(value: Any) -> Any:
 
 
 class Recording:
+    """The steps that a compilation took with open sizes, which can be replayed for a new shape."""
+
     def __init__(self, inputs: Sequence[tuple[str, int]], place: Callable[[], object]) -> None:
         """The `inputs` are names with their present values. `place` tells who assumes a thing."""
         self._names = [name for name, _ in inputs]
@@ -73,7 +75,7 @@ class Recording:
         self._steps: list[_Step] = []
         self._recorded: list[Any] = [value for _, value in inputs]
         self.values: Sequence[Any] = self._recorded
-        """Of the inputs and then of the steps. Whoever runs another shape sets them."""
+        """The values of the inputs, and then of the steps. Whoever runs another shape sets them."""
         self._sizes: dict[Polynomial, Size] = {}
         self._results: dict[Hashable, Any] = {}
         self._outcomes: dict[Hashable, Any] = {}
@@ -171,7 +173,7 @@ class Recording:
         return self._recognized[size]
 
     def arguments_of(self, number: Open) -> tuple[Any, ...]:
-        """Return what a number that is no Size was derived from."""
+        """Return the arguments from which an open number was derived. It must not be a Size."""
         return self._steps[number.step - len(self._names)].arguments
 
     def _run(

@@ -76,12 +76,12 @@ def substituted(tree: T, lookup: Lookup) -> T:
 
 
 def expected(tree: T) -> T:
-    """Return it for the present shape, to guide a choice that only speed depends on."""
+    """Return `tree` with its present values, for a choice that only speed depends on."""
     return substituted(tree, _present) if ACTIVE.get() else tree
 
 
 def pinned(tree: T) -> T:
-    """Return it for the present shape, and serve only the shapes for which it is the same."""
+    """Return `tree` with its present values, and serve only the shapes that have those values."""
     recording = ACTIVE.get()
     return substituted(tree, recording.pin) if recording else tree
 

@@ -32,7 +32,7 @@ from staticflow._engine.plan.slots import (
 from staticflow._engine.strategy.settings import Settings
 
 _FIRST_SUM = 1 << 31
-"""Numbers the roundings of sums apart from those within ops."""
+"""The first number for the random roundings of sums, far from those of roundings within ops."""
 
 
 def accumulate(flow: Dataflow, request: Request) -> Dataflow:
@@ -148,7 +148,7 @@ class _Accumulator:
         return g.where(g.equal(numbers, self._replica), numeric, 0)
 
     def _keep_own_row(self, rows: Slot, value: Value) -> None:
-        """The sum over the replicas fills in the rows of the others."""
+        """Write `value` to this replica's row. The sum over the replicas fills in the others."""
         with g.originating(value.provenance):
             own = self._own_row(g.broadcast_to(value, rows.type.shape))
         summed = Slot(SlotKind.CARRY, rows.name + GRADIENT_SUM, own.type)
@@ -246,7 +246,10 @@ class _Accumulator:
         return stochastic_cast(g.cast(x, g.FLOAT32), dtype, key)
 
     def _mean(self, grad: Value, reader: Value, dtype: DType) -> Value:
-        """Each op divides for itself, so that no second copy of the gradients is kept."""
+        """Return the combined gradient as `reader` sees it: the sum, or under Mean the mean.
+
+        Each op divides for itself, so that no second copy of the gradients is kept.
+        """
         settings, site = self._settings, (grad, reader.site.position)
         total, terms = self._sums[grad]
         with g.originating(grad.provenance.at(Phase.UPDATE)):

@@ -23,7 +23,7 @@ CACHED_BYTES = 48 << 20
 MAX_OPERATIONS = 24
 _FUNCTION_COST = 8
 _SOON = 2
-"""In passes."""
+"""The most passes over memory that still count as a short wait."""
 
 _ARITHMETIC = (
     g.Add | g.Sub | g.Mul | g.Div | g.Neg | g.Abs | g.Maximum | g.Minimum | g.Cast | g.Select
@@ -52,13 +52,14 @@ def _is_view(value: Value) -> bool:
 
 
 def _is_large(value: Value) -> bool:
-    """Whether it has many elements of its own."""
+    """Whether the value has many elements of its own, and is not just a broadcast."""
     is_made = bool(value.operands) or isinstance(value.primitive, g.Placeholder)
     is_spread = isinstance(value.primitive, g.Broadcast)
     return is_made and not is_spread and expected(value.type.size) * 4 >= MIN_BYTES
 
 
 def _is_light(value: Value) -> bool:
+    """Whether the value is large, and one cheap elementwise op makes it."""
     return isinstance(value.primitive, _SIMPLE) and _is_large(value) and not value.may_fail
 
 
@@ -80,7 +81,7 @@ class _Repeater:
         self._large = set(filter(_is_large, (*flow.reads, *self._nodes)))
         self._light = set(filter(_is_light, self._large))
         self._passes: dict[Value, set[int]] = defaultdict(set)
-        """Those that read each value."""
+        """The numbers of the passes that read each value."""
         self._readers: dict[Value, set[Value]] = defaultdict(set)
         self._home: dict[Value, int] = {}
         self._pinned = {*flow.writes.values(), *flow.used_gradients}
@@ -99,7 +100,7 @@ class _Repeater:
         return self._flow.renamed(self._new)
 
     def _find_passes(self) -> None:
-        """Products and reductions run as early as they can, and light values as late."""
+        """Give each node its pass: the earliest for products and reductions, else the latest."""
         earliest: dict[Value, int] = defaultdict(int)
         for node in self._nodes:
             is_loop = not (
@@ -144,7 +145,7 @@ class _Repeater:
             recipes[node] = _Recipe(frozenset([node] * (node in self._large)))
 
     def _lasts(self, value: Value) -> bool:
-        """Whether it is read after the first pass that could read it."""
+        """Whether the value is read after the first pass that could read it."""
         return value in self._flow.reads or len(self._passes[value]) > 1 or value in self._pinned
 
     def _pays(

@@ -16,7 +16,10 @@ from staticflow._engine.plan.slots import SlotKind
 
 
 def fold_batch_norms(flow: Dataflow, request: Request) -> Dataflow:
-    """It changes rounding, and costs a pass over the weights, so training is left alone."""
+    """Fold the batch norms of a program that does not train.
+
+    Folding changes rounding, and costs a pass over the weights whenever they change.
+    """
     nodes = flow.graph.nodes
     if (
         not request.settings.numerics.rewrites.enable_batch_norm_folding

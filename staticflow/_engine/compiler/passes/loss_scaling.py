@@ -35,7 +35,7 @@ _IS_FINITE = Slot(SlotKind.CARRY, "@IS_FINITE", TensorType((), g.BOOL))
 
 
 def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
-    """Add the finding whether an update's gradients are finite, and the scale that follows it."""
+    """Add the test of whether an update's gradients are finite, and the next loss scale."""
     settings = request.settings
     automatic = settings.numerics.automatic
     if automatic is None or flow.is_probe:
@@ -75,7 +75,10 @@ def watch_gradients(flow: Dataflow, request: Request) -> Dataflow:
 
 
 def skip_overflows(flow: Dataflow, _: Request) -> Dataflow:
-    """Let all state stay as it is, but for the scaling's own, unless the gradients are finite."""
+    """Leave the state unchanged if a gradient is not finite.
+
+    The scaling's own state still moves.
+    """
     if _IS_FINITE not in flow.writes:
         return flow
     writes, old = dict(flow.writes), {slot: value for value, slot in flow.reads.items()}
@@ -107,7 +110,7 @@ def _next_state(
 
 
 def _room(flow: Dataflow, factor: Value) -> Value:
-    """Return 2, or 1 if the gradient that a float16 loss starts from could not hold that."""
+    """Return the scale's growth: 2, or 1 if a float16 loss's gradient would then overflow."""
     room = g.full((), 2, g.FLOAT32)
     scalars = {
         x for x, s in flow.reads.items() if s.kind is SlotKind.STATE and x.type == factor.type

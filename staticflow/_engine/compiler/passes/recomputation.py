@@ -118,7 +118,10 @@ def _norms(forward: Sequence[Value]) -> set[Value]:
 
 
 def _repeatable(forward: Sequence[Value], chosen: set[Value], flow: Dataflow) -> set[Value]:
-    """Python is called once, and a bundle goes with its results."""
+    """Return the chosen nodes that may be computed again.
+
+    A host call must run only once, and a bundle is repeated together with its results.
+    """
     result: set[Value] = set()
     for node in forward:
         if node not in chosen or is_free(node, flow.reads):
@@ -135,7 +138,10 @@ def _repeated(flow: Dataflow, chosen: set[Value]) -> Dataflow:
     again: dict[Value, Value] = {}
 
     def repeat(wanted: Value) -> Value:
-        """Fences keep the copies from being merged with the originals, or moved up to them."""
+        """Return a copy of `wanted` that the backward pass computes.
+
+        Fences keep the copies from being merged with the originals, or moved up to them.
+        """
         missing, pending, stage = {wanted} - again.keys(), [wanted], wanted.site.stage
         while pending and missing:
             for x in pending.pop().operands:

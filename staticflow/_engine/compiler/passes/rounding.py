@@ -1,4 +1,4 @@
-"""Passes that round otherwise than once and to the nearest: stochastically, or on the way."""
+"""Applies the optional kinds of rounding: stochastic, and of a product's running sums."""
 
 from __future__ import annotations
 

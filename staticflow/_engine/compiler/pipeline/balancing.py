@@ -20,20 +20,20 @@ _BISECTIONS = 30
 
 
 class OpCosts(NamedTuple):
-    """By the position of the op, for one micro-batch. Times are in any one unit."""
+    """What each op costs for one micro-batch, by its position. Times are in any one unit."""
 
     forward: Array
     backward: Array
     cutting: Array
     """The time that a cut after the op adds to the stage on either side."""
     state_bytes: Array
-    """Of the weights that it reads, with their gradients and optimizer state."""
+    """The bytes of the weights that the op reads, with their gradients and optimizer state."""
     stashed_bytes: Array
     crossing_bytes: Array
 
 
 class Balancer:
-    """A cut is the number of forward ops before it."""
+    """Searches for the best cuts between stages. A cut is the number of forward ops before it."""
 
     def __init__(self, ops: Sequence[Operator], costs: OpCosts, settings: Settings) -> None:
         positions = [i for i, op in enumerate(ops) if role_of(op) is Role.FORWARD]
@@ -55,7 +55,7 @@ class Balancer:
         return Placement(dict(zip(self._ops, stages, strict=True)), self.ipus)
 
     def best_cuts(self, budgets: Sequence[float]) -> list[int]:
-        """Keep each stage's estimated bytes within its budget, or as near to it as possible."""
+        """Return the fastest cuts that keep each stage within its bytes, or nearest to that."""
         limits = np.array(budgets)
         slowest = float(2 * self._time(0, 0).max() + 4 * self._cutting.max() + 1)
         if not self._cuts(slowest, limits):
@@ -68,7 +68,10 @@ class Balancer:
         return [float(self._bytes(s, cuts[s])[cuts[s + 1]]) for s in range(len(self.ipus))]
 
     def _cuts(self, time: float, budgets: Array) -> list[int]:
-        """Let each stage take what it can. Return the cuts, both ends too, or none if it fails."""
+        """Return cuts, with both ends, that meet `time` and the budgets, or [] if none are found.
+
+        Each stage in turn takes as many ops as it can.
+        """
         cuts, count, stages = [0], len(self._ops), len(self.ipus)
         for stage in range(stages):
             start, times = cuts[-1], self._time(stage, cuts[-1])

@@ -22,11 +22,14 @@ _WORKS = list(Work)
 
 
 class _Cell(NamedTuple):
-    """Cells run in this order, and data never flows to an earlier one."""
+    """The place of a task in time and on an IPU.
+
+    Cells run in their sorted order, and data never flows to an earlier one.
+    """
 
     time: int
     rank: int
-    """Of its work, among the kinds of work."""
+    """The position of the cell's kind of work in `Work`."""
     ipu: int
 
     @property
@@ -85,7 +88,10 @@ class _Partitioner:
             cells[node] = _Cell(time, _WORKS.index(Work.PREPARE), ipu)
 
     def _before_commit(self, updating: dict[Value, int]) -> set[Value]:
-        """After the commit, an IPU can neither fail nor depend on another."""
+        """Return the nodes of the update that must run before the commit.
+
+        After the commit, an IPU can neither fail nor depend on another.
+        """
         reads, writes = self._flow.reads, self._flow.writes
         writers = {
             x: self._ipu(writes[slot])
@@ -110,7 +116,10 @@ class _Partitioner:
         return self._cells.get(value) or self._first
 
     def _makers_of_free_nodes(self) -> dict[Value, dict[_Cell, None]]:
-        """Each cell that runs for every micro-batch computes those that it reads for itself."""
+        """Return the cells that compute each node which costs nothing to make.
+
+        A cell that runs for every micro-batch computes the ones that it reads for itself.
+        """
         makers: dict[Value, dict[_Cell, None]] = {node: {} for node in self._free}
         is_per_update = functools.cache(_Cell.is_per_update)
 

@@ -31,7 +31,7 @@ class _Carried(Pack):
 
 
 def is_free(x: Value) -> bool:
-    """Whether it is an array that no loop carries."""
+    """Whether `x` is a tensor array that no loop carries."""
     return x.type is g.BUNDLE and not isinstance(x.primitive, _Carried)
 
 

@@ -35,7 +35,7 @@ def as_position(x: Value) -> Value:
 @rule("strided_slice")
 @rule("set_value")
 def _slice(tracer: Tracer, op: Operator) -> None:
-    """If its bounds move from turn to turn, assume that it stays as long as it last was."""
+    """Trace a slice. If its bounds move from turn to turn, assume that its length stays."""
     definition = lookup(op.type)
     assert definition
     inputs = {slot: tracer.inputs(op, slot) for slot in desc_of(op).inputs}
@@ -67,7 +67,10 @@ def _dropped_axes(op: Operator) -> Sequence[int]:
 
 
 def _moving_slice(tracer: Tracer, op: Operator, bounds: Sequence[Sequence[Value]]) -> Value:
-    """`bounds` holds the starts, the ends and perhaps the steps."""
+    """Read or write a slice whose bounds are known only in the run.
+
+    `bounds` holds the starts, the ends and perhaps the steps.
+    """
     (x,), region, dropped = tracer.inputs(op, "Input"), tracer.regions[op], _dropped_axes(op)
     if len(region) != x.ndim:
         raise NeedsUnrolling

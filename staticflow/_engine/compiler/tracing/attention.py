@@ -21,9 +21,9 @@ from staticflow._engine.graph.primitives.neural import Softmax
 from staticflow._engine.sizes import decided, per_shape, pinned
 
 MIN_LENGTH = 16
-"""Fewer queries would leave a vector's lanes empty, and have few scores to hold anyway."""
+"""The shortest length to fuse. Fewer queries would leave lanes empty, and have few scores."""
 _MAX_STEPS = 6
-"""Of scales and masks. The search may try both operands of each."""
+"""The most scales and masks before the softmax. The search may try both operands of each."""
 _NO_BAND = False, 0, 0
 
 
@@ -40,11 +40,11 @@ class _Scores:
     scale: float = 1
     masks: tuple[_Mask, ...] = ()
     factors: tuple[tuple[g.Elementwise, Value], ...] = ()
-    """They scale whole rows by a tensor, so they can scale the query instead."""
+    """Tensors that scale whole rows of the scores, and so can scale the query instead."""
 
 
 def with_attention_fused(result: Value, may_bypass: Callable[[Value], bool]) -> Value:
-    """Return `result` from an Attention if it ends one, all of whose steps we `may_bypass`."""
+    """If `result` ends an attention whose steps we all `may_bypass`, return it fused."""
     finder, moves = _Finder(may_bypass), []
     inner = _passed_on(result) or result
     while isinstance(inner.primitive, g.Cast | g.Reshape | g.Transpose):
@@ -60,7 +60,7 @@ def with_attention_fused(result: Value, may_bypass: Callable[[Value], bool]) -> 
 
 
 def _passed_on(value: Value) -> Value | None:
-    """Return what a value is, but for its name or its rounding."""
+    """Return the value that `value` only renames or rounds, if there is one."""
     primitive, operands = value.primitive, value.operands
     if isinstance(primitive, g.Result) and isinstance(operands[0].primitive, g.Rounded):
         return operands[0].operands[primitive.index]
@@ -91,7 +91,7 @@ def _number(value: Value) -> float | None:
 
 
 def _scaling(value: Value) -> tuple[Value, float] | None:
-    """Split a product with a positive constant."""
+    """If `value` is x times a positive constant, return x and the constant."""
     if isinstance(value.primitive, g.Mul | g.Div):
         is_product, (a, b) = isinstance(value.primitive, g.Mul), value.operands
         for x, number in [(a, _number(b)), (b, _number(a) if is_product else None)]:
@@ -110,7 +110,7 @@ class _Finder:
         self._may_bypass = may_bypass
 
     def _bare(self, value: Value) -> Value | None:
-        """Look through what changes no matrix."""
+        """Skip the reshapes and casts that change no matrix. None if a step must be kept."""
         while self._may_bypass(value):
             inner = value.operands[0] if _keeps_matrices(value) else _passed_on(value)
             if inner is None:
@@ -119,7 +119,7 @@ class _Finder:
         return None
 
     def mixing(self, product: Value) -> Value | None:
-        """Return the equal of a product of weights and values."""
+        """If `product` multiplies attention weights by values, return its fused equal."""
         if not (_is_plain_product(product) and self._may_bypass(product) and product.type.size):
             return None
         assert isinstance(product.primitive, g.Contract)
@@ -226,7 +226,10 @@ class _Finder:
 
 
 def _is_short(queries: int, keys: int) -> bool:
-    """Self-attention is fused at any length, so that one compilation serves them all."""
+    """Whether an attention is too short to fuse.
+
+    Self-attention is fused at any length, so that one compilation serves them all.
+    """
     return queries < 2 if queries == keys else queries < MIN_LENGTH or keys < MIN_LENGTH
 
 

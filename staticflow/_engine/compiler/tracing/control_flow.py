@@ -61,7 +61,7 @@ def _inline(tracer: Tracer, op: Operator) -> None:
 def _subgraph(
     tracer: Tracer, key: Value, is_branch: bool, assumptions: list[Value] | None = None
 ) -> Iterator[list[Value]]:
-    """Yield the list that collects the effects inside."""
+    """Trace the block's ops as a subgraph. Yields the list that collects their effects."""
     saved = tracer.effects, tracer.key, tracer.in_branch, tracer.assumptions
     tracer.assumptions = assumptions
     tracer.effects, tracer.key, tracer.in_branch = [], key, tracer.in_branch or is_branch
@@ -111,7 +111,7 @@ def _conditional_block(tracer: Tracer, op: Operator) -> None:
 
 @rule("require")
 def _require(tracer: Tracer, op: Operator) -> None:
-    """Fail before the ops that rely on it do so in a way of their own."""
+    """Check a condition, at once if it is constant, before ops that rely on it fail obscurely."""
     (condition,), attrs = tracer.inputs(op, "Cond"), desc_of(op).attrs
     if tracer.folder.constant(condition) is None:
         tracer.write_results(op, tracer.results(op, {"Cond": [condition]}, attrs))
@@ -180,7 +180,7 @@ def _select_input(tracer: Tracer, op: Operator) -> None:
 
 @rule(LOOP_OP)
 def _while(tracer: Tracer, op: Operator) -> None:
-    """A loop whose types settle after some turns has only those written out."""
+    """Trace a loop as a subgraph. If its types change, write out the turns until they settle."""
     tracer.inputs(op, "X")
     # As in Paddle, stop_gradient on a loop variable does not act between turns.
     with _exporting(tracer, op), tracer.letting_through(desc_of(op).outputs["Out"]):
@@ -260,7 +260,10 @@ def _adopt(tracer: Tracer, op: Operator, loop: _Loop) -> None:
 def _loop(
     tracer: Tracer, op: Operator, facts: list[Value] | None, room: Mapping[str, int]
 ) -> _Loop:
-    """`facts` collects the assumptions. The arrays in `room` become tables of so many rows."""
+    """Trace the loop's body once, and return the results of a While over it.
+
+    `facts` collects the assumptions. The arrays in `room` become tables of so many rows.
+    """
     names, flag = desc_of(op).outputs["Out"], _flag(*tracer.inputs(op, "Condition"))
     if not all(name in tracer.versions for name in names):
         raise NeedsUnrolling
@@ -294,7 +297,7 @@ def _loop(
 
 @rule(SCAN_OP)
 def _scan(tracer: Tracer, op: Operator) -> None:
-    """Outer variables that the block writes, such as running statistics, are carried too."""
+    """Trace a scan. Outer variables that it writes, such as running statistics, are carried too."""
     tracer.inputs(op, "X")
     attrs, written = desc_of(op).attrs, desc_of(op).outputs["Out"]
     effects: list[Value] = []

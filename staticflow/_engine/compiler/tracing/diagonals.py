@@ -133,7 +133,7 @@ class _Analysis:
         return _Matrix(next(iter(kinds), _Along.NOTHING), border)
 
     def _counts(self, part: _Matrix) -> bool:
-        """Whether it goes up by one from query to query, or from key to key."""
+        """Whether the matrix goes up by one from query to query, or from key to key."""
         corner = self._queries - 1
         line = part.border[corner::-1] if part.along is _Along.QUERIES else part.border[corner:]
         return line.dtype.kind in "if" and bool((np.diff(line) == 1).all() and line[0] % 1 == 0)

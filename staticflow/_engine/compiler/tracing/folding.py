@@ -24,7 +24,7 @@ class Folder:
     def __init__(self, answers: Sequence[Array]) -> None:
         self._answers = iter(answers)
         self._arrays: dict[Value, Array | None] = {}
-        """None for a value that depends on data."""
+        """The array of each value seen so far, or None for one that depends on data."""
         self._recipes: dict[Hashable, int] = {}
         self._numbers: dict[Value, int] = {}
         self._answered: dict[int, Array] = {}
@@ -67,7 +67,10 @@ class Folder:
         return [arrays[given.index(i)] for i in wanted]
 
     def probed(self, x: Value) -> Array:
-        """Return the next answer. Lowering asks the same questions in the same order each time."""
+        """Return a probe's answer for `x`, or raise NeedsProbe.
+
+        Tracing asks the same questions in the same order each time.
+        """
         question = self._number_of(x)
         answer = self._answered.get(question)
         if answer is None and (answer := next(self._answers, None)) is None:

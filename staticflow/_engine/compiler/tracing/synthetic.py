@@ -13,7 +13,10 @@ _DISTRIBUTIONS = {"mean": 0.0, "std": 1.0, "min": 0.0, "max": 1.0}
 
 
 def synthetic_inputs(block: Block, types: Mapping[str, TensorType], mode: int) -> list[Operator]:
-    """Integers are zeros in every mode, since nothing else is sure to be a valid index."""
+    """Return the ops that make the inputs, under `synthetic_data_mode`.
+
+    Integers are zeros in every mode, since nothing else is sure to be a valid index.
+    """
     ops = []
     for name, type in types.items():
         op_type = _FLOAT_SOURCES.get(mode if type.is_float else 0, "fill_constant")

@@ -21,7 +21,10 @@ _PHASES = {Role.FORWARD: Phase.FORWARD, Role.BACKWARD: Phase.BACKWARD, Role.OPTI
 
 
 def trace(request: Request) -> Dataflow:
-    """If a size depends on data that the answers do not give, trace only a probe for that."""
+    """Trace the request's ops to a Dataflow.
+
+    If a size depends on data and `request.answers` lacks it, the result is only a probe for it.
+    """
     block, ops, feeds, fetches = request.block, request.ops, request.feeds, request.fetches
     settings, answers, placement = request.settings, request.answers, request.placement
     every_op = [x for op in ops for x in with_nested(op)]

@@ -27,10 +27,10 @@ from staticflow._engine.strategy.settings import Settings
 Rule = Callable[["Tracer", Operator], None]
 
 _ASKS_FOR_ITS_OWN = g.Trait.CHECKPOINT | g.Trait.HALF_PARTIALS | g.Trait.KEPT
-"""Ops whose marks would be lost inside fused attention."""
+"""The traits that would be lost inside fused attention, so that their ops are not fused."""
 
 RULES: dict[str, Rule] = {}
-"""For the ops that are more than a function of their inputs."""
+"""How to trace each op that is more than a function of its inputs, by the op's type."""
 
 
 def rule(op_type: str) -> Callable[[Rule], Rule]:
@@ -68,10 +68,10 @@ class Tracer:
         self._random_ops = 0
         self.folder = Folder(answers)
         self.versions: ChainMap[str, tuple[Value, ...]] = ChainMap()
-        """A layer for each block that is open."""
+        """Every version of each variable, with a layer for each block that is open."""
         self.reads: dict[Value, Slot] = {}
         self.gradients: dict[Value, str] = {}
-        """As the backward pass makes them, which may be times the loss scale."""
+        """The gradients, with their names. They may still be multiplied by the loss scale."""
         self.raw_gradients: dict[Value, tuple[Value, Value | None]] = {}
         """For the value of a gradient's variable, one of `gradients` and its scale."""
         self.tracked: dict[str, Value] = {}
@@ -81,7 +81,7 @@ class Tracer:
         self.provenance = Provenance()
         self.in_branch = False
         self.update_rules: dict[Hashable, tuple[g.Graph, dict[str, int]]] = {}
-        """Those that have been traced, each with the number of its results in each slot."""
+        """The update rules traced so far, each with the number of its results in each slot."""
         self.assumptions: list[Value] | None = None
         """Bools that must hold in each turn of the open loop. None if nothing may be assumed."""
         self.regions: dict[Operator, g.Region] = {}
@@ -137,11 +137,17 @@ class Tracer:
         return self._for_update(value, g.wide(value.dtype))
 
     def _for_update(self, value: Value, dtype: g.DType) -> Value:
-        """Each op unscales for itself, after any accumulation, so that no wide copy is kept."""
+        """Return `value` in `dtype`, divided by the loss scale if it is a gradient.
+
+        Each op unscales for itself, after any accumulation, so that no wide copy is kept.
+        """
         return g.cast(_unscaled(*self.raw_gradients.get(value, (value, None)), dtype), dtype)
 
     def write(self, name: str, value: Value) -> Value:
-        """Gradients are asked for, and stopped, by name, so no two names share a value."""
+        """Give the variable a new version, and return the value that stands for it.
+
+        Gradients are asked for, and stopped, by name, so no two names share a value.
+        """
         if len(self.versions.maps) > 1 and name in self._stopped and value.type.is_float:
             value = g.stop_gradient(value)  # The backward op cannot see into a sub-block.
         elif value in self._names and value.type is not g.BUNDLE:
@@ -178,7 +184,7 @@ class Tracer:
         return self.provenance.origin
 
     def run(self, op: Operator, site: Site) -> None:
-        """If it fails, `self.origin` is left at the op at fault."""
+        """Trace one op. If that fails, `self.origin` is left at the op at fault."""
         outer = self.provenance
         self.provenance = Provenance(Origin(op.type, desc_of(op).source), site, marked_traits(op))
         with g.originating(self.provenance):
@@ -204,7 +210,7 @@ class Tracer:
             self._stopped = outer
 
     def run_block(self, block: Block) -> None:
-        """Its ops take the place in the schedule of the op that owns it."""
+        """Trace a sub-block. Its ops get the site of the op that owns it."""
         settings, (owner, site, _) = self.settings, self.provenance
         for op in block.ops:
             if role_of(op) is Role.OPTIMIZE and not settings.training:
@@ -266,7 +272,7 @@ class Tracer:
 def _sources_that_matter(
     program: Program, fetches: Collection[str], settings: Settings
 ) -> set[str]:
-    """`append_backward` offers the gradient of every variable. Return those where it is read."""
+    """Return the variables whose gradient something reads. `append_backward` offers them all."""
     ops = [op for block in program.blocks for op in block.ops]
     read = {*fetches, *(name for op in ops for name in op.input_arg_names)}
     read.update(x.name for x in program.list_vars() if x.persistable)
@@ -286,7 +292,7 @@ def _unscaled(raw: Value, scale: Value | None, dtype: g.DType) -> Value:
 
 @rule(ALIAS_OP)
 def _alias(tracer: Tracer, op: Operator) -> None:
-    """An update's operands and results stay the very values that passes know them as."""
+    """Give a value a second name without a new node, so that passes still recognize it."""
     (source,), (name,) = desc_of(op).inputs["X"], desc_of(op).outputs["Out"]
     tracer.versions[name] = (tracer.read(source),)
 
@@ -298,7 +304,7 @@ def _rekey(tracer: Tracer, op: Operator) -> None:
 
 @rule("cast")
 def _cast(tracer: Tracer, op: Operator) -> None:
-    """A gradient that is widened is still that gradient."""
+    """Trace a cast, and remember that a widened gradient is still that gradient."""
     source = tracer.read(desc_of(op).inputs["X"][0])
     tracer._apply(op)
     result = tracer.read(desc_of(op).outputs["Out"][0])

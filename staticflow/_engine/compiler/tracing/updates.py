@@ -71,7 +71,7 @@ class _Update:
         self._tracer.write_results(op, results)
 
     def _results(self, inputs: Slots) -> Slots:
-        """Weights of one type are updated alike, so the rule is traced once and then copied."""
+        """Apply the update rule. It is traced once for each type of weight, and then copied."""
         definition, known = lookup(self._op.type), self._tracer.update_rules
         assert definition
         attrs = {name: self._attrs[name] for name in definition.attributes if name in self._attrs}
@@ -116,7 +116,7 @@ class _Update:
             self._grad, attrs["with_decay"] = self._bare_grad, True
 
     def _pause(self) -> None:
-        """In a run that evaluates, the state sees neither a rate nor a penalty."""
+        """Make the rate and the penalty vanish from the state in runs that only evaluate."""
         trains = self._tracer.trains
         if self._grad is not self._bare_grad:
             self._grad = g.where(trains, self._grad, self._bare_grad)

@@ -27,7 +27,7 @@ from staticflow._engine.graph.reference import evaluate_function
 from staticflow._engine.graph.types import BOOL, FLOAT32, TensorType, wide
 
 HIDING = -1e4
-"""A mask of this or less hides a key. Its score is taken to be too small to make up for that."""
+"""An added mask of this or less hides a key: no score is taken to be large enough to offset it."""
 LOWEST = -3.4028234663852886e38
 
 
@@ -109,9 +109,10 @@ class Attention(Bundle):
 
 @dataclass(frozen=True)
 class AttentionGradient(Bundle):
-    """Takes the gradient of the mixed values, both results of `forward`, and its operands.
+    """The gradients of the query, the key and the value, and if asked of the masked scores.
 
-    It gives the gradients of the query, the key and the value, and then that of the masked scores.
+    The operands are the gradient of the mixed values, both results of `forward`, and the operands
+    of `forward`.
     """
 
     forward: Attention
@@ -137,7 +138,7 @@ class AttentionGradient(Bundle):
         return [reshape(x, type.shape) for x, type in zip(filter(None, found), types, strict=True)]
 
     def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
-        """Higher derivatives hold all the scores."""
+        """Differentiate the unfused formula, so higher derivatives hold all the scores."""
         operands = list(map(identity, bundle.operands))
         results = self._spelled_out(*operands)
         found = gradients([results[i] for i in grads], list(grads.values()), operands)

@@ -64,7 +64,7 @@ class Cond(ControlFlow):
         return Restriction(smaller, [0, *[i + 1 for i in inputs]], results)
 
     def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
-        """The chosen branch computes again what its gradient needs."""
+        """Return the gradients from a second Cond, whose branches recompute what they need."""
         flag, *captures = bundle.operands
         seeds = [placeholder(grad.type) for grad in grads.values()]
         inner = [
@@ -162,9 +162,10 @@ class While(ControlFlow):
         return Restriction(While(body), inputs, outputs)
 
     def pull_back(self, grads: Mapping[int, Value], bundle: Value) -> Gradients:
-        """Memory is planned before the turns are known, so they are undone a stretch at a time.
+        """Return the gradients by undoing the loop, a stretch of turns at a time.
 
-        Each stretch is replayed from the checkpoint before it, and differentiated as a scan.
+        Memory is planned before the turns are known, so they cannot all be kept. Each stretch is
+        replayed from the checkpoint before it, and differentiated as a scan.
         """
         operands, count, turns = bundle.operands, self.carries, results_of(bundle)[1]
         captures = operands[count:]

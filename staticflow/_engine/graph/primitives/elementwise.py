@@ -32,7 +32,7 @@ CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
 
 class Elementwise(Primitive):
     kinds: ClassVar[str] = "fiu"
-    """The NumPy dtype kinds that it accepts."""
+    """The kinds of NumPy dtype that the primitive accepts."""
 
     def infer(self, *operands: TensorType) -> TensorType:
         first = operands[0]
@@ -79,7 +79,7 @@ class StopGradient(Identity):
 
 
 class Fence(Identity):
-    """No work is merged across it, or moved past it. That keeps the order that saves memory."""
+    """An identity that work never merges across or moves past. It keeps orders that save memory."""
 
 
 class Contiguous(Identity):
@@ -88,7 +88,10 @@ class Contiguous(Identity):
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Floats truncate to integers and saturate, with NaN as 0. 16 bits are reached via float32."""
+    """Converts to `dtype`.
+
+    Floats truncate to integers and saturate, with NaN as 0. 16 bits are reached via float32.
+    """
 
     dtype: DType
 
@@ -224,7 +227,7 @@ class Mul(Elementwise):
 
 
 class Div(Elementwise):
-    """Integers truncate towards zero."""
+    """Divides. A quotient of integers is truncated towards zero."""
 
     def reference(self, a: Array, b: Array) -> Any:
         if a.dtype.kind == "f":
@@ -254,7 +257,7 @@ class Pow(FloatFunction):
 
 
 class Maximum(Elementwise):
-    """NaN propagates. A tie's gradient goes to the second operand, as in Paddle."""
+    """The larger operand, or NaN. A tie's gradient goes to the second, as in Paddle."""
 
     kinds = "fiub"
     reference = np.maximum
@@ -379,7 +382,10 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 
 
 def power(base: Operand, exponent: Operand) -> Value:
-    """A small exponent that is given as a number costs multiplications, a division or a root."""
+    """Return `base ** exponent`.
+
+    A small exponent that is given as a number costs multiplications, a division or a root.
+    """
     if not isinstance(base, Value) or isinstance(exponent, Value) or exponent not in CHEAP_POWERS:
         return Pow().of(base, exponent)
     if abs(exponent) == 0.5:

@@ -14,7 +14,10 @@ from staticflow._engine.graph.types import TensorType
 
 
 class HostFunction(Bundle):
-    """A subclass is a frozen dataclass with `result_types` and `compute`. It has no gradient."""
+    """A function that Python computes during a run. It has no gradient.
+
+    A subclass is a frozen dataclass with `result_types` and `compute`.
+    """
 
     compute: ClassVar[Callable[..., Sequence[Any]]]
     """(*operand arrays) -> result arrays. It must neither change nor keep its operands."""

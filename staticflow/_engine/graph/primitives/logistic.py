@@ -35,7 +35,10 @@ class Softplus(Composite):
 
 
 class BinaryCrossEntropy(Composite):
-    """It and its gradient stay finite where the probability is 0 or 1. The label gets none."""
+    """A loss that, like its gradient, stays finite at probabilities 0 and 1.
+
+    The label gets no gradient.
+    """
 
     def reference(self, p: Array, label: Array) -> Any:
         yes, no = (np.maximum(x, _LOWEST_LOGARITHM) for x in (np.log(p), np.log1p(-p)))

@@ -159,7 +159,7 @@ class Window(NamedTuple):
     dilation: int = 1
 
     def stops(self, length: int) -> int:
-        """Count the places that it takes on an axis of this length."""
+        """Count the positions at which the window stops on an axis of this length."""
         extent = (self.size - 1) * self.dilation + 1
         if min(self.size, self.stride, self.dilation) < 1:
             raise ValueError(f"a window's size, stride and dilation must be positive: {self}")
@@ -181,7 +181,10 @@ def _taps(windows: Sequence[Window], shape: Shape) -> Iterable[tuple[Any, Any]]:
 
 @dataclass(frozen=True)
 class Unfold(Rearrangement):
-    """Each windowed axis counts the window's stops, and a new last axis runs within it."""
+    """A view of the sliding windows of a tensor.
+
+    Each windowed axis counts the window's stops, and a new last axis runs within it.
+    """
 
     windows: tuple[Window, ...]
 

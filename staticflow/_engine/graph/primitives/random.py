@@ -115,7 +115,7 @@ class StochasticCast(Elementwise):
 
     SMALLEST_NORMAL: ClassVar = 2.0**-14
     SUBNORMAL_STEP: ClassVar = 2.0**-24
-    """Of float16, whose smallest numbers are evenly spaced. Those of bfloat16 are float32's."""
+    """The spacing of float16's smallest numbers. bfloat16 has float32's range, and needs none."""
 
     @property
     def dropped_bits(self) -> int:

@@ -32,7 +32,7 @@ def value_range(dtype: DType) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Reduce(Primitive):
-    """The reduced axes stay, with size 1."""
+    """Combines the elements along `axes`, which stay in the result with size 1."""
 
     axes: tuple[int, ...]
     combine: ClassVar[Elementwise]
@@ -68,7 +68,7 @@ class Sum(Reduce):
 
 
 class Extremum(Reduce):
-    """Every tie gets the whole gradient, as in Paddle."""
+    """A maximum or a minimum. Every tie gets the whole gradient, as in Paddle."""
 
     def vjp(self, grad: Value, out: Value, x: Value) -> tuple[Value]:
         return (where(equal(x, out), grad, 0),)

@@ -40,7 +40,7 @@ def residues_of(size: int, taps: int, stride: int, dilation: int, before: int) -
 
 
 def without_padding(residue: Residue, outputs: int) -> Iterator[Residue]:
-    """Cut it where taps begin or cease to meet one of the `outputs`, and keep those that do."""
+    """Split a residue so that no tap of any part reads outside the `outputs`."""
     inputs, taps, dilation, first = residue
     reads = [first + tap * dilation for tap in range(taps.length)]
     edges = {min(max(edge - read, 0), inputs.length) for read in reads for edge in (0, outputs)}

@@ -152,9 +152,10 @@ class Scan(ControlFlow):
 
 
 def _without_subnormals(grad: Value, before: Value) -> Value:
-    """A fading gradient sticks at the smallest subnormal, where arithmetic is many times slower.
+    """Set the subnormal elements of a carried gradient to 0.
 
-    That of a table, of which a turn multiplies only some rows, is not worth a pass.
+    A fading gradient would stick at the smallest subnormal, where arithmetic is many times slower.
+    A table's gradient, of which a turn multiplies only some rows, is not worth the pass.
     """
     steps = ancestors([grad], stop=Earlier(before.serial))
     sizes = [x.type.size for x in steps if isinstance(x.primitive, Mul | Div | Contract)]

@@ -11,7 +11,7 @@ from staticflow._engine.graph.types import TensorType
 
 
 class ConvTranspose(InputGradient):
-    """Multiplies no padding, which would turn an infinite weight into NaN at the borders."""
+    """An InputGradient that multiplies no padding, so infinite weights give no NaN at borders."""
 
     def reference(self, y: Array, w: Array) -> Array:
         conv = self.conv

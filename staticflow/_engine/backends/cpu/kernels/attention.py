@@ -21,7 +21,7 @@ from staticflow._engine.loops.views import Dim, Stack, View
 from staticflow._engine.sizes import per_shape
 
 WANTED_CHUNKS = 16
-"""The gradient's queries are split until there are so many. That orders sums, so it is fixed."""
+"""Chunks into which the gradient's queries are split. The count orders sums, so it is fixed."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class AttentionKernel(StandaloneKernel):
 @dataclass(frozen=True)
 class GradientKernel(AttentionKernel):
     given: tuple[Strides, ...]
-    """Of the gradient of the mixed values, and of the forward kernel's results."""
+    """The strides of the incoming gradient, and of the forward kernel's results."""
     splits: int
 
     @property
@@ -79,7 +79,10 @@ def lower_attention(loops: Loops, node: Value, operands: Sequence[View]) -> list
 
 
 def lower_attention_gradient(loops: Loops, node: Value, operands: Sequence[View]) -> list[View]:
-    """Each split of the queries has its own sums for the keys and the values."""
+    """Lower attention's gradient to one kernel, and add up the partial results of its splits.
+
+    Each split of the queries has its own sums for the keys and the values.
+    """
     assert isinstance(node.primitive, g.AttentionGradient)
     operands = [loops.distinct_in_memory(x) for x in operands]
     problem, (query, key, value) = _problem(node.primitive.forward, operands[3:]), operands[3:6]
@@ -105,7 +108,10 @@ def _splits(batches: int, blocks: int) -> int:
 
 
 def _rows_like(view: View) -> Shape:
-    """Keep the layout, so that joining the heads again is free, but with whole rows."""
+    """Return the view's order of axes, but with the last axis innermost.
+
+    Keeping the layout makes it free to join the heads again.
+    """
     last = len(view.shape) - 1
     return (*[axis for axis in view.order if axis != last], last)
 

@@ -26,7 +26,7 @@ class Loop(NamedTuple):
 
 
 def blocked_loops(sizes: Shape, accesses: Collection[Shape]) -> list[Loop] | None:
-    """Return loops whose innermost few cover whole lines of every access, or None if all is well.
+    """Return loops whose innermost few use whole cache lines, or None if no blocking is needed.
 
     The iterations must be independent of each other. An access is a stride for each of `sizes`.
     """

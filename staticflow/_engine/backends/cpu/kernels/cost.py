@@ -23,19 +23,21 @@ from staticflow._engine.loops.views import Buffer, Dims
 # Fitted to the kernels of real-size models on an x86 processor with AVX2. To check them, run
 # `python -m tools.benchmark.predictions --kernels`. No choice of a kernel depends on them.
 CYCLES_FOR_A_BYTE = 0.07
-"""Of a tensor that passes from one task to another."""
+"""The cycles for each byte of a tensor that passes from one task to another."""
 _CYCLES_FOR_A_CALL = 1400
 _CYCLES_FOR_A_VECTOR = 0.63
 _CYCLES_FOR_A_MISS = 60
-"""Of a row that is looked up in a table beyond the core's own cache."""
+"""The cycles to look up a row in a table that does not fit in the core's own cache."""
 _FLOPS_IN_A_LANES_CYCLE = 4
 
 
 class _Family(NamedTuple):
+    """The fitted costs of one kind of kernel."""
+
     arithmetic: float
-    """Its cycles as a multiple of those at the peak rate, or of a product's tiles and packing."""
+    """The family's cycles over those at the peak rate, or for a product over its estimate."""
     byte: float = 0.12
-    """The cycles for a byte of its arguments."""
+    """The cycles for each byte of a kernel's arguments."""
 
 
 _OTHERS = _Family(4 / 3)
@@ -119,7 +121,7 @@ def bytes_touched(call: Call) -> int:
 
 
 def cycles_by_site(routine: Routine, target: Target) -> Iterator[tuple[g.Site, float]]:
-    """Predict the time on one core. Host calls and fallbacks count nothing.
+    """Predict each site's cycles on one core. Host calls and fallbacks count nothing.
 
     A while loop turns once. A kernel's traffic is shared among its ops by their arithmetic.
     """

@@ -37,7 +37,7 @@ MIN_CHANNELS = 8
 MAX_TAPS = 81
 MAX_STRIDE = 4
 MAX_REACH = 80
-"""Of a filter along a row. The blocks of pixels that meet a border each have their own code."""
+"""The longest span of a filter along a row. Each block that meets a border has its own code."""
 BLOCK = 8
 MIN_CHUNK_SIZE = 1 << 13
 CHUNKS_PER_THREAD = 8
@@ -107,14 +107,14 @@ class _Block(NamedTuple):
     """Some output pixels of one row."""
 
     first: Index
-    """Among all pixels."""
+    """The number of the block's first pixel, among all output pixels."""
     size: int
     terms: list[tuple[Pointer | None, list[tuple[int, int]]]]
     """Each input pixel, or None for padding, with the (output, tap) pairs that read it."""
     coming: list[Pointer]
     """Pixels to fetch ahead: those of the next blocks that no earlier row has read."""
     inside: Index
-    """How many of its pixels exist."""
+    """How many of the block's pixels lie inside the row."""
 
 
 def _blocks(
@@ -185,7 +185,10 @@ def _along_row(
 def _along_open_row(
     frame: KernelFunction, across: Axis, rows: dict[int, Matrix], zeros: Pointer, first: Index
 ) -> Iterator[_Block]:
-    """Any block may meet a border, so each tests its inputs. The last pixels go in small blocks."""
+    """Yield the blocks of a row whose length is open.
+
+    Any block may meet a border, so each tests its inputs. The last pixels go in small blocks.
+    """
     f, full = frame.function, BLOCK // across.spacing * across.spacing
     whole = across.outputs // full * full
     for begin, end, size in (0, whole, full), (whole, across.outputs, across.spacing):
@@ -209,7 +212,7 @@ def _read(frame: KernelFunction, pixel: Pointer | None, channel: Index, count: i
 
 @dataclass(frozen=True)
 class Depthwise(RowKernel):
-    """Takes the images, and filters as [tap, channel]."""
+    """A depthwise convolution. Its operands are the images, and filters as [tap, channel]."""
 
     geometry: Geometry
 
@@ -256,7 +259,10 @@ class Depthwise(RowKernel):
 
 @dataclass(frozen=True)
 class DepthwiseGradient(StandaloneKernel):
-    """Takes the images and the outputs' gradient, and gives [chunk, tap, channel]."""
+    """The gradient of depthwise filters, as partial sums of shape [chunk, tap, channel].
+
+    Its operands are the images and the outputs' gradient.
+    """
 
     geometry: Geometry
 
@@ -265,7 +271,7 @@ class DepthwiseGradient(StandaloneKernel):
         return self.geometry.flops
 
     def chunks(self, threads: int) -> int:
-        """They order the sums, so the threads have no say."""
+        """Count the chunks. They order the sums, so the thread count must not change them."""
         rows, most = self.geometry.rows, max(self.geometry.size // (8 * MIN_CHUNK_SIZE), 1)
         return ceil_div(rows, ceil_div(rows, min(most, MAX_PARTIALS)))
 

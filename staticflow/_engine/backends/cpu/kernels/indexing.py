@@ -29,14 +29,17 @@ _MIN_CHUNK_SIZE, _MIN_CHUNK_WIDTH = 1 << 15, 128
 
 @dataclass(frozen=True)
 class FindLast(StandaloneKernel):
-    """Goes backwards through the index, with a hash table of the positions that came last."""
+    """For each index, finds the last position that holds the same index.
+
+    It goes backwards through the indices, with a hash table of the positions that came last.
+    """
 
     count: int
     rows: int
     buckets: int
-    """A power of two."""
+    """The size of the hash table, which is a power of two."""
     shift: int
-    """Leaves as many bits of a hash as choose a bucket."""
+    """The right shift that turns a hash into a bucket's number."""
     flops = 0
 
     def __str__(self) -> str:
@@ -69,7 +72,10 @@ class FindLast(StandaloneKernel):
 
 @dataclass(frozen=True)
 class WriteRows(StandaloneKernel):
-    """Chunks divide the columns, so that the writes to one element stay in order."""
+    """Writes rows into a table, in place.
+
+    Chunks divide the columns, so that the writes to one element stay in order.
+    """
 
     count: int
     rows: int

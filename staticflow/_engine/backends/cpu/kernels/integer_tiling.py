@@ -11,7 +11,7 @@ from staticflow._engine.loops.loop_ops import Product, ceil_div, round_up
 from staticflow._engine.sizes import per_shape
 
 BLOCK_BYTES = 160 * 1024
-"""A block of b, sized to stay in a small L2 cache while the rows of a pass by."""
+"""The size of a block of b, which stays in a small L2 cache while the rows of a pass by."""
 MAX_BLOCK_ROWS = 256
 MIN_CHUNK_PRODUCTS = 1 << 19
 CHUNKS_PER_THREAD = 4

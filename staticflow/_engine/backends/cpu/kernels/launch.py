@@ -1,4 +1,4 @@
-"""Parts a kernel into its code, which serves many shapes, and the sizes that it is called with."""
+"""Splits a kernel into its code, which serves many shapes, and the sizes that it is called with."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Launch:
         if is_open(kernel):
             kernel = substituted(kernel, lambda number: f"argument {self._positions[number]}")
         self.key = repr(kernel)
-        """Determines the code."""
+        """The kernel without its open numbers. Launches with equal keys share their code."""
         self.sizes: tuple[Any, ...] = tuple(
             x if isinstance(x, Size) else _as_word(x) for x in self._positions
         )
 
     def scratch_bytes(self, code: int) -> int:
-        """Ask the loaded kernel, which only knows that once it has its sizes."""
+        """Ask the loaded kernel how much scratch memory it needs for this launch's sizes."""
         return _asked(code, (0,) * self._positions.first + self.sizes)
 
 

@@ -26,13 +26,16 @@ Axes = Sequence[int]
 
 MIN_SLICE_DEPTH = 256
 SMALL_RESULT = 1 << 16
-"""A result with fewer elements gives too few chunks, so the sum is sliced as well."""
+"""A result with fewer elements than this gives too few chunks, so its sum is sliced as well."""
 _TRANSPOSING = 4
-"""In cycles for an element of a result whose last axis is not innermost, as readers want it."""
+"""The extra cycles for each element of a result whose last axis is not innermost."""
 
 
 class Orientation(NamedTuple):
-    """Both views span all the axes: the result's, and then the summed ones."""
+    """The role that each axis of a contraction has in a matrix product.
+
+    Both views span all the axes: the result's, and then the summed ones.
+    """
 
     a: View
     b: View
@@ -64,7 +67,10 @@ class Orientation(NamedTuple):
 def best_orientation(
     a: View, b: View, are_weights: tuple[bool, bool], axes: Sequence[Axes], target: Target
 ) -> Orientation:
-    """The `axes` are those of a alone, those of b alone, and the summed ones."""
+    """Choose the cheapest way to compute a contraction as a matrix product.
+
+    The `axes` are those of a alone, those of b alone, and the summed ones.
+    """
     layouts = tuple([x._replace(base=Counting(), offset=0) for x in (a, b)])
     is_swapped, roles = _cheapest_orientation(layouts, are_weights, tuple(map(tuple, axes)), target)
     return Orientation(b, a, *roles) if is_swapped else Orientation(a, b, *roles)

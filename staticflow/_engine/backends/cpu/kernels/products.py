@@ -80,7 +80,7 @@ def lower_contraction(loops: Loops, op: g.Contract, a: View, b: View, target: Ta
 def _with_repeated_axis(
     loops: Loops, op: g.Contract, a: View, b: View, target: Target, in_a: bool
 ) -> View:
-    """Only a matrix product rounds its sums on the way, so make a matrix of a vector."""
+    """Lower a vector's product as a matrix's, since only that kernel rounds its running sums."""
     letter = next(x for x in string.ascii_letters if x not in op.left + op.right)
     if in_a:
         op, a = replace(op, left=letter + op.left), a.broadcast((2, *a.shape))
@@ -91,7 +91,11 @@ def _with_repeated_axis(
 
 
 def _with_convertible_a(loops: Loops, choice: Orientation) -> Orientation:
-    """The kernel widens a 16-bit a by the vector. Windows would have it do so over and over."""
+    """Convert a 16-bit a to float32 beforehand, where the kernel would do that slowly.
+
+    The kernel widens adjacent elements a vector at a time, and would widen overlapping windows over
+    and over.
+    """
     a, factor = choice.a, choice.unsliced.a
     if not g.is_half(a.dtype):
         return choice
@@ -124,7 +128,10 @@ def _is_weight(loops: Loops, b: View) -> bool:
 
 
 def _is_worth_packing_once(choice: Orientation, target: Target) -> bool:
-    """Packed panels double the weight's memory, and under many rows they save next to nothing."""
+    """Whether to keep a packed copy of the weight b between runs.
+
+    The copy doubles the weight's memory, and saves next to nothing if a has many rows.
+    """
     product = choice.unsliced
     if expected(choice.b.distinct) < MIN_PACKED_SIZE:
         return False
@@ -137,7 +144,7 @@ def _is_worth_packing_once(choice: Orientation, target: Target) -> bool:
 
 
 def _with_packed_b(loops: Loops, product: Product, b: View, target: Target) -> tuple[Product, View]:
-    """Lay all of a fixed b out as the kernel otherwise does, block by block, in every run."""
+    """Pack the whole of a fixed b once, where the kernel would pack its blocks in every run."""
     width, ((columns, step),) = panel_width(product, b.dtype, target), product.b.free
     batch = [(size if stride else 1, stride) for size, stride in product.b.batch]
     whole, ragged = divmod(columns, width)
@@ -158,7 +165,10 @@ def _with_packed_b(loops: Loops, product: Product, b: View, target: Target) -> t
 
 
 def _multiply_and_sum(loops: Loops, a: View, b: View, summed: Axes) -> View:
-    """Without reuse in both operands a tile gains nothing: matvecs, depthwise filters."""
+    """Lower a contraction to an elementwise product and a sum.
+
+    That suits matvecs and depthwise filters: without reuse in both operands, a tile gains nothing.
+    """
     # With one term, either way gives the same bits, so the sizes need not stay in this order.
     has_one_term = all(a.shape[axis] == 1 for axis in summed)
     large = max(a, b, key=lambda view: expected(view.distinct) if has_one_term else view.distinct)

@@ -52,11 +52,11 @@ class Kernel:
     tiling: Tiling | None = None
     blocks: Blocks | None = None
     own_chunks: int = 0
-    """Those of a first statement that has loops of its own."""
+    """The number of chunks, if the first statement has loops of its own."""
 
     @property
     def arguments(self) -> int:
-        """Count the addresses that it is given."""
+        """Count the addresses that the kernel is called with."""
         return 1 + max((x.argument for x in _memory_in(self.statements)), default=-1)
 
     @property
@@ -118,7 +118,7 @@ def _along(statement: Statement, loops: Sequence[Loop]) -> Statement:
 
 
 def relative_cost(operation: Operation) -> int:
-    """Return its cost, counted in additions."""
+    """Return the operation's cost, counted in additions."""
     if isinstance(operation, Series):
         return operation.count * (1 + _MEMORY_COST)
     otherwise = _LIBRARY_CALL_COST if isinstance(operation, g.LibraryFunction) else 1

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 
 class OwnLoops(Standalone):
-    """A subclass is a frozen dataclass, whose `repr` determines its code.
+    """An operation that emits its own loops.
 
-    Its `str` is a short description for profiles.
+    A subclass is a frozen dataclass. Its `repr` determines its code, and its `str` is a short
+    description for profiles.
     """
 
     @abstractmethod
@@ -28,7 +29,7 @@ class OwnLoops(Standalone):
         """Count the parts that threads may take in any order. The count must change no bit."""
 
     def elements_touched(self, size: int) -> int:
-        """Count those that it reads or writes, of an argument of this size."""
+        """Count the elements that the kernel reads or writes in an argument of this size."""
         return size
 
 
@@ -38,7 +39,7 @@ def chunks_of(operation: OwnLoops, threads: int) -> int:
 
 
 class StandaloneKernel(OwnLoops):
-    """It stores its result itself."""
+    """A kernel that stores its result itself, so that nothing is fused after it."""
 
     @abstractmethod
     def emit(
@@ -48,7 +49,10 @@ class StandaloneKernel(OwnLoops):
 
 
 class RowKernel(OwnLoops):
-    """It has `columns`, and hands each row of its result to the statements that follow it."""
+    """A kernel that hands each row of its result to the statements that are fused after it.
+
+    A subclass has `columns`, the length of such a row.
+    """
 
     @abstractmethod
     def emit(

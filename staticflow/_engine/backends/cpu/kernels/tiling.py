@@ -22,16 +22,16 @@ MAX_UNPACKED_ROWS = 16
 MAX_UNBLOCKED_DEPTH = 1024
 BLOCK_DEPTH = 384
 MAX_SUMS_BYTES = 2 << 20
-"""Of the unfinished sums of a deep product, which wait in the shared cache."""
+"""The limit on a block's unfinished sums in a deep product, which wait in the shared cache."""
 MAX_BLOCK_ROWS = 264
 MIN_CHUNK_PRODUCTS = 1 << 17
 CHUNKS_PER_THREAD = 4
 FMAS_IN_FLIGHT = 11
 """Independent sums that keep two FMA units busy."""
 SLICE_MULTIPLE = 8
-"""Of the terms in a slice of a sum over one axis."""
+"""When a sum over one axis is sliced, a slice's count of terms is a multiple of this."""
 TYPICAL_SIZE = 384
-"""What tiles are chosen for where a size is open. Every tile divides it."""
+"""The size for which tiles are chosen where the real one is open. Every tile divides it."""
 
 # In cycles for an element, which comes from beyond the L2 cache.
 _PACKING_A, _PACKING_B, _READING_A = 0.7, 0.7, 0.1
@@ -56,10 +56,10 @@ class Tiling(NamedTuple):
     group_columns: int
     """How many of a block's columns are packed at once, to stay in the L2 cache."""
     run: int
-    """Terms that are evenly spaced in a, or 0 if all are."""
+    """The length of a run of terms that are evenly spaced in a, or 0 if all are."""
     packs_a: bool
     packing: Packing | None
-    """Of b, unless it is read where it lies."""
+    """How b is packed, or None if it is read where it lies."""
     is_blocked: bool
     """Whether a slice may have several blocks of terms."""
     is_batch_inner: bool = False
@@ -148,7 +148,10 @@ def _is_read_in_place(product: Product, dtype: DType, tile_columns: int) -> bool
 
 
 def choose_tiling(product: Product, a_dtype: DType, target: Target, threads: int) -> Tiling:
-    """Only the blocks follow open sizes, so that one kernel serves them all."""
+    """Choose the register tile, the packing and the blocks of a product.
+
+    Only the blocks depend on open sizes, so that one kernel serves all shapes.
+    """
     dtype = wide(a_dtype)
     a, columns, lanes = product.a, _typical(product.columns), target.lanes(dtype)
     tile_rows, vectors = _tile_of(product, lanes, target)
@@ -204,7 +207,7 @@ def _blocks(
 
 
 def _with_least_packing(tiling: Tiling, product: Product, dtype: DType, threads: int) -> Tiling:
-    """Each chunk packs its operands anew, so take the largest that keep all threads busy."""
+    """Take the largest blocks that keep all threads busy, since each packs its operands anew."""
     width, others = tiling.tile_columns, product.slices * product.batches
 
     def sizes(total: int, multiple: int) -> set[int]:

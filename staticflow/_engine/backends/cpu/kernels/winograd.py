@@ -47,13 +47,13 @@ if TYPE_CHECKING:
 
 
 MAX_GROUP = 32
-"""The filters whose products are kept at once."""
+"""The most filters whose products are kept at once."""
 CHANNELS_AHEAD = 4
 FEW_TILES, MANY_TILES = 24, 56
 MAX_GRADIENT_GROUP = 128
 MAX_SMALL_GROUPS = 128
-"""Channels and filters together whose sums stay near the core."""
-# These two order the sums of the filter's gradient, so they depend on nothing.
+"""The most channels plus filters whose sums stay in the core's own caches."""
+# These two order the sums of the filter's gradient, so no processor or thread count changes them.
 WANTED_CHUNKS = 16
 MIN_SLICE_TILES = 128
 
@@ -109,7 +109,7 @@ class _Reader:
         return self._first.at(((image * shape[1] + top) * shape[2] + left) * shape[3]), top, left
 
     def share(self, first: Index, count: int, point: Index) -> Reg:
-        """Return where the part of some coming tiles starts that one point's product fetches."""
+        """Return the address in the coming tiles that the product for `point` prefetches from."""
         side, (_, _, width, channels) = self._grid.side, self._images.shape
         origin, _, _ = self._place(first + point // side * count // side)
         return origin.at(point % side % self._images.side * width * channels).address
@@ -219,7 +219,7 @@ class Convolution(RowKernel):
     outputs: Shape
     group: int
     block: int
-    """In tiles."""
+    """The number of tiles in a chunk."""
 
     @property
     def columns(self) -> int:
@@ -292,7 +292,10 @@ class Convolution(RowKernel):
 
 @dataclass(frozen=True)
 class Gradient(StandaloneKernel):
-    """Gives a gradient for each slice of the tiles. A last group overlaps the one before it."""
+    """The filter's gradient, as one partial sum for each slice of the tiles.
+
+    The last group of channels or filters overlaps the one before it.
+    """
 
     grid: Grid
     inputs: Images

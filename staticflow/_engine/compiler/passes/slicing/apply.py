@@ -13,7 +13,10 @@ from staticflow._engine.graph.seams import Seam, primitive_of_a_part
 def in_slices(
     flow: Dataflow, seams: Mapping[Value, Seam], parts: int, rounding: Mapping[Value, DType]
 ) -> Dataflow:
-    """A node in `rounding` rounds its partial sums to that dtype."""
+    """Compute each node of `seams` in `parts` slices.
+
+    A node in `rounding` rounds its partial sums to that dtype.
+    """
     slicer = _Slicer(flow, seams, parts, rounding)
     for node in flow.graph.nodes:
         slicer.add(node)
@@ -23,7 +26,10 @@ def in_slices(
 
 
 class _Slicer:
-    """Nodes wait, so that as many as possible share a turn, until a whole result is needed."""
+    """Rebuilds a graph with some nodes in slices. A turn computes one slice of several nodes.
+
+    Nodes wait until a whole result is needed, so that as many as possible share a turn.
+    """
 
     def __init__(
         self,
@@ -69,7 +75,7 @@ class _Slicer:
         return value in self._after_a_turn or (value in self._seams and value in self._waiting)
 
     def _fits(self, value: Value, axis: int | None) -> bool:
-        """Whether it comes in pieces along this axis."""
+        """Whether the value comes in pieces along this axis."""
         return axis is not None and value in self._seams and self._seams[value].result == axis
 
     def _ancestors(self, roots: Iterable[Value]) -> set[Value]:

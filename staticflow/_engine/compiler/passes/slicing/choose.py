@@ -64,7 +64,7 @@ def _mode(op: Operator) -> str:
 
 
 def _simple(node: Value) -> Value:
-    """Only simple primitives have seams. The gradient rules of composites have done their work."""
+    """Expand a composite, since only simple primitives can be sliced. Autodiff is done by now."""
     if not isinstance(node.primitive, g.Composite):
         return node
     expansion = g.Graph(node.operands, (node.primitive.expand(*node.operands),))

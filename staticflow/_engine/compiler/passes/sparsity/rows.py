@@ -75,11 +75,11 @@ class Lookups:
 
 
 class Sparsity:
-    """Answers questions about values, whose ancestors it visits once."""
+    """Finds which rows of a value a table's gradient touches. It visits each ancestor once."""
 
     def __init__(self) -> None:
         self._indices: dict[Value, frozenset[Value] | None] = {}
-        """Those that touch each value, or None if it does not follow from inputs row by row."""
+        """The indices that touch each value, or None if it is not computed row by row."""
         self._numbers: dict[Value, float] = {}
         self._read_whole: set[Value] = set()
         self._touched: dict[Lookups, Touched] = {}
@@ -100,7 +100,7 @@ class Sparsity:
         return self._numbers.get(value)
 
     def is_read_whole(self, lookups: Lookups) -> bool:
-        """Whether something visited so far needs their gradient as a whole table anyway."""
+        """Whether a node visited so far needs the gradient of these lookups as a whole table."""
         return not self._read_whole.isdisjoint(lookups.indices)
 
     def touched(self, lookups: Lookups) -> Touched:

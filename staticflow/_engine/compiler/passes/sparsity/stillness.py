@@ -64,7 +64,7 @@ class Stillness:
         return False
 
     def _passes(self, node: Value, x: Value, other: Value, target: Value | int) -> Condition:
-        """`x` is the target, and `other` is the number that has no effect on it in `node`."""
+        """Return the condition that `x` equals the target, and `other` is neutral in `node`."""
         neutral = int(isinstance(node.primitive, g.Mul | g.Div))
         return all_of([self.equals(x, target), self.equals(other, neutral)])
 

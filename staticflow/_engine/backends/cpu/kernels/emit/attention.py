@@ -56,7 +56,7 @@ class Problem(NamedTuple):
     features: int
     values: int
     operands: tuple[Strides, ...]
-    """Of the query, the key, the value and the masks."""
+    """The strides of the query, the key, the value and the masks."""
     changes_key: bool = False
     """Whether dropout has more scores to draw for than one key serves."""
 
@@ -69,7 +69,10 @@ class Problem(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """So many queries and keys make a block. That orders sums, so no processor has a say."""
+    """How the scores are cut: `down` by `across` blocks, of `rows` queries and `columns` keys.
+
+    The cut orders sums, so it is the same on every processor.
+    """
 
     rows: int
     columns: int
@@ -85,7 +88,10 @@ class Blocks(NamedTuple):
 
 
 class AttentionEmitter:
-    """Rows past the end of a tensor repeat its last one, and get no weight."""
+    """The base of the emitters for attention and for its gradient.
+
+    Rows past the end of a tensor repeat its last one, and get no weight.
+    """
 
     def __init__(
         self, problem: Problem, frame: KernelFunction, operands: Sequence[Pointer], batch: Index
@@ -213,7 +219,7 @@ class AttentionEmitter:
         return is_visible
 
     def _load_mask(self, mask: Matrix, into: Matrix, first_key: Reg) -> Reg:
-        """Return its largest element, or NaN."""
+        """Copy a block of the mask to scratch memory, and return its largest element, or NaN."""
         f, problem, columns = self.f, self.problem, self.blocks.columns
         largest, last = Variable(self.constant(-math.inf)), (self.blocks.across - 1) * columns
 
@@ -272,7 +278,7 @@ class AttentionEmitter:
         return count
 
     def fetch_ahead(self, panel: Index, key: Index) -> None:
-        """Ask for a little of the next block, whose rows lie too far apart to be foreseen."""
+        """Prefetch a part of the next block, whose rows lie too far apart for the processor."""
         row = self.first_key + key + self.blocks.columns
         panels = self.room[0] // self.tile.width
         for source, size in (self.key, self.problem.features), (self.value, self.problem.values):

@@ -25,7 +25,11 @@ from staticflow._engine.loops.loop_ops import round_up
 
 
 class Backward(AttentionEmitter):
-    """The incoming gradient is divided by each query's sum, so the powers serve as weights."""
+    """Emits one chunk of attention's gradient.
+
+    The incoming gradient is divided by each query's softmax sum, so the exponentials of the scores
+    serve as weights.
+    """
 
     def __init__(
         self, problem: Problem, frame: KernelFunction, operands: Sequence[Pointer], splits: int
@@ -37,7 +41,7 @@ class Backward(AttentionEmitter):
         self._grads = self.scratch(rows, problem.values)
         self._grads_across = self.scratch(problem.values, rows)
         self._means = self.scratch(1, rows)
-        """Of the gradients of each query's weights, weighted by those."""
+        """For each query, the mean of its weights' gradients, weighted by those weights."""
         self._powers, self._by_score = (self.scratch(columns, rows) for _ in range(2))
         self._by_query = self.scratch(problem.features, rows)
         self._by_key = self.scratch(keys, problem.features)
@@ -97,7 +101,7 @@ class Backward(AttentionEmitter):
         transpose(self._grads, self._grads_across, self.blocks.rows, problem.values, self.lanes)
 
     def _panel(self, panel: Index, result: Matrix | None) -> None:
-        """Find the powers and the gradients of the scores, and add up those of the queries."""
+        """Find a panel's exponentials and score gradients, and add to the queries' gradients."""
         problem, tile, lanes = self.problem, self.tile, self.lanes
         powers, by_score = self._powers.part(0, panel), self._by_score.part(0, panel)
         columns = self.score(panel, powers)

@@ -19,7 +19,7 @@ from staticflow._engine.loops.memory import CACHE_LINE, PAGE, STAGGER, footprint
 
 
 def pitch_for(count: Any, dtype: DType) -> Any:
-    """Return the elements that a block of so many takes up, for an int or an extent."""
+    """Return the room that `count` elements take with padding. `count` may be an extent."""
     nbytes = count * dtype.itemsize
     if isinstance(nbytes, int):
         return footprint(nbytes) // dtype.itemsize

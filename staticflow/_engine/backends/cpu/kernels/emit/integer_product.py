@@ -85,7 +85,11 @@ class IntegerProductEmitter:
                 self.epilogue.emit(outer, self.columns)
 
     def _multiply(self, method: ByteProduct, first: Index, stop: Index) -> None:
-        """Whatever the strip holds past a's terms meets zeros, and past a's rows is not read."""
+        """Multiply the rows of a from `first` to `stop` by this chunk's columns of b.
+
+        The rows are copied to a strip. What that holds past a's terms meets zeros, and what it
+        holds past a's rows is not read.
+        """
         f = self.f
         pitch = pitch_for(self.product.words * TERMS, method.a_dtype)
         strip = self.frame.reserve(self.height * pitch, method.a_dtype)

@@ -294,7 +294,7 @@ class ProductEmitter:
     def _operands_ahead(
         self, a_row: Pointer, row: Index, column: Index, start: Index
     ) -> list[tuple[Pointer, Index]]:
-        """Return what a tile fetches for later, each with its stride from term to term.
+        """Return the addresses that a tile prefetches, each with its stride from term to term.
 
         A narrow product uses each element so seldom that it would wait for memory half the time.
         """

@@ -39,7 +39,7 @@ from staticflow._engine.loops.views import coalesce
 MIN_STREAMED = 1 << 18
 """Elements of a tensor that is not likely to be in a core's own caches."""
 STREAM_AHEAD = 3072
-"""In bytes."""
+"""How many bytes ahead of its position a streamed tensor is prefetched."""
 MAX_UNROLLED = 4
 
 
@@ -85,7 +85,10 @@ def _is_streamed(sizes: g.Shape, strides: g.Shape) -> bool:
 
 
 class Rows:
-    """Values that are the same along a row are computed once, between the sweeps over it."""
+    """Emits the statements of a kernel, a row at a time.
+
+    Values that are the same along a row are computed once, between the sweeps over it.
+    """
 
     def __init__(self, kernel: Kernel, frame: KernelFunction, lanes: int) -> None:
         self.kernel, self.frame, self.f, self.lanes = kernel, frame, frame.function, lanes
@@ -215,7 +218,7 @@ class Rows:
         point.store_all([pair for pair in statements if not reduction_of(pair[1])])
 
     def _in_its_lanes(self, terms: Reg, position: Index, reduce: g.Reduce) -> Reg:
-        """Each term joins the same running sum whether or not the row's size is open."""
+        """Place terms in the lanes of the running sums, alike for an open and a fixed row size."""
         neutral = reduce.neutral(terms.dtype)
         if terms.lanes == self.lanes or isinstance(self.kernel.sizes[-1], int):
             return terms.padded(self.lanes, neutral)
@@ -247,7 +250,10 @@ class _Point:
         return self.rows.pointers[memory.argument].at(self._offset(memory.strides))
 
     def fetch_ahead(self, statements: Sequence[Statement]) -> None:
-        """The processor's own prefetching stops at each page, and lags behind much arithmetic."""
+        """Prefetch the large tensors that the statements stream through.
+
+        The processor's own prefetching stops at each page, and lags behind much arithmetic.
+        """
         kernel = self.rows.kernel
         size = math.prod(kernel.sizes)
         if not may_reach(size, MIN_STREAMED) or kernel.product:
@@ -356,7 +362,7 @@ class _Point:
             place.store(combine(place.load(), value.lane(i)))
 
     def store_all(self, statements: list[tuple[int, Statement]]) -> None:
-        """Store after all loads, because a result may share its memory with an operand."""
+        """Store the results. That follows all loads, since a result may overwrite an operand."""
         for i, statement in statements:
             if (store := statement.store) and not isinstance(statement.operation, AddInto):
                 value = self.values[Local(i)].splat(self.lanes if store.strides[-1] else 1)
@@ -379,7 +385,7 @@ class _Point:
 
 
 def spans_rows(kernel: Kernel, statement: Statement) -> bool:
-    """Whether it is a reduction that builds its result up in memory."""
+    """Whether the statement is a reduction that builds its result up in memory."""
     store = statement.store
     if store is None or reduction_of(statement) is None:
         return False

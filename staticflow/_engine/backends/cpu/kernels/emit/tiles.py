@@ -18,7 +18,7 @@ LINE = CACHE_LINE // FLOAT32.itemsize
 class Matrix(NamedTuple):
     first: Pointer
     pitch: int
-    """From row to row, in elements."""
+    """The distance from one row to the next, in elements."""
     step: int = 1
 
     def at(self, row: Index, column: Index = 0) -> Pointer:

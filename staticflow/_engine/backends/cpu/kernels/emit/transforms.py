@@ -16,7 +16,7 @@ Coefficients = Sequence[Sequence[float]]
 Square = list[list[Reg]]
 
 _PAIRS = {2: [1.0], 4: [0.625, 1.5]}
-"""By the side of the tile. Numbers around 1 round several times less than 1 and 2 do."""
+"""The positive points, by a tile's side. Points around 1 round several times less than 1 and 2."""
 
 
 class Transforms:
