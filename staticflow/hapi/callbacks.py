@@ -11,6 +11,7 @@ import numpy as np
 from staticflow._engine.formats.files import PathLike
 from staticflow._engine.program import builder
 from staticflow._engine.program.transaction import warn_user
+from staticflow._launcher import get_rank
 from staticflow.optimizer import lr
 from staticflow.tensor.arguments import as_choice, as_float, as_int
 
@@ -93,7 +94,7 @@ class ModelCheckpoint(Callback):
         self._save("final")
 
     def _save(self, name: str) -> None:
-        if self.save_dir:
+        if self.save_dir and not get_rank():
             path = os.path.abspath(os.path.join(self.save_dir, name))
             self.model.save(path)
             print(f"save checkpoint at {path}")
@@ -182,7 +183,7 @@ class EarlyStopping(_Watcher):
         self.stopped_epoch += 1
         if self._beats(value, self.best_value):
             self.best_value, self.wait_epoch = value, 0
-            if self.save_best_model and self.save_dir:
+            if self.save_best_model and self.save_dir and not get_rank():
                 self.model.save(os.path.join(self.save_dir, "best_model"))
         if self.wait_epoch >= self.patience:
             self.model.stop_training = True

@@ -17,7 +17,8 @@ from staticflow._engine.graph import Array
 from staticflow._engine.program import Parameter, builder
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.transaction import warn_user
-from staticflow._launcher import get_world_size
+from staticflow._launcher import get_rank, get_world_size
+from staticflow.distributed.groups import whole_job
 from staticflow.hapi import checkpoints
 from staticflow.hapi.callbacks import Callback, EarlyStopping, Logs, LRScheduler, ModelCheckpoint
 from staticflow.hapi.model_summary import summary
@@ -78,8 +79,6 @@ class Model:
             raise TypeError(f"loss must be a Layer or a function, not {type(loss).__name__}")
         if wrong := [x for x in as_list(metrics) if not isinstance(x, Metric)]:
             raise TypeError(f"a metric must be an instance of metric.Metric, not {wrong[0]!r}")
-        if optimizer is not None and get_world_size() > 1:
-            raise NotImplementedError("a Model trains in one process; for several ranks, use fleet")
         parts = self.network, Objective(loss, as_list(metrics)), optimizer
         precision = Precision.of(amp_configs)
         if MODE.is_static:
@@ -136,7 +135,7 @@ class Model:
             raise ValueError(f"batch_size must be one size or two, not {batch_size!r}")
         period = as_int("accumulate_grad_batches", accumulate_grad_batches, at_least=1)
         eval_freq, epochs = as_int("eval_freq", eval_freq, 1), as_int("epochs", epochs, 0)
-        loader = _loader(train_data, sizes[0], num_workers, shuffle, drop_last)
+        loader = _loader(train_data, sizes[0], num_workers, shuffle, drop_last, get_world_size())
         held_out = None if eval_data is None else _loader(eval_data, sizes[-1], num_workers)
         if (length := _length(loader)) and num_iters is not None:
             epochs = math.ceil(num_iters / length)
@@ -159,7 +158,7 @@ class Model:
             logs = self._epoch("train", itertools.islice(loader, left), tell, period)
             tell("on_epoch_end", epoch, logs)
             if held_out is not None and epoch % eval_freq == 0:
-                self._evaluate(held_out, None, tell)
+                self._evaluate(held_out, None, tell, must_agree=get_world_size() > 1)
             left = None if left is None else left - logs["step"] - 1
             if self.stop_training or left == 0:
                 break
@@ -272,7 +271,7 @@ class Model:
         steps: int | None = None,
     ) -> Callable[..., None]:
         """Return a function that calls one method of all the callbacks."""
-        if verbose and not any(isinstance(x, ProgBarLogger) for x in callbacks):
+        if verbose and not get_rank() and not any(isinstance(x, ProgBarLogger) for x in callbacks):
             callbacks = [ProgBarLogger(log_freq, verbose), *callbacks]
         params = {"batch_size": batch_size, "epochs": epochs, "steps": steps, "verbose": verbose}
         for callback in callbacks:
@@ -285,9 +284,13 @@ class Model:
 
         return tell
 
-    def _evaluate(self, loader: Any, limit: int | None, tell: Callable[..., None]) -> Logs:
+    def _evaluate(
+        self, loader: Any, limit: int | None, tell: Callable[..., None], must_agree: bool = False
+    ) -> Logs:
         tell("on_eval_begin", {"steps": _length(loader, limit), "metrics": self._metrics_name()})
         logs = self._epoch("eval", itertools.islice(loader, limit), tell)
+        if must_agree:  # Callbacks stop the training and change its rate by these.
+            logs = whole_job().broadcast_object("sharing a Model's evaluation", logs, 0)
         tell("on_eval_end", logs)
         return logs
 
@@ -330,12 +333,17 @@ def _specs(name: str, given: Specs) -> list[InputSpec]:
 
 
 def _loader(
-    data: Any, size: int, workers: int, shuffle: bool = False, drop_last: bool = False
+    data: Any,
+    size: int,
+    workers: int,
+    shuffle: bool = False,
+    drop_last: bool = False,
+    ranks: int = 1,
 ) -> Iterable[Any]:
     if isinstance(data, IterableDataset):
         return DataLoader(data, batch_size=size, drop_last=drop_last, num_workers=workers)
     if isinstance(data, Dataset):
-        order = DistributedBatchSampler(data, size, 1, 0, shuffle, drop_last)
+        order = DistributedBatchSampler(data, size, ranks, get_rank() % ranks, shuffle, drop_last)
         return DataLoader(data, batch_sampler=order, num_workers=workers)
     if not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
         raise TypeError(f"the data must be a Dataset or give batches, unlike {type(data).__name__}")

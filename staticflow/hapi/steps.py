@@ -15,6 +15,8 @@ from staticflow._engine.program import Program, Variable, global_scope
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.scope import store_of
 from staticflow.autograd import no_grad
+from staticflow.distributed import fleet, get_world_size
+from staticflow.distributed.parallel import DataParallel
 from staticflow.metric import Metric
 from staticflow.nn.layer import Layer
 from staticflow.static import InputSpec
@@ -107,6 +109,8 @@ class DynamicSteps:
     ) -> None:
         self._network, self._objective, self._optimizer = network, objective, optimizer
         self._precision = precision
+        if optimizer is not None and get_world_size() > 1 and not isinstance(network, DataParallel):
+            self._network = DataParallel(network)
         self.scaler = None if precision.level == "O0" else amp.GradScaler(**precision.scaling)
 
     def train(self, inputs: Sequence[Any], labels: Sequence[Any], update: bool) -> Outcome:
@@ -174,6 +178,8 @@ class StaticSteps:
                 if precision.level == "O1":
                     lists = static.amp.AutoMixedPrecisionLists(**precision.lists)
                     optimizer = static.amp.decorate(optimizer, lists, **precision.scaling)
+                if get_world_size() > 1:
+                    optimizer = fleet.distributed_optimizer(optimizer, fleet.DistributedStrategy())
                 with static.program_guard(self._training.program):
                     optimizer.minimize(_total(self._training.results.losses))
         self._initialise_new_state()

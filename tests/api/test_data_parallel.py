@@ -116,6 +116,27 @@ def averages_by_hand():
     return [x.grad.numpy() for x in model.parameters()]
 
 
+def fitted():
+    """Return the predictions, and the loss by which a callback would steer the training."""
+    network, watcher = classifier(), paddle.callbacks.EarlyStopping(verbose=0, patience=9)
+    specs = static.InputSpec([None, 5]), static.InputSpec([None, 1], "int64")
+    model, rows = paddle.Model(network, *specs), io.TensorDataset([X, LABELS])
+    model.prepare(paddle.optimizer.Momentum(0.1, 0.9, network.parameters()), nn.CrossEntropyLoss())
+    sizes = ROWS // dist.get_world_size(), len(X)
+    model.fit(rows, rows, sizes, epochs=2, verbose=0, callbacks=watcher)
+    return model.predict_batch([X]), watcher.best_value
+
+
+def fits_a_model():
+    return fitted()
+
+
+def fits_a_static_model():
+    programs = static.Program(), static.Program()
+    with static.program_guard(*programs), static.scope_guard(static.Scope()):
+        return fitted()
+
+
 def mistakes():
     rank, rows = dist.get_rank(), np.arange(ROWS)
     found = [
@@ -164,6 +185,8 @@ class RanksTest(unittest.TestCase):
         leaves_parameters_unused,
         shares_statistics_in_a_copy,
         averages_by_hand,
+        fits_a_model,
+        fits_a_static_model,
         trains_under_fluids_fleet,
     )
 
