@@ -38,7 +38,7 @@ _MAX_COMPILED = 8
 
 
 def strategy_for_calls() -> IpuStrategy | None:
-    return CALLS.registered or (CALLS.newest if isinstance(places.default, IPUPlace) else None)
+    return CALLS.newest if isinstance(places.default, IPUPlace) else CALLS.registered
 
 
 class IpuCalls:
@@ -69,7 +69,7 @@ class IpuCalls:
             if len(self._compiled) == _MAX_COMPILED:
                 del self._compiled[next(iter(self._compiled))]
             self._compiled[key] = _Compiled(self._function, traced, strategy, optimizer)
-        return self._compiled[key].run(variables_in(arguments))
+        return self._compiled[key].run(variables_in([*arguments[0], *arguments[1].values()]))
 
 
 def _trainer(strategy: IpuStrategy) -> Optimizer | None:
@@ -93,7 +93,7 @@ def _micro_batch(spec: Any, strategy: IpuStrategy) -> Any:
         math.prod(map(strategy.get_option, _FACTORS)),
         strategy.get_option("micro_batch_size"),
     )
-    rows, rest = divmod(spec.shape[0] or 0 if spec.shape else 1, count)
+    rows, rest = divmod((spec.shape[0] or 0) if spec.shape else 1, count)
     if rest or (wanted not in (1, rows) and count > 1):
         raise ValueError(
             f"to_static ({user_line()}): a tensor has shape {list(spec.shape)}, but a call takes "
@@ -120,7 +120,8 @@ class _Compiled:
     ) -> None:
         if strategy.enable_fp16 and (layer := layer_of(function)):
             layer.to(dtype=FLOAT16)
-        self.concrete = concrete = trace(function, arguments)
+        concrete = trace(function, arguments)
+        self._outputs = concrete.outputs
         main, self._scope = concrete.main_program, Scope()
         self._feeds = [x.name for x in concrete.feeds]
         self._fetches = variables_in(concrete.outputs)
@@ -131,14 +132,16 @@ class _Compiled:
         compiler = IpuCompiledProgram(main, self._scope, strategy)
         self._program = compiler.compile(self._feeds, self._fetches)
 
-    def run(self, tensors: Sequence[Variable]) -> Any:
-        feed = {name: np.asarray(x) for name, x in zip(self._feeds, tensors, strict=True)}
-        arrays = iter(Executor().run(self._program, feed, self._fetches))
+    def run(self, inputs: Sequence[Variable]) -> Any:
+        feed = {name: np.asarray(x) for name, x in zip(self._feeds, inputs, strict=True)}
+        arrays = Executor().run(self._program, feed, self._fetches)
+        pairs = zip(self._fetches, arrays, strict=True)
+        tensors = {x.name: tensor_of(np.asarray(array, order="C")) for x, array in pairs}
 
         def result(x: Any) -> Any:
-            return tensor_of(np.asarray(next(arrays), order="C")) if isinstance(x, Variable) else x
+            return tensors[x.name] if isinstance(x, Variable) else x
 
-        return map_leaves(result, self.concrete.outputs)
+        return map_leaves(result, self._outputs)
 
 
 def _append_training(

@@ -35,6 +35,7 @@ from staticflow.nn.layer import Layer
 from staticflow.static.input_spec import InputSpec
 from staticflow.static.inputs import data
 from staticflow.tensor import assign
+from staticflow.utils.nests import flatten
 
 LOG = logging.getLogger("staticflow.jit")
 
@@ -61,7 +62,8 @@ class ConcreteProgram:
 
 
 def variables_in(structure: Any) -> list[Variable]:
-    return [x for x in leaves(structure) if isinstance(x, Variable)]
+    """As in Paddle's files, a dict's come in the order of their keys."""
+    return [x for x in flatten(structure) if isinstance(x, Variable)]
 
 
 def layer_of(function: Function) -> Layer | None:

@@ -2,14 +2,16 @@
 
 import copy
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import staticflow as paddle
 from staticflow import inference, jit, nn
-from staticflow._engine.program.structures import leaves
 from staticflow.static import InputSpec
 from tests.support.converted import FUNCTIONS, INPUTS, Model, fine_tuned
 from tests.support.dynamic import DynamicTestCase
@@ -43,13 +45,14 @@ class FilesTest(DynamicTestCase):
         jit.save(layer, self.path, *args, **kwargs)
         return jit.load(self.path)
 
+    @mock.patch.dict(os.environ, STATICFLOW_BACKEND="reference")
     def test_control_flow_keeps_its_values_and_gradients(self):
         for name, function in FUNCTIONS.items():
             with self.subTest(name):
                 loaded = self.reloaded(self.reloaded(function, ROWS))
                 for array in INPUTS:
                     x = paddle.to_tensor(array, stop_gradient=False)
-                    results = [leaves(f(x)) for f in (loaded, function)]
+                    results = [paddle.utils.flatten(f(x)) for f in (loaded, function)]
                     results = [y + paddle.grad(y[0].sum(), x) for y in results]
                     for ours, theirs in zip(*results, strict=True):
                         self.assert_close(ours, theirs)
@@ -109,6 +112,22 @@ class FilesTest(DynamicTestCase):
         self.assertEqual(predictor.get_input_names(), ["x"])
         for x in map(paddle.to_tensor, INPUTS):
             self.assert_close(predictor.run([x])[0], model(x))
+
+    def test_the_command_compiles_it(self):
+        jit.save(model := Model(), self.path, ROWS)
+        model.eval()
+        plan = os.path.join(self.folder, "model.sfplan")
+        command = [sys.executable, "-m", "staticflow", "compile", self.path, "-o", plan]
+        command += ["--shape", "x=4,3"]
+        subprocess.run(command, cwd=GOLDEN.parents[2], check=True, capture_output=True)
+        program = paddle.load_plan(plan)
+        (y,) = paddle.static.Executor().run(program, {"x": INPUTS[1]}, program.fetch_names)
+        self.assert_close(y, model(paddle.to_tensor(INPUTS[1])))
+
+    def test_paddles_converted_code_can_index_a_list(self):
+        loaded = jit.load(GOLDEN / "listing")
+        for x in INPUTS:
+            self.assert_close(loaded(x), x[0] + 2 * x[-1])
 
     def test_mistakes_are_named(self):
         loaded = self.reloaded(Model(), ROWS)

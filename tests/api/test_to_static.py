@@ -4,12 +4,12 @@ import contextlib
 import copy
 import inspect
 import io
+import os
 import sys
 from unittest import mock
 
 import staticflow as paddle
 from staticflow import jit, nn, static
-from staticflow._engine.program.structures import leaves
 from staticflow.jit._conversion import functions
 from staticflow.static import InputSpec
 from tests.support.converted import FUNCTIONS, INPUTS, Model
@@ -27,6 +27,7 @@ def op_types(function):
 
 
 class ControlFlowTest(DynamicTestCase):
+    @mock.patch.dict(os.environ, STATICFLOW_BACKEND="reference")
     def test_programs_give_the_values_and_gradients_of_python(self):
         for name, function in FUNCTIONS.items():
             with self.subTest(name):
@@ -35,7 +36,7 @@ class ControlFlowTest(DynamicTestCase):
                     slope = static.gradients(converted.outputs[0].sum(), converted.inputs)
                 for array in INPUTS:
                     x = paddle.to_tensor(array, stop_gradient=False)
-                    expected = leaves(function(x))
+                    expected = paddle.utils.flatten(function(x))
                     expected += paddle.grad(expected[0].sum(), x)
                     actual = run(converted, array, converted.outputs + slope)
                     for ours, theirs in zip(actual, expected, strict=True):

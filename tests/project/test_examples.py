@@ -62,6 +62,15 @@ class ExampleTest(unittest.TestCase):
                 exec(first_example(f"docs/{page}.md"), names)
                 np.testing.assert_allclose(names["results"], expected)
 
+    def test_the_examples_of_converted_code_run(self):
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder, "examples.py")  # Conversion needs the source in a file.
+            converted = [x for x in examples("docs/dynamic.md") if "jit." in x]
+            script.write_text("\n".join([*converted, "print(losses.shape)"]), "utf-8")
+            environment = os.environ | {"PYTHONPATH": str(ROOT)}
+            printed = subprocess.check_output([sys.executable, script], cwd=folder, env=environment)
+        self.assertEqual(printed.strip(), b"[4]")
+
     def test_examples_print_what_their_pages_say(self):
         for page in "docs/shapes.md", "docs/dynamic.md":
             command = [sys.executable, "-c", first_example(page)]

@@ -1,5 +1,7 @@
 """Functions with control flow on tensors. Each takes rows of three floats, in any number."""
 
+import math
+
 import numpy as np
 
 import staticflow as paddle
@@ -132,7 +134,9 @@ def changes_in_place(x):
     alias = y
     y[0][1] = 7.0
     for i in range(1, x.shape[0]):
-        y[i] = y[i - 1] * 0.5 + x[i]
+        row = y[i - 1] * 0.5 + x[i]
+        row[0] = row[1]
+        y[i] = row
     y[:, 2] += x[:, 0]
     if x.mean() > 0:
         y.scale_(2.0)
@@ -144,6 +148,14 @@ def open_sizes(x):
     rows, columns = x.shape
     flat = x.reshape([rows * columns]) / rows
     return paddle.concat([flat, paddle.ones([min(rows, 3)])]) * float(x.size)
+
+
+@listed
+def arithmetic_on_sizes(x):
+    rows = len(x)
+    numbers = [math.sqrt(rows), math.ceil(rows / 2), round(rows / 2), *divmod(-rows, 3)]
+    scaled = x.to("float64").cpu().repeat_interleave(rows, 0) * (rows not in (2, 3))
+    return [x * number for number in numbers] + [scaled]
 
 
 def _shrunk(x, limit=1):
@@ -161,6 +173,27 @@ def calls(x):
         return _shrunk(y, limit=2)
 
     return counted(x) + counted(x + 1) * count
+
+
+_turns = 0
+
+
+@listed
+def a_global_counter(x):
+    global _turns
+    _turns = 0
+    while x.abs().sum() > 1:
+        x, _turns = x / 3, _turns + 1
+    return x * _turns
+
+
+@listed
+def sizes_as_arguments(x):
+    image = x.reshape([1, 1, x.shape[0], 3])
+    larger = paddle.nn.functional.interpolate(image, [2 * len(x), 4], mode="bilinear")
+    padded = paddle.nn.functional.pad(larger, [0, len(x), 1, 0])
+    labels = paddle.nn.functional.one_hot(paddle.arange(2), len(x))
+    return {"padded": padded, "best": x.topk(len(x) - 1, 0)[0], "labels": labels}
 
 
 class Gate(paddle.nn.Layer):
@@ -202,3 +235,10 @@ def fine_tuned(layer):
         optimizer.clear_grad()
     layer.eval()
     return np.concatenate([layer(paddle.to_tensor(x)).numpy() for x in INPUTS])
+
+
+def first_and_last(x):
+    rows = []
+    for i in range(x.shape[0]):
+        rows.append(x[i])
+    return rows[0] + 2 * rows[-1]

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 def take_turn(engine: str, task: str, folder: Path) -> None:
     paddle = sys.modules["staticflow"] = __import__(engine)
-    from tests.support.converted import FUNCTIONS, INPUTS, Model, fine_tuned
+    from tests.support.converted import FUNCTIONS, INPUTS, Model, fine_tuned, first_and_last
 
     def results(function) -> list[np.ndarray]:
         flat = paddle.utils.flatten([function(paddle.to_tensor(x)) for x in INPUTS])
@@ -56,6 +56,7 @@ def take_turn(engine: str, task: str, folder: Path) -> None:
     expected = {f"y{i}": y for i, y in enumerate(results(model))}
     np.savez(folder / "expected.npz", **expected, tuned=fine_tuned(model))
     if task == "record":
+        save("listing", first_and_last)
         return
     np.savez(folder / "model.npz", **expected)
     for name, function in list(FUNCTIONS.items()):

@@ -24,7 +24,7 @@ class _Calls:
 
     registered: IpuStrategy | None = None
     newest: IpuStrategy | None = None
-    """The last whose graph was configured in dynamic mode. It counts if the device is "ipu"."""
+    """The last that was registered or configured. It counts instead if the device is "ipu"."""
 
 
 CALLS = _Calls()
@@ -169,7 +169,7 @@ class IpuStrategy:
                 "Compile a static program with IpuCompiledProgram instead."
             )
         MODE.show_dynamic()
-        CALLS.registered = self
+        CALLS.registered = CALLS.newest = self
 
     def release_patch(self) -> None:
         """Have `to_static` functions run under no strategy again."""

@@ -59,11 +59,15 @@ def converted(function: Any, operators: ModuleType) -> Any:
     else:  # A decorator such as no_grad holds the user's function in a cell.
         inner = vars(function)["__wrapped__"]
         replacement = CellType(converted(inner, operators))
-        cells = {name: replacement if x == CellType(inner) else x for name, x in cells.items()}
+        cells = {name: replacement if _holds(x, inner) else x for name, x in cells.items()}
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
     result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result
+
+
+def _holds(cell: CellType, value: object) -> bool:
+    return cell != CellType() and cell.cell_contents is value
 
 
 def _is_a_librarys(function: Any) -> bool:

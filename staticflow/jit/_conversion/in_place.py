@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from types import MethodType
@@ -11,7 +12,7 @@ from typing import Any
 from staticflow import tensor
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import types_agree
-from staticflow._engine.program import Variable, default_main_program
+from staticflow._engine.program import Variable, default_main_program, on_failure
 from staticflow._engine.program.block import own_variable
 from staticflow._engine.program.variable import type_of
 from staticflow.jit._conversion.regions import refuse
@@ -25,6 +26,7 @@ def overwrite(x: Variable, value: Variable) -> None:
     if not (isinstance(x, Tensor) or x.persistable) and x.block is block:
         if block.vars[x.name] is x:
             block.vars[x.name] = copy.copy(x)
+        on_failure(functools.partial(setattr, x, "__dict__", vars(x)))
         x.__dict__ = dict(vars(value))
     elif types_agree(type_of(x), type_of(value)):
         tensor.assign(value, x)

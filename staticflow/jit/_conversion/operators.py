@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -18,7 +19,7 @@ from staticflow._engine.program import Variable
 from staticflow._engine.program.transaction import atomic
 from staticflow.jit._conversion import functions, regions
 from staticflow.jit._conversion.in_place import Writable, in_place_form
-from staticflow.jit._conversion.regions import Code, truth
+from staticflow.jit._conversion.regions import Code, Dead, truth
 from staticflow.jit._conversion.stand_ins import GrowingList, Number, as_number, is_number
 from staticflow.jit._conversion.state import Snapshot
 from staticflow.static.host import Assert, Print
@@ -35,7 +36,7 @@ def converting() -> Iterator[None]:
 
 
 def callee(function: Any) -> Any:
-    if getattr(function, "__module__", None) == "builtins":
+    if getattr(function, "__module__", None) in ("builtins", "math"):
         return _BUILTINS.get(function, function)
     return in_place_form(function) or functions.converted(function, sys.modules[__name__])
 
@@ -44,7 +45,7 @@ def negation(x: Any) -> Any:
     return as_number(tensor.logical_not(truth(x))) if isinstance(x, Variable) else not x
 
 
-def choice(condition: Any, if_true: Code, if_false: Code, dead: Collection[str] = ()) -> Any:
+def choice(condition: Any, if_true: Code, if_false: Code, dead: Dead = ()) -> Any:
     if isinstance(condition, Variable):
         return regions.branch(truth(condition), if_true, if_false, dead)
     return if_true() if condition else if_false()
@@ -70,11 +71,22 @@ def chain(left: Any, compare: Callable[[Any, Any], Any], right: Code, *rest: Any
     return both(holds, lambda: chain(middle, *rest)) if rest else holds
 
 
-def if_statement(if_true: Code, if_false: Code, condition: Any, dead: Collection[str]) -> None:
+def is_among(x: Any, items: Any) -> Any:
+    if isinstance(items, list | tuple | set) and any(isinstance(y, Number) for y in (x, *items)):
+        return _fold(either, False, (x == y for y in items))
+    return x in items
+
+
+def cells_of(names: Collection[str], *code: Any) -> Dead:
+    pairs = [zip(x.__code__.co_freevars, x.__closure__ or (), strict=True) for x in code]
+    return {id(cell) for name, cell in itertools.chain(*pairs) if name in names}
+
+
+def if_statement(if_true: Code, if_false: Code, condition: Any, dead: Dead) -> None:
     choice(condition, if_true, if_false, dead)
 
 
-def while_statement(test: Code, turn: Code, has_stopped: Code, dead: Collection[str]) -> None:
+def while_statement(test: Code, turn: Code, has_stopped: Code, dead: Dead) -> None:
     """Python runs the turns until a tensor decides on the next."""
 
     def goes_on() -> Any:
@@ -112,9 +124,7 @@ def _is_open(items: Any) -> bool:
     return is_tensor or isinstance(items, _Counted | GrowingList)
 
 
-def for_statement(
-    turn: Callable[[Any], None], items: Any, has_stopped: Code, dead: Collection[str]
-) -> None:
+def for_statement(turn: Callable[[Any], None], items: Any, has_stopped: Code, dead: Dead) -> None:
     if _is_open(items):
         _count_through(turn, _counted(items), has_stopped, dead)
         return
@@ -132,22 +142,22 @@ def for_statement(
             return
 
 
-def _turn_unless(stop: Any, turn: Callable[[Any], None], item: Any, dead: Collection[str]) -> None:
+def _turn_unless(stop: Any, turn: Callable[[Any], None], item: Any, dead: Dead) -> None:
     choice(stop, lambda: None, lambda: turn(item), dead)
 
 
 def _count_through(
-    turn: Callable[[Any], None], items: _Counted, has_stopped: Code, dead: Collection[str]
+    turn: Callable[[Any], None], items: _Counted, has_stopped: Code, dead: Dead
 ) -> None:
-    _sf_position: Any = 0  # No name of the user's that is `dead` can be mistaken for it.
+    position: Any = 0
 
     def counted_turn() -> None:
-        nonlocal _sf_position
-        turn(items.item(_sf_position))
-        _sf_position += 1
+        nonlocal position
+        turn(items.item(position))
+        position += 1
 
     def goes_on() -> Any:
-        is_left = _sf_position < items.length
+        is_left = position < items.length
         return both(negation(has_stopped()), lambda: is_left)
 
     regions.loop(truth(goes_on()), counted_turn, goes_on, dead)
@@ -199,7 +209,9 @@ def attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if name in ("shape", "size"):
         return _shape(x) if name == "shape" else math.prod(_shape(x))
-    return functools.partial(_item, x) if name == "item" else functools.partial(_values, x, name)
+    if name in ("numpy", "tolist"):
+        return functools.partial(_values, x, name)
+    return functools.partial(_item, x) if name == "item" else vars(Tensor)[name].__get__(x)
 
 
 def _item(x: Variable, *position: Any) -> Variable:
@@ -209,8 +221,9 @@ def _item(x: Variable, *position: Any) -> Variable:
 
 def _values(x: Variable, method: str) -> Any:
     """As in Paddle, a tensor stands for its own values, unless they are constants."""
-    with suppress(TypeError):
-        return getattr(x, method)()
+    if not x.persistable:
+        with suppress(TypeError):
+            return getattr(x, method)()
     return x.detach()
 
 
@@ -280,6 +293,12 @@ def _abs(x: Any) -> Any:
     return as_number(tensor.abs(x)) if is_number(x) else tensor.abs(x)
 
 
+def _of_a_float(name: str, x: Any, *others: Any) -> Any:
+    if others or not isinstance(x, Variable):
+        return getattr(math, name)(x, *others)
+    return as_number(getattr(tensor, name)(as_number(x.detach(), FLOAT32)))
+
+
 def _fold(join: Callable[[Any, Code], Any], start: bool, items: Iterable[Any]) -> Any:
     result: Any = start
     for item in items:
@@ -322,4 +341,5 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     range: _range,
     reversed: _reversed,
     zip: _zip,
+    **{getattr(math, x): functools.partial(_of_a_float, x) for x in ("exp", "log", "sqrt")},
 }

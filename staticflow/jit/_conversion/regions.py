@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CellType
 from typing import Any, NoReturn
 
 from staticflow import tensor
@@ -37,6 +36,8 @@ from staticflow.jit._conversion.state import UNBOUND, Place, Snapshot
 from staticflow.tensor.creation import converted
 
 Code = Callable[[], Any]
+Dead = Collection[int]
+"""The identities of the cells whose values nothing reads afterwards."""
 
 _MAX_ATTEMPTS = 32
 
@@ -106,13 +107,9 @@ def _joined(subject: object, first: Any, second: Any) -> Any:
     if first is second:
         return first
     try:
-        return map_leaves(_unless_none(join), *_alike(first, second))
+        return map_leaves(join, *_alike(first, second))
     except ValueError:
         refuse(f"{subject} would be {_shown(first)} or {_shown(second)}, as a tensor decides")
-
-
-def _unless_none(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: None if a is None else function(a, b)
 
 
 def _alike(first: Any, second: Any) -> tuple[Any, Any]:
@@ -189,15 +186,11 @@ def _new_block() -> Block:
         return block
 
 
-def _living(changes: Mapping[Place, Any], dead: Collection[str]) -> dict[Place, Any]:
-    return {
-        place: x
-        for place, x in changes.items()
-        if not (isinstance(place.holder, CellType) and place.key in dead)
-    }
+def _living(changes: Mapping[Place, Any], dead: Dead) -> dict[Place, Any]:
+    return {place: x for place, x in changes.items() if place.identity not in dead}
 
 
-def branch(flag: Variable, if_true: Code, if_false: Code, dead: Collection[str] = ()) -> Any:
+def branch(flag: Variable, if_true: Code, if_false: Code, dead: Dead = ()) -> Any:
     """Call both functions, each in a block, and return a variable for what the chosen one gives."""
     outer = default_main_program().current_block()
 
@@ -246,7 +239,7 @@ def branch(flag: Variable, if_true: Code, if_false: Code, dead: Collection[str] 
     return _attempted(attempt, [if_true, if_false])
 
 
-def loop(flag: Variable, turn: Code, goes_on: Code, dead: Collection[str]) -> None:
+def loop(flag: Variable, turn: Code, goes_on: Code, dead: Dead) -> None:
     """Append a loop that starts if `flag` holds.
 
     Each attempt calls `turn` once. The next one has variables for all that it was seen to change.

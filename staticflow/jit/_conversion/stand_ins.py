@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +27,20 @@ class Number(Variable):
 
     def __neg__(self) -> Variable:
         return as_number(Variable.__neg__(self))
+
+    def __floor__(self) -> Variable:
+        return as_number(tensor.floor(self) if type_of(self).is_float else self, INT64)
+
+    def __ceil__(self) -> Variable:
+        return as_number(tensor.ceil(self) if type_of(self).is_float else self, INT64)
+
+    def __round__(self) -> Variable:
+        """As in Python, a half goes to the even neighbour."""
+        nearest = math.floor(half_up := cast(Number, self + 0.5))
+        return as_number(nearest - (nearest % 2) * (nearest == half_up))
+
+    def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return self // other, self % other
 
 
 def as_number(x: Variable, dtype: DType | None = None) -> Variable:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from staticflow._engine.program import Variable
@@ -25,7 +27,8 @@ class Place:
     key: Any = None
 
     def get(self) -> Any:
-        return _contents(self.holder, self.key).get(self.key, UNBOUND)
+        found = self.holder if isinstance(self.holder, dict) else _contents(self.holder, self.key)
+        return found.get(self.key, UNBOUND)
 
     def set(self, value: Any) -> None:
         if isinstance(self.holder, list):
@@ -46,11 +49,14 @@ class Place:
 
 
 def _contents(holder: Any, name: Any) -> dict[Any, Any]:
+    """The `name` is that of a cell, or the set of the keys that matter in a module's globals."""
     if isinstance(holder, CellType):
         try:
             return {name: holder.cell_contents}
         except ValueError:
             return {}
+    if isinstance(name, frozenset):
+        return {key: holder[key] for key in name if key in holder}
     return {None: list(holder)} if isinstance(holder, list) else dict(holder)
 
 
@@ -71,6 +77,11 @@ class Snapshot:
                 ahead += [(None, y) for y in (x if isinstance(x, list) else contents.values())]
             elif isinstance(x, FunctionType):
                 ahead += zip(x.__code__.co_freevars, x.__closure__ or (), strict=True)
+                if not is_ignored(x.__globals__.get("__name__", "")):
+                    names = _global_names(x.__code__)
+                    contents = _contents(x.__globals__, names)
+                    self._holders.append((x.__globals__, names, contents))
+                    ahead += [(None, y) for y in contents.values()]
             elif isinstance(x, tuple | MethodType):
                 ahead += [(None, y) for y in (x if isinstance(x, tuple) else [x.__self__])]
             elif hasattr(x, "__dict__") and _is_the_users(x):
@@ -97,6 +108,13 @@ class Snapshot:
             for key in [key for key, x in contents.items() if x is old]:
                 Place(holder, id(holder), key).set(new)
                 contents.update(_contents(holder, name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _global_names(code: CodeType) -> frozenset[str]:
+    own = [x.argval for x in dis.get_instructions(code) if x.opname.endswith("_GLOBAL")]
+    inner = [_global_names(x) for x in code.co_consts if isinstance(x, CodeType)]
+    return frozenset(own).union(*inner)
 
 
 def _is_the_users(x: object) -> bool:

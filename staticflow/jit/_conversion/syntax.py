@@ -19,6 +19,7 @@ OPERATORS = "_sf"
 
 _READ_FRAMES = frozenset(["super", "locals", "globals", "vars", "eval", "exec"])
 _TENSOR_ATTRIBUTES = frozenset(["shape", "size", "item", "numpy", "tolist"])
+_TENSOR_ATTRIBUTES |= {"to", "cpu", "contiguous", "place"}
 
 
 def is_generator(function: ast.FunctionDef | ast.Lambda) -> bool:
@@ -99,6 +100,9 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            found = _operator("is_among", node, node.left, *node.comparators)
+            return found if isinstance(node.ops[0], ast.In) else _operator("negation", node, found)
         if len(node.ops) == 1 or _assigns(node):
             return node
         links = []
@@ -160,7 +164,11 @@ class _Statements(_Expressions):
     def _called(
         self, name: str, at: ast.AST, functions: Sequence[ast.FunctionDef], *others: ast.expr
     ) -> list[ast.stmt]:
-        call = _operator(name, at, *[_expression(x.name, at) for x in functions], *others)
+        """The last of the `others` lists the dead names."""
+        code = [_expression(x.name, at) for x in functions]
+        call = _operator(
+            name, at, *code, *others[:-1], _operator("cells_of", at, others[-1], *code)
+        )
         return [*functions, ast.copy_location(ast.Expr(call), call)]
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:

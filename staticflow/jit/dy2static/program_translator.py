@@ -108,7 +108,9 @@ class StaticFunction:
         if not _Switch.is_on:
             return function(*args, **kwargs)
         given = leaves((args, kwargs))
-        if MODE.is_static or not all(isinstance(x, Tensor) for x in variables_in(given)):
+        if MODE.is_static or any(
+            isinstance(x, Variable) and not isinstance(x, Tensor) for x in given
+        ):
             return append_call(function, args, kwargs)
         MODE.show_dynamic()
         if any(isinstance(x, np.ndarray) for x in given):

@@ -137,6 +137,27 @@ def _gather(out: Rewriter, op: Operator) -> None:
     out.keep(op)
 
 
+@rule("repeat_interleave")
+def _repeat_interleave(out: Rewriter, op: Operator) -> None:
+    """Paddle's needs a count for each entry."""
+    counts = desc_of(op).inputs.get("RepeatsTensor")
+    if counts and out.type_of(*counts).size == 1:
+        axis = op.attr("dim") % len(out.type_of(*op.input("X")).shape)
+        shape = out.emit("shape", {"Input": op.input("X")})
+        size = out.emit("slice", {"Input": shape}, axes=[0], starts=[axis], ends=[axis + 1])
+        counts[0] = out.emit("expand_v2", {"X": counts, "Shape": size}, shape=[-1])
+    out.keep(op)
+
+
+@rule("index_put")
+def _index_put(out: Rewriter, op: Operator) -> None:
+    """Paddle's needs an index that has an axis."""
+    indices = op.input("indices")
+    if not any(out.type_of(x).shape for x in indices):
+        desc_of(op).inputs["indices"] = [out.emit("reshape2", {"X": x}, shape=[1]) for x in indices]
+    out.keep(op)
+
+
 @rule("take_along_axis", "put_along_axis")
 def _along_axis(out: Rewriter, op: Operator) -> None:
     desc_of(op).attrs["Axis"] %= len(out.type_of(*op.input("Input")).shape)

@@ -45,6 +45,8 @@ _MAIN_SLOTS = {
     "linspace": ["Out"],
 }
 _WIDER = ("int32", "int64", "float32", "float64")
+_SLOTS_OF_INT32 = {"OutSize", "SizeTensor", "Paddings", "depth_tensor", "K", "MaxLenTensor"}
+"""Paddle reads the sizes in these as no other dtype."""
 _SCOPE_SLOTS = {BRANCH_OP: "Scope", LOOP_OP: "StepScopes"}
 
 
@@ -166,6 +168,8 @@ def _accept(op: Operator) -> None:
     if definition and signature.dtypes and dtype.name not in signature.dtypes:
         _widen(op, dtype, signature)
         return
+    for slot in sorted(desc_of(op).inputs.keys() & _SLOTS_OF_INT32):
+        desc_of(op).inputs[slot] = [Rewriter(op, _translate).cast(x, INT32) for x in op.input(slot)]
     for name, slots in definition.stand_ins.items() if definition else ():
         for slot in set(slots).intersection(desc_of(op).inputs).difference(signature.inputs):
             names = desc_of(op).inputs.pop(slot)

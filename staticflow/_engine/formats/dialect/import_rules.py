@@ -9,10 +9,11 @@ import numpy as np
 from staticflow._engine import ops
 from staticflow._engine.formats.attributes import FromTensors
 from staticflow._engine.formats.dialect.rewriting import Rewriter, Rules, result_types
-from staticflow._engine.graph import BOOL, INT32, INT64
+from staticflow._engine.graph import BOOL, INT32, INT64, TensorType
 from staticflow._engine.ops.slicing import FARTHEST
 from staticflow._engine.ops.suppression import COUNT_SLOTS
 from staticflow._engine.program import Operator
+from staticflow._engine.program.labels import LABELS
 from staticflow._engine.program.nesting import (
     BRANCH_OP,
     LOOP_OP,
@@ -21,6 +22,7 @@ from staticflow._engine.program.nesting import (
     outer_writes,
 )
 from staticflow._engine.program.operator import desc_of, sub_blocks_of
+from staticflow._engine.program.variable import is_tensor_array
 
 IMPORT_RULES = Rules()
 rule = IMPORT_RULES.of
@@ -235,11 +237,33 @@ def _sum(out: Rewriter, op: Operator) -> None:
 @rule("slice", "strided_slice")
 def _open_bounds(out: Rewriter, op: Operator) -> None:
     """Paddle writes the ends of int32 for a bound that is open."""
+    if is_tensor_array(op.block._var_recursive(op.input("Input")[0])):
+        _item_of_array(out, op)
+        return
     attrs, meant = desc_of(op).attrs, {2**31 - 1: FARTHEST, -(2**31): -FARTHEST}
     for name in ("starts", "ends"):
         if isinstance(attrs.get(name), list):
             attrs[name] = [meant.get(bound, bound) for bound in attrs[name]]
     out.keep(op)
+
+
+def _item_of_array(out: Rewriter, op: Operator) -> None:
+    """Paddle's converted code indexes a list by slicing its array."""
+    desc, array = desc_of(op), op.input("Input")
+    if desc.attrs.get("decrease_axis") != [0]:
+        raise NotImplementedError("for a range of an array")
+    given = desc.inputs.get("StartsTensor") or desc.inputs.get("StartsTensorList")
+    start = out.cast(given[0], INT64) if given else out.full([1], desc.attrs["starts"][0], INT64)
+    length = out.variable("length", TensorType((1,), INT64))
+    out.keep(
+        Operator(op.block, "lod_array_length", {"X": array}, {"Out": [length]}, {}, desc.source)
+    )
+    is_negative = out.cast(out.binary("less_than", start, out.full([1], 0, INT64)), INT64)
+    shift = out.binary("elementwise_mul", is_negative, length)
+    desc.attrs = {name: x for name, x in desc.attrs.items() if name in LABELS}
+    out.finish(
+        op, "read_from_array", {"X": array, "I": out.binary("elementwise_add", start, shift)}
+    )
 
 
 @rule("set_value")
