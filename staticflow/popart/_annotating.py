@@ -132,7 +132,9 @@ class Annotator:
 
     # How single nodes are computed
 
-    def recomputeOutput(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
+    def recomputeOutput(
+        self, nodeOutputNames: Any = None, value: int = RecomputeType.Recompute
+    ) -> Any:
         """Set a RecomputeType, in the two ways of `virtualGraph`."""
         return self._placing(RECOMPUTE, nodeOutputNames, value)
 

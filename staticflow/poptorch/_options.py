@@ -288,9 +288,9 @@ class Options(Section):
         log.python.warning("No PopVision report will be written; use staticflow.profiler")
         return self._set(profile_dir=profile_dir)
 
-    def broadcastBuffers(self, broadcast_buffers: bool = True) -> Options:
-        """With False, each replica goes on from its own buffers, and not from the first one's."""
-        return self._set(broadcast_buffers=bool(broadcast_buffers))
+    def broadcastBuffers(self, broadcast_buffers: bool = True, *, value: bool = True) -> Options:
+        """With False, under either name, each replica goes on from its own buffers."""
+        return self._set(broadcast_buffers=bool(broadcast_buffers and value))
 
     def inputReplicaGrouping(
         self, input_group_size: int, input_group_type: object = None

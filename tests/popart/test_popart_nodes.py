@@ -108,6 +108,7 @@ class MemoryTest(Case):
         usual, expected = self.trained(unmarked)
         for mark, chosen, saves in [
             (lambda builder: builder.recomputeOutput(popart.RecomputeType.Recompute), {}, True),
+            (lambda builder: builder.recomputeOutput(), {}, True),
             (by_id, {}, True),
             (unmarked, automatic, True),
             (kept, automatic, False),
