@@ -49,7 +49,7 @@ class ParallelExecutor:
         if use_cuda:
             CUDAPlace(0)
         if num_trainers != 1:
-            raise NotImplementedError("num_trainers is not supported; see staticflow launch")
+            raise NotImplementedError("num_trainers is not supported; use fleet under mpiexec")
         shared = share_vars_from._scope if share_vars_from else None
         self._scope: Scope = shared or scope or global_scope()
         compiled = CompiledProgram(main_program or default_main_program())

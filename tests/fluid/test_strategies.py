@@ -123,6 +123,14 @@ class StrategyTest(TaggerTestCase):
             [self.state("mean"), self.state("mean_ema_0")], [[0.2], [0.1]], 1e-6
         )
 
+    def test_switches_that_cannot_work_say_so(self):
+        loss = layers.mean(layers.batch_norm(layers.data("x", [1])))
+        compiled = fluid.CompiledProgram(self.main, fluid.BuildStrategy(sync_batch_norm=True))
+        with self.assertRaisesRegex(NotImplementedError, "sync_batch_norm"):
+            compiled.with_data_parallel(loss.name, places=[PLACE] * 2)
+        with self.assertWarnsRegex(UserWarning, "STATICFLOW_DUMP_DIR"):
+            fluid.CompiledProgram(self.main, fluid.BuildStrategy(debug_graphviz_path="graph"))
+
     def test_a_batch_that_the_places_cannot_share(self):
         self.build()
         feed, places = self.feeder.feed(sentences([2, 1, 3])), fluid.cpu_places(2)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from staticflow._engine.program import Program
+from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.runtime.data_parallel import DataParallel
 from staticflow._engine.runtime.places import as_place, default_count
 from staticflow._engine.strategy.numerics import Rewrites
@@ -82,6 +83,7 @@ class CompiledProgram:
             raise TypeError(f"expected a BuildStrategy, not {type(build_strategy).__name__}")
         self._program, self._switches = program_or_graph, build_strategy or BuildStrategy()
         self._parallel: DataParallel | None = None
+        _warn_of_drawing(self._switches)
 
     def with_data_parallel(
         self,
@@ -96,6 +98,7 @@ class CompiledProgram:
         All keep their state in the Scope of the run, so `share_vars_from` always holds.
         """
         switches = self._switches = build_strategy or self._switches
+        _warn_of_drawing(switches)
         if loss_name is not None:
             self._program.global_block().var(loss_name)
         if switches.num_trainers != 1 or switches.gradient_scale_strategy == _Scale.Customized:
@@ -105,11 +108,21 @@ class CompiledProgram:
             )
         given = places if isinstance(places, list | tuple) else [places]
         count = default_count() if places is None else len(list(map(as_place, given)))
+        has_norm = any(op.type == "batch_norm" for op in self._program.global_block().ops)
+        if switches.sync_batch_norm and has_norm and loss_name is not None and count > 1:
+            raise NotImplementedError(
+                "sync_batch_norm is not supported on several places; use one, which has all cores"
+            )
         reduction = int(switches.gradient_scale_strategy != _Scale.One)
         options = {"accumulation_and_replication_reduction_type": reduction}
         options |= rewrites_of(self)._asdict()
         self._parallel = DataParallel(self._program, count, options) if count > 1 else None
         return self
+
+
+def _warn_of_drawing(switches: BuildStrategy) -> None:
+    if switches.debug_graphviz_path:
+        warn_user("debug_graphviz_path writes no file; set STATICFLOW_DUMP_DIR to see each pass")
 
 
 def program_of(compiled: CompiledProgram) -> Program:

@@ -120,22 +120,18 @@ def _row(index: Pointer, rows: int) -> Reg:
     return index.load().at_least(0).at_most(rows - 1)
 
 
-def _dense(loops: Loops, view: View) -> View:
-    return loops.in_memory(view) if view.is_row_major else loops.row_major_copy(view)
-
-
 def _lower_last_occurrence(loops: Loops, node: Value, operands: Sequence[View]) -> View:
     assert isinstance(node.primitive, g.LastOccurrence)
     bits = (_BUCKETS_FOR_AN_INDEX * largest(node.type.size, _LANES) - 1).bit_length()
     kernel = FindLast(node.type.size, node.primitive.rows, 1 << bits, 64 - bits)
-    return loops.standalone(kernel, [_dense(loops, operands[0])], loops.allocate(node.type))
+    return loops.standalone(kernel, [loops.dense(operands[0])], loops.allocate(node.type))
 
 
 def _lower_set_rows(loops: Loops, node: Value, operands: Sequence[View]) -> View:
     table, index, rows = operands
     if not index.type.size:
         return table
-    sources = [_dense(loops, index), _dense(loops, loops.converted(rows, node.dtype))]
+    sources = [loops.dense(index), loops.dense(loops.converted(rows, node.dtype))]
     kernel = WriteRows(index.type.size, node.shape[0], math.prod(node.shape[1:]))
     return loops.standalone(kernel, sources, loops.writable(table, node.dtype))
 

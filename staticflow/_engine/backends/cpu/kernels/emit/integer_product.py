@@ -6,6 +6,7 @@ import functools
 
 from staticflow._engine.backends.cpu.kernels.emit.function import KernelFunction, pitch_for
 from staticflow._engine.backends.cpu.kernels.emit.rows import Rows, vector_loop
+from staticflow._engine.backends.cpu.kernels.emit.tiles import offset_of
 from staticflow._engine.backends.cpu.kernels.integer_products import a_dtype_for
 from staticflow._engine.backends.cpu.kernels.integer_tiling import (
     IntegerProduct,
@@ -18,7 +19,6 @@ from staticflow._engine.llvm.builder import (
     Index,
     Pointer,
     Variable,
-    dot,
     may_reach,
     smaller,
     unravel,
@@ -33,11 +33,7 @@ from staticflow._engine.llvm.byte_products import (
 )
 from staticflow._engine.loops.loop_ops import round_up
 from staticflow._engine.loops.nests import Memory
-from staticflow._engine.loops.views import Dim, Dims, volume
-
-
-def _offset(flat: Index, dims: Dims) -> Index:
-    return dot(unravel(flat, [dim.size for dim in dims]), [dim.stride for dim in dims])
+from staticflow._engine.loops.views import Dim, volume
 
 
 class IntegerProductEmitter:
@@ -60,7 +56,7 @@ class IntegerProductEmitter:
         )
         self.largest_pair = b.at(-1)
         padded_columns = round_up(product.columns, self.width)
-        self.a = a.at(_offset(batch, product.a.batch))
+        self.a = a.at(offset_of(batch, product.a.batch))
         self.b = b.at(batch * (padded_columns * product.words))
         self.first_result_row = batch * product.rows
         row, column = down * blocks.rows, across * blocks.columns
@@ -105,7 +101,7 @@ class IntegerProductEmitter:
     def _copy_row(self, row: Index, into: Pointer) -> None:
         """Put the terms side by side, which gathers the window of a convolution."""
         *outer, run = self.product.a.depth or (Dim(1, 1),)
-        source = self.a.at(_offset(row, self.product.a.free))
+        source = self.a.at(offset_of(row, self.product.a.free))
         byte = a_dtype_for(self.frame.target)
 
         def copy(start: Pointer, place: Pointer, at: Index, lanes: int) -> None:
@@ -115,7 +111,7 @@ class IntegerProductEmitter:
 
         lanes = self.frame.target.vector_bytes if run.stride == 1 else TERMS
         with self.f.loop(0, volume(tuple(outer))) as i:
-            ends = source.at(_offset(i, tuple(outer))), into.at(i * run.size)
+            ends = source.at(offset_of(i, tuple(outer))), into.at(i * run.size)
             vector_loop(self.f, 0, run.size, run.size, lanes, functools.partial(copy, *ends))
 
     def _tile(self, method: ByteProduct, a_rows: list[Pointer], b: Pointer, sums: Pointer) -> None:
