@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from staticflow._engine.eager.autograd import filled
-from staticflow._engine.eager.recording import record_with_gradient
+from staticflow._engine.eager.recording import CONTEXT, record_with_gradient
 from staticflow._engine.eager.tensor import Tensor
 from staticflow._engine.graph import TensorType
-from staticflow._engine.program import Variable
+from staticflow._engine.program import Variable, default_main_program
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.structures import leaves, map_leaves
 from staticflow._engine.program.variable import type_of
@@ -109,11 +108,22 @@ def _gradients(
 def _appended(
     layer: type[PyLayer], context: PyLayerContext, operands: list[Any], args: Any, kwargs: Any
 ) -> Any:
-    """In a Program it is a custom op, and both methods are called once."""
+    """In a Program it is a custom op, whose results include what it keeps for `backward`."""
+    kept: list[Variable] = []
+
+    def forward() -> tuple[Any, list[Variable]]:
+        method = CONTEXT.convert(layer.forward) if CONTEXT.convert else layer.forward
+        returned, block = method(context, *args, **kwargs), default_main_program().current_block()
+        own = [
+            x for x in _tensors_in(vars(context)) if not isinstance(x, Tensor) and x.block is block
+        ]
+        kept.extend({id(x): x for x in own}.values())
+        return returned, kept
 
     def backward(grad: Any, out: Any) -> list[Any]:
-        grads = leaves(grad)
+        results = dict(zip(map(id, kept), out[1], strict=True))
+        vars(context).update(map_leaves(lambda x: results.get(id(x), x), vars(context)))
+        grads = leaves(grad[0])
         return _gradients(layer, context, grads, list(map(type_of, grads)), len(operands))
 
-    forward = functools.partial(layer.forward, context, *args, **kwargs)
-    return append_custom_op(layer.__name__, forward, operands, backward)
+    return append_custom_op(layer.__name__, forward, operands, backward)[0]

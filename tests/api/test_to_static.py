@@ -8,6 +8,8 @@ import os
 import sys
 from unittest import mock
 
+import numpy as np
+
 import staticflow as paddle
 from staticflow import jit, nn, static
 from staticflow.jit._conversion import functions
@@ -90,6 +92,24 @@ class ControlFlowTest(DynamicTestCase):
         with static.program_guard(converted.main_program):
             slope = static.gradients(converted.outputs[0].sum(), converted.inputs)
         self.assert_close(run(converted, INPUTS[0], slope)[0], INPUTS[0] * 2)
+
+    def test_a_py_layer_keeps_what_it_computes_for_its_gradient(self):
+        class Leaky(paddle.autograd.PyLayer):
+            @staticmethod
+            def forward(ctx, x):
+                y, ctx.is_positive = x.tanh(), x > 0
+                ctx.save_for_backward(x, y)
+                return y
+
+            @staticmethod
+            def backward(ctx, grad):
+                x, y = ctx.saved_tensor()
+                return grad * paddle.where(ctx.is_positive, x, y)
+
+        converted, x = jit.to_static(Leaky.apply, ROWS), INPUTS[2]
+        with static.program_guard(converted.main_program):
+            slope = static.gradients(converted.outputs[0].sum(), converted.inputs)
+        self.assert_close(run(converted, x, slope)[0], np.where(x > 0, x, np.tanh(x)))
 
     def test_what_cannot_be_converted_names_the_line(self):
         def none_or_tensor(x):
