@@ -19,6 +19,7 @@ nav:
   - README.md
   - docs/tutorial.md
   - Guides to programs:
+      - docs/dynamic.md
       - docs/models.md
       - docs/optimizers.md
       - docs/control-flow.md
@@ -51,6 +52,7 @@ nav:
       - docs/plans.md
       - docs/files.md
       - docs/performance.md
+      - docs/platforms.md
   - Internals:
       - docs/architecture.md
       - docs/debugging.md

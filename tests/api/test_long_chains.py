@@ -8,6 +8,7 @@ import staticflow as paddle
 from staticflow import static
 from staticflow.static.nn import case, cond, switch_case
 from tests.support.building import BothPlacesTestCase, FilesTestCase
+from tests.support.sweeps import sweep
 
 
 def python_calls(function, *arguments):
@@ -80,6 +81,7 @@ class GrowthTest(FilesTestCase):
         loaded, _, fetches = static.load_inference_model(str(self.prefix), self.executor)
         self.assertEqual(self.fetch(*fetches, program=loaded, x=[1]), [100])
 
+    @sweep
     def test_eight_times_the_branches(self):
         self.through_a_file(10)  # Imports and caches are not to count.
         few, many = (python_calls(self.through_a_file, n) for n in (16, 128))

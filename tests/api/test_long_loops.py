@@ -9,6 +9,7 @@ from staticflow import profiler, static, tensor
 from staticflow._engine.graph.primitives import control
 from staticflow.static.nn import cond, while_loop
 from tests.support.building import BothPlacesTestCase
+from tests.support.sweeps import sweep
 
 SIDE = 4
 
@@ -166,11 +167,13 @@ class GrowthTest(BothPlacesTestCase):
         self.assertLess(many, 11 * few)
         self.assertLess(later, 1.1 * kernels)
 
+    @sweep
     def test_each_way_to_read(self):
         for name, read in READS.items():
             with self.subTest(name):
                 self.assert_linear(through_a_table(read, WRITES["scatter"]))
 
+    @sweep
     def test_each_way_to_write(self):
         for name, write in WRITES.items():
             with self.subTest(name):
@@ -181,12 +184,14 @@ class GrowthTest(BothPlacesTestCase):
             with self.subTest(name):
                 self.assert_linear(through_a_table(READS["gather"], WRITES[name]), dtype="float16")
 
+    @sweep
     def test_arrays_and_slices_when_data_decides_the_turns(self):
         slices = through_a_table(READS["slice"], WRITES["setitem of a slice"])
         for build in (through_an_array, through_two_arrays, slices):
             with self.subTest(build.__name__):
                 self.assert_linear(build, is_fed=True)
 
+    @sweep
     def test_reads_and_writes_in_branches(self):
         for build in (reading_in_a_branch, writing_in_branches, appending_in_a_branch):
             with self.subTest(build.__name__):

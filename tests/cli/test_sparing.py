@@ -8,6 +8,7 @@ import unittest
 import numpy as np
 
 from tests.cli.test_cli import CommandTestCase
+from tests.support.sweeps import sweep
 
 SCRIPT = """
     import numpy, layers
@@ -58,6 +59,7 @@ class SparingTest(CommandTestCase):
         self.assertEqual(self.files(), before)
         self.assertEqual((printed, errors.count("this command reads it")), ("", len(lines)), errors)
 
+    @sweep
     def test_every_output_spares_every_input(self):
         for name, text in {"model.py": SCRIPT, "layers.py": LAYERS, "export.py": EXPORT}.items():
             self.write(name, text)

@@ -26,7 +26,7 @@ class ReferenceTest(unittest.TestCase):
                 thing = getattr(module, name)
                 if (callable(thing) or inspect.ismodule(thing)) and not reference.summary(thing):
                     undescribed.append(f"{path}.{name}")
-                has_row = any(f"`{name}{end}" in sections[path] for end in "`(")
+                has_row = any(f"`{name}{end}" in sections[path] for end in "`(:")
                 if not has_row and f"{path}.{name}" not in sections:
                     unlisted.append(f"{path}.{name}")
         self.assertEqual(

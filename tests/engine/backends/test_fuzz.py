@@ -5,6 +5,7 @@ import sys
 import unittest
 from pathlib import Path
 
+from tests.support.sweeps import sweep
 from tests.support.systems import needs_posix
 
 RUN = "from tools.fuzz.__main__ import main; main()"
@@ -29,12 +30,14 @@ class FuzzTest(unittest.TestCase):
             command, cwd=Path(__file__).parents[3], capture_output=True, text=True
         )
 
+    @sweep
     def test_kernels_agree_with_the_oracle_between_guard_pages(self):
         run = self.fuzz(120)
         self.assertEqual(run.returncode, 0, run.stdout + run.stderr)
         self.assertIn("seeds 0 to 119", run.stdout)
 
     @needs_posix
+    @sweep
     def test_a_small_error_is_found(self):
         run = self.fuzz(40, SLOPPY_PRODUCTS)
         self.assertEqual(run.returncode, 1)

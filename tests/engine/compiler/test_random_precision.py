@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.engine.compiler.test_random_strategies import SEEDS, Draw
 from tests.support.models import ROWS, environment
+from tests.support.sweeps import sweep
 
 
 def precision(draw):
@@ -29,6 +30,7 @@ def assert_close(actual, expected, dtype):
 
 
 class RandomPrecisionTest(unittest.TestCase):
+    @sweep
     def test_the_answer_never_changes(self):
         for draw in map(Draw, SEEDS[1 : len(SEEDS) // 2]):
             chosen, options = precision(draw), draw.options()

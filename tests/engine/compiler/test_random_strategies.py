@@ -13,6 +13,7 @@ import staticflow as paddle
 import staticflow.nn.functional as F
 from staticflow import nn, static
 from tests.support.models import ROWS, WIDTH, Model, chunks, environment, on, samples, strategy
+from tests.support.sweeps import sweep
 
 SEEDS = range(int(os.environ.get("RANDOM_STRATEGIES", 8)))
 MODES = "input_channels", "reducing_dim", "output_channels"
@@ -82,6 +83,7 @@ def assert_close(actual, expected):
 
 
 class RandomStrategyTest(unittest.TestCase):
+    @sweep
     def test_the_answer_never_changes(self):
         for draw in map(Draw, SEEDS):
             losses, state = expected = draw.train(threads=1)

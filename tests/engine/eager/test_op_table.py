@@ -13,6 +13,7 @@ from tests.engine.ops.test_ops import CPU, assert_close, assert_runs_agree, back
 from tests.support.dynamic import DynamicTestCase
 from tests.support.op_cases import Case, fresh_programs, initialise, run
 from tests.support.op_table import ROWS
+from tests.support.sweeps import sweep
 
 
 class DynamicCase(Case):
@@ -70,6 +71,7 @@ class OpTableTest(DynamicTestCase):
                     actual = DynamicCase(row, "float64", order=1).values()
                 assert_runs_agree(actual, desired, 1e-9, 1e-9)
 
+    @sweep
     def test_two_orders_of_derivatives(self):
         for name, row in self.rows():
             with self.subTest(name):

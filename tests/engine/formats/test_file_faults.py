@@ -20,6 +20,7 @@ from staticflow import static
 from staticflow._engine.formats.program_pb2 import ProgramDesc, TensorDesc
 from tests.support.building import FilesTestCase
 from tests.support.paddle_files import GOLDEN, Trainer
+from tests.support.sweeps import sweep
 from tests.support.systems import needs_posix, resource
 
 NOBODY = 65534
@@ -101,6 +102,7 @@ class ReadingTest(FaultTestCase):
         with self.assertRaisesRegex(FileNotFoundError, "other.pdparams'"):
             paddle.load(self.folder / "other.pdparams")
 
+    @sweep
     def test_a_file_that_is_empty_or_cut_at_any_byte(self):
         for suffixes, _, load in self.each_kind():
             before = self.whole_state()

@@ -30,6 +30,7 @@ from staticflow.cli.strategies import read_options
 from tests.support.models import Model, environment, noisy, strategy
 from tests.support.mutation import mutated_bytes, mutated_json, mutated_message
 from tests.support.paddle_files import GOLDEN, save_again
+from tests.support.sweeps import sweep
 from tests.support.systems import cap_memory
 
 MEMORY_CAP = 4 << 30
@@ -114,6 +115,7 @@ def try_mutants(folder, seed, count):
 
 
 class MutationTest(unittest.TestCase):
+    @sweep
     def test_mutants_of_each_format(self):
         """A child does the work, so that a crash or a runaway allocation is only a failure."""
         with environment(BACKEND="reference"):

@@ -22,6 +22,7 @@ from tests.support.paddle_files import (
     check_model,
     save_again,
 )
+from tests.support.sweeps import sweep
 
 PADDLES = GOLDEN / "2", GOLDEN / "3"
 MODELS = sorted(GOLDEN.glob("*/*.npz"))
@@ -235,6 +236,7 @@ class StateDictTest(FilesTestCase):
 
 
 class CommandsTest(PlanCommandTestCase):
+    @sweep
     def test_the_models_of_both_paddles(self):
         for folder in PADDLES:
             with self.subTest(folder.name), np.load(folder / "cnn.npz") as recorded:

@@ -16,6 +16,7 @@ from staticflow._engine.runtime.ipu_program import compilation_of
 from tests.engine.formats.test_plans import PlanTestCase, python, run
 from tests.support.models import Model, on, strategy
 from tests.support.mutation import fields_of, mutate_field
+from tests.support.sweeps import sweep
 from tests.support.systems import cap_memory
 
 WORDS = ["", "x", "mk", "kk", "float64", "int64", "bool", "float16", "object", "{}", "[]"]
@@ -83,6 +84,7 @@ class MutationTest(PlanTestCase):
         with self.assertRaisesRegex(ValueError, "'seterr' is not one of"):
             paddle.load_plan(self.path)
 
+    @sweep
     def test_mutants_are_refused_or_run(self):
         save_small_model(self.path)
         code = f"import sys, {__name__} as t; t.try_mutants(sys.argv[1], 0, 120)"

@@ -14,6 +14,7 @@ from staticflow._engine import ops
 from tests.support.building import ProgramTestCase
 from tests.support.op_cases import Case, fresh_programs, initialise, is_float, run
 from tests.support.op_table import ALL_ROWS, ROWS, UNTABULATED
+from tests.support.sweeps import sweep
 
 ROWS_PER_PROGRAM = 40
 STEP = 1e-6
@@ -123,6 +124,7 @@ class OpTableTest(unittest.TestCase):
 
         np.testing.assert_equal(run(cases, IPU, through=reloaded), run(cases, IPU))
 
+    @sweep
     def test_rows_of_fixed_sizes_come_back_from_a_plan_file(self):
         names = [x for x, row in ROWS.items() if not (row.has_run_time_sizes or x in ASK_FOR_DATA)]
         self.check_rows(self.check_plan_file, "float32", names, order=1)
@@ -136,6 +138,7 @@ class OpTableTest(unittest.TestCase):
     def test_float32_machine_code_and_its_gradients_on_both_places(self):
         self.check_rows(self.check_machine_code, "float32", order=1)
 
+    @sweep
     def test_float64_machine_code_on_both_places(self):
         self.check_rows(self.check_machine_code, "float64")
 

@@ -34,7 +34,7 @@ class ManyMicroBatchesTest(unittest.TestCase):
         plan = compilation_of(paddle.load_plan(self.path)).executable.plan
         idle_share(plan, dict.fromkeys(plan.tasks, 1))
         fingerprint(plan)
-        share_of(plan, Layout.of(plan, 2, splits_stages=True), 0, ())
+        share_of(plan, Layout.of(plan, 2, splits_stages=True), 0, {})
 
     def calls(self, **options):
         profile = cProfile.Profile()

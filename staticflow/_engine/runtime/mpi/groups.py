@@ -27,6 +27,7 @@ _FIRST_PURPOSE = 1 << 32
 
 class MpiGroup(RankGroup):
     def __init__(self, ranks: Sequence[int], communicator: Any) -> None:
+        world().check()  # After MPI.Finalize, even asking for the rank ends the process.
         super().__init__(ranks, communicator.rank)
         self._world, self._communicator = world(), communicator
 
