@@ -1,5 +1,6 @@
 """Paddle's `framework`."""
 
+from staticflow._engine.ops.dtypes import get_default_dtype, set_default_dtype
 from staticflow._engine.program import Block, Parameter, Program
 from staticflow._engine.program.random_stream import seed
 from staticflow.autograd import no_grad
@@ -14,7 +15,9 @@ __all__ = [
     "Parameter",
     "Program",
     "core",
+    "get_default_dtype",
     "in_dynamic_mode",
     "no_grad",
     "seed",
+    "set_default_dtype",
 ]

@@ -1,5 +1,6 @@
 """Programs and their parts, under their older module name."""
 
+from staticflow._engine.eager.tensor import EagerParameter as EagerParamBase
 from staticflow._engine.program import (
     Block,
     Operator,
@@ -15,6 +16,7 @@ from staticflow.static.mode import in_dynamic_mode
 
 __all__ = [
     "Block",
+    "EagerParamBase",
     "Operator",
     "Parameter",
     "Program",

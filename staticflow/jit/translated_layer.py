@@ -50,8 +50,9 @@ class TranslatedLayer(Layer):
                 is_trained = not (note.get("stop_gradient") or name in written)
                 tensor = EagerParameter(names.generate(name), type, trainable=is_trained)
                 self._attributes[name] = counter("param")
-                setattr(self, self._attributes[name], tensor)
             keep_in_cell(tensor, array)
+            if isinstance(tensor, EagerParameter):
+                setattr(self, self._attributes[name], tensor)
         for name in methods.keys() - {"forward"}:
             if hasattr(self, name):
                 raise ValueError(f"a saved method cannot be called '{name}', as a Layer has that")

@@ -24,6 +24,7 @@ from staticflow._engine.program import Variable, builder
 from staticflow._engine.program.mode import MODE
 from staticflow._engine.program.transaction import warn_user
 from staticflow._engine.program.variable import type_of
+from staticflow.tensor.attributes import sizes
 from staticflow.tensor.building import emit
 from staticflow.tensor.creation import converted, full_like, to_tensor
 from staticflow.tensor.elementwise import select
@@ -227,6 +228,20 @@ def _detach_in_place(self: Tensor) -> Tensor:
     return self
 
 
+@builder
+def view(x: Variable, shape_or_dtype: Any, name: str | None = None) -> Variable:
+    """Do `reshape`. A view as another dtype is not supported."""
+    if not isinstance(shape_or_dtype, list | tuple):
+        raise NotImplementedError("a view as another dtype is not supported; use x.numpy().view")
+    return reshape(x, shape_or_dtype, name)
+
+
+@builder
+def view_as(x: Variable, other: Variable, name: str | None = None) -> Variable:
+    """Do `reshape`, to the shape of `other`."""
+    return reshape(x, sizes(other), name)
+
+
 def _set_data(x: Tensor, value: Tensor) -> None:
     overwrite(x, to_tensor(value))
 
@@ -243,6 +258,7 @@ def attach_in_place_forms(
     forms |= {form.__name__: form for form in map(in_place, own)}
     hidden = forms.keys() - {f"{name}_" for name in [*_AT_TOP_LEVEL.split(), "normal"]}
     forms |= {name: _viewing(functions[name]) for name in _RESHAPINGS}
+    forms |= {"view": _viewing(view), "view_as": _viewing(view_as)}
     forms["transpose"] = _viewing(transpose, _transposing)
     for name, form in forms.items():
         setattr(Variable, name, form)

@@ -122,6 +122,13 @@ class ValuesTest(DynamicTestCase):
 
 
 class InPlaceTest(DynamicTestCase):
+    def test_view_shares_its_elements(self):
+        x = paddle.zeros([2, 2])
+        x.view([-1])[1] = 1
+        paddle.view_as(x, paddle.ones([4, 1]))[2] = 2
+        self.assertEqual(x.tolist(), [[0, 1], [2, 0]])
+        self.assertRaisesRegex(NotImplementedError, "dtype", x.view, "uint8")
+
     def test_changes_agree_with_numpys_views_and_copies(self):
         def edit(x, add, copy_of):
             row, turned, kept = x[1], x.T, copy_of(x)
