@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from staticflow._engine.program.transaction import warn_user
 from staticflow.profiler import Profile, profile
 
 __all__ = ["profiler", "reset_profiler", "start_profiler", "stop_profiler"]
@@ -29,6 +30,10 @@ def reset_profiler() -> None:
 def stop_profiler(sorted_key: str | None = None, profile_path: str = "/tmp/profile") -> None:
     """Print the kernels, the slowest first. No file is written: `paddle.profiler` has traces."""
     _recording.close()
+    if sorted_key not in (None, "default", "total"):
+        warn_user(f"the kernels are sorted by their total time, and not by {sorted_key!r}")
+    if profile_path != "/tmp/profile":
+        warn_user(f"{profile_path!r} is not written; paddle.profiler.profile can save a trace")
     if _reports:
         print(_reports.pop())
 
@@ -45,4 +50,4 @@ def profiler(
     try:
         yield
     finally:
-        stop_profiler()
+        stop_profiler(sorted_key, profile_path)

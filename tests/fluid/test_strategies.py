@@ -131,6 +131,12 @@ class StrategyTest(TaggerTestCase):
         with self.assertWarnsRegex(UserWarning, "STATICFLOW_DUMP_DIR"):
             fluid.CompiledProgram(self.main, fluid.BuildStrategy(debug_graphviz_path="graph"))
 
+    def test_the_profiler_warns_of_what_it_does_not_do(self):
+        with self.assertWarnsRegex(UserWarning, "not by 'calls'"):
+            fluid.profiler.stop_profiler("calls")
+        with self.assertWarnsRegex(UserWarning, "'times' is not written"):
+            fluid.profiler.stop_profiler(profile_path="times")
+
     def test_a_batch_that_the_places_cannot_share(self):
         self.build()
         feed, places = self.feeder.feed(sentences([2, 1, 3])), fluid.cpu_places(2)
